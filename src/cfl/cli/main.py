@@ -1,0 +1,106 @@
+"""Builds each command from its settings class."""
+
+import errno
+import inspect
+import sys
+import warnings
+from dataclasses import MISSING, Field, fields
+from importlib import import_module
+from typing import Any
+
+import click
+
+from cfl.pipelines import settings
+from cfl.pipelines.options import Option, Settings, flag_of
+from cfl.support.errors import CflError, CflWarning
+
+# Each command's pipeline has the name of its module.
+COMMANDS: dict[str, tuple[str, type[Settings]]] = {
+    "demo": ("demo", settings.DemoSettings),
+    "log": ("log", settings.LogSettings),
+    "fit-dm": ("fit_dm", settings.FitDmSettings),
+    "learn": ("learn", settings.LearnSettings),
+    "train": ("train", settings.TrainSettings),
+    "translate": ("translate", settings.TranslateSettings),
+    "compare": ("compare", settings.CompareSettings),
+}
+
+
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrder, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="cfl")
+def main() -> None:
+    """Improve a translation model, or any text generator, from logged user feedback."""
+
+
+def _parameter(item: Field[Any]) -> click.Parameter:
+    details: Option = item.metadata["option"]
+    if details.positional:
+        arity = -1 if details.many else 1
+        return click.Argument([item.name], nargs=arity, required=True, metavar=details.metavar)
+    flag = flag_of(item.name, details)
+    extra: dict[str, Any] = (
+        {"required": True} if item.default is MISSING else {"default": item.default}
+    )
+    if details.kind is bool:
+        flag = flag if item.default is False else f"{flag}/--no-{flag[2:]}"
+        return click.Option([flag, item.name], is_flag=True, help=details.help, **extra)
+    plain = str if details.kind is object else details.kind
+    return click.Option(
+        [flag, item.name],
+        type=click.Choice(details.choices, case_sensitive=False) if details.choices else plain,
+        multiple=details.many,
+        nargs=details.count,
+        metavar=details.metavar,
+        help=details.help,
+        show_default=True,
+        **extra,
+    )
+
+
+def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
+    def run(as_json: bool, **values: Any) -> None:
+        from cfl.cli.render import render
+        from cfl.support.text import printable
+
+        def show(message: Warning | str, *_: Any) -> None:
+            from tqdm import tqdm
+
+            tqdm.write(f"Warning: {printable(str(message))}", sys.stderr)
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("default", CflWarning)
+            warnings.showwarning = show  # type: ignore[assignment]
+            try:
+                chosen = kind(**values)
+                result = getattr(import_module(f"cfl.pipelines.{module}"), module)(chosen)
+            except CflError as error:
+                raise click.ClickException(printable(str(error))) from None
+            except OSError as error:
+                full = error.errno == errno.ENOSPC
+                remedy = " Free some space and run the command again." if full else ""
+                raise click.ClickException(printable(f"{error}.{remedy}")) from None
+        stdout = sys.stdout.buffer
+        # Bytes, so that the output is UTF-8 whatever the locale.
+        stdout.write(render(name, result, as_json, stdout.isatty()).encode())
+        stdout.flush()
+
+    as_json = click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
+    own = inspect.get_annotations(kind)
+    ordered = sorted(
+        fields(kind), key=lambda item: (item.default is not MISSING, item.name not in own)
+    )
+    return click.Command(
+        name, callback=run, params=[*map(_parameter, ordered), as_json], help=kind.__doc__
+    )
+
+
+for _name, (_module, _kind) in COMMANDS.items():
+    main.add_command(_command(_name, _module, _kind))

@@ -1,0 +1,50 @@
+"""Signs of the two degenerate optima that Lawrence, Gajane and Riezler (2017) prove."""
+
+from dataclasses import dataclass
+
+from cfl.estimators.moments import WEIGHT, WEIGHTED_REWARD, Moments
+
+SATURATED = 0.85
+# Of the logging policy's effective sample size, or of its probability for the logged outputs.
+FLED = 0.2
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """How a policy treats the logged outputs, from moments whose weights are π(y|x)."""
+
+    probability: float
+    probability_of_poor: float
+    """The mean of π(y|x), each row counting 1 − r."""
+    effective_share: float
+
+    @classmethod
+    def of(cls, moments: Moments) -> "Attachment":
+        poor = (moments.sums[WEIGHT] - moments.sums[WEIGHTED_REWARD]).item() * moments.max_weight
+        shortfall = moments.rows * (1 - moments.mean_reward)
+        return cls(
+            moments.mean_weight,
+            poor / shortfall if shortfall > 0 else 0.0,
+            moments.effective_sample_size / moments.rows,
+        )
+
+
+def degeneracy(before: Attachment, after: Attachment) -> str | None:
+    """What has gone wrong between the logging policy and the learned one, if anything."""
+    if after.probability_of_poor > max(SATURATED, before.probability_of_poor + 0.05):
+        return (
+            "Degenerate policy: it memorises the log, giving even poorly rated outputs a mean "
+            f"probability of {after.probability_of_poor:.2f} (at the start "
+            f"{before.probability_of_poor:.2f}). Use dc or dr."
+        )
+    if (
+        after.effective_share < FLED * before.effective_share
+        or after.probability < FLED * before.probability
+    ):
+        return (
+            "Degenerate policy: it flees the logged outputs. Their mean probability went from "
+            f"{before.probability:.2g} to {after.probability:.2g}, and the effective share of rows "
+            f"from {before.effective_share:.0%} to {after.effective_share:.0%}. "
+            "Use dc or dr without --published, or a larger --kl."
+        )
+    return None

@@ -1,0 +1,102 @@
+"""Sums over logged rows, from which every estimate and its error follow."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from cfl.support.seeds import BUCKETS
+
+# The entries of z = (1, r, w, wr, wq, d).
+ONE, REWARD, WEIGHT, WEIGHTED_REWARD, WEIGHTED_PREDICTION, DIRECT = range(6)
+WEIGHTED = slice(WEIGHT, DIRECT)
+# Stands in for log 0 as a shift, where -inf - -inf would give NaN.
+NO_WEIGHT = -1e30
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Σzzᵀ over rows, and Σz in each bucket of sources, in float64.
+
+    Weights are held divided by the largest one, exp(`shift`), so that none overflows.
+    """
+
+    products: Tensor
+    by_bucket: Tensor
+    shift: Tensor
+
+    @classmethod
+    def of(
+        cls,
+        reward: Tensor,
+        log_weight: Tensor,
+        prediction: Tensor | None = None,
+        direct: Tensor | None = None,
+        bucket: Tensor | None = None,
+    ) -> "Moments":
+        """The sums of some rows. Without `bucket`, rows count as independent."""
+        reward, log_weight = reward.double(), log_weight.double()
+        floor = log_weight.new_full((1,), NO_WEIGHT)
+        shift = torch.cat([log_weight.detach(), floor]).max()
+        weight = (log_weight - shift).exp()
+        nothing = torch.zeros_like(reward)
+        z = torch.stack(
+            [
+                torch.ones_like(reward),
+                reward,
+                weight,
+                weight * reward,
+                nothing if prediction is None else weight * prediction.double(),
+                nothing if direct is None else direct.double(),
+            ]
+        )
+        if bucket is None:
+            bucket = torch.arange(len(reward), device=reward.device) % BUCKETS
+        by_bucket = z.new_zeros(6, BUCKETS).index_add_(1, bucket, z.detach())
+        return cls(z @ z.T, by_bucket.T, shift)
+
+    @classmethod
+    def empty(cls, device: torch.device | None = None) -> "Moments":
+        return cls.of(torch.zeros(0, device=device), torch.zeros(0, device=device))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        shift = torch.maximum(self.shift, other.shift)
+        left, right = self.shifted_to(shift), other.shifted_to(shift)
+        return Moments(left.products + right.products, left.by_bucket + right.by_bucket, shift)
+
+    def shifted_to(self, shift: Tensor) -> "Moments":
+        scale = self.weight_scaling((self.shift - shift).exp())
+        return Moments(self.products * scale.outer(scale), self.by_bucket * scale, shift)
+
+    def weight_scaling(self, factor: Tensor) -> Tensor:
+        """What to multiply z by, so that its weights are multiplied by `factor`."""
+        scale = self.products.new_ones(6)
+        scale[WEIGHTED] = factor
+        return scale
+
+    def detach(self) -> "Moments":
+        return replace(self, products=self.products.detach())
+
+    @property
+    def sums(self) -> Tensor:
+        return self.products[ONE]
+
+    @property
+    def rows(self) -> int:
+        return round(self.sums[ONE].item())
+
+    @property
+    def mean_reward(self) -> float:
+        return (self.sums[REWARD] / self.sums[ONE]).item()
+
+    @property
+    def mean_weight(self) -> float:
+        return ((self.sums[WEIGHT] / self.sums[ONE]).log() + self.shift).exp().item()
+
+    @property
+    def max_weight(self) -> float:
+        return self.shift.exp().item()
+
+    @property
+    def effective_sample_size(self) -> float:
+        return (self.sums[WEIGHT] ** 2 / self.products[WEIGHT, WEIGHT]).nan_to_num(0.0).item()

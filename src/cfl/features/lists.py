@@ -1,0 +1,63 @@
+"""The candidates of many inputs, laid end to end."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfl.features.tokens import TOKEN, Indices, Tokens
+from cfl.support.records import Input
+
+
+class Lists:
+    """Candidate i is entry `rank[i]` of the list of input `row[i]`."""
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self.inputs = inputs
+        self.candidates = [candidate for item in inputs for candidate in item.candidates]
+        self.sizes: Indices = np.array([len(item.candidates) for item in inputs], dtype=np.int64)
+        self.starts: Indices = np.cumsum(self.sizes) - self.sizes
+        self.row: Indices = np.repeat(np.arange(len(inputs)), self.sizes)
+        self.rank: Indices = np.arange(len(self.row)) - self.starts[self.row]
+
+    def __len__(self) -> int:
+        return len(self.candidates)
+
+    @cached_property
+    def scores(self) -> NDArray[np.float64]:
+        return np.array([candidate.score for candidate in self.candidates], dtype=np.float64)
+
+    @cached_property
+    def source_words(self) -> list[list[str]]:
+        return [TOKEN.findall(item.text) for item in self.inputs]
+
+    @cached_property
+    def output_words(self) -> list[list[str]]:
+        return [TOKEN.findall(candidate.text) for candidate in self.candidates]
+
+    @cached_property
+    def sources(self) -> Tokens:
+        return Tokens.of(self.source_words)
+
+    @cached_property
+    def outputs(self) -> Tokens:
+        return Tokens.of(self.output_words)
+
+    def list_mean(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """For each candidate, the mean of `values` over its list."""
+        return (np.bincount(self.row, values, len(self.inputs)) / self.sizes)[self.row]
+
+    def padded(self, values: NDArray[Any], fill: float = 0.0) -> NDArray[Any]:
+        """Values of the candidates as a matrix with one row an input."""
+        shape = (len(self.inputs), self.sizes.max(initial=1), *values.shape[1:])
+        matrix = np.full(shape, fill, dtype=values.dtype)
+        matrix[self.row, self.rank] = values
+        return matrix
+
+    def matches(self, outputs: Sequence[str]) -> NDArray[np.bool_]:
+        """Which entries of each list spell that row's output; a text may be listed twice."""
+        pairs = zip(self.candidates, self.row.tolist(), strict=True)
+        same = [candidate.text == outputs[row] for candidate, row in pairs]
+        return self.padded(np.array(same, dtype=bool), fill=False)

@@ -1,0 +1,118 @@
+"""Which features a model uses, and the scales that it saw them at."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from cfl.features.dense import (
+    Columns,
+    column_features,
+    decoder_features,
+    list_features,
+    text_features,
+)
+from cfl.features.lists import Lists
+from cfl.features.sparse import named_features, word_features
+from cfl.support.errors import CflError
+from cfl.support.records import Input
+
+MAX_DENSE_DECODER_FEATURES = 64
+# Further out than this many deviations, a linear model would extrapolate wildly.
+MAX_DEVIATIONS = 10.0
+
+
+class Features(Lists):
+    """Lists that keep their features, so that a policy and a reward model share the work."""
+
+    @cached_property
+    def text_columns(self) -> Columns:
+        return text_features(self)
+
+    @cached_property
+    def list_columns(self) -> Columns:
+        return list_features(self)
+
+    @cached_property
+    def words(self) -> csr_array:
+        return word_features(self)
+
+
+@dataclass(frozen=True)
+class FeatureSpace:
+    uses_lists: bool
+    decoder: Sequence[str] = ()
+    numeric_columns: Sequence[str] = ()
+    category_columns: Sequence[str] = ()
+    typical_length: float = 1.0
+    means: dict[str, float] = field(default_factory=dict)
+    deviations: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def fit(
+        cls,
+        sample: Features,
+        uses_lists: bool = True,
+        numeric_columns: Sequence[str] = (),
+        category_columns: Sequence[str] = (),
+    ) -> "FeatureSpace":
+        counts = Counter(name for candidate in sample.candidates for name in candidate.features)
+        common = counts.most_common(MAX_DENSE_DECODER_FEATURES if uses_lists else 0)
+        decoder = sorted(name for name, count in common if 2 * count >= len(sample))
+        length = float(sample.outputs.lengths.mean())
+        space = cls(uses_lists, decoder, numeric_columns, category_columns, length)
+        known = {name: v[np.isfinite(v)] for name, v in space._columns(sample).items()}
+        return replace(
+            space,
+            means={name: float(v.mean()) if len(v) else 0.0 for name, v in known.items()},
+            deviations={
+                name: float(v.std()) if len(v) and np.ptp(v) > 0 else 1.0
+                for name, v in known.items()
+            },
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.means)
+
+    def dense(self, features: Features, listed: bool = True) -> NDArray[np.float32]:
+        """Standardised features. One that is unknown, as for an unlisted output, takes its mean."""
+        columns = self._columns(features, listed)
+        matrix = np.zeros((len(features), len(self.means)), dtype=np.float32)
+        for index, name in enumerate(self.means):
+            if name in columns:
+                standard = (columns[name] - self.means[name]) / self.deviations[name]
+                matrix[:, index] = np.nan_to_num(standard).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        return matrix
+
+    def sparse(self, features: Features, lengths: NDArray[np.generic]) -> csr_array:
+        """Word features count by their share of `lengths`, as one wrong word does in a rating."""
+        scale = np.sqrt(self.typical_length + 1) / (lengths.astype(np.float32) + 1)
+        words = features.words
+        values = words.data * np.repeat(scale, np.diff(words.indptr)).astype(np.float32)
+        scaled = csr_array((values, words.indices, words.indptr), shape=words.shape)
+        decoder = frozenset(self.decoder) if self.uses_lists else None
+        named = named_features(features, decoder, self.category_columns)
+        return scaled + 0.3 * named if named.nnz else scaled
+
+    def knows_decoder_of(self, inputs: Sequence[Input]) -> bool:
+        """Whether these lists carry most of the decoder features that the model was fitted on."""
+        present = {name for item in inputs for c in item.candidates for name in c.features}
+        return not present or 2 * len(present.intersection(self.decoder)) >= len(self.decoder)
+
+    def check_decoder(self, inputs: Sequence[Input]) -> None:
+        if not self.knows_decoder_of(inputs):
+            raise CflError(
+                "These candidates come from another decoder: the model expects the features "
+                f"{', '.join(self.decoder)}. Use the decoder that wrote the model's log."
+            )
+
+    def _columns(self, features: Features, listed: bool = True) -> Columns:
+        columns = features.text_columns | column_features(features, self.numeric_columns)
+        if self.uses_lists and listed:
+            columns |= features.list_columns | decoder_features(features, self.decoder)
+        return columns

@@ -1,0 +1,94 @@
+"""Hashed features of candidates: n-grams, word pieces, and source words tied to target words."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from cfl.features.lists import Lists
+from cfl.features.tokens import Hashes, Indices, Tokens, combine, hash_token
+
+SPARSE_SIZE = 1 << 20
+PIECE_LENGTH = 4
+# Source words this far from the diagonal are paired with a target word.
+PAIR_WINDOW = 2
+# A kind's value sets how freely its weights move under one shared penalty.
+NGRAM_VALUES = {1: 1.0, 2: 1.0, 3: 0.5}
+PAIR_VALUE = 0.5
+PIECE_VALUE = 0.3
+SOURCE_VALUE = 0.7
+
+Entries = tuple[Hashes, Indices, float | NDArray[np.float64]]
+
+
+def word_features(lists: Lists) -> sparse.csr_array:
+    """Counts of the features of the text, one row a candidate."""
+    lowered = Tokens.of([[word.lower() for word in words] for words in lists.source_words])
+    source = _matrix([(combine(lowered.hashes, 7), lowered.owner, SOURCE_VALUE)], len(lists.inputs))
+    entries = [*_ngrams(lists.outputs), *_pairs(lists, lowered), _pieces(lists)]
+    return _matrix(entries, len(lists)) + source[lists.row]
+
+
+def named_features(
+    lists: Lists, dense_decoder: Collection[str] | None, categories: Sequence[str]
+) -> sparse.csr_array:
+    """The decoder's features that are not dense (None: no decoder), and categories of the log."""
+    named: list[tuple[str, int, float]] = []
+    for index, (candidate, row) in enumerate(zip(lists.candidates, lists.row, strict=True)):
+        if dense_decoder is not None:
+            rare = (item for item in candidate.features.items() if item[0] not in dense_decoder)
+            # Their scale is unknown, so large values are damped.
+            named += [(f"decoder {name}", index, np.arcsinh(value)) for name, value in rare]
+        for name in categories:
+            category = f"column {name} {lists.inputs[row].context.get(name)}"
+            named += [(category, index, 1.0), (f"{category} {candidate.text}", index, 0.5)]
+    hashes = np.array([hash_token(name) for name, _, _ in named], dtype=np.uint64)
+    owner = np.array([index for _, index, _ in named], dtype=np.int64)
+    return _matrix([(hashes, owner, np.array([value for *_, value in named]))], len(lists))
+
+
+def _ngrams(outputs: Tokens) -> Iterator[Entries]:
+    bounded = outputs.with_boundaries()
+    for order, value in NGRAM_VALUES.items():
+        yield *(outputs if order == 1 else bounded).ngrams(order), value
+
+
+def _pairs(lists: Lists, sources: Tokens) -> Iterator[Entries]:
+    outputs = lists.outputs
+    row = lists.row[outputs.owner]
+    source_length, source_start = sources.lengths[row], sources.starts[row]
+    diagonal = (2 * outputs.positions + 1) * source_length // (2 * outputs.lengths[outputs.owner])
+    for offset in range(-PAIR_WINDOW, PAIR_WINDOW + 1):
+        position = diagonal + offset
+        inside = (position >= 0) & (position < source_length)
+        partners = sources.hashes[(source_start + position)[inside]]
+        yield combine(outputs.hashes[inside], partners), outputs.owner[inside], PAIR_VALUE
+
+
+def _pieces(lists: Lists) -> Entries:
+    """Character 4-grams let the forms of a word share evidence."""
+    vocabulary: dict[str, int] = {}
+    word = np.array(
+        [vocabulary.setdefault(w, len(vocabulary)) for words in lists.output_words for w in words],
+        dtype=np.int64,
+    )
+    pieces = Tokens.of(
+        [
+            [f"<{w}>"[i : i + PIECE_LENGTH] for i in range(max(1, len(w) + 3 - PIECE_LENGTH))]
+            for w in vocabulary
+        ]
+    )
+    counts = pieces.lengths[word]
+    within_word = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    hashes = combine(pieces.hashes, 5)[np.repeat(pieces.starts[word], counts) + within_word]
+    return hashes, np.repeat(lists.outputs.owner, counts), PIECE_VALUE
+
+
+def _matrix(entries: Sequence[Entries], rows: int) -> sparse.csr_array:
+    columns = np.concatenate(
+        [(h & np.uint64(SPARSE_SIZE - 1)).astype(np.int32) for h, *_ in entries]
+    )
+    owners = np.concatenate([owner.astype(np.int32) for _, owner, _ in entries])
+    values = np.concatenate([np.full(len(owner), v, np.float32) for _, owner, v in entries])
+    return sparse.csr_array((values, (owners, columns)), shape=(rows, SPARSE_SIZE))

@@ -1,0 +1,74 @@
+"""Many texts as flat arrays of token hashes, so that n-gram statistics need no Python loops."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint64]
+Indices = NDArray[np.int64]
+
+# Scripts written without spaces count one token a character.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+TOKEN = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S")
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@lru_cache(maxsize=1 << 18)
+def hash_token(token: str) -> int:
+    return zlib.crc32(token.encode("utf-8", "replace"))
+
+
+def combine(left: NDArray[np.integer], right: NDArray[np.integer] | int) -> Hashes:
+    """An order-sensitive hash of two arrays, well mixed in every bit."""
+    mixed = (left.astype(np.uint64) + np.uint64(1)) * _MULTIPLIER
+    mixed = (mixed ^ (mixed >> np.uint64(29)) ^ np.asarray(right, dtype=np.uint64)) * _MULTIPLIER
+    return mixed ^ (mixed >> np.uint64(32))
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """`hashes[i]` is a token of the text `owner[i]`. Texts lie one after another."""
+
+    hashes: Hashes
+    owner: Indices
+    lengths: Indices
+
+    @classmethod
+    def of(cls, texts: Sequence[Sequence[str]]) -> "Tokens":
+        lengths = np.array([len(text) for text in texts], dtype=np.int64)
+        hashes = np.array([hash_token(token) for text in texts for token in text], dtype=np.uint64)
+        return cls(hashes, np.repeat(np.arange(len(texts)), lengths), lengths)
+
+    @property
+    def starts(self) -> Indices:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def positions(self) -> Indices:
+        return np.arange(len(self.hashes)) - self.starts[self.owner]
+
+    def ngrams(self, order: int) -> tuple[Hashes, Indices]:
+        """The hash of every n-gram, and the text that it is in."""
+        first = np.flatnonzero(self.positions + order <= self.lengths[self.owner])
+        hashes = combine(self.hashes[first], order)
+        for offset in range(1, order):
+            hashes = combine(hashes, self.hashes[first + offset])
+        return hashes, self.owner[first]
+
+    def with_boundaries(self) -> "Tokens":
+        """The same texts, each between two boundary marks."""
+        lengths = self.lengths + 2
+        hashes = np.zeros(lengths.sum(), dtype=np.uint64)
+        hashes[np.arange(len(self.hashes)) + 2 * self.owner + 1] = self.hashes
+        return Tokens(hashes, np.repeat(np.arange(len(lengths)), lengths), lengths)
+
+    def mean(self, values: NDArray[np.generic], owner: Indices) -> NDArray[np.float64]:
+        """The mean of `values` in each text, or 0 where a text has none."""
+        count = np.bincount(owner, minlength=len(self.lengths))
+        total = np.bincount(owner, values.astype(np.float64), minlength=len(self.lengths))
+        return total / np.maximum(count, 1)

@@ -1,0 +1,1 @@
+"""One optimiser loop, and the objectives that it steps through."""

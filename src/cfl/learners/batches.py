@@ -1,0 +1,183 @@
+"""Logged rows, made ready once for any number of steps and estimators."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cfl.features.space import Features
+from cfl.logging.schema import Rows
+from cfl.policies.base import ListScores, Policy, log_prob_of_matches
+from cfl.policies.network import length_batches
+from cfl.support.seeds import is_held_out
+from cfl.support.spool import Spool
+
+Predictor = Callable[[Features], NDArray[np.float64]]
+"""Two rewards for each candidate: the best prediction, and one blind to the held-out rows."""
+FULL, BLIND = 0, 1
+CHARACTERS_A_TOKEN = 3
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows for one forward pass. Matrices have a column for each candidate."""
+
+    prepared: Any
+    reward: Tensor
+    log_propensity: Tensor
+    bucket: Tensor
+    logged: Tensor
+    predictions: Tensor
+    sampled_from_network: bool
+    """Whether μ is a probability over all sequences, and not over the list."""
+    anchor: Tensor
+    """The starting policy's log-probabilities within each list."""
+    start_log_prob: Tensor
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def to(self, device: torch.device) -> "Batch":
+        tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
+        moved: dict[str, Any] = {k: v.to(device, non_blocking=True) for k, v in tensors.items()}
+        return replace(self, **moved)
+
+    def log_prob_of_logged(self, scores: ListScores) -> Tensor:
+        log_probs = scores.log_probs if self.sampled_from_network else scores.within_list
+        return log_prob_of_matches(log_probs, self.logged)
+
+    def predicted(self, which: int) -> tuple[Tensor, Tensor]:
+        """q for every candidate, and for the logged one."""
+        every = self.predictions[..., which]
+        return every, (every * self.logged).sum(1) / self.logged.sum(1)
+
+
+Unit = list[Batch]
+"""Rows that always share a step, cut into batches that fit in memory."""
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """How blocks of rows become units and batches; None leaves them whole."""
+
+    unit_rows: int | None = None
+    batch_tokens: int | None = None
+    max_candidates: int | None = None
+
+
+class Units:
+    def __init__(self) -> None:
+        self.spool: Spool[Unit] = Spool()
+        self.rows = 0
+
+    def append(self, unit: Unit) -> None:
+        self.spool.append(unit)
+        self.rows += sum(map(len, unit))
+
+    def batches(self) -> Iterator[Batch]:
+        return (batch for unit in self.spool for batch in unit)
+
+
+class Dataset:
+    def __init__(self, policy: Policy, predictor: Predictor, cutting: Cutting, seed: int) -> None:
+        self.policy, self.predictor, self.cutting = policy, predictor, cutting
+        self.training, self.held_out = Units(), Units()
+        self._random = np.random.default_rng(seed)
+        self._reward_sums = np.zeros(2)
+
+    @property
+    def rows(self) -> int:
+        return self.training.rows + self.held_out.rows
+
+    @property
+    def reward_deviation(self) -> float:
+        mean, mean_square = self._reward_sums / self.rows
+        return float(np.sqrt(max(mean_square - mean**2, 0)))
+
+    def add(self, blocks: Iterable[Rows], sampled_from_network: bool = False) -> None:
+        """Add rated rows whose lists hold the logged output."""
+        for block in blocks:
+            self._reward_sums += block.rewards.sum(), (block.rewards**2).sum()
+            held = is_held_out(block.buckets)
+            for units, chosen in ((self.training, ~held), (self.held_out, held)):
+                if chosen.any():
+                    for unit in self._units(
+                        block.take(np.flatnonzero(chosen)), sampled_from_network
+                    ):
+                        units.append(unit)
+
+    def _units(self, rows: Rows, sampled_from_network: bool) -> Iterator[Unit]:
+        features = Features(rows.inputs)
+        predictions = features.padded(self.predictor(features))
+        if self.cutting.unit_rows is None:
+            yield [make_batch(self.policy, rows, features, predictions, sampled_from_network)]
+            return
+        if self.cutting.max_candidates is not None:
+            rows, predictions = _shorten(rows, predictions, self.cutting.max_candidates)
+        order = self._random.permutation(len(rows))
+        for members in np.array_split(order, -(-len(rows) // self.cutting.unit_rows)):
+            unit = []
+            for part in token_batches(rows.take(members), self.cutting.batch_tokens):
+                some = rows.take(members[part])
+                lists = Features(some.inputs)
+                predicted = predictions[members[part], : lists.sizes.max()]
+                unit.append(make_batch(self.policy, some, lists, predicted, sampled_from_network))
+            yield unit
+
+
+def token_batches(rows: Rows, max_tokens: int | None) -> list[list[int]]:
+    if max_tokens is None:
+        return [list(range(len(rows)))]
+    characters = (len(i.text) + sum(len(c.text) for c in i.candidates) for i in rows.inputs)
+    return length_batches([1 + count // CHARACTERS_A_TOKEN for count in characters], max_tokens)
+
+
+def logged_entries(rows: Rows, features: Features, by_ids: bool) -> NDArray[np.bool_]:
+    """Where μ is the probability of a token sequence, only that sequence counts as logged."""
+    matches = features.matches(rows.texts)
+    if by_ids:
+        pairs = zip(features.candidates, features.row, strict=True)
+        same = [list(c.token_ids or ()) == list(rows.outputs[r].token_ids or ()) for c, r in pairs]
+        matches &= features.padded(np.array(same), fill=False)
+    return matches
+
+
+@torch.no_grad()
+def make_batch(
+    policy: Policy,
+    rows: Rows,
+    features: Features,
+    predictions: NDArray[np.float64],
+    sampled_from_network: bool,
+) -> Batch:
+    prepared = policy.prepare(features)
+    scores = policy.list_scores(prepared)
+    scores = ListScores(scores.log_probs.cpu(), scores.within_list.cpu())
+    batch = Batch(
+        prepared,
+        torch.tensor(rows.rewards),
+        torch.tensor(rows.log_propensities),
+        torch.tensor(rows.buckets),
+        torch.tensor(logged_entries(rows, features, sampled_from_network)),
+        torch.tensor(predictions),
+        sampled_from_network,
+        scores.within_list,
+        torch.zeros(0),
+    )
+    return replace(batch, start_log_prob=batch.log_prob_of_logged(scores))
+
+
+def _shorten(
+    rows: Rows, predictions: NDArray[np.float64], limit: int
+) -> tuple[Rows, NDArray[np.float64]]:
+    """Keep each list's first entries, and the logged output wherever it stands."""
+    inputs, shortened = [], np.zeros_like(predictions)
+    for row, (item, output) in enumerate(zip(rows.inputs, rows.outputs, strict=True)):
+        kept = [k for k, c in enumerate(item.candidates) if k < limit or c.text == output.text]
+        inputs.append(replace(item, candidates=[item.candidates[k] for k in kept]))
+        shortened[row, : len(kept)] = predictions[row, kept]
+    return replace(rows, inputs=inputs), shortened

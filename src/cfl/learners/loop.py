@@ -1,0 +1,176 @@
+"""The optimiser loop of every learner."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfl.learners.checkpoint import Checkpoints
+from cfl.support.errors import CflError
+from cfl.support.progress import progress_bar
+from cfl.support.seeds import derive_seed
+
+Metrics = dict[str, float]
+Step = Callable[[int], Metrics]
+"""Leaves the gradient of the loss at this step in each parameter's `grad`."""
+Judge = Callable[[], Metrics]
+"""Measures the current parameters. The iterate with the highest `score` is kept."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    learning_rate: float
+    judge_every: int
+    seed: int = 0
+    betas: tuple[float, float] = (0.9, 0.999)
+    epsilon: float = 1e-8
+    max_gradient_norm: float | None = None
+    warmup_steps: int = 0
+    decays: bool = False
+    """Whether the rate falls linearly to nothing at the last step."""
+    patience: int | None = None
+    """Stop after this many judgements in a row bring no new best."""
+
+    def rate_at(self, step: int) -> float:
+        rising = min(1.0, (step + 1) / (self.warmup_steps + 1))
+        return self.learning_rate * rising * (1 - step / self.steps if self.decays else 1)
+
+
+@dataclass
+class History:
+    steps: int = 0
+    best_step: int = 0
+    best_score: float = -math.inf
+    judgements_since_best: int = 0
+    metrics: list[Metrics] = field(default_factory=list)
+    """Entry k describes step k, and entry 0 the start."""
+
+
+class _Run:
+    def __init__(
+        self, parameters: Sequence[Tensor], schedule: Schedule, state: dict[str, Tensor]
+    ) -> None:
+        self.parameters, self.schedule, self.state = parameters, schedule, state
+        self.history = History()
+        self.best: list[Tensor] = []
+        self.optimiser = torch.optim.Adam(
+            parameters, schedule.learning_rate, schedule.betas, schedule.epsilon, fused=True
+        )
+
+    @property
+    def is_over(self) -> bool:
+        stale = self.history.judgements_since_best >= (self.schedule.patience or math.inf)
+        return stale or self.history.steps >= self.schedule.steps
+
+    def advance(self, step: Step) -> None:
+        index = self.history.steps
+        # Dropout then depends on the step alone, and a resumed run repeats it.
+        torch.manual_seed(derive_seed(self.schedule.seed, index))
+        self.optimiser.zero_grad()
+        metrics = step(index)
+        if not all(map(math.isfinite, metrics.values())):
+            raise CflError(f"Learning diverged at step {index + 1}. Lower --learning-rate.")
+        if self.schedule.max_gradient_norm is not None:
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.schedule.max_gradient_norm)
+        self.optimiser.param_groups[0]["lr"] = self.schedule.rate_at(index)
+        self.optimiser.step()
+        self.history.steps += 1
+        self.history.metrics.append({"step": self.history.steps, **metrics})
+
+    @torch.no_grad()
+    def consult(self, judge: Judge) -> None:
+        history = self.history
+        history.metrics[-1] |= judge()
+        history.judgements_since_best += 1
+        if history.metrics[-1]["score"] > history.best_score:
+            history.best_score, history.best_step = history.metrics[-1]["score"], history.steps
+            history.judgements_since_best = 0
+            self.best = snapshot(self.parameters)
+
+    def save(self, checkpoints: Checkpoints, name: str) -> None:
+        tensors = {f"state.{key}": value for key, value in self.state.items()}
+        tensors |= {f"best.{index}": value for index, value in enumerate(self.best)}
+        tensors |= {f"now.{index}": value for index, value in enumerate(self.parameters)}
+        for index, moments in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"adam.{index}.{key}": value for key, value in moments.items()}
+        checkpoints.save(name, tensors, asdict(self.history))
+
+    def resume(self, tensors: dict[str, Tensor], history: History) -> None:
+        self.history, indices = history, range(len(self.parameters))
+        restore(self.parameters, [tensors[f"now.{index}"] for index in indices])
+        self.best = [tensors[f"best.{index}"] for index in indices if f"best.{index}" in tensors]
+        restore(list(self.state.values()), [tensors[f"state.{key}"] for key in self.state])
+        adam = self.optimiser.state_dict()
+        for key in (key for key in tensors if key.startswith("adam.")):
+            _, index, moment = key.split(".")
+            adam["state"].setdefault(int(index), {})[moment] = tensors[key]
+        self.optimiser.load_state_dict(adam)
+
+
+def optimise(
+    parameters: Sequence[Tensor],
+    step: Step,
+    schedule: Schedule,
+    judge: Judge | None = None,
+    checkpoints: Checkpoints | None = None,
+    state: dict[str, Tensor] | None = None,
+) -> History:
+    """Run Adam, and leave the best iterate in `parameters`: without a judge, the last.
+
+    `state` holds tensors that `step` updates in place, to be checkpointed with the rest.
+    """
+    run = _Run(parameters, schedule, state or {})
+    name = checkpoints.next_name() if checkpoints else ""
+    if checkpoints and (stored := checkpoints.load(name)):
+        run.resume(stored[0], History(**stored[1]))
+    else:
+        run.history.metrics.append({"step": 0})
+        if judge:
+            run.consult(judge)
+    devices = {p.device.index for p in parameters if p.is_cuda}
+    bar = progress_bar("learning", schedule.steps, "step", run.history.steps)
+    with torch.random.fork_rng(list(devices)), bar:
+        while not run.is_over:
+            run.advance(step)
+            if judge and (run.history.steps % schedule.judge_every == 0 or run.is_over):
+                run.consult(judge)
+            if checkpoints and checkpoints.is_due:
+                run.save(checkpoints, name)
+            bar.update()
+    if run.best:
+        restore(parameters, run.best)
+    else:
+        run.history.best_step = run.history.steps
+    run.optimiser.zero_grad()
+    return run.history
+
+
+def snapshot(parameters: Sequence[Tensor]) -> list[Tensor]:
+    return [parameter.detach().clone() for parameter in parameters]
+
+
+@torch.no_grad()
+def restore(parameters: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+    for parameter, value in zip(parameters, values, strict=True):
+        parameter.copy_(value)
+
+
+class Epochs:
+    """Deals `items` out over `steps_per_epoch` steps, in a new order each epoch."""
+
+    def __init__(self, items: int, steps_per_epoch: int, seed: int) -> None:
+        self.items, self.seed = items, seed
+        self.steps_per_epoch = max(1, min(steps_per_epoch, items))
+        self._epoch, self._order = -1, np.zeros(0, dtype=np.int64)
+
+    def at(self, step: int) -> list[int]:
+        epoch, position = divmod(step, self.steps_per_epoch)
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._order = np.random.default_rng([self.seed, epoch]).permutation(self.items)
+        start, end = (self.items * p // self.steps_per_epoch for p in (position, position + 1))
+        return sorted(self._order[start:end].tolist())

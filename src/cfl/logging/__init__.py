@@ -1,0 +1,1 @@
+"""The feedback log: its schema, its store, and the ways into it."""

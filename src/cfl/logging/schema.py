@@ -1,0 +1,122 @@
+"""The columns of a log, and their translation to and from records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cfl.support.records import Candidate, Input, Output
+from cfl.support.seeds import source_buckets
+
+TOKEN_IDS = pa.list_(pa.int32())
+CANDIDATE = pa.struct(
+    [
+        ("text", pa.string()),
+        ("score", pa.float64()),
+        ("features", pa.map_(pa.string(), pa.float64())),
+        ("token_ids", TOKEN_IDS),
+    ]
+)
+SCHEMA = pa.schema(
+    [
+        ("id", pa.string()),
+        ("x", pa.string()),
+        ("y", pa.string()),
+        ("reward", pa.float64()),
+        ("propensity", pa.float64()),
+        ("log_propensity", pa.float64()),
+        ("bucket", pa.int16()),
+        ("token_ids", TOKEN_IDS),
+        ("candidates", pa.list_(CANDIDATE)),
+    ]
+)
+KEPT_TYPES = {"number": pa.float64(), "text": pa.string()}
+
+
+def schema_with(kept: dict[str, str]) -> pa.Schema:
+    return pa.schema([*SCHEMA, *((name, KEPT_TYPES[kind]) for name, kind in kept.items())])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a log. An unrated row has the reward NaN; `Output.log_prob` is log μ."""
+
+    ids: Sequence[str]
+    inputs: Sequence[Input]
+    outputs: Sequence[Output]
+    rewards: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def texts(self) -> list[str]:
+        return [output.text for output in self.outputs]
+
+    @property
+    def log_propensities(self) -> NDArray[np.float64]:
+        return np.array([output.log_prob for output in self.outputs], dtype=np.float64)
+
+    @property
+    def buckets(self) -> NDArray[np.int64]:
+        return source_buckets(item.text for item in self.inputs)
+
+    def take(self, rows: Sequence[int] | NDArray[np.int64]) -> "Rows":
+        return Rows(
+            [self.ids[row] for row in rows],
+            [self.inputs[row] for row in rows],
+            [self.outputs[row] for row in rows],
+            self.rewards[np.asarray(rows, dtype=np.int64)],
+        )
+
+    def without_lists(self) -> "Rows":
+        return replace(self, inputs=[replace(item, candidates=()) for item in self.inputs])
+
+    def to_table(self) -> pa.Table:
+        lists = [
+            [(c.text, c.score, list(c.features.items()), c.token_ids) for c in item.candidates]
+            or None
+            for item in self.inputs
+        ]
+        columns = [
+            self.ids,
+            [item.text for item in self.inputs],
+            self.texts,
+            pa.array(self.rewards, from_pandas=True),
+            np.exp(self.log_propensities),
+            self.log_propensities,
+            self.buckets,
+            [output.token_ids for output in self.outputs],
+            lists,
+        ]
+        return pa.table(columns, schema=SCHEMA)
+
+    @classmethod
+    def from_table(cls, table: pa.Table) -> "Rows":
+        kept = {n: table[n].to_pylist() for n in table.column_names if n not in SCHEMA.names}
+        sources = zip(table["x"].to_pylist(), _candidate_lists(table["candidates"]), strict=True)
+        inputs = [
+            Input(text, candidates, context={name: cells[row] for name, cells in kept.items()})
+            for row, (text, candidates) in enumerate(sources)
+        ]
+        columns = (table[name].to_pylist() for name in ("y", "log_propensity", "token_ids"))
+        outputs = [Output(*fields) for fields in zip(*columns, strict=True)]
+        return cls(table["id"].to_pylist(), inputs, outputs, table["reward"].to_numpy())
+
+
+def _candidate_lists(column: pa.ChunkedArray) -> list[list[Candidate]]:
+    """Convert field by field, which is several times as fast as row by row."""
+    lists = column.combine_chunks()
+    texts, scores, features, token_ids = lists.flatten().flatten()
+    names, values = features.keys.to_pylist(), features.items.to_pylist()
+    bounds = features.offsets.to_pylist()
+    named = (
+        dict(zip(names[start:end], values[start:end], strict=True))
+        for start, end in pairwise(bounds)
+    )
+    fields = zip(texts.to_pylist(), scores.to_pylist(), named, token_ids.to_pylist(), strict=True)
+    flat = (Candidate(*entry) for entry in fields)
+    return [[next(flat) for _ in range(size or 0)] for size in lists.value_lengths().to_pylist()]

@@ -1,0 +1,165 @@
+"""A log on disk: Parquet shards, and the manifest that lists them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from cfl.logging.schema import Rows, schema_with
+from cfl.support.errors import CflError, first_line
+from cfl.support.folder import Folder
+from cfl.support.stored import Format, digest, read_checked
+from cfl.support.text import Location
+
+LOG = Format("cfl-log", 1, "_manifest.json", "log")
+POLICY_FOLDER = "_policy"
+ROW_GROUP_ROWS = 65_536
+BLOCK_ROWS = 2048
+# With long lists, fewer rows make a block.
+BLOCK_CANDIDATES = 32_768
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    rows: int
+    rated: int
+    candidates: int
+    bytes: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    mode: str
+    """deterministic or stochastic."""
+    support: str
+    """Which outputs could have been logged: one, candidates, all, truncated or unknown."""
+    shards: list[Shard]
+    policy: dict[str, Any] | None = None
+    seed: int | None = None
+    reward: str | None = None
+    kept: dict[str, str] = field(default_factory=dict)
+    """The user's own columns, each `number` or `text`."""
+    history: list[dict[str, Any]] = field(default_factory=list)
+    """The settings of each command that wrote to the log."""
+
+    def write(self, folder: Folder) -> None:
+        LOG.write(folder, asdict(self))
+
+
+def shard_name(index: int) -> str:
+    return f"part-{index:06d}.parquet"
+
+
+def write_shard(folder: Folder, name: str, table: pa.Table) -> Shard:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, ROW_GROUP_ROWS, compression="zstd", write_page_checksum=True)
+    data = sink.getvalue().to_pybytes()
+    folder.write(name, data)
+    return _describe(name, table, data)
+
+
+def finished_shard(folder: Folder, name: str) -> Shard | None:
+    """A shard that an earlier, interrupted run completed."""
+    if not folder.has(name):
+        return None
+    data = folder.read(name)
+    try:
+        table = pq.read_table(pa.BufferReader(data), page_checksum_verification=True)
+    except (pa.ArrowException, OSError):
+        return None
+    return _describe(name, table, data)
+
+
+def _describe(name: str, table: pa.Table, data: bytes) -> Shard:
+    candidates = pc.sum(pc.list_value_length(table["candidates"])).as_py() or 0
+    rated = len(table) - table["reward"].null_count
+    return Shard(name, len(table), rated, candidates, len(data), digest(data))
+
+
+class Log:
+    """A finished log. Each shard is checked as it is read."""
+
+    def __init__(self, location: Location) -> None:
+        self.folder = Folder(location)
+        with LOG.read(self.folder) as header:
+            known = {name: header[name] for name in Manifest.__dataclass_fields__}
+            known["shards"] = [Shard(**shard) for shard in known["shards"]]
+            self.manifest = Manifest(**known)
+            self.schema = schema_with(self.manifest.kept)
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.manifest.shards)
+
+    @property
+    def rated(self) -> int:
+        return sum(shard.rated for shard in self.manifest.shards)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([shard.sha256 for shard in self.manifest.shards])
+
+    @property
+    def is_stochastic(self) -> bool:
+        return self.manifest.mode == "stochastic"
+
+    @property
+    def has_candidates(self) -> bool:
+        return all(shard.candidates for shard in self.manifest.shards)
+
+    def read_shard(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
+        """A whole shard is checked against its SHA-256, and a few columns by their page sums."""
+        try:
+            if columns is None:
+                source = pa.BufferReader(read_checked(self.folder, shard.name, shard.sha256))
+            else:
+                source = self.folder.open(shard.name)
+            with source:
+                file = pq.ParquetFile(source, page_checksum_verification=True)
+                if not file.schema_arrow.equals(self.schema):
+                    raise ValueError("its columns differ from the manifest's")
+                if (file.metadata.num_rows, source.seek(0, 2)) != (shard.rows, shard.bytes):
+                    raise ValueError("its size differs from the manifest's")
+                return file.read(columns)
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise CflError(
+                f"{self}/{shard.name} is damaged: {first_line(error)}. Restore it from a copy."
+            ) from None
+
+    def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return (self.read_shard(shard, columns) for shard in self.manifest.shards)
+
+    def blocks_of(self, shard: Shard, table: pa.Table) -> Iterator[Rows]:
+        size = max(1, min(BLOCK_ROWS, BLOCK_CANDIDATES * shard.rows // max(shard.candidates, 1)))
+        for start in range(0, len(table), size):
+            yield Rows.from_table(table.slice(start, size))
+
+    def rated_rows(self) -> Iterator[Rows]:
+        """The rated rows, in blocks of bounded size."""
+        for shard in self.manifest.shards:
+            yield from self.blocks_of(shard, only_rated(self.read_shard(shard)))
+
+
+def only_rated(table: pa.Table) -> pa.Table:
+    return table.filter(table["reward"].is_valid()) if table["reward"].null_count else table
+
+
+def open_rated_logs(locations: Sequence[Location]) -> list[Log]:
+    logs = [Log(location) for location in locations]
+    seen: set[str] = set()
+    for log in logs:
+        if not log.rated:
+            raise CflError(f"{log} has no rated rows. Join its ratings first, with cfl import.")
+        shards = {shard.sha256 for shard in log.manifest.shards}
+        if shards & seen:
+            raise CflError(f"{log} repeats rows of another log given. Give each log once.")
+        seen |= shards
+    return logs

@@ -1,0 +1,1 @@
+"""One module a command, each a function of one settings object."""

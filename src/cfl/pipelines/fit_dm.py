@@ -1,0 +1,76 @@
+"""`cfl fit-dm`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from typing import Any, cast
+
+import numpy as np
+
+from cfl.features.space import Features, FeatureSpace
+from cfl.logging.schema import Rows
+from cfl.logging.store import Log, only_rated, open_rated_logs
+from cfl.pipelines.opening import CALIBRATION_INPUTS
+from cfl.pipelines.settings import FitDmSettings
+from cfl.rewards.crossfit import Accuracy, Examples, cross_fit
+from cfl.rewards.model import RewardModel
+from cfl.support.errors import warn
+from cfl.support.outputs import claim_output
+from cfl.support.records import Candidate
+from cfl.support.text import Location
+
+
+@dataclass(frozen=True)
+class FitDmResult:
+    out: str
+    rated: int
+    out_of_fold: Accuracy
+    """On the rows that were fitted, which may be a sample of the rated ones."""
+    importances: dict[str, float]
+
+
+def fit_dm(settings: FitDmSettings) -> FitDmResult:
+    """Fit the reward model on logs, and save it."""
+    logs = open_rated_logs(cast(Sequence[Location], settings.logs))
+    job = job_on_logs("fit-dm", settings.as_json(), logs)
+    with claim_output(settings.out, job) as folder:
+        model, accuracy, importances = fit_reward_model(logs, settings)
+        model.save(
+            folder, {"made_by": job, "out_of_fold": asdict(accuracy), "importances": importances}
+        )
+    return FitDmResult(str(folder), sum(log.rated for log in logs), accuracy, importances)
+
+
+def job_on_logs(command: str, settings: dict[str, Any], logs: Sequence[Log]) -> dict[str, Any]:
+    return {"command": command, **settings, "sha256": [log.fingerprint for log in logs]}
+
+
+def fit_reward_model(
+    logs: Sequence[Log], settings: FitDmSettings
+) -> tuple[RewardModel, Accuracy, dict[str, float]]:
+    uses_lists = all(log.has_candidates for log in logs)
+    rated = sum(log.rated for log in logs)
+    if rated > settings.max_rows:
+        warn(f"The reward model fits on a sample: about {settings.max_rows:,} of {rated:,} rows.")
+
+    def blocks() -> Iterator[Rows]:
+        sample = _sample(logs, settings.max_rows / rated, settings.seed)
+        return sample if uses_lists else map(logged_alone, sample)
+
+    head = list(islice((item for rows in blocks() for item in rows.inputs), CALIBRATION_INPUTS))
+    space = FeatureSpace.fit(Features(head), uses_lists)
+    parts = [Examples.of(space, rows.inputs, rows.texts, rows.rewards) for rows in blocks()]
+    return cross_fit(space, Examples.join(parts), settings.trees, settings.seed)
+
+
+def logged_alone(rows: Rows) -> Rows:
+    pairs = zip(rows.inputs, rows.texts, strict=True)
+    return replace(rows, inputs=[replace(item, candidates=[Candidate(y)]) for item, y in pairs])
+
+
+def _sample(logs: Sequence[Log], share: float, seed: int) -> Iterator[Rows]:
+    random = np.random.default_rng(seed)
+    for log in logs:
+        for shard in log.manifest.shards:
+            table = only_rated(log.read_shard(shard))
+            yield from log.blocks_of(shard, table.filter(random.random(len(table)) < share))

@@ -1,0 +1,87 @@
+"""`cfl log`."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from cfl.logging.record import record
+from cfl.logging.store import POLICY_FOLDER, Log, Manifest, finished_shard, shard_name, write_shard
+from cfl.pipelines.corpus import Corpus
+from cfl.pipelines.opening import CALIBRATION_INPUTS, as_gibbs, check_lists_are_used, open_policy
+from cfl.pipelines.settings import LogSettings
+from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
+from cfl.support.errors import CflError, warn
+from cfl.support.outputs import claim_output
+from cfl.support.progress import chunks, tracked
+from cfl.support.seeds import derive_seed
+from cfl.support.stored import digest
+
+
+@dataclass(frozen=True)
+class LogResult:
+    out: str
+    rows: int
+    rated: int
+    mode: str
+    mean_reward: float | None
+    reward: str | None
+    """The signature of the simulated feedback."""
+
+
+def log(settings: LogSettings) -> LogResult:
+    """Run a policy over sources, and write what it showed, with feedback, as a log."""
+    if settings.policy is None and settings.nbest is None:
+        raise CflError(
+            "Give --policy NAME to decode the sources, or their lists with --nbest FILE."
+        )
+    corpus = Corpus(settings.source, settings.reference, settings.nbest)
+    job = {"command": "log", **settings.as_json(), "sha256": corpus.fingerprint()}
+    stochastic = settings.mode == "stochastic"
+    metric = SentenceMetric(settings.metric, settings.tokenize) if settings.reference else None
+    with claim_output(settings.out, job) as folder:
+        # A first pass finds any fault in the files before the slow work starts.
+        if not (rows := sum(1 for _ in corpus)):
+            raise CflError(f"{settings.source} is empty.")
+        if settings.source is None:
+            warn("Without --source, no feature can compare an output with its source.")
+        policy = open_policy(settings.policy, settings)
+        check_lists_are_used(policy, settings.nbest)
+        first = [item for item, _ in islice(corpus, CALIBRATION_INPUTS)]
+        policy, head = as_gibbs(policy, first, settings.alpha)
+        shards, prefix = [], digest(job)[:12]
+        pieces = tracked(
+            chunks(corpus, settings.shard_rows), "logging", -(-rows // settings.shard_rows), "shard"
+        )
+        for index, pairs in enumerate(pieces):
+            if (shard := finished_shard(folder, shard_name(index))) is None:
+                start = index * settings.shard_rows
+                decoded = head[start : start + len(pairs)]
+                inputs = [*decoded, *(item for item, _ in pairs[len(decoded) :])]
+                references = [reference for _, reference in pairs]
+                feedback = SimulatedFeedback(metric, references, start) if metric else None
+                ids = [f"{prefix}-{item.line}" for item in inputs]
+                seed = derive_seed(settings.seed, index)
+                table = record(policy, inputs, ids, stochastic, seed, feedback).to_table()
+                shard = write_shard(folder, shard_name(index), table)
+            shards.append(shard)
+        policy.save(folder / POLICY_FOLDER)
+        Manifest(
+            settings.mode,
+            "candidates" if stochastic else "one",
+            shards,
+            policy.describe(),
+            settings.seed,
+            metric.signature if metric else None,
+            history=[job],
+        ).write(folder)
+    return summarise(Log(settings.out))
+
+
+def summarise(written: Log) -> LogResult:
+    total = sum(
+        table["reward"].drop_null().to_numpy().sum() for table in written.tables(["reward"])
+    )
+    mean = float(total / written.rated) if written.rated else None
+    manifest = written.manifest
+    return LogResult(
+        str(written), written.rows, written.rated, manifest.mode, mean, manifest.reward
+    )

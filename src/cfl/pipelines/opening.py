@@ -1,0 +1,115 @@
+"""From what a user names as `--policy` to a policy that is ready to use."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cfl.logging.store import LOG, POLICY_FOLDER, Log
+from cfl.pipelines.settings import Decodes
+from cfl.policies.base import POLICY, Decoder, Policy
+from cfl.policies.gibbs import GibbsPolicy, add_candidates, choose_alpha
+from cfl.policies.loading import network_of, pretrained_policy, read_policy
+from cfl.support.devices import choose_device
+from cfl.support.errors import CflError, warn
+from cfl.support.folder import Folder
+from cfl.support.records import Input
+from cfl.support.stored import JOB_FILE
+from cfl.support.text import Location
+
+if TYPE_CHECKING:
+    from cfl.pipelines.settings import PolicyLike
+
+# α and the features' scales come from this many inputs at the head of the data.
+CALIBRATION_INPUTS = 512
+
+
+def load_policy(name: Location, device: str = "auto") -> Policy:
+    """Open a hub name, a Hugging Face folder, a saved model, or the policy that wrote a log."""
+    folder, target = Folder(name), choose_device(device)
+    if folder.has(LOG.header):
+        if Log(name).manifest.policy is None:
+            raise CflError(f"{name} was imported, so its policy is unknown. Give --policy NAME.")
+        return read_policy(folder / POLICY_FOLDER, target)
+    if folder.has(POLICY.header) or folder.has(JOB_FILE) or not folder.is_local:
+        return read_policy(folder, target)
+    if not folder.has() and (isinstance(name, os.PathLike) or not _could_be_on_hub(name)):
+        raise CflError(f"{name}: no such model or log.")
+    if folder.has() and not folder.has("config.json"):
+        raise CflError(f"{name} is not a saved model, a log or a Hugging Face folder.")
+    return pretrained_policy(os.fspath(name), target)
+
+
+def _could_be_on_hub(name: str) -> bool:
+    return name.count("/") <= 1 and not name.startswith((".", "/", "~")) and not name.endswith("/")
+
+
+def open_policy(given: PolicyLike | None, settings: Decodes) -> Policy:
+    """The policy with the user's decoding settings; for None, one that takes each first line."""
+    if isinstance(given, str | os.PathLike):
+        policy = load_policy(given, settings.device)
+    elif isinstance(given, Policy):
+        policy = given
+    elif given is None or hasattr(given, "candidates"):
+        policy = UncalibratedGibbs(given, device=choose_device(settings.device))
+    else:
+        raise CflError(f"A policy is a name, a path or has `candidates(inputs)`, unlike {given!r}.")
+    chosen = {
+        name: getattr(settings, name) for name in ("prefix", "candidates", "max_length", "engine")
+    }
+    chosen = {name: value for name, value in chosen.items() if value is not None}
+    if (network := network_of(policy)) is None:
+        for name in chosen:
+            warn(f"--{name.replace('_', '-')} has no effect: the lists come from another decoder.")
+        return policy
+    network.decoding = replace(network.decoding, **chosen)
+    if settings.prefix is None and not network.decoding.prefix and network.network.known_prefixes:
+        known = ", ".join(map(repr, network.network.known_prefixes))
+        warn(f"This model expects a --prefix, such as {known}.")
+    return policy
+
+
+class UncalibratedGibbs(GibbsPolicy):
+    """Ranks as an outside decoder does; its α is yet to be chosen."""
+
+
+def as_gibbs(
+    policy: Policy, head: Sequence[Input], alpha: float | None
+) -> tuple[GibbsPolicy, Sequence[Input]]:
+    """A Gibbs policy that ranks as `policy` does, and the inputs `head` with their lists."""
+    decoder: Decoder | None = policy.decoder if isinstance(policy, GibbsPolicy) else policy
+    head = add_candidates(decoder, head)
+    if type(policy) is GibbsPolicy:
+        if alpha is not None and alpha != policy.alpha:
+            policy.sharpen(alpha)
+        return policy, head
+    return GibbsPolicy(
+        decoder, alpha or choose_alpha(head[:CALIBRATION_INPUTS]), policy.device
+    ), head
+
+
+def check_lists_are_used(policy: Policy, nbest: Location | None) -> None:
+    if nbest is not None and not isinstance(policy, GibbsPolicy):
+        raise CflError("A network writes its own candidates. Leave out --nbest, or the network.")
+
+
+def reuse_logged_lists(given: PolicyLike | None, inputs: Sequence[Input]) -> Sequence[Input]:
+    """Where `given` is a log, take its stored lists and spare decoding those sources again."""
+    if not isinstance(given, str | os.PathLike) or not Folder(given).has(LOG.header):
+        return inputs
+    log, wanted = Log(given), {item.text for item in inputs if not item.candidates}
+    stored = {
+        item.text: item.candidates
+        for shard in log.manifest.shards
+        for rows in log.blocks_of(shard, log.read_shard(shard))
+        for item in rows.inputs
+        if item.text in wanted
+    }
+    return [replace(i, candidates=i.candidates or stored.get(i.text, ())) for i in inputs]
+
+
+def is_plain_file(given: object) -> bool:
+    return isinstance(given, str | os.PathLike) and Path(given).is_file()

@@ -1,0 +1,197 @@
+"""The settings of each command. This module imports nothing heavy, so `--help` is quick."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cfl.pipelines.options import REQUIRED, Settings, count, option, path
+
+if TYPE_CHECKING:
+    from cfl.policies.base import Decoder
+    from cfl.support.text import Location
+
+    PolicyLike = Location | Decoder
+
+ESTIMATOR_NAMES = ("ips", "ips-r", "dr", "cdr", "dpm", "dpm-r", "dc", "cdc", "dm")
+MODES = ("deterministic", "stochastic")
+POLICY_HELP = (
+    "A hub name, a Hugging Face folder, a saved model, or a log (the policy that wrote it)."
+)
+NBEST_HELP = "The sources' n-best lists, from Moses, Marian or cdec; plain or gzipped."
+SOURCE_HELP = "Source texts, one a line."
+REFERENCE_HELP = "References, line by line with the sources."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writes(Settings):
+    out: Location = path(
+        REQUIRED, "A new or empty folder for the result.", "DIR", affects_result=False
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seeded(Settings):
+    seed: int = count(0, "Seeds every random choice.", at_least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decodes(Settings):
+    prefix: str | None = option(None, "Text put before each source. Logs and models remember it.")
+    candidates: int | None = count(
+        None, "The beam's width and the list's length: as remembered, or 8.", at_most=1000
+    )
+    max_length: int | None = count(
+        None, "The most tokens in an output: as remembered, or 256.", at_most=65_536
+    )
+    engine: str | None = option(
+        None, "auto searches with CTranslate2 where it can.", choices=("auto", "torch")
+    )
+    device: str = option(
+        "auto",
+        "auto takes a GPU if there is one.",
+        choices=("auto", "cpu", "cuda"),
+        affects_result=False,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores(Settings):
+    tokenize: str = option(
+        "13a",
+        "sacrebleu's tokeniser for BLEU and gGLEU.",
+        choices=("13a", "intl", "zh", "char", "none"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulates(Scores):
+    metric: str = option(
+        "bleu", "The sentence score that stands for a rating.", choices=("bleu", "chrf", "ggleu")
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadsCorpus(Settings):
+    policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
+    source: Location | None = path(None, SOURCE_HELP)
+    reference: Location | None = path(None, REFERENCE_HELP)
+    nbest: Location | None = path(None, NBEST_HELP)
+    alpha: float | None = option(
+        None, "The Gibbs policy's sharpness; by default chosen from the scores.", float, above=0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimises(Settings):
+    steps: int | None = count(None, "How many updates to make at most.")
+    epochs: float | None = option(None, "The same, as passes over the data.", float, above=0)
+    learning_rate: float | None = option(None, "Adam's step size.", float, above=0)
+    batch_size: int | None = count(None, "Rows in each update.")
+    valid_source: Location | None = path(None, "Choose the iterate by BLEU on these sources.")
+    valid_reference: Location | None = path(None, "The references of --valid-source.")
+    valid_nbest: Location | None = path(None, "The n-best lists of --valid-source.")
+    checkpoint_seconds: float = option(
+        60.0,
+        "How often to store the state that a rerun resumes from.",
+        float,
+        at_least=0,
+        affects_result=False,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadsLogs(Settings):
+    logs: Location | Sequence[Location] = path(
+        REQUIRED, "Logs.", "LOG...", many=True, positional=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSettings(Seeded, Decodes, Simulates, Writes, ReadsCorpus):
+    """Run a policy over sources, and log its outputs with simulated feedback."""
+
+    mode: str = option("deterministic", "Show the first choice, or a sample.", choices=MODES)
+    shard_rows: int = count(2048, "Rows in each Parquet file.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitDmSettings(Seeded, Writes, ReadsLogs):
+    """Fit the direct-method reward model, a cross-fitted random forest."""
+
+    trees: int = count(50, "Trees in each forest.", at_least=10)
+    max_rows: int = count(50_000, "Fit on a random sample of about this many rows.", at_least=10)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnSettings(Seeded, Decodes, Scores, Optimises, Writes, ReadsLogs):
+    """Learn a better policy from logged feedback, without references."""
+
+    estimator: str | None = option(
+        None, "By default dc, or dr on stochastic logs.", choices=ESTIMATOR_NAMES
+    )
+    family: str | None = option(None, "What learns.", choices=("gibbs",))
+    dm: Location | None = path(None, "A reward model from fit-dm; by default one is fitted.", "DIR")
+    published: bool = option(
+        False, "Optimise the objective exactly as published, with no safeguard.", bool
+    )
+    kl: float | None = option(
+        None,
+        "The pull toward the logging policy; by default chosen on held-out rows.",
+        float,
+        at_least=0,
+    )
+    clip: float | None = option(
+        None, "The largest weight in training; by default 2.", float, at_least=1
+    )
+    refit: bool | None = option(
+        None, "Train again with the held-out rows; the default for gibbs.", bool
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(Seeded, Decodes, Simulates, Optimises, Writes, ReadsCorpus):
+    """Train on references: the full-information baselines."""
+
+    family: str = option("gibbs", "What learns.", choices=("gibbs",))
+    objective: str | None = option(
+        None, "For gibbs; by default expected-reward.", choices=("expected-reward", "mert")
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslateSettings(Decodes):
+    """Print a policy's best output for each line of a file."""
+
+    policy: PolicyLike = path(REQUIRED, POLICY_HELP, "POLICY")
+    source: Location | None = path(None, SOURCE_HELP)
+    nbest: Location | None = path(None, NBEST_HELP)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareSettings(Seeded, Decodes, Scores):
+    """Score policies on a test set, and test each against the first."""
+
+    policies: PolicyLike | Sequence[PolicyLike] = path(
+        REQUIRED,
+        f"{POLICY_HELP} Or a file of outputs. Repeat it.",
+        "POLICY",
+        many=True,
+        flag="--policy",
+    )
+    source: Location | None = path(None, SOURCE_HELP)
+    reference: Location = path(REQUIRED, REFERENCE_HELP)
+    nbest: Location | None = path(None, NBEST_HELP)
+    trials: int = count(10_000, "Trials of the approximate randomisation test.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoSettings(Settings):
+    """Adapt t5-small to software strings from simulated ratings, end to end."""
+
+    out: Location | None = path(None, "Keep the data, log and models in this folder.", "DIR")
+    rows: int | None = count(None, "Log only this many strings, for a quicker run.", at_least=40)
+    device: str = option(
+        "auto", "auto takes a GPU if there is one.", choices=("auto", "cpu", "cuda")
+    )

@@ -1,0 +1,1 @@
+"""Policies: what turns an input into an output, and with which probability."""

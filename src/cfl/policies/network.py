@@ -1,0 +1,134 @@
+"""What search, sampling and scoring need from a sequence model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from cfl.support.folder import Folder
+
+Ids = Sequence[int]
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How a network is asked for outputs. Logs and models remember it."""
+
+    prefix: str = ""
+    candidates: int = 8
+    max_length: int = 256
+    """In tokens, the end token included."""
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float | None = None
+    engine: str = "auto"
+
+    @property
+    def truncates(self) -> bool:
+        return self.top_k is not None or (self.top_p is not None and self.top_p < 1)
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    ids: Ids
+    """With the end token."""
+    log_prob: float
+
+
+class DecoderState(Protocol):
+    """A batch of partly written outputs."""
+
+    def next_hidden(self, previous: Tensor | None) -> Tensor:
+        """Take each row's last token (None at the start); return what predicts the next."""
+
+    def select(self, rows: Tensor) -> None: ...
+
+
+class Network(ABC):
+    family: str
+    device: torch.device
+    end_ids: Sequence[int]
+    """Any of these ends an output; the first is the one forced at the length limit."""
+    banned_ids: Sequence[int]
+    max_source_length: int
+    max_target_length: int
+    known_prefixes: Sequence[str] = ()
+
+    @property
+    @abstractmethod
+    def module(self) -> nn.Module: ...
+
+    @abstractmethod
+    def encode_sources(self, texts: Sequence[str]) -> list[Ids]: ...
+
+    @abstractmethod
+    def encode_targets(self, texts: Sequence[str]) -> list[Ids]:
+        """Token ids that close with an end token."""
+
+    @abstractmethod
+    def decode(self, targets: Sequence[Ids], sources: Sequence[str]) -> list[str]: ...
+
+    @abstractmethod
+    def start(self, sources: Sequence[Ids]) -> DecoderState: ...
+
+    @abstractmethod
+    def hidden_states(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
+        """What predicts each token of each source's targets, in order and without padding."""
+
+    @abstractmethod
+    def project(self, hidden: Tensor) -> Tensor:
+        """Logits over the vocabulary."""
+
+    @property
+    @abstractmethod
+    def projection_is_frozen(self) -> bool: ...
+
+    @abstractmethod
+    def unfreeze(self, lora_rank: int | None) -> None:
+        """Make parameters trainable: an adapter of this rank, all for 0, or the usual for None."""
+
+    @abstractmethod
+    def weights_key(self) -> str:
+        """Equal for networks with equal weights."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def write_weights(self, folder: Folder) -> dict[str, Any]: ...
+
+    def fast_search(
+        self, sources: Sequence[Ids], decoding: Decoding
+    ) -> list[list[Hypothesis]] | None:
+        """N-best lists from a faster engine, where the network has one."""
+        return None
+
+
+def pad(rows: Sequence[Ids], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:
+    """Ids padded with 0, and the mask of the real ones."""
+    lengths = torch.tensor([len(row) for row in rows])
+    mask = torch.arange(int(lengths.max())) < lengths[:, None]
+    mask = mask.flip(1) if left else mask
+    ids = torch.zeros(mask.shape, dtype=torch.long)
+    ids[mask] = torch.tensor([token for row in rows for token in row], dtype=torch.long)
+    return ids.to(device, non_blocking=True), mask.to(device, non_blocking=True)
+
+
+def real_positions(starts: Ids, lengths: Ids, width: int, device: torch.device) -> Tensor:
+    """Flat indices of one span a row. Built on the host, where a mask would need a GPU sync."""
+    spans = enumerate(zip(starts, lengths, strict=True))
+    flat = [row * width + start + i for row, (start, length) in spans for i in range(length)]
+    return torch.tensor(flat, dtype=torch.long).to(device, non_blocking=True)
+
+
+def length_batches(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
+    """Group indices by length, so that no padded batch of several holds over `max_tokens`."""
+    batches: list[list[int]] = []
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if not batches or (len(batches[-1]) + 1) * lengths[index] > max_tokens:
+            batches.append([])
+        batches[-1].append(index)
+    return batches

@@ -1,0 +1,90 @@
+"""The one definition of a network's next-token distribution, for sampling and for scoring."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from cfl.policies.network import Decoding, Ids, Network
+from cfl.support.devices import autocast
+
+# Logits exist for only this many (token, vocabulary entry) pairs at a time.
+LOGITS_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 27}
+TYPICAL_VOCABULARY = 32_000
+
+
+class NextToken:
+    def __init__(self, network: Network, decoding: Decoding) -> None:
+        self.network, self.decoding = network, decoding
+        self.max_length = min(decoding.max_length, network.max_target_length)
+        self._banned = torch.tensor(network.banned_ids, dtype=torch.long, device=network.device)
+        self._ends = torch.tensor(network.end_ids, dtype=torch.long, device=network.device)
+
+    def is_end(self, tokens: Tensor) -> Tensor:
+        return (tokens[..., None] == self._ends).any(-1)
+
+    def log_probs(self, hidden: Tensor, sign: Tensor | None = None) -> Tensor:
+        """Log-probabilities in float32. Where `sign` is -1, those of p⁻."""
+        with autocast(self.network.device):
+            logits = self.network.project(hidden).float()
+        if self.decoding.temperature != 1:
+            logits = logits / self.decoding.temperature
+        if sign is not None:
+            logits = logits * sign[:, None]
+        if len(self._banned):
+            logits = logits.index_fill(1, self._banned, -torch.inf)
+        if self.decoding.truncates:
+            logits = logits.masked_fill(self._truncated(logits.detach()), -torch.inf)
+        return logits.log_softmax(1)
+
+    def log_probs_at(self, position: int, hidden: Tensor) -> Tensor:
+        """As `log_probs`, but the last position allows only the end token."""
+        log_probs = self.log_probs(hidden)
+        if position == self.max_length - 1:
+            return torch.full_like(log_probs, -torch.inf).index_fill(1, self._ends[:1], 0.0)
+        return log_probs
+
+    def _truncated(self, logits: Tensor) -> Tensor:
+        ranked = logits.sort(1, descending=True).values[:, : self.decoding.top_k]
+        probabilities = ranked.softmax(1)
+        kept = probabilities.cumsum(1) - probabilities < (self.decoding.top_p or torch.inf)
+        return logits < ranked.gather(1, kept.sum(1, keepdim=True) - 1)
+
+    def of_tokens(self, hidden: Tensor, tokens: Tensor, sign: Tensor | None = None) -> Tensor:
+        """The log-probability of one token at each position, a few positions at a time."""
+        size = LOGITS_AT_ONCE[hidden.device.type] // TYPICAL_VOCABULARY
+        parts = []
+        for start in range(0, len(hidden), size):
+            span = slice(start, start + size)
+            arguments = (hidden[span], tokens[span], None if sign is None else sign[span])
+            if not torch.is_grad_enabled() or len(hidden) <= size:
+                parts.append(self._gather(*arguments))
+            elif self.network.projection_is_frozen:
+                parts.append(self._linearised(*arguments))
+            else:
+                parts.append(checkpoint(self._gather, *arguments, use_reentrant=False))
+        return torch.cat(parts)
+
+    def _gather(self, hidden: Tensor, tokens: Tensor, sign: Tensor | None) -> Tensor:
+        return self.log_probs(hidden, sign).gather(1, tokens[:, None])[:, 0]
+
+    def _linearised(self, hidden: Tensor, tokens: Tensor, sign: Tensor | None) -> Tensor:
+        """Take the gradient at once and keep only that, which spares computing logits twice."""
+        point = hidden.detach().requires_grad_()
+        values = self._gather(point, tokens, sign)
+        slope = torch.autograd.grad(values.sum(), point)[0]
+        return values.detach() + ((hidden - hidden.detach()) * slope).sum(1)
+
+    def of_sequences(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
+        """log p of every target of every source, in order, in float64."""
+        flat = [target for group in targets for target in group]
+        device = self.network.device
+        with autocast(device):
+            hidden = self.network.hidden_states(sources, targets)
+        tokens = torch.tensor([token for target in flat for token in target])
+        owner = torch.repeat_interleave(torch.tensor([len(target) for target in flat]))
+        forced = torch.tensor([i == self.max_length - 1 for t in flat for i in range(len(t))])
+        values = self.of_tokens(hidden, tokens.to(device)).double()
+        values = values.masked_fill(forced.to(device), 0.0)
+        return values.new_zeros(len(flat)).index_add(0, owner.to(device), values)

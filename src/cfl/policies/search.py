@@ -1,0 +1,130 @@
+"""Batched beam search and sampling. Neither reads from the device at every token."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+
+from cfl.policies.network import Hypothesis, Ids
+from cfl.policies.next_token import NextToken
+from cfl.support.devices import autocast
+
+# How many tokens pass between looks at which outputs have ended.
+CHECK_EVERY = {"cpu": 1, "cuda": 8}
+
+
+def sample_tokens(log_probs: Tensor, generator: Generator) -> Tensor:
+    """Inverse-transform sampling, in float64 so that rare tokens keep their probability."""
+    cumulative = log_probs.exp().cumsum(1, dtype=torch.float64)
+    uniform = torch.rand(
+        len(log_probs), 1, generator=generator, device=log_probs.device, dtype=torch.float64
+    )
+    return torch.searchsorted(cumulative, (1 - uniform) * cumulative[:, -1:])[:, 0]
+
+
+@torch.no_grad()
+def generate(
+    model: NextToken, sources: Sequence[Ids], generator: Generator | None
+) -> list[Hypothesis]:
+    """Sample one output a source (Algorithm 2 of Kreutzer et al.), or search greedily."""
+    device, count = model.network.device, len(sources)
+    written = torch.zeros(count, model.max_length, dtype=torch.long, device=device)
+    lengths = torch.zeros(count, dtype=torch.long, device=device)
+    totals = torch.zeros(count, dtype=torch.float64, device=device)
+    rows = torch.arange(count, device=device)
+    running = torch.ones(count, dtype=torch.bool, device=device)
+    tokens = None
+    with autocast(device):
+        state = model.network.start(sources)
+        for position in range(model.max_length):
+            log_probs = model.log_probs_at(position, state.next_hidden(tokens))
+            tokens = (
+                log_probs.argmax(1) if generator is None else sample_tokens(log_probs, generator)
+            )
+            written[rows, position] = tokens
+            totals[rows] += log_probs.gather(1, tokens[:, None])[:, 0] * running
+            lengths[rows] += running
+            running = running & ~model.is_end(tokens)
+            if (position + 1) % CHECK_EVERY[device.type] == 0 and not running.all():
+                keep = running.nonzero()[:, 0]
+                if not len(keep):
+                    break
+                state.select(keep)
+                rows, running, tokens = rows[keep], running[keep], tokens[keep]
+    return _hypotheses(written, lengths, totals)
+
+
+@torch.no_grad()
+def beam_search(model: NextToken, sources: Sequence[Ids], width: int) -> list[list[Hypothesis]]:
+    """The first `width` outputs to end, best first by mean token log-probability."""
+    if width == 1:
+        return [[hypothesis] for hypothesis in generate(model, sources, None)]
+    device, count = model.network.device, len(sources)
+    ended = _Ended(count, width, model.max_length, device)
+    rows = torch.arange(count, device=device)
+    totals = torch.zeros(count, 1, device=device)
+    written = torch.zeros(count, 1, 0, dtype=torch.long, device=device)
+    tokens = None
+    with autocast(device):
+        state = model.network.start(sources)
+        for position in range(model.max_length):
+            log_probs = model.log_probs_at(position, state.next_hidden(tokens))
+            beams, vocabulary = totals.shape[1], log_probs.shape[1]
+            extended = (totals.view(-1, 1) + log_probs).view(len(rows), -1)
+            wanted = (1 + len(model.network.end_ids)) * width
+            totals, flat = extended.topk(min(wanted, extended.shape[1]))
+            parent, tokens = flat // vocabulary, flat % vocabulary
+            written = torch.cat([_take(written, parent), tokens[..., None]], 2)
+            is_end = model.is_end(tokens)
+            ending = totals.masked_fill(~is_end, -torch.inf)
+            ended.add(rows, written[:, :width], ending[:, :width])
+            totals, best = totals.masked_fill(is_end, -torch.inf).topk(min(width, flat.shape[1]))
+            written, tokens = _take(written, best), tokens.gather(1, best)
+            parent = (
+                parent.gather(1, best) + beams * torch.arange(len(rows), device=device)[:, None]
+            )
+            if (position + 1) % CHECK_EVERY[device.type] == 0:
+                keep = (~ended.is_full(rows) & totals[:, 0].isfinite()).nonzero()[:, 0]
+                if not len(keep):
+                    break
+                rows, totals, written = rows[keep], totals[keep], written[keep]
+                tokens, parent = tokens[keep], parent[keep]
+            state.select(parent.flatten())
+            tokens = tokens.flatten()
+    return ended.lists()
+
+
+class _Ended:
+    """The finished hypotheses of each source."""
+
+    def __init__(self, count: int, width: int, max_length: int, device: torch.device) -> None:
+        self.written = torch.zeros(count, width, max_length, dtype=torch.long, device=device)
+        self.lengths = torch.ones(count, width, dtype=torch.long, device=device)
+        self.totals = torch.full((count, width), -torch.inf, device=device)
+
+    def is_full(self, rows: Tensor) -> Tensor:
+        return self.totals[rows, -1].isfinite()
+
+    def add(self, rows: Tensor, written: Tensor, totals: Tensor) -> None:
+        # A full list stays as it is, so that it does not depend on when its row leaves the batch.
+        totals = totals.masked_fill(self.is_full(rows)[:, None], -torch.inf)
+        length = written.shape[2]
+        lengths = torch.cat([self.lengths[rows], torch.full_like(written[..., 0], length)], 1)
+        totals = torch.cat([self.totals[rows], totals], 1)
+        best = (totals / lengths).topk(self.totals.shape[1]).indices
+        pooled = torch.cat([self.written[rows, :, :length], written], 1)
+        self.written[rows, :, :length] = _take(pooled, best)
+        self.lengths[rows], self.totals[rows] = lengths.gather(1, best), totals.gather(1, best)
+
+    def lists(self) -> list[list[Hypothesis]]:
+        parts = zip(self.written.cpu(), self.lengths.cpu(), self.totals.cpu(), strict=True)
+        return [[h for h in _hypotheses(*part) if h.log_prob > -torch.inf] for part in parts]
+
+
+def _take(written: Tensor, beams: Tensor) -> Tensor:
+    return written.gather(1, beams[..., None].expand(-1, -1, written.shape[2]))
+
+
+def _hypotheses(written: Tensor, lengths: Tensor, totals: Tensor) -> list[Hypothesis]:
+    rows = zip(written.tolist(), lengths.tolist(), totals.tolist(), strict=True)
+    return [Hypothesis(ids[:length], total) for ids, length, total in rows]

@@ -1,0 +1,1 @@
+"""Rewards: simulated feedback, and the model that predicts feedback."""

@@ -1,0 +1,53 @@
+"""Corpus BLEU and chrF from per-sentence statistics, and the significance of a difference."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from sacrebleu.metrics import BLEU, CHRF
+
+Statistics = NDArray[np.float64]
+TRIALS_AT_ONCE = 500
+
+
+class CorpusMetric:
+    def __init__(self, name: str, tokenize: str = "13a") -> None:
+        # force: n-best lists are often tokenised, which sacrebleu would complain of.
+        self._metric = BLEU(tokenize=tokenize, force=True) if name == "bleu" else CHRF()
+
+    @property
+    def signature(self) -> str:
+        return str(self._metric.get_signature())
+
+    def statistics(self, outputs: Sequence[str], references: Sequence[str]) -> Statistics:
+        """One row a sentence. Rows add up to the statistics of a corpus."""
+        return np.array(self._metric._extract_corpus_statistics(outputs, [references]), dtype=float)
+
+    def score(self, statistics: Statistics) -> float:
+        return self._score(statistics.sum(0))
+
+    def p_value(self, first: Statistics, second: Statistics, trials: int, seed: int) -> float:
+        """Two-sided approximate randomisation. Ties count, so equal systems get p = 1."""
+        observed = abs(self.score(first) - self.score(second))
+        change = second - first
+        change = change[change.any(axis=1)]
+        totals = first.sum(0), second.sum(0)
+        random = np.random.default_rng(seed)
+        as_large = 0
+        for done in range(0, trials, TRIALS_AT_ONCE):
+            swaps = random.integers(2, size=(min(TRIALS_AT_ONCE, trials - done), len(change)))
+            for moved in swaps.astype(float) @ change:
+                difference = self._score(totals[0] + moved) - self._score(totals[1] - moved)
+                as_large += abs(difference) >= observed - 1e-9
+        return (as_large + 1) / (trials + 1)
+
+    def _score(self, totals: Statistics) -> float:
+        return float(self._metric._compute_score_from_stats(totals.tolist()).score)
+
+
+def bleu_of_totals(totals: Statistics) -> NDArray[np.float64]:
+    """Unsmoothed BLEU of each row of summed statistics, for searches that score thousands."""
+    length, reference_length, matched, counted = np.split(totals, [1, 2, 6], axis=-1)
+    precision = np.log(np.maximum(matched, 1e-9) / np.maximum(counted, 1)).mean(-1)
+    brevity = np.minimum(1 - reference_length / np.maximum(length, 1), 0)[..., 0]
+    return 100 * np.exp(precision + brevity)

@@ -1,0 +1,72 @@
+"""Fitting a regressor with scikit-learn."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, hstack
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import Ridge
+
+from cfl.rewards.regressor import FOREST_SHARE, LEAF, Forest, Linear, Regressor
+
+RIDGE_PENALTY = 1.5
+# Against word features, a dense feature is penalised as if it were this large.
+DENSE_SCALE = 0.2
+MAX_ROWS_A_TREE = 20_000
+
+
+def fit_regressor(
+    dense: NDArray[np.float32],
+    sparse: csr_array,
+    rewards: NDArray[np.float64],
+    trees: int,
+    seed: int,
+) -> tuple[Regressor, NDArray[np.float64]]:
+    """Return the regressor, and the forest's importance of each dense feature."""
+    forest = RandomForestRegressor(
+        trees,
+        min_samples_leaf=10,
+        max_features=1 / 3,
+        max_samples=min(len(rewards), MAX_ROWS_A_TREE),
+        oob_score=True,
+        random_state=seed,
+        n_jobs=-1,
+    )
+    with warnings.catch_warnings():
+        # On a handful of rows, some are in every tree's sample and R² is undefined.
+        warnings.simplefilter("ignore", UserWarning)
+        forest.fit(dense, rewards)
+    residuals = rewards - FOREST_SHARE * forest.oob_prediction_
+    regressor = Regressor(export_forest(forest), _fit_linear(dense, sparse, residuals))
+    return regressor, forest.feature_importances_
+
+
+def export_forest(forest: RandomForestRegressor) -> Forest:
+    trees = [estimator.tree_ for estimator in forest.estimators_]
+    sizes = np.array([tree.node_count for tree in trees])
+    roots = np.cumsum(sizes) - sizes
+    children = np.concatenate([np.c_[tree.children_left, tree.children_right] for tree in trees])
+    is_leaf = children[:, 0] < 0
+    means = np.concatenate([tree.value[:, 0, 0] for tree in trees])
+    return Forest(
+        roots.astype(np.int32),
+        np.where(is_leaf, LEAF, np.concatenate([tree.feature for tree in trees])).astype(np.int32),
+        np.where(is_leaf, means, np.concatenate([tree.threshold for tree in trees])),
+        (children + np.repeat(roots, sizes)[:, None]).astype(np.int32),
+    )
+
+
+def _fit_linear(
+    dense: NDArray[np.float32], sparse: csr_array, targets: NDArray[np.float64]
+) -> Linear:
+    columns = np.flatnonzero(np.bincount(sparse.indices)).astype(np.int32)
+    design = hstack([csr_array(dense * DENSE_SCALE), sparse[:, columns]], format="csr", dtype=float)
+    ridge = Ridge(RIDGE_PENALTY, solver="sparse_cg").fit(design, targets)
+    dense_weights, sparse_weights = np.split(ridge.coef_, [dense.shape[1]])
+    return Linear(
+        np.array([ridge.intercept_]),
+        dense_weights * DENSE_SCALE,
+        columns,
+        sparse_weights.astype(np.float32),
+    )

@@ -1,0 +1,87 @@
+"""The direct-method reward model, cross-fitted by source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfl.features.space import Features, FeatureSpace
+from cfl.rewards.regressor import Forest, Linear, Regressor
+from cfl.support.folder import Folder
+from cfl.support.records import Candidate, Input
+from cfl.support.seeds import FOLDS, source_buckets
+from cfl.support.stored import Format, read_arrays, write_arrays
+from cfl.support.text import Location
+
+REWARD_MODEL = Format("cfl-reward-model", 1, "reward_model.json", "reward model")
+ARRAYS = "regressors.safetensors"
+
+
+@dataclass(frozen=True)
+class RewardModel:
+    """Predicts the reward of any (x, y), always by a regressor that saw no rating of that x.
+
+    `regressors[k]` scores fold k. `blind[k]` does too, and has not seen the held-out fold either:
+    a policy trained on its predictions can be judged fairly on the held-out rows.
+    """
+
+    space: FeatureSpace
+    regressors: Sequence[Regressor]
+    blind: Sequence[Regressor]
+
+    def __call__(self, inputs: Sequence[Input], outputs: Sequence[str]) -> NDArray[np.float64]:
+        predictions = np.zeros(len(inputs))
+        texts = [[candidate.text for candidate in item.candidates] for item in inputs]
+        listed = np.array([y in ys for y, ys in zip(outputs, texts, strict=True)], dtype=bool)
+        if rows := np.flatnonzero(listed).tolist():
+            features = Features([inputs[row] for row in rows])
+            entry = features.starts + np.array([texts[row].index(outputs[row]) for row in rows])
+            predictions[rows] = self.predict(features)[entry]
+        if rows := np.flatnonzero(~listed).tolist():
+            alone = [replace(inputs[row], candidates=[Candidate(outputs[row])]) for row in rows]
+            predictions[rows] = self.predict(Features(alone), listed=False)
+        return predictions
+
+    def predict(
+        self, features: Features, blind: bool = False, listed: bool = True
+    ) -> NDArray[np.float64]:
+        """The reward of every candidate. Unless `listed`, by its text alone."""
+        listed = listed and self.space.knows_decoder_of(features.inputs)
+        dense = self.space.dense(features, listed)
+        sparse = self.space.sparse(features, features.outputs.lengths)
+        folds = (source_buckets(item.text for item in features.inputs) % FOLDS)[features.row]
+        predictions = np.zeros(len(features))
+        for fold, regressor in enumerate(self.blind if blind else self.regressors):
+            if len(rows := np.flatnonzero(folds == fold)):
+                predictions[rows] = regressor.predict(dense[rows], sparse[rows])
+        return predictions
+
+    def save(self, folder: Folder, provenance: Mapping[str, Any]) -> None:
+        arrays = {
+            f"{group}.{fold}.{part}.{name}": array
+            for group, regressors in (("full", self.regressors), ("blind", self.blind))
+            for fold, regressor in enumerate(regressors)
+            for part, named in asdict(regressor).items()
+            for name, array in named.items()
+        }
+        checksum = write_arrays(folder, ARRAYS, arrays)
+        REWARD_MODEL.write(
+            folder, {"features": asdict(self.space), "sha256": checksum, **provenance}
+        )
+
+
+def load_reward_model(location: Location) -> RewardModel:
+    folder = Folder(location)
+    with REWARD_MODEL.read(folder) as header:
+        arrays = read_arrays(folder, ARRAYS, header["sha256"])
+
+        def regressor(prefix: str) -> Regressor:
+            return Regressor(
+                Forest(*(arrays[f"{prefix}.forest.{field.name}"] for field in fields(Forest))),
+                Linear(*(arrays[f"{prefix}.linear.{field.name}"] for field in fields(Linear))),
+            )
+
+        full, blind = ([regressor(f"{g}.{k}") for k in range(FOLDS)] for g in ("full", "blind"))
+        return RewardModel(FeatureSpace(**header["features"]), full, blind)

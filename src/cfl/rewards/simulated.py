@@ -1,0 +1,63 @@
+"""Feedback simulated from references. No learner imports this module."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from sacrebleu.metrics import BLEU, CHRF
+
+from cfl.support.records import Input
+
+MAX_ORDER = 4
+
+
+class SentenceMetric:
+    """Scores one output against one reference, in [0, 1]."""
+
+    def __init__(self, name: str, tokenize: str = "13a") -> None:
+        self._bleu = BLEU(smooth_method="add-k", effective_order=True, tokenize=tokenize)
+        metric = CHRF() if name == "chrf" else self._bleu
+        # sacrebleu knows its signature only once it has seen a reference.
+        metric.sentence_score("a", ["a"])
+        self._score: Callable[[str, str], float]
+        if name == "ggleu":
+            self.signature = f"ggleu|order:{MAX_ORDER}|tok:{tokenize}"
+            self._score = self._ggleu
+        else:
+            self.signature = f"{name}|{metric.get_signature()}"
+            self._score = lambda output, truth: metric.sentence_score(output, [truth]).score / 100
+
+    def __call__(self, output: str, reference: str) -> float:
+        if output.split() == reference.split():
+            return 1.0
+        # Rounding keeps a perfect match under the tokeniser at exactly 1.
+        return round(self._score(output, reference), 12)
+
+    def _ggleu(self, output: str, reference: str) -> float:
+        ours, theirs = self._ngrams(output), self._ngrams(reference)
+        return (ours & theirs).total() / max(ours.total(), theirs.total(), 1)
+
+    def _ngrams(self, text: str) -> Counter[tuple[str, ...]]:
+        words = self._bleu.tokenizer(text).split()
+        return Counter(
+            tuple(words[start : start + order])
+            for order in range(1, MAX_ORDER + 1)
+            for start in range(len(words) - order + 1)
+        )
+
+
+class SimulatedFeedback:
+    """A reward that compares each output with the reference on its input's line."""
+
+    def __init__(self, metric: SentenceMetric, references: Sequence[str], first_line: int = 0):
+        self._metric = metric
+        self._references = dict(enumerate(references, first_line))
+
+    def __call__(self, inputs: Sequence[Input], outputs: Sequence[str]) -> NDArray[np.float64]:
+        pairs = zip(inputs, outputs, strict=True)
+        return np.array([self._metric(output, self._reference(item)) for item, output in pairs])
+
+    def _reference(self, item: Input) -> str:
+        assert item.line is not None
+        return self._references[item.line]

@@ -1,0 +1,23 @@
+"""Where tensors live, and in which precision networks run there."""
+
+import torch
+
+from cfl.support.errors import CflError
+
+CPU = torch.device("cpu")
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise CflError(
+            "--device cuda: PyTorch finds no GPU here. Use --device cpu, or install a CUDA build."
+        )
+    if name == "cpu" or not torch.cuda.is_available():
+        return CPU
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    """bfloat16 on a GPU that has it; full precision everywhere else."""
+    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
