@@ -34,7 +34,7 @@ class Recipe:
 
 
 GIBBS = Recipe(
-    learning_rate=0.15,
+    learning_rate=0.2,
     batch_rows=65_536,
     epochs=2,
     min_steps=40,

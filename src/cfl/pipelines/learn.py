@@ -93,7 +93,10 @@ def learn(settings: LearnSettings) -> LearnResult:
         )
         training.finish(policy, outcome.metrics, {"result": asdict(result)})
     if result.degeneracy:
-        warn(result.degeneracy)
+        warn(f"{estimator.name}: {result.degeneracy}")
     if result.improved is False:
-        warn("Nothing beat the logging policy on held-out data, so the saved model is that policy.")
+        warn(
+            f"{estimator.name}: No step beat the logging policy on held-out data, "
+            "so the saved model is that policy."
+        )
     return result

@@ -24,7 +24,7 @@ DECODER_FOLDER = "decoder"
 # The default α spreads a typical list's scores this far, in nats.
 SCORE_SPREAD = 0.7
 # Dense features occur in every row, so they need smaller steps than word features.
-DENSE_SCALE = 0.1
+DENSE_SCALE = 0.03
 
 
 @dataclass(frozen=True)

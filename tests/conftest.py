@@ -1,0 +1,62 @@
+import os
+
+import pytest
+import torch
+from click.testing import CliRunner
+from toy import ToyCorpus
+
+import cfl
+from cfl.cli.main import main
+
+
+def pytest_collection_modifyitems(items):
+    if not torch.cuda.is_available():
+        for item in items:
+            if "gpu" in item.keywords:
+                item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["CFL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    return ToyCorpus(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def logs(toy):
+    """A log of the toy corpus in each mode. Tests that change one copy it first."""
+    made = {mode: toy.folder / mode for mode in ("deterministic", "stochastic")}
+    for mode, out in made.items():
+        cfl.log(cfl.LogSettings(**toy.train, mode=mode, shard_rows=250, out=out))
+    return made
+
+
+@pytest.fixture(scope="session")
+def reward_models(logs):
+    made = {mode: log.with_suffix(".dm") for mode, log in logs.items()}
+    for mode, out in made.items():
+        cfl.fit_dm(cfl.FitDmSettings(logs=logs[mode], trees=10, out=out))
+    return made
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Run the command line in an empty folder; `fails` is text that its one error must hold."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*words, fails=None, **options):
+        flags = [w for k, v in options.items() for w in ("--" + k.replace("_", "-"), v)]
+        result = CliRunner().invoke(main, list(map(str, [*words, *flags])), catch_exceptions=False)
+        if fails is None:
+            assert result.exit_code == 0, result.output
+        else:
+            assert result.exit_code != 0
+            assert fails in result.stderr
+            assert result.stdout == ""
+        return result
+
+    return invoke

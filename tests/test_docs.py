@@ -1,0 +1,66 @@
+"""The README's examples run, and the manual names what exists."""
+
+import re
+import shlex
+from dataclasses import fields
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from toy import write_lines
+
+from cfl.cli.main import COMMANDS, main
+from cfl.pipelines.demo_data import software_strings
+from cfl.pipelines.options import flag_of
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("cfl ")]
+
+
+def test_the_readmes_examples_run(run, capsys):
+    pytest.importorskip("jupyterlab_language_pack_fr_FR")
+    for name, pairs, size in zip(("train", "test"), software_strings(), (40, 10), strict=True):
+        for side, suffix in enumerate(("en", "fr")):
+            write_lines(Path(f"{name}.{suffix}"), [pair[side] for pair in pairs[:size]])
+    printed = {words[0]: run(*words).stdout for words in commands(PAGES[0])}
+    assert len(printed["translate"].splitlines()) == 10
+    exec("\n".join(blocks(PAGES[0], "python")), {})
+    assert abs(float(capsys.readouterr().out)) <= 100
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_documented_commands_parse_and_links_resolve(page):
+    for name, *words in commands(page):
+        assert main.commands[name].make_context(name, words).args == []
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_option_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    flags = {
+        flag_of(item.name, item.metadata["option"])
+        for _, settings in COMMANDS.values()
+        for item in fields(settings)
+        if not item.metadata["option"].positional
+    }
+    assert {f for f in flags if not re.search(rf"--(no-)?{f[2:]}(?![\w-])", manual)} == set()
+
+
+def test_the_table_of_equations_names_real_functions():
+    names = re.findall(r"\| `(\w+\.\w+)\.([\w.]+)` \|", (ROOT / "docs/methods.md").read_text())
+    assert len(names) > 10
+    for module, attributes in names:
+        assert callable(reduce(getattr, attributes.split("."), import_module(f"cfl.{module}")))

@@ -1,0 +1,148 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from toy import write_lines
+
+import cfl
+from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS
+from cfl.learners.mert import line_search
+from cfl.rewards.corpus import bleu_of_totals
+
+
+def gain(toy, log, model):
+    settings = cfl.CompareSettings(policies=[log, model], trials=200, **toy.test)
+    return cfl.compare(settings).systems[1].bleu.gain
+
+
+def metrics(model):
+    return [json.loads(line) for line in Path(model, "metrics.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture
+def learn(run, logs, reward_models):
+    def invoke(mode, *words, **options):
+        return run("learn", logs[mode], "--json", *words, dm=reward_models[mode], **options)
+
+    return invoke
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_defaults_gain_with_a_reward_model_and_do_no_harm_without(learn, toy, logs, name):
+    mode = "stochastic" if name in DETERMINISTIC_TWIN else "deterministic"
+    learn(mode, estimator=name, steps=10, out="model")
+    assert gain(toy, logs[mode], "model") >= (20 if ESTIMATORS[name].uses_reward_model else 0)
+
+
+def test_learn_fits_its_own_reward_model_and_needs_no_references(run, toy):
+    files = {name: shutil.copy(path, name) for name, path in toy.train.items()}
+    run("log", **files, out="log")
+    for path in files.values():
+        Path(path).unlink()
+    assert json.loads(run("learn", "log", "--json", out="model").stdout)["estimator"] == "dc"
+    assert gain(toy, "log", "model") > 20
+    assert {row["phase"] for row in metrics("model")} == {"search", "refit"}
+
+
+@pytest.mark.parametrize(("name", "twin"), DETERMINISTIC_TWIN.items())
+def test_a_stochastic_estimator_is_refused_on_a_deterministic_log(learn, name, twin):
+    learn("deterministic", estimator=name, out="model", fails=f"Use --estimator {twin}.")
+
+
+@pytest.mark.parametrize(("name", "sign"), [("dpm", "memorises"), ("dpm-r", "flees")])
+def test_published_objectives_degenerate_with_a_warning(learn, name, sign):
+    result = learn("deterministic", "--published", estimator=name, learning_rate=0.5, out="model")
+    assert sign in result.stderr
+    assert json.loads(result.stdout)["step"] == 40
+
+
+def test_the_published_objective_starts_at_the_logs_mean_reward(learn, logs):
+    learn("stochastic", "--published", estimator="ips-r", steps=1, out="model")
+    first = metrics("model")[1]
+    assert first["objective"] == pytest.approx(pd.read_parquet(logs["stochastic"])["reward"].mean())
+    assert (first["mean_weight"], first["max_weight"]) == pytest.approx((1, 1))
+
+
+def test_a_reweighted_batch_of_one_is_refused(learn):
+    learn("deterministic", estimator="dpm-r", batch_size=1, out="model", fails="gradient is zero")
+
+
+def test_it_says_so_when_nothing_beats_the_logging_policy(run, toy):
+    # Where the references are the first lines, the logging policy is perfect already.
+    firsts = [line.split(" ||| ")[1] for line in toy.test["nbest"].read_text().splitlines()[::6]]
+    run("log", **toy.test | {"reference": write_lines(Path("refs"), firsts)}, out="log")
+    assert "beat the logging policy" in run("learn", "log", steps=10, out="model").stderr
+    options = {"source": toy.test["source"], "nbest": toy.test["nbest"]}
+    assert run("translate", policy="model", **options).stdout.splitlines() == firsts
+
+
+def test_a_validation_set_chooses_the_step(learn, toy):
+    valid = {f"valid_{name}": path for name, path in toy.test.items()}
+    result = learn(
+        "deterministic", "--published", estimator="dpm-r", steps=10, out="model", **valid
+    )
+    best = max(row["score"] for row in metrics("model"))
+    assert json.loads(result.stdout)["valid_bleu"] == best
+    measured = cfl.compare(cfl.CompareSettings(policies="model", **toy.test)).systems[0].bleu.value
+    assert measured == pytest.approx(best)
+    learn("deterministic", valid_source=toy.test["source"], out="other", fails="needs both")
+
+
+def test_the_model_does_not_depend_on_how_the_log_is_sharded(run, toy, reward_models):
+    weights = []
+    for rows in (77, 600):
+        run("log", **toy.train, shard_rows=rows, out=f"log{rows}")
+        options = {"dm": reward_models["deterministic"], "steps": 5, "estimator": "cdc"}
+        run("learn", f"log{rows}", **options, out=rows)
+        weights.append(torch.cat(cfl.load_policy(str(rows)).parameters()).detach())
+    assert weights[0].abs().max() > 0.1
+    torch.testing.assert_close(*weights, atol=2e-3, rtol=0)
+
+
+def test_a_learned_policy_logs_and_learns_again(learn, run, toy, logs):
+    learn("deterministic", steps=2, out="first")
+    run("log", **toy.train, policy="first", mode="stochastic", out="second-log")
+    shutil.rmtree("first")
+    run("learn", "second-log", "--published", estimator="ips", steps=1, out="second")
+    assert metrics("second")[1]["max_weight"] == pytest.approx(1)
+    assert gain(toy, logs["deterministic"], "second-log") > 10
+
+
+def test_lists_from_another_decoder_are_refused(learn, run):
+    learn("deterministic", steps=2, out="model")
+    lists = write_lines(Path("lists"), ["0 ||| a ||| other= 1 ||| 0"])
+    run("translate", policy="model", nbest=lists, fails="expects the features lm")
+    run("translate", policy="model", source=lists, fails="--nbest")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_cuda_without_a_gpu_is_an_error(learn):
+    learn("deterministic", device="cuda", out="model", fails="finds no GPU")
+
+
+@pytest.mark.parametrize(("objective", "least"), [("expected-reward", 30), ("mert", 3)])
+def test_the_oracles_learn_from_references(run, toy, logs, objective, least):
+    run("train", **toy.train, family="gibbs", objective=objective, out="model")
+    assert gain(toy, logs["deterministic"], "model") > least
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_merts_line_search_finds_the_best_step(seed):
+    draw = np.random.default_rng(seed)
+    offsets, slopes = draw.normal(size=(2, 12, 5))
+    offsets[0, 3:] = -np.inf
+    statistics = np.concatenate(
+        [draw.integers(8, 12, (12, 5, 2)), draw.integers(1, 8, (12, 5, 4)), np.full((12, 5, 4), 8)],
+        2,
+    ).astype(float)
+
+    def bleu_at(step):
+        return bleu_of_totals(statistics[range(12), (offsets + step * slopes).argmax(1)].sum(0))
+
+    step, score = line_search(offsets, slopes, statistics)
+    assert bleu_at(step) == pytest.approx(score)
+    assert score >= max(map(bleu_at, np.linspace(-20, 20, 2001))) - 1e-9

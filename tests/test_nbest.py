@@ -1,0 +1,108 @@
+import gzip
+
+import pytest
+from toy import write_lines
+
+from cfl import Candidate, CflError
+from cfl.pipelines.corpus import Corpus
+from cfl.policies.nbest import parse_line, read_nbest
+from cfl.support.text import MAX_LINE_CHARACTERS, iter_lines
+
+
+@pytest.mark.parametrize(
+    ("line", "features"),
+    [
+        ("3||| a b  ||| d: 0 -7.5 lm: -41 ||| -1.5", {"d_0": 0, "d_1": -7.5, "lm": -41}),
+        (
+            "3 ||| a b ||| LM0= -4 TM0= -1 2e-1 ||| -1.5 ||| 0-0 1-1",
+            {"LM0": -4, "TM0_0": -1, "TM0_1": 0.2},
+        ),
+        ("3 ||| a b ||| F0= -1.5 ||| -1.5", {"F0": -1.5}),
+        ("3 ||| a b ||| 0-0 1-1 ||| WordScores= -1 -0.5 ||| F0= -1.5 ||| -1.5", {"F0": -1.5}),
+        ("3 ||| a b ||| Cost=0.1 Rule:a=b=2 ||| -1.5", {"Cost": 0.1, "Rule:a=b": 2}),
+        ("3 ||| a b |||  ||| -1.5", {}),
+    ],
+)
+def test_each_decoders_syntax(line, features):
+    assert parse_line(line) == (3, Candidate("a b", -1.5, features))
+
+
+def test_subword_joints_are_removed():
+    assert parse_line("0 ||| Shar@@ if @@ x@@ ||| F0= 1 ||| 1")[1].text == "Sharif @@ x"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("1 ||| a", "2 fields"),
+        ("x ||| a ||| f= 1 ||| 1", "the id 'x'"),
+        ("1 ||| a ||| f= 1 ||| high", "the score 'high'"),
+        ("1 ||| a ||| f= 1 ||| nan", "'nan' is not a finite"),
+        ("1 ||| a ||| f= one ||| 1", "'one' is not a finite"),
+        ("1 ||| a ||| b ||| f= 1 ||| 1", "a field too many"),
+        ("0 ||| a ||| f= 1 ||| 1", "id 0 comes after id 1"),
+    ],
+)
+def test_a_broken_line_is_named(tmp_path, line, cause):
+    path = write_lines(tmp_path / "nbest", ["1 ||| a ||| f= 1 ||| 1", "", line])
+    with pytest.raises(CflError, match=f"nbest, line 3: .*{cause}"):
+        list(read_nbest(path))
+
+
+def test_gzip_with_byte_order_mark_and_crlf(tmp_path):
+    data = gzip.compress("\ufeff0 ||| é ||| f= 1 ||| 2\r\n\r\n".encode())
+    (path := tmp_path / "lists.gz").write_bytes(data)
+    assert list(read_nbest(path)) == [(0, [Candidate("é", 2, {"f": 1})])]
+    path.write_bytes(data[:-12])
+    with pytest.raises(CflError, match="cannot be read"):
+        list(read_nbest(path))
+
+
+def test_unusual_line_separators_keep_lines_aligned(tmp_path):
+    lines = ["a\u2028b", "", "c\u0085d\x0ce\rf", "NA"]
+    assert list(iter_lines(write_lines(tmp_path / "text[1]", lines))) == lines
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("é\n".encode("latin-1"), "not UTF-8"),
+        ("a\n".encode("utf-16-le"), "NUL"),
+        (b"a\rb\r", "lone CR"),
+        (b"a\n" + b"b" * (MAX_LINE_CHARACTERS + 1), "line 2: longer than the limit"),
+    ],
+    ids=["latin-1", "utf-16", "cr", "long"],
+)
+def test_unreadable_text_is_refused(tmp_path, data, cause):
+    (path := tmp_path / "text").write_bytes(data)
+    with pytest.raises(CflError, match=cause):
+        list(iter_lines(path))
+
+
+def corpus(folder, sources, references, ids):
+    return Corpus(
+        write_lines(folder / "src", sources),
+        write_lines(folder / "ref", references),
+        write_lines(folder / "nbest", [f"{i} ||| y{i} ||| f= 1 ||| 1" for i in ids]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("sources", "references", "ids", "cause"),
+    [
+        ("abc", "ab", [0, 1, 2], "src has 3 lines, .*ref has 2 lines"),
+        ("ab", "abcd", [0, 1], "src has 2 lines, .*ref has 4 lines"),
+        ("abc", "abc", [0, 1], "src has 3 lines, .*nbest has 2 lists"),
+        ("ab", "ab", [0, 1, 2, 2], "src has 2 lines, .*nbest has 3 lists"),
+        ("ab", "ab", [1, 2], "no list with id 0"),
+        ("abc", "abc", [0, 2], "no list with id 1"),
+    ],
+)
+def test_unaligned_files_are_refused_with_both_counts(tmp_path, sources, references, ids, cause):
+    with pytest.raises(CflError, match=cause):
+        corpus(tmp_path, sources, references, ids).read()
+
+
+def test_an_empty_source_needs_no_list(tmp_path):
+    inputs, _ = corpus(tmp_path, ["a", "", "c", ""], "wxyz", [0, 2]).read()
+    assert [item.candidates[0].text for item in inputs] == ["y0", "", "y2", ""]

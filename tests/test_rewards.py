@@ -1,0 +1,130 @@
+import itertools
+import json
+import random
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import sacrebleu
+from sklearn.ensemble import RandomForestRegressor
+
+import cfl
+from cfl.features.space import Features, FeatureSpace
+from cfl.logging.store import Log
+from cfl.rewards.base import ask
+from cfl.rewards.corpus import CorpusMetric, bleu_of_totals
+from cfl.rewards.crossfit import Examples, cross_fit
+from cfl.rewards.fitting import export_forest
+from cfl.rewards.simulated import SentenceMetric
+from cfl.support.seeds import FOLDS, is_held_out
+
+
+def sentences(count, seed):
+    draw = random.Random(seed)
+    return [" ".join(draw.choices("abc", k=draw.randint(1, 12))) for _ in range(count)]
+
+
+@pytest.mark.parametrize("name", ["bleu", "chrf", "ggleu"])
+def test_a_perfect_output_scores_exactly_one(name):
+    metric = SentenceMetric(name)
+    assert metric("two words", "two words") == 1
+    assert metric("two words.", "two words .") == 1
+    assert metric("", "two words") == 0
+
+
+def test_sentence_scores_are_sacrebleus():
+    output, reference = "the cat sat, purring", "the cat sat on the mat"
+    bleu = sacrebleu.sentence_bleu(output, [reference], smooth_method="add-k").score
+    assert SentenceMetric("bleu")(output, reference) == pytest.approx(bleu / 100)
+    chrf = sacrebleu.sentence_chrf(output, [reference]).score
+    assert SentenceMetric("chrf")(output, reference) == pytest.approx(chrf / 100)
+
+
+def test_ggleu_agrees_with_nltk():
+    gleu = pytest.importorskip("nltk.translate.gleu_score").sentence_gleu
+    metric = SentenceMetric("ggleu")
+    for output, reference in zip(sentences(200, 0), sentences(200, 1), strict=True):
+        assert metric(output, reference) == pytest.approx(gleu([reference.split()], output.split()))
+
+
+def test_corpus_scores_are_sacrebleus():
+    outputs, references = sentences(50, 0), sentences(50, 1)
+    for name, peer in (("chrf", sacrebleu.corpus_chrf), ("bleu", sacrebleu.corpus_bleu)):
+        metric = CorpusMetric(name)
+        statistics = metric.statistics(outputs, references)
+        assert metric.score(statistics) == pytest.approx(peer(outputs, [references]).score)
+    assert bleu_of_totals(statistics.sum(0)) == pytest.approx(metric.score(statistics))
+
+
+def test_randomisation_approaches_the_exact_permutation_test():
+    metric, references = CorpusMetric("bleu"), sentences(8, 0)
+    first, second = (metric.statistics(sentences(8, seed), references) for seed in (1, 2))
+    swaps = np.array(list(itertools.product([False, True], repeat=8)))[..., None]
+    gaps = [
+        abs(metric.score(np.where(s, second, first)) - metric.score(np.where(s, first, second)))
+        for s in swaps
+    ]
+    exact = np.mean(np.array(gaps) >= gaps[0] - 1e-9)
+    assert 0.05 < exact < 0.95
+    assert metric.p_value(first, second, 5000, 0) == pytest.approx(exact, abs=0.025)
+    assert metric.p_value(first, first, 100, 0) == 1
+
+
+@pytest.mark.parametrize("answer", [[0.5], [0.5, 1.2], [0.5, float("nan")]])
+def test_a_bad_answer_from_feedback_is_refused(answer):
+    with pytest.raises(cfl.CflError, match="The feedback"):
+        ask(lambda *_: answer, [cfl.Input("a")] * 2, ["x", "y"])
+
+
+def test_the_stored_forest_predicts_as_scikit_learn_does():
+    draw = np.random.default_rng(0)
+    features = draw.normal(size=(400, 5)).astype(np.float32)
+    forest = RandomForestRegressor(7, random_state=0).fit(features[:300], draw.random(300))
+    np.testing.assert_allclose(export_forest(forest).predict(features), forest.predict(features))
+
+
+def test_no_prediction_depends_on_a_rating_of_its_own_source(logs):
+    rows = next(Log(logs["deterministic"]).rated_rows())
+    features = Features(rows.inputs)
+    space = FeatureSpace.fit(features)
+    examples = Examples.of(space, rows.inputs, rows.texts, rows.rewards)
+    held_out = is_held_out(rows.buckets)
+    altered = replace(examples, rewards=np.where(held_out, 1 - rows.rewards, rows.rewards))
+    before, after = (cross_fit(space, some, 10, 0)[0] for some in (examples, altered))
+    unchanged = np.isclose(before.predict(features), after.predict(features), rtol=0, atol=1e-9)
+    assert unchanged[held_out[features.row]].all()
+    assert not unchanged[(rows.buckets % FOLDS == 1)[features.row]].all()
+    np.testing.assert_allclose(before.predict(features, True), after.predict(features, True))
+
+
+def test_the_reward_model_scores_any_pair(reward_models):
+    model = cfl.load_reward_model(reward_models["stochastic"])
+    outputs = ["good1 good2 good3 good4", "bad1 bad2 bad3 bad4", "", "☃"]
+    good, bad, *strange = model([cfl.Input("s1 s2 s3 s4")] * 4, outputs)
+    assert good > bad + 0.2
+    assert all(0 <= value <= 1 for value in strange)
+
+
+def test_fit_dm_reports_its_error_and_importances(run, logs):
+    report = json.loads(run("fit-dm", logs["stochastic"], "--json", out="dm", trees=10).stdout)
+    fit = report["out_of_fold"]
+    assert fit["rmse"] < 0.8 * fit["rmse_of_mean"]
+    assert fit["correlation"] > 0.6
+    assert "decoder:lm" in report["importances"]
+    assert sum(report["importances"].values()) == pytest.approx(1)
+
+
+def test_a_large_log_is_sampled_with_a_warning(run, logs):
+    result = run("fit-dm", logs["stochastic"], "--json", out="dm", trees=10, max_rows=100)
+    assert "about 100 of 600 rows" in result.stderr
+    assert 60 < json.loads(result.stdout)["out_of_fold"]["rows"] < 140
+
+
+def test_a_damaged_reward_model_is_named(reward_models, tmp_path):
+    arrays = (
+        shutil.copytree(reward_models["stochastic"], tmp_path / "dm") / "regressors.safetensors"
+    )
+    arrays.write_bytes(arrays.read_bytes()[:-1] + b"\x7f")
+    with pytest.raises(cfl.CflError, match=r"regressors\.safetensors is damaged"):
+        cfl.load_reward_model(tmp_path / "dm")

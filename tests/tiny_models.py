@@ -1,0 +1,77 @@
+"""Random Hugging Face models over a handful of tokens, small enough to enumerate."""
+
+import json
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+END, UNKNOWN = 0, 1
+VOCABULARY = ["</s>", "<unk>", "a", "b", "c", "<pad>"]
+PAD = len(VOCABULARY) - 1
+KINDS = ("t5", "marian", "llama", "gpt2")
+
+
+def _tokenizer(seq2seq):
+    core = Tokenizer(models.WordLevel({t: i for i, t in enumerate(VOCABULARY)}, "<unk>"))
+    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    if seq2seq:
+        core.post_processor = processors.TemplateProcessing(
+            "$A </s>", special_tokens=[("</s>", END)]
+        )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, eos_token="</s>", unk_token="<unk>", pad_token="<pad>"
+    )
+
+
+def _model(kind):
+    shared = {"vocab_size": len(VOCABULARY), "eos_token_id": END, "pad_token_id": PAD}
+    if kind == "t5":
+        config = transformers.T5Config(
+            d_model=16,
+            d_kv=8,
+            d_ff=32,
+            num_layers=2,
+            num_heads=2,
+            decoder_start_token_id=PAD,
+            **shared,
+        )
+        return transformers.T5ForConditionalGeneration(config)
+    if kind == "marian":
+        sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+        sizes = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()}
+        config = transformers.MarianConfig(
+            d_model=16,
+            init_std=0.3,
+            max_position_embeddings=64,
+            decoder_start_token_id=PAD,
+            **sizes,
+            **shared,
+        )
+        model = transformers.MarianMTModel(config)
+        model.final_logits_bias.normal_(std=0.3)
+        # As in the published models, decoding starts from a zero embedding.
+        model.get_input_embeddings().weight.data[PAD] = 0
+        model.generation_config.bad_words_ids = [[PAD]]
+        return model
+    shared |= {"bos_token_id": END, "initializer_range": 0.2}
+    if kind == "gpt2":
+        config = transformers.GPT2Config(n_embd=16, n_layer=1, n_head=2, n_positions=64, **shared)
+        return transformers.GPT2LMHeadModel(config)
+    config = transformers.LlamaConfig(
+        hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2, **shared
+    )
+    return transformers.LlamaForCausalLM(config)
+
+
+def save_tiny_model(kind, folder, **generation):
+    torch.manual_seed(0)
+    model = _model(kind)
+    model.save_pretrained(folder)
+    tokenizer = _tokenizer(model.config.is_encoder_decoder)
+    if kind == "llama":
+        tokenizer.chat_template = "c {{ messages[0].content }}{{ ' c c' if add_generation_prompt }}"
+    tokenizer.save_pretrained(folder)
+    settings = folder / "generation_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | generation))
+    return folder
