@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from dataclasses import fields
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +11,7 @@ from toy import write_lines
 
 from cfl.cli.main import COMMANDS, main
 from cfl.pipelines.demo_data import software_strings
-from cfl.pipelines.options import flag_of
+from cfl.pipelines.options import command_line_fields, flag_of
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -53,7 +52,7 @@ def test_every_option_is_documented():
     flags = {
         flag_of(item.name, item.metadata["option"])
         for _, settings in COMMANDS.values()
-        for item in fields(settings)
+        for item in command_line_fields(settings)
         if not item.metadata["option"].positional
     }
     assert {f for f in flags if not re.search(rf"--(no-)?{f[2:]}(?![\w-])", manual)} == set()

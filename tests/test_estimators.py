@@ -1,4 +1,4 @@
-"""Estimators and gradients against exact enumeration, in a world of two sources and three outputs."""
+"""Estimators and gradients against exact enumeration, with two sources and three outputs."""
 
 import itertools
 import math

@@ -92,10 +92,12 @@ def test_no_prediction_depends_on_a_rating_of_its_own_source(logs):
     held_out = is_held_out(rows.buckets)
     altered = replace(examples, rewards=np.where(held_out, 1 - rows.rewards, rows.rewards))
     before, after = (cross_fit(space, some, 10, 0)[0] for some in (examples, altered))
-    unchanged = np.isclose(before.predict(features), after.predict(features), rtol=0, atol=1e-9)
+    unchanged, blind = np.isclose(
+        before.predict(features), after.predict(features), rtol=0, atol=1e-9
+    ).T
     assert unchanged[held_out[features.row]].all()
     assert not unchanged[(rows.buckets % FOLDS == 1)[features.row]].all()
-    np.testing.assert_allclose(before.predict(features, True), after.predict(features, True))
+    assert blind.all()
 
 
 def test_the_reward_model_scores_any_pair(reward_models):

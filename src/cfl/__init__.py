@@ -7,14 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cfl.pipelines.bandit import bandit as bandit
     from cfl.pipelines.compare import compare as compare
     from cfl.pipelines.demo import demo as demo
+    from cfl.pipelines.export import export as export
     from cfl.pipelines.fit_dm import fit_dm as fit_dm
     from cfl.pipelines.learn import learn as learn
     from cfl.pipelines.log import log as log
     from cfl.pipelines.opening import load_policy as load_policy
+    from cfl.pipelines.settings import BanditSettings as BanditSettings
     from cfl.pipelines.settings import CompareSettings as CompareSettings
     from cfl.pipelines.settings import DemoSettings as DemoSettings
+    from cfl.pipelines.settings import ExportSettings as ExportSettings
     from cfl.pipelines.settings import FitDmSettings as FitDmSettings
     from cfl.pipelines.settings import LearnSettings as LearnSettings
     from cfl.pipelines.settings import LogSettings as LogSettings
@@ -31,7 +35,7 @@ if TYPE_CHECKING:
     from cfl.support.records import Input as Input
     from cfl.support.records import Output as Output
 
-_PIPELINES = ("compare", "demo", "fit_dm", "learn", "log", "train", "translate")
+_PIPELINES = ("bandit", "export", "compare", "demo", "fit_dm", "learn", "log", "train", "translate")
 _MODULES = {
     **{name: f"pipelines.{name}" for name in _PIPELINES},
     **{name.title().replace("_", "") + "Settings": "pipelines.settings" for name in _PIPELINES},

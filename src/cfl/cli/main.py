@@ -4,14 +4,14 @@ import errno
 import inspect
 import sys
 import warnings
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING, Field
 from importlib import import_module
 from typing import Any
 
 import click
 
 from cfl.pipelines import settings
-from cfl.pipelines.options import Option, Settings, flag_of
+from cfl.pipelines.options import Option, Settings, command_line_fields, flag_of
 from cfl.support.errors import CflError, CflWarning
 
 # Each command's pipeline has the name of its module.
@@ -20,9 +20,11 @@ COMMANDS: dict[str, tuple[str, type[Settings]]] = {
     "log": ("log", settings.LogSettings),
     "fit-dm": ("fit_dm", settings.FitDmSettings),
     "learn": ("learn", settings.LearnSettings),
+    "bandit": ("bandit", settings.BanditSettings),
     "train": ("train", settings.TrainSettings),
     "translate": ("translate", settings.TranslateSettings),
     "compare": ("compare", settings.CompareSettings),
+    "export": ("export", settings.ExportSettings),
 }
 
 
@@ -95,7 +97,8 @@ def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
     as_json = click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
     own = inspect.get_annotations(kind)
     ordered = sorted(
-        fields(kind), key=lambda item: (item.default is not MISSING, item.name not in own)
+        command_line_fields(kind),
+        key=lambda item: (item.default is not MISSING, item.name not in own),
     )
     return click.Command(
         name, callback=run, params=[*map(_parameter, ordered), as_json], help=kind.__doc__

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from cfl.pipelines.compare import CompareResult, Score
     from cfl.pipelines.demo import DemoResult
     from cfl.pipelines.fit_dm import FitDmResult
+    from cfl.pipelines.learn import LearnResult
 
 IMPORTANCES_SHOWN = 12
 
@@ -61,6 +62,16 @@ def _fields(result: Any) -> list[str]:
     """A row for each simple field that has a value."""
     simple = ((k, v) for k, v in plain(result).items() if isinstance(v, str | int | float))
     return [table((name.replace("_", " "), value) for name, value in simple)]
+
+
+def _learn(result: LearnResult) -> list[str]:
+    sections = _fields(result)
+    if drift := result.drift:
+        sections.append(
+            f"The network's log-probabilities differ from the log's by {drift.per_token:.2g} a "
+            f"token, {drift.per_output:.2g} an output."
+        )
+    return sections
 
 
 def _fit_dm(result: FitDmResult) -> list[str]:
@@ -109,6 +120,7 @@ def _demo(result: DemoResult) -> list[str]:
 
 SECTIONS: dict[str, Callable[[Any], list[str]]] = {
     "fit-dm": _fit_dm,
+    "learn": _learn,
     "compare": _compare,
     "demo": _demo,
 }

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cfl.features.space import Features
+from cfl.logging.lists import spells
 from cfl.logging.schema import Rows
 from cfl.policies.base import ListScores, Policy, log_prob_of_matches
 from cfl.policies.network import length_batches
@@ -18,7 +19,6 @@ from cfl.support.spool import Spool
 
 Predictor = Callable[[Features], NDArray[np.float64]]
 """Two rewards for each candidate: the best prediction, and one blind to the held-out rows."""
-FULL, BLIND = 0, 1
 CHARACTERS_A_TOKEN = 3
 
 
@@ -37,6 +37,8 @@ class Batch:
     anchor: Tensor
     """The starting policy's log-probabilities within each list."""
     start_log_prob: Tensor
+    rows: Rows | None = None
+    """Kept only where the candidates will be replaced."""
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -67,6 +69,7 @@ class Cutting:
     unit_rows: int | None = None
     batch_tokens: int | None = None
     max_candidates: int | None = None
+    keeps_rows: bool = False
 
 
 class Units:
@@ -125,7 +128,10 @@ class Dataset:
                 some = rows.take(members[part])
                 lists = Features(some.inputs)
                 predicted = predictions[members[part], : lists.sizes.max()]
-                unit.append(make_batch(self.policy, some, lists, predicted, sampled_from_network))
+                batch = make_batch(self.policy, some, lists, predicted, sampled_from_network)
+                unit.append(
+                    replace(batch, rows=some.without_lists()) if self.cutting.keeps_rows else batch
+                )
             yield unit
 
 
@@ -137,13 +143,9 @@ def token_batches(rows: Rows, max_tokens: int | None) -> list[list[int]]:
 
 
 def logged_entries(rows: Rows, features: Features, by_ids: bool) -> NDArray[np.bool_]:
-    """Where μ is the probability of a token sequence, only that sequence counts as logged."""
-    matches = features.matches(rows.texts)
-    if by_ids:
-        pairs = zip(features.candidates, features.row, strict=True)
-        same = [list(c.token_ids or ()) == list(rows.outputs[r].token_ids or ()) for c, r in pairs]
-        matches &= features.padded(np.array(same), fill=False)
-    return matches
+    pairs = zip(features.candidates, features.row.tolist(), strict=True)
+    same = [spells(candidate, rows.outputs[row], by_ids) for candidate, row in pairs]
+    return features.padded(np.array(same), fill=False)
 
 
 @torch.no_grad()

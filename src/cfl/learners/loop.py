@@ -34,6 +34,8 @@ class Schedule:
     """Whether the rate falls linearly to nothing at the last step."""
     patience: int | None = None
     """Stop after this many judgements in a row bring no new best."""
+    stops_at: int | None = None
+    """Ends the run early, without changing the rate at any step."""
 
     def rate_at(self, step: int) -> float:
         rising = min(1.0, (step + 1) / (self.warmup_steps + 1))
@@ -64,7 +66,7 @@ class _Run:
     @property
     def is_over(self) -> bool:
         stale = self.history.judgements_since_best >= (self.schedule.patience or math.inf)
-        return stale or self.history.steps >= self.schedule.steps
+        return stale or self.history.steps >= (self.schedule.stops_at or self.schedule.steps)
 
     def advance(self, step: Step) -> None:
         index = self.history.steps
@@ -118,6 +120,7 @@ def optimise(
     judge: Judge | None = None,
     checkpoints: Checkpoints | None = None,
     state: dict[str, Tensor] | None = None,
+    is_exhausted: Callable[[], bool] = lambda: False,
 ) -> History:
     """Run Adam, and leave the best iterate in `parameters`: without a judge, the last.
 
@@ -134,9 +137,10 @@ def optimise(
     devices = {p.device.index for p in parameters if p.is_cuda}
     bar = progress_bar("learning", schedule.steps, "step", run.history.steps)
     with torch.random.fork_rng(list(devices)), bar:
-        while not run.is_over:
+        while not (run.is_over or is_exhausted()):
             run.advance(step)
-            if judge and (run.history.steps % schedule.judge_every == 0 or run.is_over):
+            is_last = run.is_over or is_exhausted()
+            if judge and (is_last or run.history.steps % schedule.judge_every == 0):
                 run.consult(judge)
             if checkpoints and checkpoints.is_due:
                 run.save(checkpoints, name)

@@ -9,9 +9,10 @@ from torch import Tensor
 from cfl.estimators.degeneracy import Attachment
 from cfl.estimators.moments import Moments
 from cfl.estimators.table import Estimator
-from cfl.learners.batches import FULL, Batch
+from cfl.learners.batches import Batch
 from cfl.learners.loop import Metrics
 from cfl.policies.base import Policy
+from cfl.rewards.model import FULL
 
 # A row that starts with a weight above 1, as a rarely explored one does, is clipped that much
 # later, up to this factor.

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from cfl.estimators.degeneracy import Attachment
-from cfl.learners.batches import BLIND, FULL, Batch, Dataset, Unit, Units
+from cfl.learners.batches import Batch, Dataset, Unit, Units
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Epochs, History, Judge, Metrics, Schedule, optimise, restore, snapshot
 from cfl.learners.objective import Objective, attachment
+from cfl.rewards.model import BLIND, FULL
 
 DIAGNOSED_BATCHES = 32
 
@@ -67,7 +68,12 @@ class OfflineLearner:
             return
         parts = [self.data.training, self.data.held_out]
         growth = self._epochs(parts).steps_per_epoch / self._epochs(parts[:1]).steps_per_epoch
-        schedule = replace(self.plan.schedule, steps=round(outcome.history.best_step * growth))
+        schedule = self.plan.schedule
+        schedule = replace(
+            schedule,
+            steps=round(schedule.steps * growth),
+            stops_at=round(outcome.history.best_step * growth),
+        )
         objective = replace(outcome.objective, predictions=FULL)
         outcome.metrics += _labelled(
             "refit", objective, self._run(objective, parts, schedule, None)

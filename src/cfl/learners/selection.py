@@ -7,16 +7,19 @@ import torch
 from torch import Tensor
 
 from cfl.estimators.moments import Moments
-from cfl.estimators.table import Estimator
+from cfl.estimators.table import ESTIMATORS, Estimator
 from cfl.estimators.uncertainty import influence, standard_error
-from cfl.learners.batches import BLIND, Batch, Units
+from cfl.learners.batches import Batch, Units
 from cfl.learners.loop import Metrics
 from cfl.learners.objective import Objective
 from cfl.policies.base import Policy, log_prob_of_matches
+from cfl.rewards.model import BLIND
 
-# An iterate must lead by this many standard errors, so luck alone rarely unseats the start.
+# The ratings' correction is several times as noisy as the gains that it has to rank. So the score
+# takes it at half weight, and at the low end of half a standard error.
+CORRECTION_WEIGHT = 0.5
 CAUTION = 0.5
-CLIP = 10.0
+CLIP = 2.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,10 @@ class HeldOutJudge:
         error = standard_error(influence(self.estimator, now) - influence(self.estimator, start))
         if math.isinf(error):
             return {"score": 0.0}
-        return {"held_out_gain": gain, "held_out_error": error, "score": gain - CAUTION * error}
+        predicted = (ESTIMATORS["dm"].value(now) - ESTIMATORS["dm"].value(start)).item()
+        score = predicted + CORRECTION_WEIGHT * (gain - CAUTION * error - predicted)
+        # Ratings that clearly contradict the reward model overrule it.
+        return {"held_out_gain": gain, "held_out_error": error, "score": min(score, gain + error)}
 
     def _moments(self, batch: Batch, within_list: Tensor) -> Moments:
         best = within_list.argmax(1, keepdim=True)

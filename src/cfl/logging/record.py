@@ -6,8 +6,16 @@ import numpy as np
 
 from cfl.logging.schema import Rows
 from cfl.policies.base import Policy
+from cfl.policies.neural import NeuralPolicy
 from cfl.rewards.base import Reward, ask
 from cfl.support.records import Input, Output
+
+
+def support_of(policy: Policy) -> str:
+    """Which outputs the policy's samples can be."""
+    if not isinstance(policy, NeuralPolicy):
+        return "candidates"
+    return "truncated" if policy.decoding.truncates else "all"
 
 
 def record(

@@ -112,6 +112,10 @@ class Log:
         return self.manifest.mode == "stochastic"
 
     @property
+    def is_sampled_from_network(self) -> bool:
+        return self.manifest.support in ("all", "truncated")
+
+    @property
     def has_candidates(self) -> bool:
         return all(shard.candidates for shard in self.manifest.shards)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from cfl.pipelines.bandit import bandit
 from cfl.pipelines.compare import CompareResult, compare
 from cfl.pipelines.demo_data import Pairs, software_strings
 from cfl.pipelines.fit_dm import fit_dm
@@ -14,6 +15,7 @@ from cfl.pipelines.learn import learn
 from cfl.pipelines.log import log
 from cfl.pipelines.options import Settings, flag_of
 from cfl.pipelines.settings import (
+    BanditSettings,
     CompareSettings,
     DemoSettings,
     FitDmSettings,
@@ -32,6 +34,7 @@ MODEL = "google-t5/t5-small"
 PREFIX = "translate English to French: "
 CANDIDATES = 16
 LEARNERS = {"DPM": "dpm", "DPM+R": "dpm-r", "DC": "dc", "ĉDC": "cdc"}
+ONLINE_LEARNERS = {"online EL": "el", "online PR": "pr-cont"}
 EXAMPLES_THAT_GAINED, EXAMPLES_THAT_LOST = 4, 1
 
 Step = tuple[Callable[[Any], Any], Settings]
@@ -68,7 +71,7 @@ def demo(settings: DemoSettings) -> DemoResult:
         home = Path(folder.path)
         _write(home / "train", training)
         _write(home / "test", test)
-        steps, labels, final = _steps(home, settings.device)
+        steps, labels, final = _steps(home, len(training), settings.device)
         for function, step in tracked(steps, "demo", len(steps), "step"):
             out = Path(step.out)  # type: ignore[attr-defined]
             if not out.exists() or (out / JOB_FILE).exists():
@@ -91,7 +94,7 @@ def _write(stem: Path, pairs: Pairs) -> None:
         stem.with_suffix(suffix).write_text(text, encoding="utf-8")
 
 
-def _steps(home: Path, device: str) -> tuple[list[Step], list[str], CompareSettings]:
+def _steps(home: Path, ratings: int, device: str) -> tuple[list[Step], list[str], CompareSettings]:
     logged, dm = home / "log", home / "dm"
     data: dict[str, Any] = {
         "source": home / "train.en",
@@ -108,6 +111,13 @@ def _steps(home: Path, device: str) -> tuple[list[Step], list[str], CompareSetti
         steps.append(
             (learn, LearnSettings(logs=logged, estimator=name, dm=dm, out=out, device=device))
         )
+    for label, objective in ONLINE_LEARNERS.items():
+        out = policies[label] = home / objective
+        # With nothing held out, every rating goes to learning, as in the offline learners' refit.
+        online = BanditSettings(
+            policy=logged, objective=objective, budget=ratings, held_out=0, out=out, **data
+        )
+        steps.append((bandit, online))
     oracle = policies["oracle (references)"] = home / "oracle"
     steps.append((train, TrainSettings(policy=logged, out=oracle, **data)))
     final = CompareSettings(

@@ -1,10 +1,14 @@
 """What the commands that train a policy share: validation, checkpoints and saving."""
 
 import json
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Judge, Metrics
@@ -12,6 +16,7 @@ from cfl.pipelines.corpus import Corpus
 from cfl.pipelines.opening import check_lists_are_used
 from cfl.pipelines.settings import Optimises
 from cfl.policies.base import Policy
+from cfl.policies.gibbs import decoder_of
 from cfl.rewards.corpus import CorpusMetric
 from cfl.support.errors import CflError
 from cfl.support.folder import Folder
@@ -43,6 +48,12 @@ def bleu_judge(
     return judge
 
 
+def held_out_lines(inputs: Sequence[Input], size: int) -> NDArray[np.bool_]:
+    """About `size` inputs, by the hash of the source, so that no source is on both sides."""
+    checksums = np.array([zlib.crc32(item.text.encode()) for item in inputs], dtype=np.int64)
+    return checksums < np.sort(np.append(checksums, 1 << 32))[min(size, len(inputs))]
+
+
 @dataclass(frozen=True)
 class Training:
     folder: Folder
@@ -55,7 +66,7 @@ class Training:
         if self.validation is None:
             return None
         check_lists_are_used(policy, self.valid_nbest)
-        if self.valid_nbest is None and getattr(policy, "decoder", policy) is None:
+        if self.valid_nbest is None and decoder_of(policy) is None:
             raise CflError("Give the validation set's lists too, with --valid-nbest FILE.")
         return bleu_judge(policy, *self.validation, tokenize)
 

@@ -1,28 +1,37 @@
 """`cfl learn`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import cast
 
-import numpy as np
-from numpy.typing import NDArray
-
 from cfl.estimators.degeneracy import degeneracy
 from cfl.estimators.table import estimator_for
-from cfl.features.space import Features
 from cfl.learners.batches import Cutting, Dataset
+from cfl.learners.drift import Drift, measure_drift
+from cfl.learners.fresh import FreshCandidates
 from cfl.learners.offline import OfflineLearner
-from cfl.learners.recipes import GIBBS, Overrides, make_plan
+from cfl.learners.recipes import recipe_for
+from cfl.learners.safeguards import Safeguards, make_plan
 from cfl.learners.selection import HeldOutJudge
-from cfl.logging.store import open_rated_logs
+from cfl.logging.lists import complete_lists, rows_for
+from cfl.logging.store import Log, open_rated_logs
 from cfl.pipelines.fit_dm import fit_reward_model, job_on_logs
 from cfl.pipelines.fitting import start_training
+from cfl.pipelines.learners import batch_tokens, learning_gibbs, learning_network, overrides
 from cfl.pipelines.opening import CALIBRATION_INPUTS, as_gibbs, open_policy
 from cfl.pipelines.settings import FitDmSettings, LearnSettings
-from cfl.rewards.model import load_reward_model
+from cfl.policies.base import Policy
+from cfl.policies.loading import network_of
+from cfl.policies.neural import NeuralPolicy
+from cfl.rewards.model import RewardModel, load_reward_model
 from cfl.support.errors import CflError, warn
+from cfl.support.progress import tracked
+from cfl.support.records import Input
 from cfl.support.text import Location
+
+FRESH_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class LearnResult:
     improved: bool | None
     """Whether some step beat the logging policy; None where nothing was there to judge by."""
     degeneracy: str | None
+    drift: Drift | None
 
 
 def learn(settings: LearnSettings) -> LearnResult:
@@ -52,25 +62,19 @@ def learn(settings: LearnSettings) -> LearnResult:
     estimator = estimator_for(settings.estimator, stochastic)
     job = job_on_logs("learn", settings.as_json(), logs)
     with start_training(settings.out, job, settings) as training:
-        head = (item for rows in logs[0].rated_rows() for item in rows.inputs)
-        start = open_policy(str(logs[0]), settings)
-        policy, sample = as_gibbs(start, list(islice(head, CALIBRATION_INPUTS)), None)
-        policy.start_learning(sample)
+        reward_model = None if settings.dm is None else load_reward_model(settings.dm)
+        policy, drift = _starting_policy(logs, settings)
         judge = training.validation_judge(policy, settings.tokenize)
-        if settings.dm is None:
+        if reward_model is None:
             defaults = FitDmSettings(logs=settings.logs, out=settings.out, seed=settings.seed)
             reward_model = fit_reward_model(logs, defaults)[0]
-        else:
-            reward_model = load_reward_model(settings.dm)
-
-        def predict(features: Features) -> NDArray[np.float64]:
-            return np.stack([reward_model.predict(features, blind) for blind in (False, True)], 1)
-
-        data = Dataset(policy, predict, Cutting(), settings.seed)
-        for log in logs:
-            data.add(log.rated_rows())
-        overrides = Overrides(**{f.name: getattr(settings, f.name) for f in fields(Overrides)})
-        plan = make_plan(GIBBS, estimator, data, overrides)
+        data = _dataset(policy, logs, reward_model, settings)
+        guards = Safeguards(settings.published, settings.kl, settings.clip, settings.refit)
+        plan = make_plan(estimator, data, overrides(settings), guards)
+        if settings.direct == "fresh":
+            samples = settings.direct_candidates or FRESH_SAMPLES
+            by_text = partial(reward_model.predict, listed=False)
+            plan = replace(plan, refresh=FreshCandidates(policy, by_text, samples, settings.seed))
         validates = judge is not None
         if judge is None and not settings.published:
             robust = estimator_for(None, stochastic).without_reweighting()
@@ -90,6 +94,7 @@ def learn(settings: LearnSettings) -> LearnResult:
             outcome.chosen["score"] if validates else None,
             None if judge is None else outcome.history.best_step > 0,
             degeneracy(*learner.attachment()),
+            drift,
         )
         training.finish(policy, outcome.metrics, {"result": asdict(result)})
     if result.degeneracy:
@@ -100,3 +105,52 @@ def learn(settings: LearnSettings) -> LearnResult:
             "so the saved model is that policy."
         )
     return result
+
+
+def _starting_policy(logs: Sequence[Log], settings: LearnSettings) -> tuple[Policy, Drift | None]:
+    """The policy that learns. It starts as `--policy`, or else as the last log's."""
+    newest = logs[-1]
+    start = open_policy(settings.policy or str(newest), settings)
+    network, family = network_of(start), settings.family
+    if family is None:
+        family = network.family if network and newest.is_sampled_from_network else "gibbs"
+    head: list[Input] = list(
+        islice(
+            (item for rows in rows_for(start, newest) for item in rows.inputs), CALIBRATION_INPUTS
+        )
+    )
+    if family == "gibbs":
+        if settings.direct == "fresh" or settings.direct_candidates:
+            raise CflError(
+                "--direct and --direct-candidates are for networks. Add --family neural."
+            )
+        return learning_gibbs(start, head, settings)[0], None
+    sampled = newest.is_sampled_from_network
+    drift = measure_drift(network, rows_for(start, newest), sampled) if network else None
+    # The same α as the Gibbs policy's, so that both start with the same distribution on a list.
+    alpha = as_gibbs(start, head, None)[0].alpha if network else 1.0
+    policy = learning_network(start, family, settings)
+    policy.sharpness = alpha
+    return policy, drift
+
+
+def _dataset(
+    policy: Policy, logs: Sequence[Log], model: RewardModel, settings: LearnSettings
+) -> Dataset:
+    cutting = Cutting(settings.batch_size)
+    if isinstance(policy, NeuralPolicy):
+        fresh = settings.direct == "fresh"
+        cutting = Cutting(
+            recipe_for("offline", policy, overrides(settings)).batch_rows,
+            batch_tokens(settings, policy),
+            None if fresh else settings.direct_candidates,
+            keeps_rows=fresh,
+        )
+    data = Dataset(policy, model.predict, cutting, settings.seed)
+    for log in logs:
+        if log.manifest.support == "truncated":
+            warn(f"{log} was sampled with truncation, so it says nothing of the outputs cut off.")
+        sampled = log.is_sampled_from_network
+        blocks = (complete_lists(policy, rows, sampled) for rows in rows_for(policy, log))
+        data.add(tracked(blocks, "preparing", None, "block"), sampled)
+    return data

@@ -1,17 +1,21 @@
 """`cfl log`."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
-from cfl.logging.record import record
+from cfl.logging.record import record, support_of
 from cfl.logging.store import POLICY_FOLDER, Log, Manifest, finished_shard, shard_name, write_shard
 from cfl.pipelines.corpus import Corpus
 from cfl.pipelines.opening import CALIBRATION_INPUTS, as_gibbs, check_lists_are_used, open_policy
 from cfl.pipelines.settings import LogSettings
+from cfl.policies.base import Policy
+from cfl.policies.loading import network_of
 from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
 from cfl.support.errors import CflError, warn
 from cfl.support.outputs import claim_output
 from cfl.support.progress import chunks, tracked
+from cfl.support.records import Input
 from cfl.support.seeds import derive_seed
 from cfl.support.stored import digest
 
@@ -33,6 +37,7 @@ def log(settings: LogSettings) -> LogResult:
         raise CflError(
             "Give --policy NAME to decode the sources, or their lists with --nbest FILE."
         )
+    _check_sampler(settings)
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
     job = {"command": "log", **settings.as_json(), "sha256": corpus.fingerprint()}
     stochastic = settings.mode == "stochastic"
@@ -43,10 +48,7 @@ def log(settings: LogSettings) -> LogResult:
             raise CflError(f"{settings.source} is empty.")
         if settings.source is None:
             warn("Without --source, no feature can compare an output with its source.")
-        policy = open_policy(settings.policy, settings)
-        check_lists_are_used(policy, settings.nbest)
-        first = [item for item, _ in islice(corpus, CALIBRATION_INPUTS)]
-        policy, head = as_gibbs(policy, first, settings.alpha)
+        policy, head = _logging_policy(corpus, settings)
         shards, prefix = [], digest(job)[:12]
         pieces = tracked(
             chunks(corpus, settings.shard_rows), "logging", -(-rows // settings.shard_rows), "shard"
@@ -66,7 +68,7 @@ def log(settings: LogSettings) -> LogResult:
         policy.save(folder / POLICY_FOLDER)
         Manifest(
             settings.mode,
-            "candidates" if stochastic else "one",
+            support_of(policy) if stochastic else "one",
             shards,
             policy.describe(),
             settings.seed,
@@ -74,6 +76,35 @@ def log(settings: LogSettings) -> LogResult:
             history=[job],
         ).write(folder)
     return summarise(Log(settings.out))
+
+
+def _check_sampler(settings: LogSettings) -> None:
+    if settings.sampler == "network":
+        if settings.mode != "stochastic" or settings.nbest or settings.alpha:
+            raise CflError("--sampler network needs --mode stochastic, and no --nbest or --alpha.")
+    elif settings.temperature or settings.top_k or settings.top_p:
+        raise CflError(
+            "--temperature, --top-k and --top-p need --sampler network. For lists, use --alpha."
+        )
+
+
+def _logging_policy(corpus: Corpus, settings: LogSettings) -> tuple[Policy, Sequence[Input]]:
+    """The policy, and the first inputs if they had to be decoded to set it up."""
+    policy = open_policy(settings.policy, settings)
+    check_lists_are_used(policy, settings.nbest)
+    if settings.sampler == "list":
+        head = [item for item, _ in islice(corpus, CALIBRATION_INPUTS)]
+        return as_gibbs(policy, head, settings.alpha)
+    if (network := network_of(policy)) is None:
+        raise CflError("--sampler network needs a network as --policy.")
+    # Nothing is truncated unless this very command asks for it.
+    network.decoding = replace(network.decoding, top_k=settings.top_k, top_p=settings.top_p)
+    if network.decoding.truncates:
+        warn(
+            "Truncated sampling gives some outputs probability 0, so this log lacks support: "
+            "it can say nothing of a policy that produces them."
+        )
+    return network, []
 
 
 def summarise(written: Log) -> LogResult:

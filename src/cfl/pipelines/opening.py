@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cfl.logging.store import LOG, POLICY_FOLDER, Log
 from cfl.pipelines.settings import Decodes
-from cfl.policies.base import POLICY, Decoder, Policy
-from cfl.policies.gibbs import GibbsPolicy, add_candidates, choose_alpha
+from cfl.policies.base import POLICY, Policy
+from cfl.policies.gibbs import GibbsPolicy, add_candidates, choose_alpha, decoder_of
 from cfl.policies.loading import network_of, pretrained_policy, read_policy
+from cfl.policies.network import Decoding
 from cfl.support.devices import choose_device
 from cfl.support.errors import CflError, warn
 from cfl.support.folder import Folder
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # α and the features' scales come from this many inputs at the head of the data.
 CALIBRATION_INPUTS = 512
+DECODING_SETTINGS = [item.name for item in fields(Decoding)]
 
 
 def load_policy(name: Location, device: str = "auto") -> Policy:
@@ -57,10 +59,7 @@ def open_policy(given: PolicyLike | None, settings: Decodes) -> Policy:
         policy = UncalibratedGibbs(given, device=choose_device(settings.device))
     else:
         raise CflError(f"A policy is a name, a path or has `candidates(inputs)`, unlike {given!r}.")
-    chosen = {
-        name: getattr(settings, name) for name in ("prefix", "candidates", "max_length", "engine")
-    }
-    chosen = {name: value for name, value in chosen.items() if value is not None}
+    chosen = {k: v for k, v in vars(settings).items() if k in DECODING_SETTINGS and v is not None}
     if (network := network_of(policy)) is None:
         for name in chosen:
             warn(f"--{name.replace('_', '-')} has no effect: the lists come from another decoder.")
@@ -80,7 +79,7 @@ def as_gibbs(
     policy: Policy, head: Sequence[Input], alpha: float | None
 ) -> tuple[GibbsPolicy, Sequence[Input]]:
     """A Gibbs policy that ranks as `policy` does, and the inputs `head` with their lists."""
-    decoder: Decoder | None = policy.decoder if isinstance(policy, GibbsPolicy) else policy
+    decoder = decoder_of(policy)
     head = add_candidates(decoder, head)
     if type(policy) is GibbsPolicy:
         if alpha is not None and alpha != policy.alpha:

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, Field, dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,8 +15,9 @@ REQUIRED: Any = MISSING
 @dataclass(frozen=True)
 class Option:
     help: str
-    kind: type = str
-    """str, int, float or bool; `object` is a path or, from Python, something that stands for it."""
+    kind: Any = str
+    """str, int, float or bool; `object` is a path or, from Python, something that stands for it.
+    A `Callable` has no flag."""
     choices: Sequence[str] = ()
     at_least: float | None = None
     above: float | None = None
@@ -34,6 +35,8 @@ class Option:
             return f"must be one of {', '.join(self.choices)}"
         if self.kind in (str, bool) and not isinstance(value, self.kind):
             return "must be text" if self.kind is str else "must be true or false"
+        if self.kind is Callable and not callable(value):
+            return "must be a function"
         if self.kind not in (int, float):
             return None
         if isinstance(value, bool) or not isinstance(value, Integral if self.kind is int else Real):
@@ -50,7 +53,7 @@ class Option:
         return None
 
 
-def option(default: Any, help: str, kind: type = str, **details: Any) -> Any:
+def option(default: Any, help: str, kind: Any = str, **details: Any) -> Any:
     return field(default=default, metadata={"option": Option(help, kind, **details)})
 
 
@@ -60,6 +63,10 @@ def path(default: Any, help: str, metavar: str = "FILE", **details: Any) -> Any:
 
 def count(default: int | None, help: str, **details: Any) -> Any:
     return option(default, help, int, **{"at_least": 1, **details})
+
+
+def command_line_fields(kind: type) -> list[Field[Any]]:
+    return [item for item in fields(kind) if item.metadata["option"].kind is not Callable]
 
 
 def flag_of(name: str, details: Option) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,11 +10,13 @@ from cfl.pipelines.options import REQUIRED, Settings, count, option, path
 
 if TYPE_CHECKING:
     from cfl.policies.base import Decoder
+    from cfl.rewards.base import Reward
     from cfl.support.text import Location
 
     PolicyLike = Location | Decoder
 
 ESTIMATOR_NAMES = ("ips", "ips-r", "dr", "cdr", "dpm", "dpm-r", "dc", "cdc", "dm")
+FAMILIES = ("gibbs", "neural")
 MODES = ("deterministic", "stochastic")
 POLICY_HELP = (
     "A hub name, a Hugging Face folder, a saved model, or a log (the policy that wrote it)."
@@ -57,6 +59,13 @@ class Decodes(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Samples(Decodes):
+    temperature: float | None = option(
+        None, "Divides a sampling network's logits: as remembered, or 1.", float, above=0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Scores(Settings):
     tokenize: str = option(
         "13a",
@@ -84,7 +93,14 @@ class ReadsCorpus(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Optimises(Settings):
+class Optimises(Seeded):
+    family: str | None = option(
+        None, "What learns: a reranker of the lists, or the network itself.", choices=FAMILIES
+    )
+    lora_rank: int | None = count(
+        None, "The rank of a network's adapter, by default 16; 0 tunes every weight.", at_least=0
+    )
+    batch_tokens: int | None = count(None, "Tokens in one forward pass; lower it to save memory.")
     steps: int | None = count(None, "How many updates to make at most.")
     epochs: float | None = option(None, "The same, as passes over the data.", float, above=0)
     learning_rate: float | None = option(None, "Adam's step size.", float, above=0)
@@ -109,10 +125,23 @@ class ReadsLogs(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogSettings(Seeded, Decodes, Simulates, Writes, ReadsCorpus):
+class LogSettings(Seeded, Samples, Simulates, Writes, ReadsCorpus):
     """Run a policy over sources, and log its outputs with simulated feedback."""
 
     mode: str = option("deterministic", "Show the first choice, or a sample.", choices=MODES)
+    sampler: str = option(
+        "list",
+        "Sample from the n-best list, or token by token from the network.",
+        choices=("list", "network"),
+    )
+    top_k: int | None = count(None, "Let the network sample only its k likeliest tokens.")
+    top_p: float | None = option(
+        None,
+        "Let it sample only the likeliest tokens that make up this mass.",
+        float,
+        above=0,
+        at_most=1,
+    )
     shard_rows: int = count(2048, "Rows in each Parquet file.")
 
 
@@ -125,13 +154,23 @@ class FitDmSettings(Seeded, Writes, ReadsLogs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearnSettings(Seeded, Decodes, Scores, Optimises, Writes, ReadsLogs):
+class LearnSettings(Decodes, Scores, Optimises, Writes, ReadsLogs):
     """Learn a better policy from logged feedback, without references."""
 
     estimator: str | None = option(
         None, "By default dc, or dr on stochastic logs.", choices=ESTIMATOR_NAMES
     )
-    family: str | None = option(None, "What learns.", choices=("gibbs",))
+    policy: PolicyLike | None = path(
+        None, "Where to start; by default the policy of the last log.", "POLICY"
+    )
+    direct: str = option(
+        "stored",
+        "A network's candidates for the direct term: the log's, or new samples.",
+        choices=("stored", "fresh"),
+    )
+    direct_candidates: int | None = count(
+        None, "How many of those a row gets: all stored ones, or 4 fresh."
+    )
     dm: Location | None = path(None, "A reward model from fit-dm; by default one is fitted.", "DIR")
     published: bool = option(
         False, "Optimise the objective exactly as published, with no safeguard.", bool
@@ -151,10 +190,33 @@ class LearnSettings(Seeded, Decodes, Scores, Optimises, Writes, ReadsLogs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(Seeded, Decodes, Simulates, Optimises, Writes, ReadsCorpus):
+class BanditSettings(Samples, Simulates, Optimises, Writes, ReadsCorpus):
+    """Learn online from live feedback, which references simulate."""
+
+    objective: str = option(
+        "el",
+        "Expected loss, or pairwise ranking from binary or continuous feedback.",
+        choices=("el", "pr-bin", "pr-cont"),
+    )
+    control: str = option("baseline", "The control variate.", choices=("none", "baseline", "score"))
+    budget: int | None = count(None, "Ask for at most this many ratings.")
+    held_out: int | None = count(
+        None, "Sources on which ratings choose the iterate; 0 keeps the last.", at_least=0
+    )
+    feedback: Reward | None = option(None, "Rates outputs, in place of the references.", Callable)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings(Writes):
+    """Write a learned network as a plain Hugging Face folder."""
+
+    model: Location = path(REQUIRED, "A saved model.", "MODEL", positional=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(Decodes, Simulates, Optimises, Writes, ReadsCorpus):
     """Train on references: the full-information baselines."""
 
-    family: str = option("gibbs", "What learns.", choices=("gibbs",))
     objective: str | None = option(
         None, "For gibbs; by default expected-reward.", choices=("expected-reward", "mert")
     )

@@ -13,26 +13,37 @@ from cfl.features.space import Features
 from cfl.learners.batches import Cutting, Dataset
 from cfl.learners.mert import mert
 from cfl.learners.offline import OfflineLearner
-from cfl.learners.recipes import GIBBS, Overrides, make_plan
+from cfl.learners.recipes import recipe_for
+from cfl.learners.safeguards import Safeguards, make_plan
 from cfl.learners.selection import HeldOutJudge
+from cfl.learners.supervised import LikelihoodLearner, Pair, encode_pairs
 from cfl.logging.record import record
 from cfl.logging.store import BLOCK_ROWS
 from cfl.pipelines.corpus import Corpus
-from cfl.pipelines.fitting import Training, start_training
+from cfl.pipelines.fitting import Training, held_out_lines, start_training
+from cfl.pipelines.learners import (
+    batch_tokens,
+    default_family,
+    learning_gibbs,
+    learning_network,
+    overrides,
+)
 from cfl.pipelines.opening import (
-    CALIBRATION_INPUTS,
-    as_gibbs,
     check_lists_are_used,
     open_policy,
     reuse_logged_lists,
 )
 from cfl.pipelines.settings import TrainSettings
+from cfl.policies.base import Policy
 from cfl.policies.gibbs import GibbsPolicy
+from cfl.policies.neural import NeuralPolicy
 from cfl.rewards.corpus import CorpusMetric
 from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
 from cfl.support.errors import CflError
 from cfl.support.progress import chunks
 from cfl.support.records import Input
+
+MAX_HELD_OUT = 1000
 
 Trace = tuple[int, Sequence[dict[str, Any]]]
 """The step that was kept, and the metrics of every step."""
@@ -44,6 +55,8 @@ class TrainResult:
     family: str
     objective: str
     rows: int
+    skipped_empty: int
+    skipped_too_long: int
     step: int
     valid_bleu: float | None
 
@@ -54,26 +67,64 @@ def train(settings: TrainSettings) -> TrainResult:
         raise CflError("Training needs --reference FILE. To learn from feedback, use cfl learn.")
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
     job = {"command": "train", **settings.as_json(), "sha256": corpus.fingerprint()}
-    objective = settings.objective or "expected-reward"
     with start_training(settings.out, job, settings) as training:
         inputs, references = corpus.read()
         start = open_policy(settings.policy, settings)
         check_lists_are_used(start, settings.nbest)
-        policy, listed = as_gibbs(
-            start, reuse_logged_lists(settings.policy, inputs), settings.alpha
-        )
-        policy.start_learning(listed[:CALIBRATION_INPUTS])
-        judge = training.validation_judge(policy, settings.tokenize)
-        if objective == "mert":
-            step, metrics = _minimum_error_rate(policy, listed, references, settings)
+        family = settings.family or default_family(start)
+        skipped: dict[str, int] = {}
+        policy: Policy
+        if family == "gibbs":
+            objective = settings.objective or "expected-reward"
+            known = reuse_logged_lists(settings.policy, inputs)
+            policy, listed = learning_gibbs(start, known, settings, settings.alpha)
+            if objective == "mert":
+                step, metrics = _minimum_error_rate(policy, listed, references, settings)
+            else:
+                step, metrics = _expected_reward(policy, listed, references, settings, training)
+        elif settings.objective:
+            raise CflError("--objective is for --family gibbs. A network maximises likelihood.")
         else:
-            step, metrics = _expected_reward(policy, listed, references, settings, training)
-        valid_bleu = judge()["score"] if judge else None
+            objective, policy = "likelihood", learning_network(start, family, settings)
+            pairs, skipped = encode_pairs(policy, [item.text for item in inputs], references)
+            step, metrics = _likelihood(policy, inputs, pairs, settings, training)
+        judge = training.validation_judge(policy, settings.tokenize)
         result = TrainResult(
-            str(training.folder), policy.family, objective, len(inputs), step, valid_bleu
+            str(training.folder),
+            policy.family,
+            objective,
+            len(inputs),
+            skipped.get("empty", 0),
+            skipped.get("too_long", 0),
+            step,
+            judge()["score"] if judge else None,
         )
         training.finish(policy, metrics, {"result": asdict(result)})
     return result
+
+
+def _likelihood(
+    policy: NeuralPolicy,
+    inputs: Sequence[Input],
+    pairs: Sequence[Pair | None],
+    settings: TrainSettings,
+    training: Training,
+) -> Trace:
+    judge = training.validation_judge(policy, settings.tokenize)
+    held = held_out_lines(inputs, 0 if judge else min(MAX_HELD_OUT, len(inputs) // 10))
+    taught, held_out = (
+        [pair for pair, is_held in zip(pairs, held, strict=True) if pair and is_held == side]
+        for side in (False, True)
+    )
+    if not taught:
+        raise CflError("Every pair is empty or too long. Check the files, or raise --max-length.")
+    learner, user = LikelihoodLearner(policy, batch_tokens(settings, policy)), overrides(settings)
+    recipe = recipe_for("supervised", policy, user)
+    if held_out:
+        judge = learner.judge(held_out)
+    schedule = recipe.schedule(len(taught), user)
+    history = learner.run(taught, recipe.batch_rows, schedule, judge, training.checkpoints)
+    return history.best_step, history.metrics
 
 
 def _expected_reward(
@@ -90,18 +141,13 @@ def _expected_reward(
         owners = [lists.inputs[row] for row in lists.row]
         return feedback(owners, [c.text for c in lists.candidates])[:, None].repeat(2, axis=1)
 
-    data = Dataset(policy, true_rewards, Cutting(), settings.seed)
+    data = Dataset(policy, true_rewards, Cutting(settings.batch_size), settings.seed)
     blocks = chunks(inputs, BLOCK_ROWS)
     data.add(record(policy, block, [""] * len(block), False, 0, feedback) for block in blocks)
-    user = Overrides(
-        steps=settings.steps,
-        epochs=settings.epochs,
-        learning_rate=settings.learning_rate,
-        batch_size=settings.batch_size,
-        seed=settings.seed,
-    )
     direct = ESTIMATORS["dm"]
-    learner = OfflineLearner(data, make_plan(GIBBS, direct, data, user), training.checkpoints)
+    learner = OfflineLearner(
+        data, make_plan(direct, data, overrides(settings), Safeguards()), training.checkpoints
+    )
     judge = training.validation_judge(policy, settings.tokenize)
     outcome = learner.select(judge or HeldOutJudge(policy, data.held_out, direct))
     learner.refit(outcome)

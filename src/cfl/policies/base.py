@@ -76,6 +76,11 @@ class Policy(ABC):
     def parameters(self) -> list[Tensor]:
         """The tensors that learning changes."""
 
+    @property
+    @abstractmethod
+    def trains(self) -> str:
+        """What kind of parameters those are, which decides the optimiser's defaults."""
+
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """The settings that define the policy, as JSON values."""

@@ -88,6 +88,10 @@ class GibbsPolicy(Policy):
     def parameters(self) -> list[Tensor]:
         return [self.dense_weights, self.sparse_weights]
 
+    @property
+    def trains(self) -> str:
+        return self.family
+
     def with_lists(self, inputs: Sequence[Input]) -> Sequence[Input]:
         return add_candidates(self.decoder, inputs)
 
@@ -215,6 +219,11 @@ class GibbsPolicy(Policy):
                 policy.dense_weights.copy_(arrays["dense"])
                 policy.sparse_weights[arrays["sparse_columns"]] = arrays["sparse"]
         return policy
+
+
+def decoder_of(policy: Policy) -> Decoder | None:
+    """What writes the policy's lists, before any reranking."""
+    return policy.decoder if isinstance(policy, GibbsPolicy) else policy
 
 
 def add_candidates(decoder: Decoder | None, inputs: Sequence[Input]) -> Sequence[Input]:

@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 
 from cfl.support.errors import CflError, first_line
 from cfl.support.folder import Folder
+from cfl.support.linear import use_fast_linear
 from cfl.support.stored import digest, read_arrays, read_checked, write_arrays
 
 ADAPTER = "adapter.safetensors"
@@ -61,7 +62,9 @@ class Checkpoint:
     def model(self) -> Any:
         seq2seq = self.config.is_encoder_decoder
         kind = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-        return self._load(kind, dtype=torch.float32).to(self.device).eval().requires_grad_(False)
+        model = self._load(kind, dtype=torch.float32)
+        use_fast_linear(model)
+        return model.to(self.device).eval().requires_grad_(False)
 
     @property
     def is_changed(self) -> bool:
@@ -104,12 +107,18 @@ class Checkpoint:
         """Changes whenever the weights do."""
         files = sorted(Path(self.name).iterdir()) if self.is_folder else []
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        key = hashlib.sha256(digest([self.name, self.revision, stamps]).encode())
+        origin = None if self.owns_weights else [self.name, self.revision, stamps]
+        key = hashlib.sha256(digest(origin).encode())
         if self.is_changed:
             changed = self.model.parameters() if self.owns_weights else self._adapter().values()
             for weight in changed:
                 key.update(weight.detach().cpu().contiguous().numpy().data)
         return key.hexdigest()
+
+    def search_by_default(self, beams: int, max_length: int) -> None:
+        """Make a bare `generate` search as the policy does."""
+        search = {"num_beams": beams, "max_new_tokens": max_length, "do_sample": False}
+        self.model.generation_config.update(**search, early_stopping=beams > 1)
 
     @contextmanager
     def plain_folder(self) -> Iterator[Path]:

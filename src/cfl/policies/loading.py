@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from cfl.policies.base import POLICY, Policy
-from cfl.policies.gibbs import DECODER_FOLDER, GibbsPolicy
+from cfl.policies.gibbs import DECODER_FOLDER, GibbsPolicy, decoder_of
 from cfl.policies.network import Decoding, Network
 from cfl.policies.neural import NeuralPolicy
 from cfl.support.errors import CflError
@@ -38,5 +38,5 @@ def _read_network(folder: Folder, header: dict[str, Any], device: torch.device) 
 
 def network_of(policy: Policy) -> NeuralPolicy | None:
     """The policy itself if it is a network, or else the network whose lists it reranks."""
-    inner = policy.decoder if isinstance(policy, GibbsPolicy) else policy
+    inner = decoder_of(policy)
     return inner if isinstance(inner, NeuralPolicy) else None

@@ -90,6 +90,20 @@ class Network(ABC):
     def unfreeze(self, lora_rank: int | None) -> None:
         """Make parameters trainable: an adapter of this rank, all for 0, or the usual for None."""
 
+    @property
+    @abstractmethod
+    def trains(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def has_learned(self) -> bool:
+        """Whether cfl has trained it."""
+
+    @property
+    @abstractmethod
+    def vocabulary_key(self) -> str:
+        """Equal for networks to which a token id means the same."""
+
     @abstractmethod
     def weights_key(self) -> str:
         """Equal for networks with equal weights."""

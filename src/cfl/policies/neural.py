@@ -41,7 +41,7 @@ class NeuralPolicy(Policy):
         return NextToken(self.network, self.decoding)
 
     @property
-    def _searching(self) -> NextToken:
+    def untempered(self) -> NextToken:
         plain = replace(self.decoding, temperature=1.0, top_k=None, top_p=None)
         return NextToken(self.network, plain)
 
@@ -51,6 +51,10 @@ class NeuralPolicy(Policy):
 
     def parameters(self) -> list[Tensor]:
         return [weight for weight in self.network.module.parameters() if weight.requires_grad]
+
+    @property
+    def trains(self) -> str:
+        return self.network.trains
 
     def encode_sources(self, texts: Sequence[str]) -> list[Ids]:
         sources = self.network.encode_sources([self.decoding.prefix + text for text in texts])
@@ -84,7 +88,7 @@ class NeuralPolicy(Policy):
         decoding = replace(self.decoding, max_length=self.max_length)
         if (found := self.network.fast_search(sources, decoding)) is not None:
             return found
-        model, width = self._searching, decoding.candidates
+        model, width = self.untempered, decoding.candidates
         return self._in_batches(sources, width, lambda batch: beam_search(model, batch, width))
 
     def candidates(self, inputs: Sequence[Input]) -> list[list[Candidate]]:
@@ -125,7 +129,7 @@ class NeuralPolicy(Policy):
     def as_candidates(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> list[Candidate]:
         """Outputs from elsewhere, scored as this network's search would score them."""
         ids = [self._within_limit(target) for target in self._encode_outputs(outputs)]
-        scorer = NeuralPolicy(self.network, self._searching.decoding)
+        scorer = NeuralPolicy(self.network, self.untempered.decoding)
         log_probs = scorer.log_prob(inputs, [Output("", token_ids=target) for target in ids])
         # A banned token has no finite score, and a list needs one.
         log_probs = log_probs.nan_to_num(neginf=-1e4)
@@ -161,7 +165,13 @@ class NeuralPolicy(Policy):
         return Drawn([self.network.decode(side, texts) for side in sides], log_prob)
 
     def describe(self) -> dict[str, Any]:
-        return {"family": self.family, "decoding": asdict(self.decoding), **self.network.describe()}
+        return {
+            "family": self.family,
+            "decoding": asdict(self.decoding),
+            **self.network.describe(),
+            "weights_key": self.network.weights_key(),
+            "vocabulary_key": self.network.vocabulary_key,
+        }
 
     def write_weights(self, folder: Folder) -> dict[str, Any]:
         return self.network.write_weights(folder)

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from cfl.policies.network import Decoding, Ids, Network
+from cfl.policies.prefixes import distinct_steps
 from cfl.support.devices import autocast
 
 # Logits exist for only this many (token, vocabulary entry) pairs at a time.
@@ -83,8 +84,10 @@ class NextToken:
         with autocast(device):
             hidden = self.network.hidden_states(sources, targets)
         tokens = torch.tensor([token for target in flat for token in target])
+        places, numbers = (torch.tensor(part) for part in distinct_steps(targets))
         owner = torch.repeat_interleave(torch.tensor([len(target) for target in flat]))
         forced = torch.tensor([i == self.max_length - 1 for t in flat for i in range(len(t))])
-        values = self.of_tokens(hidden, tokens.to(device)).double()
+        values = self.of_tokens(hidden[places.to(device)], tokens[places].to(device))
+        values = values.double()[numbers.to(device)]
         values = values.masked_fill(forced.to(device), 0.0)
         return values.new_zeros(len(flat)).index_add(0, owner.to(device), values)

@@ -19,11 +19,15 @@ from cfl.policies.network import (
     pad,
     real_positions,
 )
+from cfl.policies.prefixes import PrefixTrees
 from cfl.support.errors import CflError, warn
 from cfl.support.folder import Folder
+from cfl.support.stored import digest
 
 # For models with relative positions, which state no limit of their own.
 DEFAULT_POSITIONS = 1024
+# Causal models that take any attention mask and any positions.
+TREE_READERS = ("llama", "gpt2", "mistral", "qwen2", "qwen3")
 
 
 def pretrained_network(checkpoint: Checkpoint) -> "Pretrained":
@@ -62,6 +66,18 @@ class Pretrained(Network):
 
     def unfreeze(self, lora_rank: int | None) -> None:
         self.checkpoint.unfreeze(lora_rank)
+
+    @property
+    def trains(self) -> str:
+        return "adapter" if self.checkpoint.lora_rank else "network"
+
+    @property
+    def has_learned(self) -> bool:
+        return self.checkpoint.is_changed
+
+    @cached_property
+    def vocabulary_key(self) -> str:
+        return digest(self.tokenizer.get_vocab())
 
     def weights_key(self) -> str:
         return self.checkpoint.weights_key()
@@ -146,11 +162,30 @@ class Seq2Seq(Pretrained):
     def hidden_states(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
         memory, mask = self.encoded(sources)
         flat = [ids for group in targets for ids in group]
+        if len(flat) > len(sources) and self.checkpoint.config.model_type in ("t5", "mt5"):
+            return self._hidden_of_trees(memory, mask, targets)
         owner = torch.repeat_interleave(torch.tensor([len(g) for g in targets])).to(self.device)
         shifted, _ = pad([[*self.opening, *ids[:-1]] for ids in flat], self.device)
         hidden = self.run_decoder(memory[owner], mask[owner], shifted)
         starts, lengths = [len(self.opening) - 1] * len(flat), [len(ids) for ids in flat]
         return hidden.flatten(0, 1)[real_positions(starts, lengths, hidden.shape[1], self.device)]
+
+    def _hidden_of_trees(
+        self, memory: Tensor, mask: Tensor, targets: Sequence[Sequence[Ids]]
+    ) -> Tensor:
+        """T5 knows positions only through the bias that its first layer hands on to the others."""
+        trees = PrefixTrees.of([self.opening] * len(targets), targets, self.device)
+        attention = self.checkpoint.model.get_decoder().block[0].layer[0].SelfAttention
+        width = trees.tokens.shape[1]
+        by_distance = attention.compute_bias(width, width)[0, :, -1].flip(1).T
+        distance = (trees.depths[:, :, None] - trees.depths[:, None, :]).clamp(min=0)
+        bias = by_distance[distance].permute(0, 3, 1, 2) + trees.attention_bias()
+
+        def use_bias(_: nn.Module, given: Any, named: dict[str, Any]) -> tuple[Any, Any]:
+            return given, named | {"position_bias": bias.contiguous()}
+
+        with attention.register_forward_pre_hook(use_bias, with_kwargs=True):
+            return self.run_decoder(memory, mask, trees.tokens).flatten(0, 1)[trees.predictors]
 
     def fast_search(
         self, sources: Sequence[Ids], decoding: Decoding
@@ -202,6 +237,10 @@ class Causal(Pretrained):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint)
         self.max_source_length = self.max_target_length = self.positions // 2
+        config = checkpoint.config
+        self._reads_trees = config.model_type in TREE_READERS and not getattr(
+            config, "sliding_window", None
+        )
 
     def encode_sources(self, texts: Sequence[str]) -> list[Ids]:
         if self.tokenizer.chat_template is None:
@@ -223,6 +262,14 @@ class Causal(Pretrained):
 
     def hidden_states(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
         pairs = [(s, ids) for s, group in zip(sources, targets, strict=True) for ids in group]
+        if len(pairs) > len(sources) and self._reads_trees:
+            trees = PrefixTrees.of(sources, targets, self.device)
+            hidden = self.run(
+                input_ids=trees.tokens,
+                attention_mask=trees.attention_bias(),
+                position_ids=trees.depths,
+            )
+            return hidden.flatten(0, 1)[trees.predictors]
         # Padding comes last, where causal attention cannot see it.
         joined, _ = pad([[*source, *ids[:-1]] for source, ids in pairs], self.device)
         hidden = self.run(input_ids=joined)

@@ -16,6 +16,7 @@ from cfl.support.stored import Format, read_arrays, write_arrays
 from cfl.support.text import Location
 
 REWARD_MODEL = Format("cfl-reward-model", 1, "reward_model.json", "reward model")
+FULL, BLIND = 0, 1
 ARRAYS = "regressors.safetensors"
 
 
@@ -38,24 +39,23 @@ class RewardModel:
         if rows := np.flatnonzero(listed).tolist():
             features = Features([inputs[row] for row in rows])
             entry = features.starts + np.array([texts[row].index(outputs[row]) for row in rows])
-            predictions[rows] = self.predict(features)[entry]
+            predictions[rows] = self.predict(features)[entry, FULL]
         if rows := np.flatnonzero(~listed).tolist():
             alone = [replace(inputs[row], candidates=[Candidate(outputs[row])]) for row in rows]
-            predictions[rows] = self.predict(Features(alone), listed=False)
+            predictions[rows] = self.predict(Features(alone), listed=False)[:, FULL]
         return predictions
 
-    def predict(
-        self, features: Features, blind: bool = False, listed: bool = True
-    ) -> NDArray[np.float64]:
-        """The reward of every candidate. Unless `listed`, by its text alone."""
+    def predict(self, features: Features, listed: bool = True) -> NDArray[np.float64]:
+        """Two rewards for every candidate, FULL and BLIND. Unless `listed`, by its text alone."""
         listed = listed and self.space.knows_decoder_of(features.inputs)
         dense = self.space.dense(features, listed)
         sparse = self.space.sparse(features, features.outputs.lengths)
         folds = (source_buckets(item.text for item in features.inputs) % FOLDS)[features.row]
-        predictions = np.zeros(len(features))
-        for fold, regressor in enumerate(self.blind if blind else self.regressors):
+        predictions = np.zeros((len(features), 2))
+        for fold, pair in enumerate(zip(self.regressors, self.blind, strict=True)):
             if len(rows := np.flatnonzero(folds == fold)):
-                predictions[rows] = regressor.predict(dense[rows], sparse[rows])
+                some = dense[rows], sparse[rows]
+                predictions[rows] = np.stack([regressor.predict(*some) for regressor in pair], 1)
         return predictions
 
     def save(self, folder: Folder, provenance: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """A fitted forest with its n-gram correction, held as plain arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from scipy.sparse import csr_array
 from cfl.features.sparse import SPARSE_SIZE
 
 LEAF = -1
+ROWS_AT_ONCE = 1024
 # Trees rank one source's candidates more noisily than the linear part does, so they get half.
 FOREST_SHARE = 0.5
 
@@ -23,17 +25,21 @@ class Forest:
     children: NDArray[np.int32]
 
     def predict(self, dense: NDArray[np.float32]) -> NDArray[np.float64]:
-        total = np.zeros(len(dense))
-        for root in self.roots:
-            node = np.full(len(dense), root)
-            moving = np.flatnonzero(self.feature[node] != LEAF)
-            while len(moving):
-                at = node[moving]
-                right = dense[moving, self.feature[at]] > self.value[at]
-                node[moving] = at = self.children[at, right.astype(np.int8)]
-                moving = moving[self.feature[at] != LEAF]
-            total += self.value[node]
-        return total / len(self.roots)
+        parts = np.array_split(dense, 1 + len(dense) // ROWS_AT_ONCE)
+        return np.concatenate([self._descend(part) for part in parts])
+
+    def _descend(self, dense: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Every row goes down every tree at once."""
+        trees, children, cells = len(self.roots), self.children.ravel(), dense.ravel()
+        node = np.repeat(self.roots, len(dense))
+        row_start = np.tile(np.arange(len(dense)) * dense.shape[1], trees)
+        moving = np.flatnonzero(self.feature[node] != LEAF)
+        while len(moving):
+            at = node[moving]
+            right = cells[row_start[moving] + self.feature[at]] > self.value[at]
+            node[moving] = at = children[2 * at + right]
+            moving = moving[self.feature[at] != LEAF]
+        return self.value[node].reshape(trees, len(dense)).mean(0)
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,14 @@ class Linear:
     sparse_columns: NDArray[np.int32]
     sparse: NDArray[np.float32]
 
-    def predict(self, dense: NDArray[np.float32], sparse: csr_array) -> NDArray[np.float64]:
+    @cached_property
+    def _weights(self) -> NDArray[np.float32]:
         weights = np.zeros(SPARSE_SIZE, dtype=np.float32)
         weights[self.sparse_columns] = self.sparse
-        return self.intercept + dense @ self.dense + sparse @ weights
+        return weights
+
+    def predict(self, dense: NDArray[np.float32], sparse: csr_array) -> NDArray[np.float64]:
+        return self.intercept + dense @ self.dense + sparse @ self._weights
 
 
 @dataclass(frozen=True)

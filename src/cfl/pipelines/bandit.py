@@ -1,0 +1,119 @@
+"""`cfl bandit`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from cfl.learners.bandit import BanditLearner, FeedbackJudge
+from cfl.learners.online import Meter
+from cfl.learners.recipes import recipe_for
+from cfl.pipelines.corpus import Corpus
+from cfl.pipelines.fitting import held_out_lines, start_training
+from cfl.pipelines.learners import default_family, learning_gibbs, learning_network, overrides
+from cfl.pipelines.opening import check_lists_are_used, open_policy, reuse_logged_lists
+from cfl.pipelines.settings import BanditSettings
+from cfl.policies.base import Policy
+from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
+from cfl.support.errors import CflError, warn
+from cfl.support.records import Input
+
+MAX_HELD_OUT = 500
+# Fewer sources than this cannot tell two iterates apart.
+MIN_HELD_OUT = 10
+
+
+@dataclass(frozen=True)
+class BanditResult:
+    out: str
+    family: str
+    objective: str
+    control: str
+    ratings: int
+    """All that were asked for; a pair is two."""
+    held_out_ratings: int
+    """Those of them that went to choosing the iterate."""
+    cumulative_reward: float
+    mean_reward: float
+    steps: int
+    step: int
+    held_out_gain: float | None
+    valid_bleu: float | None
+
+
+def bandit(settings: BanditSettings) -> BanditResult:
+    """Learn online: show a sample, ask for its rating, and update."""
+    if (settings.reference is None) == (settings.feedback is None):
+        raise CflError(
+            "Give --reference FILE to simulate ratings or, from Python, a feedback function."
+        )
+    corpus = Corpus(settings.source, settings.reference, settings.nbest)
+    job = {"command": "bandit", **settings.as_json(), "sha256": corpus.fingerprint()}
+    with start_training(settings.out, job, settings) as training:
+        inputs, references = corpus.read()
+        simulated = SimulatedFeedback(
+            SentenceMetric(settings.metric, settings.tokenize), references
+        )
+        meter = Meter(settings.feedback or simulated, settings.budget)
+        policy, listed = _starting_policy([item for item in inputs if item.text.strip()], settings)
+        learner = BanditLearner(policy, settings.objective, settings.control, meter)
+        judge = training.validation_judge(policy, settings.tokenize)
+        validates = judge is not None
+        held = held_out_lines(listed, 0 if validates else _held_out_size(len(listed), settings))
+        if held.any():
+            judge = FeedbackJudge(policy, [listed[i] for i in np.flatnonzero(held).tolist()], meter)
+        shown = [listed[i] for i in np.flatnonzero(~held).tolist()]
+        if meter.remaining < learner.ratings_a_row + 2 * held.sum() or not shown:
+            raise CflError("Nothing is left to learn from. Raise --budget, or lower --held-out.")
+        user = overrides(settings)
+        recipe = recipe_for("online", policy, user)
+        if settings.budget and not (user.steps or user.epochs):
+            # Rounded up to whole batches; the meter stops the run at the budget itself.
+            passes, rest = divmod(-(-settings.budget // learner.ratings_a_row), len(shown))
+            steps = passes * -(-len(shown) // recipe.batch_rows) + -(-rest // recipe.batch_rows)
+            user = replace(user, steps=steps + 1)
+        schedule = recipe.schedule(len(shown), user)
+        history = learner.run(shown, recipe.batch_rows, schedule, judge, training.checkpoints)
+        totals = meter.totals()
+        result = BanditResult(
+            str(training.folder),
+            policy.family,
+            settings.objective,
+            settings.control,
+            round(totals["ratings"]),
+            round(totals["held_out_ratings"]),
+            totals["cumulative_reward"],
+            totals["cumulative_reward"] / totals["ratings"],
+            history.steps,
+            history.best_step,
+            history.best_score if judge and not validates else None,
+            history.best_score if validates else None,
+        )
+        training.finish(policy, history.metrics, {"result": asdict(result)})
+    if not result.step:
+        warn(
+            "No step beat the starting policy on held-out data, so the saved model is that policy."
+        )
+    return result
+
+
+def _starting_policy(
+    inputs: Sequence[Input], settings: BanditSettings
+) -> tuple[Policy, Sequence[Input]]:
+    if not inputs:
+        raise CflError(f"{settings.source} holds only empty lines.")
+    start = open_policy(settings.policy, settings)
+    check_lists_are_used(start, settings.nbest)
+    family = settings.family or default_family(start)
+    if family == "gibbs":
+        return learning_gibbs(
+            start, reuse_logged_lists(settings.policy, inputs), settings, settings.alpha
+        )
+    return learning_network(start, family, settings), inputs
+
+
+def _held_out_size(sources: int, settings: BanditSettings) -> int:
+    if settings.held_out is not None:
+        return settings.held_out
+    size = min(MAX_HELD_OUT, sources // 10, (settings.budget or 20 * MAX_HELD_OUT) // 20)
+    return size if size >= MIN_HELD_OUT else 0
