@@ -1,9 +1,11 @@
 import os
+import random
 
 import pytest
 import torch
 from click.testing import CliRunner
-from toy import ToyCorpus
+from tiny_models import KINDS, save_tiny_model
+from toy import ToyCorpus, write_lines
 
 import cfl
 from cfl.cli.main import main
@@ -60,3 +62,19 @@ def run(tmp_path, monkeypatch):
         return result
 
     return invoke
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    return {kind: save_tiny_model(kind, tmp_path_factory.mktemp(kind)) for kind in KINDS}
+
+
+@pytest.fixture(scope="session")
+def letters(tmp_path_factory):
+    """Sources for the tiny models, whose reference is always "a a"."""
+    folder, draw = tmp_path_factory.mktemp("letters"), random.Random(0)
+    sources = [" ".join(draw.choices("abc", k=draw.randint(2, 6))) for _ in range(200)]
+    return {
+        "source": write_lines(folder / "source", sources),
+        "reference": write_lines(folder / "reference", ["a a"] * len(sources)),
+    }

@@ -1,10 +1,14 @@
 """Random Hugging Face models over a handful of tokens, small enough to enumerate."""
 
+import itertools
 import json
+from dataclasses import replace
 
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+import cfl
 
 END, UNKNOWN = 0, 1
 VOCABULARY = ["</s>", "<unk>", "a", "b", "c", "<pad>"]
@@ -75,3 +79,38 @@ def save_tiny_model(kind, folder, **generation):
     settings = folder / "generation_config.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | generation))
     return folder
+
+
+SHORT = 3
+
+
+def tiny_policy(folder, device="cpu", **decoding):
+    """Every weight trainable, and outputs short enough to list them all."""
+    policy = cfl.load_policy(folder, device)
+    policy.decoding = replace(
+        policy.decoding, **{"max_length": SHORT, "engine": "torch"} | decoding
+    )
+    policy.network.unfreeze(0)
+    return policy
+
+
+def all_outputs(policy, size=len(VOCABULARY)):
+    end = policy.network.end_ids[0]
+    words = [token for token in range(size) if token != end]
+    bodies = (body for n in range(policy.max_length) for body in itertools.product(words, repeat=n))
+    return [cfl.Output("", token_ids=[*body, end]) for body in bodies]
+
+
+def gradient(policy, value):
+    parts = torch.autograd.grad(
+        value, policy.parameters(), retain_graph=True, materialize_grads=True
+    )
+    return torch.cat([part.flatten() for part in parts])
+
+
+def stored_gradient(policy):
+    """Take the gradient out of the parameters."""
+    parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in policy.parameters()]
+    for parameter in policy.parameters():
+        parameter.grad = None
+    return torch.cat([part.flatten() for part in parts])

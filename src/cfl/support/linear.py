@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 # Below this many multiplications, the call's overhead outweighs the gain.
 MIN_WORK = 1 << 21
-AVAILABLE = platform.machine() in ("x86_64", "AMD64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+AVAILABLE = platform.machine() in ("x86_64", "AMD64") and hasattr(
+    torch.ops.mkldnn, "_linear_pointwise"
+)
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

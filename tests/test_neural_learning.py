@@ -1,0 +1,229 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from tiny_models import stored_gradient, tiny_policy
+
+import cfl
+from cfl.estimators.table import ESTIMATORS
+from cfl.learners import loop
+from cfl.learners.batches import Cutting, Dataset
+from cfl.learners.drift import measure_drift
+from cfl.learners.objective import Objective
+from cfl.logging.lists import complete_lists
+from cfl.logging.store import Log
+from cfl.rewards.simulated import SentenceMetric
+
+DECODING = {"max_length": 3, "candidates": 4, "engine": "torch"}
+QUICKLY = {"learning_rate": 0.02, "steps": 20}
+
+
+@pytest.fixture(scope="module")
+def tiny_logs(tiny_models, letters, tmp_path_factory):
+    """By the sampler that wrote it, each beside its reward model."""
+    made = {}
+    for sampler in ("list", "network"):
+        log = made[sampler] = tmp_path_factory.mktemp(sampler) / "log"
+        options = {"mode": "stochastic", "sampler": sampler, "metric": "ggleu", "device": "cpu"}
+        cfl.log(
+            cfl.LogSettings(policy=tiny_models["t5"], **letters, **DECODING, **options, out=log)
+        )
+        cfl.fit_dm(cfl.FitDmSettings(logs=log, trees=10, out=log.with_name("dm")))
+    return made
+
+
+def chance_of_reference(policy):
+    loaded = cfl.load_policy(policy, "cpu")
+    return loaded.log_prob([cfl.Input("b c a")], [cfl.Output("a a")]).exp().item()
+
+
+def objective_and_gradient(folder, log, name, batch_tokens, device="cpu"):
+    policy, sampled = tiny_policy(folder, device, **DECODING), Log(log).is_sampled_from_network
+    rows = next(Log(log).rated_rows()).take(range(24))
+    rows = complete_lists(tiny_policy(folder, **DECODING), rows, sampled)
+    model = cfl.load_reward_model(log.with_name("dm"))
+    data = Dataset(policy, model.predict, Cutting(100, batch_tokens), seed=0)
+    data.add([rows], sampled)
+    with torch.no_grad():
+        for parameter in policy.parameters():
+            parameter *= 1.1
+    batches = list(data.training.batches())
+    metrics = Objective(ESTIMATORS[name], clip=2.0, kl=0.1).backward(policy, batches)
+    return len(batches), metrics["objective"], stored_gradient(policy).cpu()
+
+
+@pytest.mark.parametrize("sampler", ["list", "network"])
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_accumulation_gives_the_large_batchs_gradient(tiny_models, tiny_logs, name, sampler):
+    whole, split = (
+        objective_and_gradient(tiny_models["t5"], tiny_logs[sampler], name, n) for n in (None, 25)
+    )
+    assert whole[0] == 1
+    assert split[0] > 2
+    assert split[1] == pytest.approx(whole[1], abs=1e-6)
+    assert (split[2] - whole[2]).norm() < 1e-3 * whole[2].norm()
+
+
+@pytest.mark.parametrize(
+    ("sampler", "options"),
+    [
+        ("network", {}),
+        ("network", {"direct": "fresh", "estimator": "cdr"}),
+        ("network", {"estimator": "ips", "lora_rank": 0}),
+    ],
+)
+def test_the_network_learns_from_a_log(run, tiny_logs, sampler, options):
+    log = tiny_logs[sampler]
+    result = run("learn", log, "--json", dm=log.with_name("dm"), **QUICKLY, **options, out="model")
+    report = json.loads(result.stdout)
+    assert (report["family"], report["improved"]) == ("neural", True)
+    assert report["drift"]["per_output"] < 0.05
+    metric = SentenceMetric("ggleu")
+    sources = [cfl.Input(x) for x in ("b c a", "a a", "c b b a")] * 100
+    policies = [cfl.load_policy(name, "cpu") for name in (tiny_logs["network"], "model")]
+    before, after = (
+        np.mean([metric(s.text, "a a") for s in p.sample(sources, p.generator(0))])
+        for p in policies
+    )
+    assert after > before + 0.02
+
+
+def test_the_network_learns_to_rank_the_lists_of_a_gibbs_log(run, tiny_models, letters):
+    run(
+        "log",
+        policy=tiny_models["t5"],
+        **letters,
+        **DECODING | {"candidates": 30},
+        mode="stochastic",
+        out="log",
+    )
+    run("learn", "log", family="neural", direct_candidates=25, **QUICKLY, out="model")
+    policies = ["log", "model"]
+    compared = cfl.compare(cfl.CompareSettings(policies=policies, trials=1, **letters))
+    assert compared.systems[1].chrf.gain > 30
+
+
+def test_drift_from_the_logging_decoder_is_measured(tiny_models, tiny_logs):
+    rows = next(Log(tiny_logs["network"]).rated_rows())
+    shifted = [replace(o, log_prob=o.log_prob - 0.25 * len(o.token_ids)) for o in rows.outputs]
+    drift = measure_drift(
+        tiny_policy(tiny_models["t5"], **DECODING), [replace(rows, outputs=shifted)], True
+    )
+    assert drift.per_token == pytest.approx(0.25, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["t5", "llama"])
+@pytest.mark.parametrize("command", ["bandit", "train"])
+def test_the_network_learns_online_and_from_references(run, tiny_models, letters, command, kind):
+    options = {"family": "neural", "metric": "ggleu", **letters, **DECODING, **QUICKLY}
+    extra = {"held_out": 0, "steps": 40} if command == "bandit" else {}
+    run(command, policy=tiny_models[kind], **options | extra, out="model")
+    run("log", policy=tiny_models[kind], **letters, **DECODING, out="before")
+    start = cfl.load_policy("before", "cpu").decoder
+    before = start.log_prob([cfl.Input("b c a")], [cfl.Output("a a")]).exp().item()
+    assert chance_of_reference("model") > 2 * before
+
+
+@pytest.mark.parametrize("command", ["learn", "bandit", "train"])
+def test_an_interrupted_run_ends_as_the_unbroken_one(run, tiny_logs, letters, monkeypatch, command):
+    log = tiny_logs["list"]
+    words, options = {
+        "learn": ([log, "--refit"], {"dm": log.with_name("dm")}),
+        "bandit": ([], {"policy": log, **letters, "control": "score", "budget": 300}),
+        "train": ([], {"policy": log, **letters}),
+    }[command]
+    options |= {
+        "family": "neural",
+        "steps": 12,
+        "learning_rate": 0.02,
+        "checkpoint_seconds": 0,
+        "device": "cpu",
+    }
+    run(command, *words, **options, out="whole")
+    advance, taken = loop._Run.advance, []
+
+    def die_at_the_eighth_step(self, step):
+        taken.append(self.history.steps)
+        if len(taken) == 8:
+            raise KeyboardInterrupt
+        advance(self, step)
+
+    monkeypatch.setattr(loop._Run, "advance", die_at_the_eighth_step)
+    run(command, *words, **options, out="broken", fails="Aborted")
+    run(command, *words, **options, out="broken")
+    assert taken[6:10] == [6, 7, 7, 8]
+    assert {file.name for file in Path("broken").iterdir()} == {
+        "policy.json",
+        "metrics.jsonl",
+        "adapter.safetensors",
+    }
+    for name in ("metrics.jsonl", "adapter.safetensors"):
+        assert Path("broken", name).read_bytes() == Path("whole", name).read_bytes()
+
+
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_an_exported_model_loads_without_cfl(run, tiny_logs, letters, lora_rank):
+    run(
+        "train",
+        policy=tiny_logs["list"],
+        family="neural",
+        lora_rank=lora_rank,
+        **letters,
+        **QUICKLY,
+        out="model",
+    )
+    run("export", "model", out="plain")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("plain")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("plain")
+    source = tokenizer("b c a", return_tensors="pt")["input_ids"]
+    logits = model(source, labels=tokenizer("a a", return_tensors="pt")["input_ids"]).logits
+    chance = logits[0, :2].softmax(1)[:, 2].prod().item()
+    assert chance == pytest.approx(chance_of_reference("model"), abs=1e-4)
+    assert chance > 0.5
+    run("export", tiny_logs["list"], out="other", fails="no Hugging Face form")
+
+
+def test_a_network_is_needed_to_learn_one(run, logs):
+    run("learn", logs["deterministic"], family="neural", out="model", fails="needs a network")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_the_gpu_gives_the_cpus_value_and_gradient(tiny_models, tiny_logs, name):
+    cpu, gpu = (
+        objective_and_gradient(tiny_models["t5"], tiny_logs["list"], name, 25, d)
+        for d in ("cpu", "cuda")
+    )
+    assert gpu[1] == pytest.approx(cpu[1], abs=0.01)
+    assert torch.cosine_similarity(gpu[2], cpu[2], 0) > 0.98
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["t5", "marian", "llama"])
+def test_the_gpus_samples_carry_the_cpus_probabilities(tiny_models, kind):
+    cpu, gpu = (tiny_policy(tiny_models[kind], device, max_length=6) for device in ("cpu", "cuda"))
+    inputs = [cfl.Input("a b c"), cfl.Input("c")] * 20
+    samples = gpu.sample(inputs, gpu.generator(0))
+    assert cpu.log_prob(inputs, samples).tolist() == pytest.approx(
+        [s.log_prob for s in samples], abs=0.2
+    )
+
+
+@pytest.mark.gpu
+def test_the_gibbs_policy_learns_the_same_on_the_gpu(run, logs, reward_models):
+    weights = []
+    for device in ("cpu", "cuda"):
+        run(
+            "learn",
+            logs["stochastic"],
+            dm=reward_models["stochastic"],
+            steps=5,
+            device=device,
+            out=device,
+        )
+        weights.append(torch.cat(cfl.load_policy(device, "cpu").parameters()).detach())
+    assert torch.cosine_similarity(*weights, 0) > 0.999

@@ -1,0 +1,152 @@
+"""The online objectives, by enumeration on a tiny model, and `cfl bandit`."""
+
+import itertools
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from tiny_models import END, all_outputs, gradient, stored_gradient, tiny_policy
+
+import cfl
+from cfl.features.space import Features
+from cfl.learners.online import Control, losses
+from cfl.policies.gibbs import GibbsPolicy
+from cfl.policies.next_token import NextToken
+from cfl.policies.pairs import sample_pairs
+
+SOURCE = cfl.Input("a b")
+
+
+class World:
+    def __init__(self, folder):
+        self.policy = tiny_policy(folder, max_length=2, temperature=2.0)
+        outputs = all_outputs(self.policy)
+        self.log_probs = self.policy.log_prob([SOURCE] * len(outputs), outputs)
+        self.probabilities = self.log_probs.exp().detach()
+        self.rewards = torch.tensor([0.6, 0.5, 0.9, 0.55, 0.7, 0.8]).double()
+        self.uphill = gradient(self.policy, self.log_probs.exp() @ self.rewards)
+
+    def update(self, control, index):
+        """The gradient of the loss after showing one output."""
+        (log_prob,) = self.policy.log_prob([SOURCE], [all_outputs(self.policy)[index]])
+        control.backward(losses("el", [self.rewards[index][None]]), log_prob[None])
+        return stored_gradient(self.policy)
+
+    def moments(self, kind):
+        control = Control(kind, self.policy.parameters())
+        for index in torch.multinomial(
+            self.probabilities, 60, True, generator=self.policy.generator(0)
+        ):
+            self.update(control, index)
+        history = {name: value.clone() for name, value in control.state.items()}
+        updates = []
+        for index in range(len(self.rewards)):
+            control.state = {name: value.clone() for name, value in history.items()}
+            updates.append(self.update(control, index).double())
+        mean = self.probabilities @ torch.stack(updates)
+        return mean, self.probabilities @ (torch.stack(updates) - mean).square().sum(1)
+
+
+@pytest.fixture(scope="module")
+def world(tiny_models):
+    return World(tiny_models["llama"])
+
+
+@pytest.mark.parametrize("kind", ["none", "baseline", "score"])
+def test_expected_loss_is_unbiased(world, kind):
+    assert (world.moments(kind)[0] + world.uphill).norm() < 1e-3 * world.uphill.norm()
+
+
+@pytest.mark.parametrize("kind", ["baseline", "score"])
+def test_control_variates_lower_the_variance(world, kind):
+    assert world.moments(kind)[1] < world.moments("none")[1] / 4
+
+
+@pytest.mark.parametrize("objective", ["pr-bin", "pr-cont"])
+def test_the_pairwise_update_points_uphill(objective):
+    logits = torch.tensor([0.3, -0.2, 0.1], dtype=torch.float64, requires_grad=True)
+    rewards = torch.tensor([0.2, 0.9, 0.5], dtype=torch.float64)
+    (uphill,) = torch.autograd.grad(logits.softmax(0) @ rewards, logits)
+    expected = torch.zeros(3)
+    for i, j in itertools.product(range(3), repeat=2):
+        log_prob, logits.grad = logits.log_softmax(0)[i] + (-logits).log_softmax(0)[j], None
+        loss = losses(objective, [rewards[i][None], rewards[j][None]])
+        Control("none", [logits]).backward(loss, log_prob[None])
+        expected = expected - log_prob.exp().item() * logits.grad
+    assert torch.cosine_similarity(expected, uphill, 0) > 0.95
+
+
+def test_a_networks_pairs_follow_algorithm_3_and_point_uphill(world):
+    policy, count = world.policy, 6000
+    # With one free position the history is empty, so p⁻ is the softmax of the negated logits.
+    negated = (-world.log_probs).log_softmax(0)
+    index = {output.token_ids[0]: k for k, output in enumerate(all_outputs(policy))}
+    sources = policy.encode_sources([SOURCE.text] * count)
+    model = NextToken(policy.network, policy.decoding)
+    sides, log_prob = sample_pairs(model, sources, policy.generator(0))
+    first, second = (torch.tensor([index[ids[0]] for ids in side]) for side in sides)
+    assert all(END not in ids[:-1] for side in sides for ids in side)
+    torch.testing.assert_close(
+        log_prob, world.log_probs[first] + negated[second], atol=1e-4, rtol=0
+    )
+    shares = torch.bincount(second, minlength=6) / count
+    assert shares.tolist() == pytest.approx(negated.exp().tolist(), abs=0.02)
+    loss = losses("pr-cont", [world.rewards[first], world.rewards[second]])
+    assert torch.cosine_similarity(-gradient(policy, loss @ log_prob), world.uphill, 0) > 0.8
+
+
+def test_gibbs_pairs_come_from_opposite_ends():
+    item = cfl.Input("x", [cfl.Candidate(text, -k) for k, text in enumerate("abc")])
+    policy, inputs = GibbsPolicy(None), [item] * 2000
+    drawn = policy.draw(inputs, policy.prepare(Features(inputs)), policy.generator(0), pairs=True)
+    first, second = ([Counter(side)[text] / 2000 for text in "abc"] for side in drawn.texts)
+    assert first == pytest.approx([0.665, 0.245, 0.09], abs=0.03)
+    assert second == pytest.approx([0.09, 0.245, 0.665], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("objective", "control"),
+    [
+        ("el", "none"),
+        ("el", "baseline"),
+        ("el", "score"),
+        ("pr-bin", "none"),
+        ("pr-cont", "baseline"),
+    ],
+)
+def test_the_gibbs_policy_learns_online(run, toy, logs, objective, control):
+    run("bandit", **toy.train, objective=objective, control=control, epochs=2, out="model")
+    policies = [logs["deterministic"], "model"]
+    compared = cfl.compare(cfl.CompareSettings(policies=policies, trials=1, **toy.test))
+    assert compared.systems[1].bleu.gain > 5
+
+
+@pytest.mark.parametrize("objective", ["el", "pr-cont"])
+@pytest.mark.parametrize(("budget", "held_out"), [(250, 0), (701, None)])
+def test_any_callable_is_feedback_and_every_rating_is_counted(
+    toy, tmp_path, objective, budget, held_out
+):
+    given = []
+
+    def feedback(inputs, outputs):
+        given.extend(output.count("good") / len(output.split()) for output in outputs)
+        return given[-len(outputs) :]
+
+    files = {"source": toy.train["source"], "nbest": toy.train["nbest"], "out": tmp_path}
+    result = cfl.bandit(
+        cfl.BanditSettings(
+            **files, feedback=feedback, objective=objective, budget=budget, held_out=held_out
+        )
+    )
+    assert result.ratings == len(given)
+    assert result.cumulative_reward == pytest.approx(np.sum(given))
+    if held_out == 0:
+        assert (result.ratings, result.held_out_ratings) == (budget, 0)
+    else:
+        assert 0.85 * budget < result.ratings <= budget
+        assert 0 < result.held_out_ratings < budget / 4
+        assert result.held_out_gain > 0
+    last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
+    assert last["ratings"] == result.ratings
