@@ -15,7 +15,7 @@ from toy import write_lines
 
 import cfl
 from cfl.features.space import Features
-from cfl.policies import next_token, search
+from cfl.policies import next_token, prefixes, search
 from cfl.policies.network import Decoding
 from cfl.support.linear import FastLinear
 
@@ -45,8 +45,9 @@ def test_shared_prefixes_and_chunked_logits_change_nothing(
     policy.network.unfreeze(lora_rank)
     lists = {"a b c a": ["a b c", "a b", "a c c b", "b", "a b"], "b": ["c a", "c b a a a"]}
     pairs = [(cfl.Input(x), cfl.Output(y)) for x, ys in lists.items() for y in ys]
-    plain = policy.log_prob(*zip(*pairs, strict=True))
+    plain = torch.cat([policy.log_prob([item], [output]) for item, output in pairs])
     monkeypatch.setitem(next_token.LOGITS_AT_ONCE, "cpu", 3 * next_token.TYPICAL_VOCABULARY)
+    monkeypatch.setattr(prefixes, "ROW_NODES", 1 + 20 * lora_rank)
     inputs = [cfl.Input(x, [cfl.Candidate(y) for y in ys]) for x, ys in lists.items()]
     shared = policy.list_scores(policy.prepare(Features(inputs))).log_probs
     shared, weights = shared[shared.isfinite()], torch.arange(1.0, 8.0).double()

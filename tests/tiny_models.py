@@ -94,9 +94,9 @@ def tiny_policy(folder, device="cpu", **decoding):
     return policy
 
 
-def all_outputs(policy, size=len(VOCABULARY)):
+def all_outputs(policy):
     end = policy.network.end_ids[0]
-    words = [token for token in range(size) if token != end]
+    words = [token for token in range(len(VOCABULARY)) if token != end]
     bodies = (body for n in range(policy.max_length) for body in itertools.product(words, repeat=n))
     return [cfl.Output("", token_ids=[*body, end]) for body in bodies]
 

@@ -15,7 +15,7 @@ from cfl.policies.neural import NeuralPolicy
 from cfl.support.errors import CflError
 from cfl.support.records import Input
 
-BATCH_TOKENS = {"cpu": 2048, "cuda": 16_384}
+BATCH_TOKENS = {"cpu": 4096, "cuda": 16_384}
 
 
 def overrides(settings: Optimises) -> Overrides:

@@ -10,11 +10,23 @@ from torch import Tensor
 from cfl.policies.network import Ids, pad
 
 
+# Wider rows waste less on padding, and more on attention between unrelated nodes.
+ROW_NODES = 192
+# Finite in bfloat16 too, and when a model adds a mask of its own.
+HIDDEN = -1e30
+
+
 @dataclass(frozen=True)
 class PrefixTrees:
-    """One row a source. A node is a token that the decoder reads; parents come before children."""
+    """One tree a source, packed several to a row so that little padding is left.
 
+    A node is a token that the decoder reads. Parents come before their children.
+    """
+
+    members: Sequence[Sequence[int]]
+    """The sources of each row."""
     tokens: Tensor
+    sources: Tensor
     depths: Tensor
     visible: Tensor
     """`visible[b, i, j]`: whether node j is node i or one of its ancestors."""
@@ -25,23 +37,44 @@ class PrefixTrees:
     def of(
         cls, openings: Sequence[Ids], targets: Sequence[Sequence[Ids]], device: torch.device
     ) -> "PrefixTrees":
-        trees = [_grow(*pair) for pair in zip(openings, targets, strict=True)]
-        width = max(len(tokens) for tokens, _, _ in trees)
-        visible = np.tile(np.eye(width, dtype=bool), (len(trees), 1, 1))
-        for row, (_, parents, _) in enumerate(trees):
-            for node, parent in enumerate(parents[1:], 1):
-                visible[row, node] |= visible[row, parent]
-        predictors = [row * width + node for row, tree in enumerate(trees) for node in tree[2]]
-        return cls(
-            pad([tokens for tokens, _, _ in trees], device)[0],
-            torch.tensor(visible.sum(2) - 1, device=device),
-            torch.tensor(visible, device=device),
-            torch.tensor(predictors, device=device),
-        )
+        tokens, parents, predictors = zip(*map(_grow, openings, targets), strict=True)
+        members = _pack([len(nodes) for nodes in tokens])
+        ids, sources = packed(tokens, members, device)
+        width, starts = ids.shape[1], {}
+        visible = np.tile(np.eye(width, dtype=bool), (len(members), 1, 1))
+        for row, packed_sources in enumerate(members):
+            start = 0
+            for source in packed_sources:
+                starts[source] = row * width + start
+                for node, parent in enumerate(parents[source][1:], 1):
+                    visible[row, start + node] |= visible[row, start + parent]
+                start += len(tokens[source])
+        flat = [starts[source] + node for source, nodes in enumerate(predictors) for node in nodes]
+        arrays = (visible.sum(2) - 1, visible, flat)
+        return cls(members, ids, sources, *(torch.tensor(a, device=device) for a in arrays))
 
     def attention_bias(self) -> Tensor:
-        # Finite in bfloat16 too, and when a model adds a mask of its own.
-        return torch.where(self.visible, 0.0, -1e30)[:, None]
+        return torch.where(self.visible, 0.0, HIDDEN)[:, None]
+
+
+def packed(
+    sequences: Sequence[Ids], members: Sequence[Sequence[int]], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Each row's sequences end to end, and for each token its sequence, or -1 for padding."""
+    ids, real = pad([[token for i in row for token in sequences[i]] for row in members], device)
+    owners, _ = pad([[i for i in row for _ in sequences[i]] for row in members], device)
+    return ids, owners.masked_fill(~real, -1)
+
+
+def _pack(sizes: Sequence[int]) -> list[list[int]]:
+    """Put each tree, largest first, in the emptiest row."""
+    count = max(1, sum(sizes) // max(ROW_NODES, *sizes))
+    rows: list[list[int]] = [[] for _ in range(count)]
+    loads = np.zeros(count)
+    for index in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+        rows[row := loads.argmin()].append(index)
+        loads[row] += sizes[index]
+    return rows
 
 
 def _grow(opening: Ids, targets: Sequence[Ids]) -> tuple[list[int], list[int], list[int]]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cfl.policies import ctranslate
+from cfl.policies import ctranslate, t5
 from cfl.policies.huggingface import Checkpoint
 from cfl.policies.network import (
     DecoderState,
@@ -148,7 +148,7 @@ class Seq2Seq(Pretrained):
         ids, mask = pad(sources, self.device)
         return self.checkpoint.model.get_encoder()(input_ids=ids, attention_mask=mask)[0], mask
 
-    def run_decoder(self, memory: Tensor, mask: Tensor, ids: Tensor, **arguments: Any) -> Tensor:
+    def run_decoder(self, memory: Tensor, mask: Tensor | None, ids: Tensor, **arguments: Any) -> Tensor:
         return self.run(
             encoder_outputs=self.checkpoint.encoder_output(memory),
             attention_mask=mask,
@@ -160,32 +160,16 @@ class Seq2Seq(Pretrained):
         return _Seq2SeqState(self, *self.encoded(sources))
 
     def hidden_states(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
+        if self.checkpoint.config.model_type in t5.MODEL_TYPES:
+            trees = PrefixTrees.of([self.opening] * len(targets), targets, self.device)
+            return t5.hidden_of_trees(self.checkpoint.model, self.run_decoder, sources, trees)
         memory, mask = self.encoded(sources)
         flat = [ids for group in targets for ids in group]
-        if len(flat) > len(sources) and self.checkpoint.config.model_type in ("t5", "mt5"):
-            return self._hidden_of_trees(memory, mask, targets)
         owner = torch.repeat_interleave(torch.tensor([len(g) for g in targets])).to(self.device)
         shifted, _ = pad([[*self.opening, *ids[:-1]] for ids in flat], self.device)
         hidden = self.run_decoder(memory[owner], mask[owner], shifted)
         starts, lengths = [len(self.opening) - 1] * len(flat), [len(ids) for ids in flat]
         return hidden.flatten(0, 1)[real_positions(starts, lengths, hidden.shape[1], self.device)]
-
-    def _hidden_of_trees(
-        self, memory: Tensor, mask: Tensor, targets: Sequence[Sequence[Ids]]
-    ) -> Tensor:
-        """T5 knows positions only through the bias that its first layer hands on to the others."""
-        trees = PrefixTrees.of([self.opening] * len(targets), targets, self.device)
-        attention = self.checkpoint.model.get_decoder().block[0].layer[0].SelfAttention
-        width = trees.tokens.shape[1]
-        by_distance = attention.compute_bias(width, width)[0, :, -1].flip(1).T
-        distance = (trees.depths[:, :, None] - trees.depths[:, None, :]).clamp(min=0)
-        bias = by_distance[distance].permute(0, 3, 1, 2) + trees.attention_bias()
-
-        def use_bias(_: nn.Module, given: Any, named: dict[str, Any]) -> tuple[Any, Any]:
-            return given, named | {"position_bias": bias.contiguous()}
-
-        with attention.register_forward_pre_hook(use_bias, with_kwargs=True):
-            return self.run_decoder(memory, mask, trees.tokens).flatten(0, 1)[trees.predictors]
 
     def fast_search(
         self, sources: Sequence[Ids], decoding: Decoding
