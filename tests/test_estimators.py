@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from cfl.estimators.degeneracy import Attachment, degeneracy
 from cfl.estimators.moments import Moments
 from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS, optimal_control
-from cfl.estimators.uncertainty import influence, standard_error
+from cfl.estimators.uncertainty import Estimate
 from cfl.pipelines.settings import ESTIMATOR_NAMES
 
 
@@ -166,7 +166,7 @@ def test_log_probabilities_near_minus_2000_give_finite_correct_estimates():
 def test_a_constant_reward_has_no_error_when_reweighted():
     moments = Moments.of(torch.ones(100), tensor([0.1] * 90 + [9.1] * 10).log())
     assert ESTIMATORS["ips-r"].value(moments).item() == pytest.approx(1)
-    assert standard_error(influence(ESTIMATORS["ips-r"], moments)) == pytest.approx(0, abs=1e-12)
+    assert Estimate.of(ESTIMATORS["ips-r"], moments).error == pytest.approx(0, abs=1e-12)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -174,12 +174,12 @@ def test_identical_rows_have_no_negative_variance(name):
     same = tensor([0.751] * 100)
     moments = Moments.of(same, torch.zeros(100), same, same)
     assert ESTIMATORS[name].value(moments).item() == pytest.approx(0.751)
-    assert 0 <= standard_error(influence(ESTIMATORS[name], moments)) < 1e-12
+    assert 0 <= Estimate.of(ESTIMATORS[name], moments).error < 1e-12
     assert optimal_control(moments) == 1
 
 
 def test_rows_of_one_source_count_as_one_observation():
     rewards = torch.rand(50, generator=torch.Generator().manual_seed(0)).double()
     copies = Moments.of(rewards.repeat(9), torch.zeros(450), bucket=torch.arange(50).repeat(9))
-    error = standard_error(influence(ESTIMATORS["ips"], copies))
+    error = Estimate.of(ESTIMATORS["ips"], copies).error
     assert error == pytest.approx(rewards.std().item() / math.sqrt(50))

@@ -13,10 +13,10 @@ def write_lines(path, lines):
 class ToyCorpus:
     def __init__(self, folder):
         self.folder = folder
-        self.train = self._write("train", 600, seed=1)
-        self.test = self._write("test", 150, seed=2)
+        self.train = self.write("train", 600, seed=1)
+        self.test = self.write("test", 150, seed=2)
 
-    def _write(self, name, size, seed):
+    def write(self, name, size, seed):
         draw = random.Random(seed)
         sources, references, nbest = [], [], []
         for line in range(size):

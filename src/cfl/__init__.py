@@ -10,18 +10,27 @@ if TYPE_CHECKING:
     from cfl.pipelines.bandit import bandit as bandit
     from cfl.pipelines.compare import compare as compare
     from cfl.pipelines.demo import demo as demo
+    from cfl.pipelines.evaluate import evaluate as evaluate
     from cfl.pipelines.export import export as export
     from cfl.pipelines.fit_dm import fit_dm as fit_dm
+    from cfl.pipelines.import_log import import_log as import_log
+    from cfl.pipelines.inspect_log import inspect_log as inspect_log
     from cfl.pipelines.learn import learn as learn
     from cfl.pipelines.log import log as log
     from cfl.pipelines.opening import load_policy as load_policy
+    from cfl.pipelines.serve import Response as Response
+    from cfl.pipelines.serve import Server as Server
     from cfl.pipelines.settings import BanditSettings as BanditSettings
     from cfl.pipelines.settings import CompareSettings as CompareSettings
     from cfl.pipelines.settings import DemoSettings as DemoSettings
+    from cfl.pipelines.settings import EvaluateSettings as EvaluateSettings
     from cfl.pipelines.settings import ExportSettings as ExportSettings
     from cfl.pipelines.settings import FitDmSettings as FitDmSettings
+    from cfl.pipelines.settings import ImportSettings as ImportSettings
+    from cfl.pipelines.settings import InspectSettings as InspectSettings
     from cfl.pipelines.settings import LearnSettings as LearnSettings
     from cfl.pipelines.settings import LogSettings as LogSettings
+    from cfl.pipelines.settings import ServeSettings as ServeSettings
     from cfl.pipelines.settings import TrainSettings as TrainSettings
     from cfl.pipelines.settings import TranslateSettings as TranslateSettings
     from cfl.pipelines.train import train as train
@@ -35,10 +44,26 @@ if TYPE_CHECKING:
     from cfl.support.records import Input as Input
     from cfl.support.records import Output as Output
 
-_PIPELINES = ("bandit", "export", "compare", "demo", "fit_dm", "learn", "log", "train", "translate")
+_PIPELINES = (
+    "evaluate",
+    "bandit",
+    "export",
+    "compare",
+    "demo",
+    "fit_dm",
+    "learn",
+    "log",
+    "train",
+    "translate",
+)
 _MODULES = {
     **{name: f"pipelines.{name}" for name in _PIPELINES},
     **{name.title().replace("_", "") + "Settings": "pipelines.settings" for name in _PIPELINES},
+    **dict.fromkeys(("ImportSettings", "InspectSettings", "ServeSettings"), "pipelines.settings"),
+    "import_log": "pipelines.import_log",
+    "inspect_log": "pipelines.inspect_log",
+    "Server": "pipelines.serve",
+    "Response": "pipelines.serve",
     "load_policy": "pipelines.opening",
     "load_reward_model": "rewards.model",
     "Decoder": "policies.base",

@@ -18,8 +18,11 @@ from cfl.support.errors import CflError, CflWarning
 COMMANDS: dict[str, tuple[str, type[Settings]]] = {
     "demo": ("demo", settings.DemoSettings),
     "log": ("log", settings.LogSettings),
+    "import": ("import_log", settings.ImportSettings),
+    "inspect": ("inspect_log", settings.InspectSettings),
     "fit-dm": ("fit_dm", settings.FitDmSettings),
     "learn": ("learn", settings.LearnSettings),
+    "evaluate": ("evaluate", settings.EvaluateSettings),
     "bandit": ("bandit", settings.BanditSettings),
     "train": ("train", settings.TrainSettings),
     "translate": ("translate", settings.TranslateSettings),
@@ -93,6 +96,8 @@ def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
         # Bytes, so that the output is UTF-8 whatever the locale.
         stdout.write(render(name, result, as_json, stdout.isatty()).encode())
         stdout.flush()
+        if getattr(result, "problems", None):
+            sys.exit(1)
 
     as_json = click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
     own = inspect.get_annotations(kind)

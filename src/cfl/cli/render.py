@@ -13,9 +13,12 @@ from tabulate import tabulate
 from cfl.support.text import printable
 
 if TYPE_CHECKING:
+    from cfl.estimators.uncertainty import Interval
     from cfl.pipelines.compare import CompareResult, Score
     from cfl.pipelines.demo import DemoResult
+    from cfl.pipelines.evaluate import EvaluateResult
     from cfl.pipelines.fit_dm import FitDmResult
+    from cfl.pipelines.inspect_log import InspectResult
     from cfl.pipelines.learn import LearnResult
 
 IMPORTANCES_SHOWN = 12
@@ -58,28 +61,76 @@ def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> str:
     )
 
 
-def _fields(result: Any) -> list[str]:
+def _fields(result: Any, *hidden: str) -> list[str]:
     """A row for each simple field that has a value."""
     simple = ((k, v) for k, v in plain(result).items() if isinstance(v, str | int | float))
-    return [table((name.replace("_", " "), value) for name, value in simple)]
+    return [table((name.replace("_", " "), value) for name, value in simple if name not in hidden)]
 
 
 def _learn(result: LearnResult) -> list[str]:
-    sections = _fields(result)
+    sections = _fields(result, "degeneracy", "verdict", "reason")
     if drift := result.drift:
         sections.append(
             f"The network's log-probabilities differ from the log's by {drift.per_token:.2g} a "
             f"token, {drift.per_output:.2g} an output."
         )
-    return sections
+    return [*sections, f"Verdict on held-out rows: {result.verdict}. {result.reason}"]
+
+
+def _inspect(result: InspectResult) -> list[str]:
+    spreads = {"reward": result.rewards, "propensity": result.propensities}
+    headers = ("", "mean", "deviation", "min", "25%", "median", "75%", "max")
+    lists = [
+        ("kept columns", ", ".join(f"{name} ({kind})" for name, kind in result.kept.items())),
+        ("duplicate", ", ".join(f"{name}: {n:,}" for name, n in result.duplicates.items())),
+        ("learn with", ", ".join(result.learn_with) or "nothing, until ratings are joined"),
+        (
+            "evaluate with",
+            ", ".join(result.evaluate_with) or "no estimator: that needs rated exploration",
+        ),
+        *(("integrity", text) for text in result.problems or ["every checksum matches"]),
+    ]
+    rows = [(name, *plain(spread).values()) for name, spread in spreads.items() if spread]
+    return [*_fields(result), table(rows, headers), table(row for row in lists if row[1])]
+
+
+def _span(interval: Interval | None, sign: str = "") -> list[str]:
+    if interval is None:
+        return ["", ""]
+    value, low, high = (f"{n:{sign}#.4g}" for n in (interval.value, interval.low, interval.high))
+    return [value, f"{low} to {high}"]
+
+
+def _evaluate(result: EvaluateResult) -> list[str]:
+    interval = f"{100 * result.confidence:g}% interval"
+    rows = [["logging policy", *_span(result.logging_value), "", ""]]
+    for name, estimate in result.estimates.items():
+        label = f"{name} (recommended)" if name == result.recommended else name
+        rows.append([label, *_span(estimate), *_span(result.differences.get(name), "+")])
+    if result.bounds:
+        rows.append(["bounds", "", "{:#.4g} to {:#.4g}".format(*result.bounds), "", ""])
+    sections = [
+        *_fields(result, "recommended", "verdict", "reason", "confidence"),
+        table(rows, ("", "value", interval, "difference", interval)),
+    ]
+    if result.groups:
+        groups = [
+            [name, g.rows, g.ess, g.logging_value.value, *_span(g.difference, "+"), g.verdict]
+            for name, g in result.groups.items()
+        ]
+        sections.append(
+            table(groups, ("group", "rows", "ess", "logged", "difference", interval, "verdict"))
+        )
+    notes = ["\n".join(f"Note: {note}" for note in result.notes)] if result.notes else []
+    return [*sections, *notes, f"Verdict: {result.verdict}. {result.reason}"]
 
 
 def _fit_dm(result: FitDmResult) -> list[str]:
-    fit = result.out_of_fold
+    fits = {"out of fold": result.out_of_fold, "test log": result.test}
     return [
         *_fields(result),
         table(
-            [("out of fold", fit.rows, fit.rmse, fit.rmse_of_mean, fit.correlation)],
+            [(name, *plain(fit).values()) for name, fit in fits.items() if fit],
             ("", "rows", "RMSE", "RMSE of the mean", "correlation"),
         ),
         table(
@@ -120,6 +171,8 @@ def _demo(result: DemoResult) -> list[str]:
 
 SECTIONS: dict[str, Callable[[Any], list[str]]] = {
     "fit-dm": _fit_dm,
+    "inspect": _inspect,
+    "evaluate": _evaluate,
     "learn": _learn,
     "compare": _compare,
     "demo": _demo,

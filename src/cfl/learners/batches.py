@@ -14,6 +14,7 @@ from cfl.logging.lists import spells
 from cfl.logging.schema import Rows
 from cfl.policies.base import ListScores, Policy, log_prob_of_matches
 from cfl.policies.network import length_batches
+from cfl.support.fingerprints import smallest
 from cfl.support.seeds import is_held_out
 from cfl.support.spool import Spool
 
@@ -91,6 +92,7 @@ class Dataset:
         self.training, self.held_out = Units(), Units()
         self._random = np.random.default_rng(seed)
         self._reward_sums = np.zeros(2)
+        self.row_hashes: list[int] = []
 
     @property
     def rows(self) -> int:
@@ -105,6 +107,7 @@ class Dataset:
         """Add rated rows whose lists hold the logged output."""
         for block in blocks:
             self._reward_sums += block.rewards.sum(), (block.rewards**2).sum()
+            self.row_hashes = smallest([*self.row_hashes, *block.hashes()])
             held = is_held_out(block.buckets)
             for units, chosen in ((self.training, ~held), (self.held_out, held)):
                 if chosen.any():

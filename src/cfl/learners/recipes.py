@@ -62,8 +62,8 @@ _LINEAR = Recipe(0.2, 65_536, 2, max_gradient_norm=None, warmup_steps=0, decays=
 # By the way of learning, and by `Policy.trains`.
 RECIPES = {
     ("offline", "gibbs"): replace(_LINEAR, min_steps=40, betas=(0.8, 0.99)),
-    ("offline", "adapter"): Recipe(1e-3, 16, 2, judgements=6),
-    ("offline", "network"): Recipe(1e-4, 16, 2, judgements=6),
+    ("offline", "adapter"): Recipe(1e-3, 16, 1, min_steps=20, judgements=4),
+    ("offline", "network"): Recipe(1e-4, 16, 1, min_steps=20, judgements=4),
     ("online", "gibbs"): replace(
         _LINEAR, learning_rate=0.05, batch_rows=32, epochs=10, epsilon=1e-4, judgements=5
     ),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cfl.estimators.moments import Moments
 from cfl.estimators.table import ESTIMATORS, Estimator
-from cfl.estimators.uncertainty import influence, standard_error
+from cfl.estimators.uncertainty import Estimate
 from cfl.learners.batches import Batch, Units
 from cfl.learners.loop import Metrics
 from cfl.learners.objective import Objective
@@ -35,8 +35,10 @@ class HeldOutJudge:
         for batch in (batch.to(self.policy.device) for batch in self.units.batches()):
             start += self._moments(batch, batch.anchor)
             now += self._moments(batch, self.policy.list_scores(batch.prepared).within_list)
-        gain = (self.estimator.value(now) - self.estimator.value(start)).item()
-        error = standard_error(influence(self.estimator, now) - influence(self.estimator, start))
+        if not now.rows:
+            return {"score": 0.0}
+        difference = Estimate.of(self.estimator, now) - Estimate.of(self.estimator, start)
+        gain, error = difference.value, difference.error
         if math.isinf(error):
             return {"score": 0.0}
         predicted = (ESTIMATORS["dm"].value(now) - ESTIMATORS["dm"].value(start)).item()

@@ -1,6 +1,6 @@
 """Giving logged rows the candidate lists that a learner needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from cfl.logging.schema import Rows
@@ -11,8 +11,12 @@ from cfl.policies.loading import network_of
 from cfl.support.records import Candidate, Input, Output
 
 
-def rows_for(policy: Policy, log: Log) -> Iterator[Rows]:
-    """The rated rows, less any lists and token ids that mean nothing to this policy's network."""
+def rows_for(policy: Policy, log: Log, held_out_only: bool = False) -> Iterator[Rows]:
+    return adapted(policy, log, log.rated_rows(held_out_only))
+
+
+def adapted(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
+    """A log's rows, less any lists and token ids that mean nothing to this policy's network."""
     logger = log.manifest.policy or {}
     theirs = logger.get("decoder") or logger
     network = network_of(policy)
@@ -22,7 +26,7 @@ def rows_for(policy: Policy, log: Log) -> Iterator[Rows]:
     same_lists = "weights_key" not in theirs or all(
         ours[key] == theirs[key] for key in ("weights_key", "decoding")
     )
-    for rows in log.rated_rows():
+    for rows in blocks:
         rows = rows if same_lists else rows.without_lists()
         yield rows if same_tokens else _without_token_ids(rows)
 
@@ -37,8 +41,8 @@ def _without_token_ids(rows: Rows) -> Rows:
 
 def spells(candidate: Candidate, output: Output, by_ids: bool) -> bool:
     """Where μ is the probability of a token sequence, only that sequence is the logged output."""
-    if by_ids and output.token_ids is not None:
-        return list(candidate.token_ids or ()) == list(output.token_ids)
+    if by_ids and output.token_ids is not None and candidate.token_ids is not None:
+        return list(candidate.token_ids) == list(output.token_ids)
     return candidate.text == output.text
 
 

@@ -1,13 +1,15 @@
 """The columns of a log, and their translation to and from records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cfl.support.fingerprints import row_hash
 from cfl.support.records import Candidate, Input, Output
 from cfl.support.seeds import source_buckets
 
@@ -40,6 +42,13 @@ def schema_with(kept: dict[str, str]) -> pa.Schema:
     return pa.schema([*SCHEMA, *((name, KEPT_TYPES[kind]) for name, kind in kept.items())])
 
 
+def hash_columns(table: pa.Table, columns: Sequence[str]) -> NDArray[np.uint64]:
+    """One hash a row, for finding repeats. It is never stored."""
+    return pd.util.hash_pandas_object(
+        table.select(columns).to_pandas(), index=False, categorize=False
+    ).to_numpy()
+
+
 @dataclass(frozen=True)
 class Rows:
     """Some rows of a log. An unrated row has the reward NaN; `Output.log_prob` is log μ."""
@@ -63,6 +72,10 @@ class Rows:
     @property
     def buckets(self) -> NDArray[np.int64]:
         return source_buckets(item.text for item in self.inputs)
+
+    def hashes(self) -> Iterator[int]:
+        rows = zip(self.inputs, self.outputs, self.rewards.tolist(), strict=True)
+        return (row_hash(item.text, o.text, reward, o.log_prob) for item, o, reward in rows)
 
     def take(self, rows: Sequence[int] | NDArray[np.int64]) -> "Rows":
         return Rows(

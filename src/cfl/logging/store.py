@@ -11,11 +11,13 @@ import pyarrow.parquet as pq
 from cfl.logging.schema import Rows, schema_with
 from cfl.support.errors import CflError, first_line
 from cfl.support.folder import Folder
+from cfl.support.seeds import is_held_out
 from cfl.support.stored import Format, digest, read_checked
 from cfl.support.text import Location
 
 LOG = Format("cfl-log", 1, "_manifest.json", "log")
 POLICY_FOLDER = "_policy"
+PENDING_FOLDER = "_pending"
 ROW_GROUP_ROWS = 65_536
 BLOCK_ROWS = 2048
 # With long lists, fewer rows make a block.
@@ -86,7 +88,10 @@ class Log:
 
     def __init__(self, location: Location) -> None:
         self.folder = Folder(location)
-        with LOG.read(self.folder) as header:
+        pending = self.folder / PENDING_FOLDER
+        # A change that was committed and not yet moved into place.
+        self._pending = pending if pending.has(LOG.header) else None
+        with LOG.read(self._pending or self.folder) as header:
             known = {name: header[name] for name in Manifest.__dataclass_fields__}
             known["shards"] = [Shard(**shard) for shard in known["shards"]]
             self.manifest = Manifest(**known)
@@ -119,13 +124,22 @@ class Log:
     def has_candidates(self) -> bool:
         return all(shard.candidates for shard in self.manifest.shards)
 
+    def kind_of(self, column: str) -> str:
+        if column not in self.manifest.kept:
+            known = ", ".join(self.manifest.kept) or "none"
+            raise CflError(
+                f"{self} has no kept column {column!r} (it has: {known}). Import it with --keep."
+            )
+        return self.manifest.kept[column]
+
     def read_shard(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
         """A whole shard is checked against its SHA-256, and a few columns by their page sums."""
+        folder = self._pending if self._pending and self._pending.has(shard.name) else self.folder
         try:
             if columns is None:
-                source = pa.BufferReader(read_checked(self.folder, shard.name, shard.sha256))
+                source = pa.BufferReader(read_checked(folder, shard.name, shard.sha256))
             else:
-                source = self.folder.open(shard.name)
+                source = folder.open(shard.name)
             with source:
                 file = pq.ParquetFile(source, page_checksum_verification=True)
                 if not file.schema_arrow.equals(self.schema):
@@ -146,10 +160,13 @@ class Log:
         for start in range(0, len(table), size):
             yield Rows.from_table(table.slice(start, size))
 
-    def rated_rows(self) -> Iterator[Rows]:
+    def rated_rows(self, held_out_only: bool = False) -> Iterator[Rows]:
         """The rated rows, in blocks of bounded size."""
         for shard in self.manifest.shards:
-            yield from self.blocks_of(shard, only_rated(self.read_shard(shard)))
+            table = only_rated(self.read_shard(shard))
+            if held_out_only:
+                table = table.filter(is_held_out(table["bucket"].to_numpy()))
+            yield from self.blocks_of(shard, table)
 
 
 def only_rated(table: pa.Table) -> pa.Table:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
+from itertools import islice, product
 from typing import Any, cast
 
 import numpy as np
@@ -27,18 +27,28 @@ class FitDmResult:
     out_of_fold: Accuracy
     """On the rows that were fitted, which may be a sample of the rated ones."""
     importances: dict[str, float]
+    test: Accuracy | None
 
 
 def fit_dm(settings: FitDmSettings) -> FitDmResult:
     """Fit the reward model on logs, and save it."""
     logs = open_rated_logs(cast(Sequence[Location], settings.logs))
+    tests = open_rated_logs([*map(str, logs), settings.test])[-1:] if settings.test else []
+    for log, column in product([*logs, *tests], settings.features):
+        log.kind_of(column)
     job = job_on_logs("fit-dm", settings.as_json(), logs)
     with claim_output(settings.out, job) as folder:
         model, accuracy, importances = fit_reward_model(logs, settings)
         model.save(
             folder, {"made_by": job, "out_of_fold": asdict(accuracy), "importances": importances}
         )
-    return FitDmResult(str(folder), sum(log.rated for log in logs), accuracy, importances)
+        tested = _accuracy(model, tests[0]) if tests else None
+    return FitDmResult(str(folder), sum(log.rated for log in logs), accuracy, importances, tested)
+
+
+def _accuracy(model: RewardModel, log: Log) -> Accuracy:
+    pairs = [(model(rows.inputs, rows.texts), rows.rewards) for rows in log.rated_rows()]
+    return Accuracy.of(*map(np.concatenate, zip(*pairs, strict=True)))
 
 
 def job_on_logs(command: str, settings: dict[str, Any], logs: Sequence[Log]) -> dict[str, Any]:
@@ -58,7 +68,9 @@ def fit_reward_model(
         return sample if uses_lists else map(logged_alone, sample)
 
     head = list(islice((item for rows in blocks() for item in rows.inputs), CALIBRATION_INPUTS))
-    space = FeatureSpace.fit(Features(head), uses_lists)
+    numeric = [n for n in settings.features if all(log.kind_of(n) == "number" for log in logs)]
+    categories = [name for name in settings.features if name not in numeric]
+    space = FeatureSpace.fit(Features(head), uses_lists, numeric, categories)
     parts = [Examples.of(space, rows.inputs, rows.texts, rows.rewards) for rows in blocks()]
     return cross_fit(space, Examples.join(parts), settings.trees, settings.seed)
 

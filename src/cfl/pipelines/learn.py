@@ -8,6 +8,7 @@ from typing import cast
 
 from cfl.estimators.degeneracy import degeneracy
 from cfl.estimators.table import estimator_for
+from cfl.estimators.verdict import CANNOT_TELL
 from cfl.learners.batches import Cutting, Dataset
 from cfl.learners.drift import Drift, measure_drift
 from cfl.learners.fresh import FreshCandidates
@@ -19,6 +20,7 @@ from cfl.logging.lists import complete_lists, rows_for
 from cfl.logging.store import Log, open_rated_logs
 from cfl.pipelines.fit_dm import fit_reward_model, job_on_logs
 from cfl.pipelines.fitting import start_training
+from cfl.pipelines.held_out import held_out_sums, verdict, why_no_verdict
 from cfl.pipelines.learners import batch_tokens, learning_gibbs, learning_network, overrides
 from cfl.pipelines.opening import CALIBRATION_INPUTS, as_gibbs, open_policy
 from cfl.pipelines.settings import FitDmSettings, LearnSettings
@@ -27,10 +29,12 @@ from cfl.policies.loading import network_of
 from cfl.policies.neural import NeuralPolicy
 from cfl.rewards.model import RewardModel, load_reward_model
 from cfl.support.errors import CflError, warn
+from cfl.support.fingerprints import smallest
 from cfl.support.progress import tracked
 from cfl.support.records import Input
 from cfl.support.text import Location
 
+STORED_CANDIDATES = 6
 FRESH_SAMPLES = 4
 
 
@@ -51,6 +55,9 @@ class LearnResult:
     """Whether some step beat the logging policy; None where nothing was there to judge by."""
     degeneracy: str | None
     drift: Drift | None
+    verdict: str
+    """On the held-out rows, before any refit."""
+    reason: str
 
 
 def learn(settings: LearnSettings) -> LearnResult:
@@ -80,14 +87,22 @@ def learn(settings: LearnSettings) -> LearnResult:
             robust = estimator_for(None, stochastic).without_reweighting()
             judge = HeldOutJudge(policy, data.held_out, robust)
         learner = OfflineLearner(data, plan, training.checkpoints)
+        held_out_rows = data.held_out.rows if plan.holds_out else 0
+        sums = partial(held_out_sums, policy, logs, reward_model, settings.seed)
+        no_verdict = why_no_verdict(logs, held_out_rows)
+        # Where the logging policy is known, both sides are judged under the same decoding.
+        is_logger = settings.policy is None and no_verdict is None
+        start = sums() if is_logger else None
         outcome = learner.select(judge)
+        tried = 1 if validates else outcome.judgements
+        judged = (CANNOT_TELL, no_verdict) if no_verdict else verdict(sums(), start, tried)
         learner.refit(outcome)
         result = LearnResult(
             str(training.folder),
             policy.family,
             estimator.name,
             data.rows,
-            data.held_out.rows if plan.holds_out else 0,
+            held_out_rows,
             outcome.history.best_step,
             outcome.objective.kl,
             outcome.chosen.get("held_out_gain"),
@@ -95,7 +110,9 @@ def learn(settings: LearnSettings) -> LearnResult:
             None if judge is None else outcome.history.best_step > 0,
             degeneracy(*learner.attachment()),
             drift,
+            *judged,
         )
+        policy.trained_on = smallest([*policy.trained_on, *data.row_hashes])
         training.finish(policy, outcome.metrics, {"result": asdict(result)})
     if result.degeneracy:
         warn(f"{estimator.name}: {result.degeneracy}")
@@ -143,7 +160,7 @@ def _dataset(
         cutting = Cutting(
             recipe_for("offline", policy, overrides(settings)).batch_rows,
             batch_tokens(settings, policy),
-            None if fresh else settings.direct_candidates,
+            None if fresh else settings.direct_candidates or STORED_CANDIDATES,
             keeps_rows=fresh,
         )
     data = Dataset(policy, model.predict, cutting, settings.seed)

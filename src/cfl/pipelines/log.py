@@ -40,7 +40,7 @@ def log(settings: LogSettings) -> LogResult:
     _check_sampler(settings)
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
     job = {"command": "log", **settings.as_json(), "sha256": corpus.fingerprint()}
-    stochastic = settings.mode == "stochastic"
+    stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
     metric = SentenceMetric(settings.metric, settings.tokenize) if settings.reference else None
     with claim_output(settings.out, job) as folder:
         # A first pass finds any fault in the files before the slow work starts.
@@ -67,7 +67,7 @@ def log(settings: LogSettings) -> LogResult:
             shards.append(shard)
         policy.save(folder / POLICY_FOLDER)
         Manifest(
-            settings.mode,
+            "stochastic" if stochastic else "deterministic",
             support_of(policy) if stochastic else "one",
             shards,
             policy.describe(),
@@ -79,9 +79,13 @@ def log(settings: LogSettings) -> LogResult:
 
 
 def _check_sampler(settings: LogSettings) -> None:
+    if settings.explore and settings.mode == "deterministic":
+        raise CflError("A deterministic log does not explore. Leave out --mode or --explore.")
     if settings.sampler == "network":
-        if settings.mode != "stochastic" or settings.nbest or settings.alpha:
-            raise CflError("--sampler network needs --mode stochastic, and no --nbest or --alpha.")
+        if settings.mode != "stochastic" or settings.nbest or settings.alpha or settings.explore:
+            raise CflError(
+                "--sampler network needs --mode stochastic, and no --nbest, --alpha or --explore."
+            )
     elif settings.temperature or settings.top_k or settings.top_p:
         raise CflError(
             "--temperature, --top-k and --top-p need --sampler network. For lists, use --alpha."
@@ -94,7 +98,9 @@ def _logging_policy(corpus: Corpus, settings: LogSettings) -> tuple[Policy, Sequ
     check_lists_are_used(policy, settings.nbest)
     if settings.sampler == "list":
         head = [item for item, _ in islice(corpus, CALIBRATION_INPUTS)]
-        return as_gibbs(policy, head, settings.alpha)
+        gibbs, decoded = as_gibbs(policy, head, settings.alpha)
+        gibbs.exploration = settings.explore or 1.0
+        return gibbs, decoded
     if (network := network_of(policy)) is None:
         raise CflError("--sampler network needs a network as --policy.")
     # Nothing is truncated unless this very command asks for it.

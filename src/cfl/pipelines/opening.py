@@ -85,9 +85,9 @@ def as_gibbs(
         if alpha is not None and alpha != policy.alpha:
             policy.sharpen(alpha)
         return policy, head
-    return GibbsPolicy(
-        decoder, alpha or choose_alpha(head[:CALIBRATION_INPUTS]), policy.device
-    ), head
+    gibbs = GibbsPolicy(decoder, alpha or choose_alpha(head[:CALIBRATION_INPUTS]), policy.device)
+    gibbs.trained_on = policy.trained_on
+    return gibbs, head
 
 
 def check_lists_are_used(policy: Policy, nbest: Location | None) -> None:

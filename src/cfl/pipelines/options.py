@@ -65,6 +65,10 @@ def count(default: int | None, help: str, **details: Any) -> Any:
     return option(default, help, int, **{"at_least": 1, **details})
 
 
+def column(help: str) -> Any:
+    return option(None, help, metavar="COLUMN")
+
+
 def command_line_fields(kind: type) -> list[Field[Any]]:
     return [item for item in fields(kind) if item.metadata["option"].kind is not Callable]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cfl.pipelines.options import REQUIRED, Settings, count, option, path
+from cfl.pipelines.options import REQUIRED, Settings, column, count, option, path
 
 if TYPE_CHECKING:
     from cfl.policies.base import Decoder
@@ -126,9 +126,14 @@ class ReadsLogs(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class LogSettings(Seeded, Samples, Simulates, Writes, ReadsCorpus):
-    """Run a policy over sources, and log its outputs with simulated feedback."""
+    """Run a policy over sources, and log its outputs with simulated feedback or unrated."""
 
-    mode: str = option("deterministic", "Show the first choice, or a sample.", choices=MODES)
+    mode: str | None = option(
+        None, "Show the first choice (the default), or a sample.", choices=MODES
+    )
+    explore: float | None = option(
+        None, "Sample for this share of the sources only.", float, above=0, at_most=1
+    )
     sampler: str = option(
         "list",
         "Sample from the n-best list, or token by token from the network.",
@@ -146,9 +151,118 @@ class LogSettings(Seeded, Samples, Simulates, Writes, ReadsCorpus):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ImportSettings(Settings):
+    """Bring your own system's outputs and ratings into a log, or join late ratings by id."""
+
+    files: Location | Sequence[Location] = path(
+        REQUIRED, "CSV, TSV, JSON Lines or Parquet.", "FILE...", many=True, positional=True
+    )
+    out: Location = path(REQUIRED, "A new log, or one to add to.", "LOG", affects_result=False)
+    x: str | None = column("The source text.")
+    y: str | None = column("The output that was shown.")
+    id: str | None = column(
+        "Identifies a row, so that ratings can join it and it is never doubled."
+    )
+    reward: str | None = column("The rating; an empty cell is an unrated row.")
+    reward_range: Sequence[float] | None = option(
+        None, "The ratings' scale; by default 0 to 1.", float, count=2, metavar="WORST BEST"
+    )
+    reward_map: Sequence[str] = option(
+        (), "The values of labels. Repeat it, or use commas.", many=True, metavar="LABEL=NUMBER"
+    )
+    clip_rewards: bool = option(False, "Move ratings outside the range to its ends.", bool)
+    rater: str | None = column("Standardise each rater's rewards.")
+    propensity: str | None = column("The probability with which the output was shown.")
+    log_propensity: str | None = column(
+        "Or its natural logarithm. With neither, the log is deterministic."
+    )
+    keep: Sequence[str] = option(
+        (), "A further column to store. Repeat it.", many=True, metavar="COLUMN"
+    )
+    where: Sequence[str] = option(
+        (),
+        "Take only rows such as lang=de or day>=2026-01-01. Repeat it.",
+        many=True,
+        metavar="CONDITION",
+    )
+    repeats: str = option(
+        "refuse",
+        "What to do with two different ratings of one id.",
+        choices=("refuse", "first", "last"),
+    )
+    format: str | None = option(
+        None, "By default, by the file's suffix.", choices=("csv", "jsonl", "parquet")
+    )
+    delimiter: str | None = option(None, "One character, or tab; by default found from the header.")
+    quoting: bool | None = option(
+        None, "Whether double quotes enclose fields, or are plain text.", bool
+    )
+    encoding: str = option("utf-8-sig", "Of text files, such as cp1252 or utf-16.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectSettings(Settings):
+    """Describe a log, and check its integrity."""
+
+    log: Location = path(REQUIRED, "A log.", "LOG", positional=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(Seeded, Samples, ReadsLogs):
+    """Estimate a policy's value from logs, and say whether it is safe to ship."""
+
+    policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
+    mode: str | None = option(
+        None, "Judge the policy's best outputs, or its samples.", choices=MODES
+    )
+    target_propensity: str | None = column("Or: the target's probability of each logged output.")
+    target_log_propensity: str | None = column("Or: its natural logarithm.")
+    target_outputs: Location | None = path(
+        None, "Or: another system's outputs, a line for each row."
+    )
+    target_sources: Location | None = path(
+        None, "The sources of those outputs, if they are in another order."
+    )
+    against: Location | None = path(None, "Or: the other arm of an A/B test.", "LOG")
+    baseline: PolicyLike | None = path(
+        None, "Compare with this policy under the same decoding, not with the log.", "POLICY"
+    )
+    dm: Location | None = path(None, "A reward model from fit-dm; by default one is fitted.", "DIR")
+    by: str | None = column("Also report each value of this kept column.")
+    confidence: float = option(
+        0.95, "Of the intervals and the verdict.", float, at_least=0.5, at_most=0.999999
+    )
+    interval: str = option(
+        "robust",
+        "Which intervals to show. The verdict always uses the robust one.",
+        choices=("robust", "gaussian"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeSettings(Decodes):
+    """How a `Server` answers requests."""
+
+    policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
+    explore: float = option(
+        0.1, "The share of requests that get a sample.", float, at_least=0, at_most=1
+    )
+    alpha: float | None = option(None, "The Gibbs policy's sharpness.", float, above=0)
+    seed: int | None = count(None, "By default, each server draws differently.", at_least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class FitDmSettings(Seeded, Writes, ReadsLogs):
     """Fit the direct-method reward model, a cross-fitted random forest."""
 
+    features: Sequence[str] = option(
+        (),
+        "A kept column to use as a feature. Repeat it.",
+        many=True,
+        flag="--feature",
+        metavar="COLUMN",
+    )
+    test: Location | None = path(None, "Another log to measure the model on.", "LOG")
     trees: int = count(50, "Trees in each forest.", at_least=10)
     max_rows: int = count(50_000, "Fit on a random sample of about this many rows.", at_least=10)
 
@@ -169,7 +283,7 @@ class LearnSettings(Decodes, Scores, Optimises, Writes, ReadsLogs):
         choices=("stored", "fresh"),
     )
     direct_candidates: int | None = count(
-        None, "How many of those a row gets: all stored ones, or 4 fresh."
+        None, "How many of those a row gets: 6 stored, or 4 fresh."
     )
     dm: Location | None = path(None, "A reward model from fit-dm; by default one is fitted.", "DIR")
     published: bool = option(

@@ -47,6 +47,8 @@ class Policy(ABC):
 
     family: str
     device: torch.device
+    trained_on: Sequence[int] = ()
+    """Hashes of some of the logged rows that it has learned from."""
 
     @abstractmethod
     def candidates(self, inputs: Sequence[Input]) -> Sequence[Sequence[Candidate]]:
@@ -101,7 +103,13 @@ class Policy(ABC):
 
     def save(self, folder: Folder, provenance: Mapping[str, Any] | None = None) -> None:
         POLICY.write(
-            folder, {**self.describe(), **self.write_weights(folder), **(provenance or {})}
+            folder,
+            {
+                **self.describe(),
+                **self.write_weights(folder),
+                **(provenance or {}),
+                "trained_on": self.trained_on,
+            },
         )
 
 

@@ -131,14 +131,14 @@ class GibbsPolicy(Policy):
         log_probs = self.logits(prepared).log_softmax(1)
         return ListScores(log_probs, log_probs)
 
-    def _behaviour(self, features: Features) -> Tensor:
+    def behaviour(self, features: Features) -> Tensor:
+        """The log-probability with which `sample` takes each entry."""
         log_probs = self.list_scores(self.prepare(features)).log_probs
         if self.exploration == 1:
             return log_probs
         greedy = torch.zeros_like(log_probs).scatter(1, log_probs.argmax(1, keepdim=True), 1.0)
-        return torch.logaddexp(
-            log_probs + np.log(self.exploration), ((1 - self.exploration) * greedy).log()
-        )
+        explored = log_probs + log_probs.new_tensor(self.exploration).log()
+        return torch.logaddexp(explored, ((1 - self.exploration) * greedy).log())
 
     def _text_log_prob(self, log_probs: Tensor, lists: Lists, texts: Sequence[str]) -> Tensor:
         matches = torch.tensor(lists.matches(texts), device=self.device)
@@ -158,7 +158,7 @@ class GibbsPolicy(Policy):
     @torch.no_grad()
     def sample(self, inputs: Sequence[Input], generator: Generator) -> list[Output]:
         features = Features(self.with_lists(inputs))
-        log_probs = self._behaviour(features)
+        log_probs = self.behaviour(features)
         chosen = _pick(features.inputs, log_probs, generator)
         total = self._text_log_prob(log_probs, features, [candidate.text for candidate in chosen])
         pairs = zip(chosen, total.tolist(), strict=True)
@@ -166,7 +166,7 @@ class GibbsPolicy(Policy):
 
     def log_prob(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> Tensor:
         features = Features(self.with_lists(inputs))
-        return self._text_log_prob(self._behaviour(features), features, [o.text for o in outputs])
+        return self._text_log_prob(self.behaviour(features), features, [o.text for o in outputs])
 
     def draw(
         self, inputs: Sequence[Input], prepared: GibbsBatch, generator: Generator, pairs: bool

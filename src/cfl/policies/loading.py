@@ -23,8 +23,12 @@ def read_policy(folder: Folder, device: torch.device) -> Policy:
     with POLICY.read(folder) as header:
         if header["family"] == GibbsPolicy.family:
             decoder = read_policy(folder / DECODER_FOLDER, device) if header["decoder"] else None
-            return GibbsPolicy.read(folder, header, decoder, device)
-        return NeuralPolicy(_read_network(folder, header, device), Decoding(**header["decoding"]))
+            policy: Policy = GibbsPolicy.read(folder, header, decoder, device)
+        else:
+            network = _read_network(folder, header, device)
+            policy = NeuralPolicy(network, Decoding(**header["decoding"]))
+        policy.trained_on = header["trained_on"]
+        return policy
 
 
 def _read_network(folder: Folder, header: dict[str, Any], device: torch.device) -> Network:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from cfl.policies.network import Ids, pad
 
-
 # Wider rows waste less on padding, and more on attention between unrelated nodes.
 ROW_NODES = 192
 # Finite in bfloat16 too, and when a model adds a mask of its own.

@@ -148,7 +148,9 @@ class Seq2Seq(Pretrained):
         ids, mask = pad(sources, self.device)
         return self.checkpoint.model.get_encoder()(input_ids=ids, attention_mask=mask)[0], mask
 
-    def run_decoder(self, memory: Tensor, mask: Tensor | None, ids: Tensor, **arguments: Any) -> Tensor:
+    def run_decoder(
+        self, memory: Tensor, mask: Tensor | None, ids: Tensor, **arguments: Any
+    ) -> Tensor:
         return self.run(
             encoder_outputs=self.checkpoint.encoder_output(memory),
             attention_mask=mask,

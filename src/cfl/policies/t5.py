@@ -30,7 +30,9 @@ def hidden_of_trees(
     by_distance = decoding.compute_bias(width, width)[0, :, -1].flip(1)
     distance = (trees.depths[:, :, None] - trees.depths[:, None, :]).clamp(min=0)
     with (
-        _biased(encoding, encoding.compute_bias(ids.shape[1], ids.shape[1]) + _apart(owners, owners)),
+        _biased(
+            encoding, encoding.compute_bias(ids.shape[1], ids.shape[1]) + _apart(owners, owners)
+        ),
         _biased(decoding, by_distance[:, distance].transpose(0, 1) + trees.attention_bias()),
         _biased(crossing, _apart(trees.sources, owners)),
     ):

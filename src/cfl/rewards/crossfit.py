@@ -19,6 +19,10 @@ from cfl.support.seeds import FOLDS, HELD_OUT_FOLD, source_buckets
 MIN_FOLDS_WITH_ROWS = 3
 
 
+class TooFewSources(CflError):
+    pass
+
+
 @dataclass(frozen=True)
 class Examples:
     """The features of logged outputs, with their rewards."""
@@ -81,7 +85,7 @@ def cross_fit(
 ) -> tuple[RewardModel, Accuracy, dict[str, float]]:
     """Return the model, its out-of-fold accuracy, and the forests' feature importances."""
     if len(np.unique(examples.folds)) < MIN_FOLDS_WITH_ROWS:
-        raise CflError(
+        raise TooFewSources(
             f"The log's {len(examples.folds)} rated rows have too few different sources to "
             "cross-fit a reward model. Log more sources."
         )

@@ -80,6 +80,9 @@ class Folder:
         with suppress(FileNotFoundError):
             self.fs.rm(f"{self.path}/{name}", recursive=True)
 
+    def move(self, name: str, destination: "Folder") -> None:
+        self.fs.mv(f"{self.path}/{name}", f"{destination.path}/{name}")
+
     def copy_from(self, directory: Path) -> None:
         for file in sorted(directory.rglob("*")):
             if file.is_file():

@@ -30,6 +30,10 @@ def open_text(path: Location, encoding: str = "utf-8-sig", newline: str = "\n") 
             yield stream
     except FileNotFoundError:
         raise CflError(f"{path}: no such file.") from None
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        raise CflError(f"{error}.") from None
     except UnicodeError as error:
         name = encoding.removesuffix("-sig").upper()
         raise CflError(f"{path} is not {name} text ({error}). Save it as UTF-8.") from None

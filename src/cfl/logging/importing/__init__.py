@@ -1,0 +1,1 @@
+"""Bringing a serving system's own records into a log."""

@@ -1,0 +1,129 @@
+"""Adding incoming rows and ratings to a log by id, so that nothing is doubled or lost."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cfl.logging.importing.cells import as_number, is_blank
+from cfl.logging.importing.reading import Incoming
+from cfl.logging.schema import KEPT_TYPES, hash_columns, schema_with
+from cfl.support.errors import CflError
+from cfl.support.seeds import source_buckets
+
+SHARD_ROWS = 131_072
+SHARD_BYTES = 32 << 20
+CONTENT = ("x", "y", "log_propensity")
+REPEATS_HINT = "Choose with --repeats first or --repeats last."
+
+
+@dataclass
+class Counts:
+    ratings_joined: int = 0
+    repeated: int = 0
+
+
+class Merger:
+    """Holds a few numbers for each incoming id, while the rows themselves stay on disk."""
+
+    def __init__(self, incoming: Incoming, repeats: str) -> None:
+        self.incoming, self.repeats, self.counts = incoming, repeats, Counts()
+        self.brings_rows = "x" in incoming.layout.roles
+        parts = [
+            (hash_columns(chunk, ["id"]), hash_columns(chunk, CONTENT), chunk["reward"].to_numpy())
+            for chunk in incoming
+        ]
+        ids, contents, rewards = (np.concatenate(column) for column in zip(*parts, strict=True))
+        self.ids, self.positions, group = np.unique(ids, return_index=True, return_inverse=True)
+        self.contents = contents[self.positions]
+        self._refuse(
+            contents != self.contents[group],
+            None,
+            "repeats an id with another source, output or propensity.",
+        )
+        rated = np.flatnonzero(~np.isnan(rewards))
+        rated = rated[::-1] if repeats == "last" else rated
+        groups, winners = np.unique(group[rated], return_index=True)
+        self.rewards = np.full(len(self.ids), np.nan)
+        self.rewards[groups] = rewards[rated[winners]]
+        if repeats == "refuse":
+            differs = ~np.isnan(rewards) & (rewards != self.rewards[group])
+            self._refuse(differs, None, f"rates an id again, differently. {REPEATS_HINT}")
+        self.counts.repeated = len(ids) - len(self.ids)
+        self.known = np.zeros(len(self.ids), dtype=bool)
+
+    def _refuse(
+        self, faulty: NDArray[np.bool_], entries: NDArray[np.intp] | None, reason: str
+    ) -> None:
+        if faulty.any():
+            position = (
+                faulty.argmax() if entries is None else self.positions[entries[faulty.argmax()]]
+            )
+            raise CflError(f"{self.incoming.describe_row(int(position))} {reason}")
+
+    def new_rewards(self, shard: pa.Table) -> pa.Array | None:
+        """A stored shard's rewards with the incoming ones joined, or None if none changes."""
+        ids = hash_columns(shard, ["id"])
+        entries = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
+        rows = np.flatnonzero(self.ids[entries] == ids)
+        entries = entries[rows]
+        self.known[entries] = True
+        if self.brings_rows:
+            differs = hash_columns(shard.take(rows), CONTENT) != self.contents[entries]
+            self._refuse(
+                differs, entries, "is in the log with another source, output or propensity."
+            )
+        rewards = shard["reward"].to_numpy().copy()
+        old, new = rewards[rows], self.rewards[entries]
+        conflicts = np.abs(old - new) > 1e-12
+        if self.repeats == "refuse":
+            self._refuse(conflicts, entries, f"is in the log with another reward. {REPEATS_HINT}")
+        changes = (np.isnan(old) & ~np.isnan(new)) | (conflicts & (self.repeats == "last"))
+        self.counts.ratings_joined += int(changes.sum())
+        self.counts.repeated += int((~changes).sum())
+        rewards[rows[changes]] = new[changes]
+        return pa.array(rewards, from_pandas=True) if changes.any() else None
+
+    def new_shards(self, kept: dict[str, str]) -> Iterator[pa.Table]:
+        """The rows that the log lacks, in the files' order. Call it after `new_rewards`."""
+        entry_at = np.full(self.incoming.rows, -1)
+        entry_at[self.positions[~self.known]] = np.flatnonzero(~self.known)
+        start, waiting = 0, []
+        for chunk in self.incoming:
+            entries = entry_at[start : start + len(chunk)]
+            start += len(chunk)
+            if (entries >= 0).any():
+                waiting.append(
+                    _as_log(chunk.filter(entries >= 0), self.rewards[entries[entries >= 0]], kept)
+                )
+            is_full = (
+                sum(map(len, waiting)) >= SHARD_ROWS
+                or sum(t.nbytes for t in waiting) >= SHARD_BYTES
+            )
+            if waiting and (is_full or start == self.incoming.rows):
+                yield pa.concat_tables(waiting)
+                waiting = []
+
+
+def _as_log(chunk: pa.Table, rewards: NDArray[np.float64], kept: dict[str, str]) -> pa.Table:
+    columns = {name: chunk[name] for name in ("id", *CONTENT)}
+    columns["reward"] = pa.array(rewards, from_pandas=True)
+    columns["propensity"] = np.exp(chunk["log_propensity"].to_numpy())
+    columns["bucket"] = pa.array(source_buckets(chunk["x"].to_pylist()), pa.int16())
+    for name, kind in kept.items():
+        if f"kept:{name}" in chunk.column_names:
+            cells = chunk[f"kept:{name}"].to_pylist()
+            if kind == "number":
+                cells = [None if is_blank(cell) else as_number(cell, True) for cell in cells]
+            columns[name] = pa.array(cells, KEPT_TYPES[kind])
+    return with_all_columns(pa.table(columns), kept)
+
+
+def with_all_columns(table: pa.Table, kept: dict[str, str]) -> pa.Table:
+    """In the log's schema, with nulls in each column that the table lacks or has no value in."""
+    schema = schema_with(kept)
+    present = {name for name in table.column_names if table[name].null_count < len(table)}
+    columns = [table[f.name] if f.name in present else pa.nulls(len(table), f.type) for f in schema]
+    return pa.table(columns, schema=schema)

@@ -1,0 +1,155 @@
+"""The three ways to name a target policy: a model, a column, or a file of outputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from cfl.logging.lists import adapted
+from cfl.logging.store import LOG, Log, Shard, only_rated
+from cfl.logging.targets import Terms, terms_of_outputs, terms_of_policy
+from cfl.policies.base import Policy
+from cfl.policies.gibbs import GibbsPolicy
+from cfl.rewards.model import RewardModel
+from cfl.support.errors import CflError
+from cfl.support.fingerprints import Overlap
+from cfl.support.folder import Folder
+from cfl.support.seeds import derive_seed
+from cfl.support.text import Location, iter_lines, single_line
+
+if TYPE_CHECKING:
+    from cfl.pipelines.settings import PolicyLike
+
+ROUNDING = 1e-6
+
+
+class Target(Protocol):
+    def columns(self) -> list[str] | None:
+        """What to read of each shard; None for all of it."""
+
+    def terms(self, log: Log, shard: Shard, table: pa.Table) -> Iterator[Terms]:
+        """For the table's rated rows, in order."""
+
+
+class OnPolicy:
+    """The policy that wrote the log."""
+
+    def columns(self) -> list[str]:
+        return ["reward", "bucket"]
+
+    def terms(self, log: Log, shard: Shard, table: pa.Table) -> Iterator[Terms]:
+        rated = only_rated(table)
+        yield Terms(rated["reward"].to_numpy(), np.zeros(len(rated)), rated["bucket"].to_numpy())
+
+
+@dataclass(frozen=True)
+class ColumnTarget:
+    name: str
+    is_logarithm: bool
+
+    def columns(self) -> list[str]:
+        return ["reward", "log_propensity", "bucket", self.name]
+
+    def terms(self, log: Log, shard: Shard, table: pa.Table) -> Iterator[Terms]:
+        rated = only_rated(table)
+        values = rated[self.name].to_numpy()
+        valid = (
+            values <= ROUNDING if self.is_logarithm else (values >= 0) & (values <= 1 + ROUNDING)
+        )
+        if not valid.all():
+            row = int(valid.argmin())
+            identity = only_rated(log.read_shard(shard, ["id", "reward"]))["id"][row]
+            kind = "log-probability" if self.is_logarithm else "probability"
+            hint = " For logarithms, use --target-log-propensity." if values[row] < 0 else ""
+            raise CflError(
+                f"{log}, id {identity}: {self.name} is {values[row]:g}, which is no {kind}.{hint}"
+            )
+        with np.errstate(divide="ignore"):
+            log_target = values if self.is_logarithm else np.log(values)
+        log_weight = log_target - rated["log_propensity"].to_numpy()
+        yield Terms(rated["reward"].to_numpy(), log_weight, rated["bucket"].to_numpy())
+
+
+class OutputsTarget:
+    """A line for each row of the logs or, given their sources, for each different source."""
+
+    def __init__(
+        self, outputs: Location, sources: Location | None, rows: int, model: RewardModel | None
+    ) -> None:
+        self.path, self.model, self._lines = outputs, model, iter_lines(outputs)
+        lines = sum(1 for _ in iter_lines(outputs))
+        self._by_source: dict[str, str] | None = None
+        if sources is None and lines != rows:
+            raise CflError(
+                f"{outputs} has {lines:,} lines, and the log {rows:,} rows. Give a line for each "
+                "row, rated or not, or name their sources with --target-sources FILE."
+            )
+        if sources is not None:
+            if lines != len(texts := list(iter_lines(sources))):
+                raise CflError(f"{outputs} has {lines:,} lines, and {sources} {len(texts):,}.")
+            self._by_source = {}
+            for source, output in zip(texts, self._lines, strict=True):
+                if self._by_source.setdefault(source.strip(), output) != output:
+                    raise CflError(f"{outputs} has two different outputs for {source[:60]!r}.")
+
+    def columns(self) -> None:
+        return None
+
+    def terms(self, log: Log, shard: Shard, table: pa.Table) -> Iterator[Terms]:
+        for rows in log.blocks_of(shard, table):
+            lines = list(islice(self._lines, len(rows)))
+            if len(rated := np.flatnonzero(~np.isnan(rows.rewards))):
+                rows = rows.take(rated)
+                if self._by_source is None:
+                    outputs = [lines[row] for row in rated]
+                else:
+                    outputs = [self._look_up(item.text) for item in rows.inputs]
+                # A line cannot hold a line break, and editors drop the spaces at its ends.
+                pairs = zip(outputs, rows.texts, strict=True)
+                outputs = [
+                    y if single_line(y).strip() == line.strip() else line for line, y in pairs
+                ]
+                yield terms_of_outputs(rows, outputs, self.model)
+
+    def _look_up(self, source: str) -> str:
+        assert self._by_source is not None
+        if (output := self._by_source.get(single_line(source).strip())) is None:
+            raise CflError(f"{self.path} has no output for the logged source {source[:60]!r}.")
+        return output
+
+
+@dataclass
+class PolicyTarget:
+    policy: Policy
+    samples: bool
+    model: RewardModel | None
+    seed: int
+    overlap: Overlap = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.overlap = Overlap(self.policy.trained_on)
+
+    def columns(self) -> None:
+        return None
+
+    def terms(self, log: Log, shard: Shard, table: pa.Table) -> Iterator[Terms]:
+        blocks = adapted(self.policy, log, log.blocks_of(shard, only_rated(table)))
+        for index, rows in enumerate(blocks):
+            self.overlap.add(rows.hashes())
+            seed = derive_seed(self.seed, int(shard.sha256[:12], 16), index)
+            yield terms_of_policy(
+                self.policy, self.samples, rows, log.is_sampled_from_network, self.model, seed
+            )
+
+
+def samples_by_default(given: PolicyLike, policy: Policy) -> bool:
+    """A log's policy acts as it did there, a reranker ships its best, and a network samples."""
+    if isinstance(given, str | os.PathLike) and Folder(given).has(LOG.header):
+        return Log(given).is_stochastic
+    return not isinstance(policy, GibbsPolicy)
