@@ -4,7 +4,7 @@ import random
 import pytest
 import torch
 from click.testing import CliRunner
-from tiny_models import KINDS, save_tiny_model
+from tiny_models import KINDS, save_tiny_gru, save_tiny_model
 from toy import ToyCorpus, write_lines
 
 import cfl
@@ -66,7 +66,8 @@ def run(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def tiny_models(tmp_path_factory):
-    return {kind: save_tiny_model(kind, tmp_path_factory.mktemp(kind)) for kind in KINDS}
+    made = {kind: save_tiny_model(kind, tmp_path_factory.mktemp(kind)) for kind in KINDS}
+    return made | {"gru": save_tiny_gru(tmp_path_factory.mktemp("gru"))}
 
 
 @pytest.fixture(scope="session")

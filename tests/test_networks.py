@@ -46,7 +46,7 @@ def test_shared_prefixes_and_chunked_logits_change_nothing(
     lists = {"a b c a": ["a b c", "a b", "a c c b", "b", "a b"], "b": ["c a", "c b a a a"]}
     pairs = [(cfl.Input(x), cfl.Output(y)) for x, ys in lists.items() for y in ys]
     plain = torch.cat([policy.log_prob([item], [output]) for item, output in pairs])
-    monkeypatch.setitem(next_token.LOGITS_AT_ONCE, "cpu", 3 * next_token.TYPICAL_VOCABULARY)
+    monkeypatch.setitem(next_token.LOGITS_AT_ONCE, "cpu", 3 * policy.network.vocabulary_size)
     monkeypatch.setattr(prefixes, "ROW_NODES", 1 + 20 * lora_rank)
     inputs = [cfl.Input(x, [cfl.Candidate(y) for y in ys]) for x, ys in lists.items()]
     shared = policy.list_scores(policy.prepare(Features(inputs))).log_probs

@@ -203,7 +203,7 @@ def test_the_gpu_gives_the_cpus_value_and_gradient(tiny_models, tiny_logs, name)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["t5", "marian", "llama"])
+@pytest.mark.parametrize("kind", ["t5", "marian", "llama", "gru"])
 def test_the_gpus_samples_carry_the_cpus_probabilities(tiny_models, kind):
     cpu, gpu = (tiny_policy(tiny_models[kind], device, max_length=6) for device in ("cpu", "cuda"))
     inputs = [cfl.Input("a b c"), cfl.Input("c")] * 20

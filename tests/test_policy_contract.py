@@ -33,7 +33,7 @@ def shake(policy):
             parameter += 0.1 * torch.randn_like(parameter)
 
 
-@pytest.fixture(params=["gibbs", "exploring-gibbs", *KINDS, "t5-lora", "llama-lora"])
+@pytest.fixture(params=["gibbs", "exploring-gibbs", *KINDS, "t5-lora", "llama-lora", "gru"])
 def case(request, tiny_models):
     kind = request.param
     if kind.endswith("gibbs"):
@@ -130,4 +130,4 @@ def test_a_saved_policy_is_the_same_policy(case, tmp_path):
     loaded = cfl.load_policy(tmp_path, "cpu")
     torch.testing.assert_close(distribution(replace(case, policy=loaded)), before)
     assert loaded.describe() == case.policy.describe()
-    assert {file.suffix for file in tmp_path.rglob("*.*")} <= {".json", ".safetensors", ".jinja"}
+    assert {file.suffix for file in tmp_path.rglob("*.*")} <= {".json", ".safetensors", ".jinja", ".vocabulary"}

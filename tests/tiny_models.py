@@ -9,6 +9,12 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import cfl
+from cfl.policies.gru.model import PRESETS
+from cfl.policies.gru.network import Gru
+from cfl.policies.gru.vocabulary import SPECIAL, Words
+from cfl.policies.network import Decoding
+from cfl.policies.neural import NeuralPolicy
+from cfl.support.folder import Folder
 
 END, UNKNOWN = 0, 1
 VOCABULARY = ["</s>", "<unk>", "a", "b", "c", "<pad>"]
@@ -78,6 +84,14 @@ def save_tiny_model(kind, folder, **generation):
     tokenizer.save_pretrained(folder)
     settings = folder / "generation_config.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | generation))
+    return folder
+
+
+def save_tiny_gru(folder):
+    torch.manual_seed(0)
+    words = Words(json.dumps([*SPECIAL, " a", " b", " c", " d"]).encode())
+    shape = replace(PRESETS["paper"], hidden_size=8, embedding_size=8)
+    NeuralPolicy(Gru(shape, words, words, {}, torch.device("cpu")), Decoding()).save(Folder(folder))
     return folder
 
 

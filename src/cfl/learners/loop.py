@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cfl.learners.checkpoint import Checkpoints
+from cfl.support.devices import seeded
 from cfl.support.errors import CflError
 from cfl.support.progress import progress_bar
 from cfl.support.seeds import derive_seed
@@ -134,9 +135,8 @@ def optimise(
         run.history.metrics.append({"step": 0})
         if judge:
             run.consult(judge)
-    devices = {p.device.index for p in parameters if p.is_cuda}
     bar = progress_bar("learning", schedule.steps, "step", run.history.steps)
-    with torch.random.fork_rng(list(devices)), bar:
+    with seeded(schedule.seed, parameters[0].device), bar:
         while not (run.is_over or is_exhausted()):
             run.advance(step)
             is_last = run.is_over or is_exhausted()

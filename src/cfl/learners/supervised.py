@@ -28,7 +28,8 @@ def encode_pairs(
     )
     for source, reference, pair in zip(sources, references, encoded, strict=True):
         empty = not (source.strip() and reference.strip())
-        too_long = len(pair[0]) > network.max_source_length or len(pair[1]) > policy.max_length
+        too_long = (len(pair[0]) > network.max_source_length or len(pair[1]) > policy.max_length
+            or max(map(len, pair)) - 1 > network.max_training_length)
         if empty or too_long:
             skipped["empty" if empty else "too_long"] += 1
         pairs.append(None if empty or too_long else pair)

@@ -12,6 +12,7 @@ from cfl.policies.base import Policy
 from cfl.policies.gibbs import GibbsPolicy
 from cfl.policies.loading import network_of
 from cfl.policies.neural import NeuralPolicy
+from cfl.support.devices import seeded
 from cfl.support.errors import CflError
 from cfl.support.records import Input
 
@@ -44,8 +45,7 @@ def learning_network(start: Policy, family: str, settings: Optimises) -> NeuralP
         raise CflError(
             f"This network is of the family {policy.family}. Use --family {policy.family}."
         )
-    with torch.random.fork_rng([policy.device.index] if policy.device.type == "cuda" else []):
-        torch.manual_seed(settings.seed)
+    with seeded(settings.seed, policy.device):
         policy.network.unfreeze(settings.lora_rank)
     return policy
 

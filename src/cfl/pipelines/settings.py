@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     PolicyLike = Location | Decoder
 
 ESTIMATOR_NAMES = ("ips", "ips-r", "dr", "cdr", "dpm", "dpm-r", "dc", "cdc", "dm")
-FAMILIES = ("gibbs", "neural")
+FAMILIES = ("gibbs", "neural", "gru")
 MODES = ("deterministic", "stochastic")
 POLICY_HELP = (
     "A hub name, a Hugging Face folder, a saved model, or a log (the policy that wrote it)."
@@ -50,6 +50,7 @@ class Decodes(Settings):
     engine: str | None = option(
         None, "auto searches with CTranslate2 where it can.", choices=("auto", "torch")
     )
+    unk: str | None = option(None, "When a word GRU replaces <unk>: as remembered, or always.", choices=("never", "test", "always"))
     device: str = option(
         "auto",
         "auto takes a GPU if there is one.",
@@ -334,6 +335,13 @@ class TrainSettings(Decodes, Simulates, Optimises, Writes, ReadsCorpus):
     objective: str | None = option(
         None, "For gibbs; by default expected-reward.", choices=("expected-reward", "mert")
     )
+    preset: str | None = option(None, "A new GRU's settings; by default cpu.", choices=("cpu", "paper"))
+    vocabulary: str | None = option(None, "Overrides the preset's.", choices=("bpe", "words"))
+    vocabulary_size: int | None = count(None, "For each language.", at_least=4)
+    hidden_size: int | None = count(None, "Overrides the preset's.", at_most=8192)
+    embedding_size: int | None = count(None, "Overrides the preset's.", at_most=8192)
+    dropout: float | None = option(None, "Overrides the preset's.", float, at_least=0, at_most=0.9)
+    lexicon: Location | None = path(None, "Word links or a word table from fast_align or eflomal; by default one is learned.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ from cfl.pipelines.learners import (
     learning_network,
     overrides,
 )
+from cfl.pipelines.new_gru import builds_gru, new_gru
 from cfl.pipelines.opening import (
     check_lists_are_used,
     open_policy,
@@ -69,7 +70,9 @@ def train(settings: TrainSettings) -> TrainResult:
     job = {"command": "train", **settings.as_json(), "sha256": corpus.fingerprint()}
     with start_training(settings.out, job, settings) as training:
         inputs, references = corpus.read()
-        start = open_policy(settings.policy, settings)
+        sources = [item.text for item in inputs]
+        given = new_gru(sources, references, settings) if builds_gru(settings) else settings.policy
+        start = open_policy(given, settings)
         check_lists_are_used(start, settings.nbest)
         family = settings.family or default_family(start)
         skipped: dict[str, int] = {}
@@ -86,7 +89,7 @@ def train(settings: TrainSettings) -> TrainResult:
             raise CflError("--objective is for --family gibbs. A network maximises likelihood.")
         else:
             objective, policy = "likelihood", learning_network(start, family, settings)
-            pairs, skipped = encode_pairs(policy, [item.text for item in inputs], references)
+            pairs, skipped = encode_pairs(policy, sources, references)
             step, metrics = _likelihood(policy, inputs, pairs, settings, training)
         judge = training.validation_judge(policy, settings.tokenize)
         result = TrainResult(

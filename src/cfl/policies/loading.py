@@ -32,6 +32,10 @@ def read_policy(folder: Folder, device: torch.device) -> Policy:
 
 
 def _read_network(folder: Folder, header: dict[str, Any], device: torch.device) -> Network:
+    if header["family"] == "gru":
+        from cfl.policies.gru.network import Gru
+
+        return Gru.read(folder, header, device)
     if header["family"] != "neural":
         raise CflError(f"{folder} is of the unknown family {header['family']!r}. Upgrade cfl.")
     from cfl.policies.huggingface import Checkpoint

@@ -25,6 +25,8 @@ class Decoding:
     top_k: int | None = None
     top_p: float | None = None
     engine: str = "auto"
+    unk: str = "always"
+    """When unknown words are replaced: never, at `test` time only, or `always`."""
 
     @property
     def truncates(self) -> bool:
@@ -55,6 +57,8 @@ class Network(ABC):
     banned_ids: Sequence[int]
     max_source_length: int
     max_target_length: int
+    max_training_length: int = 1 << 30
+    vocabulary_size: int
     known_prefixes: Sequence[str] = ()
 
     @property
@@ -69,7 +73,8 @@ class Network(ABC):
         """Token ids that close with an end token."""
 
     @abstractmethod
-    def decode(self, targets: Sequence[Ids], sources: Sequence[str]) -> list[str]: ...
+    def decode(self, targets: Sequence[Ids], sources: Sequence[str] | None) -> list[str]:
+        """Given the sources, a network with a word vocabulary replaces its unknown words."""
 
     @abstractmethod
     def start(self, sources: Sequence[Ids]) -> DecoderState: ...

@@ -70,6 +70,11 @@ class NeuralPolicy(Policy):
         encoded = iter(self.network.encode_targets(unknown) if unknown else [])
         return [next(encoded) if o.token_ids is None else o.token_ids for o in outputs]
 
+    def _texts(self, targets: Sequence[Ids], sources: Sequence[str], in_training: bool = False) -> list[str]:
+        replaces = self.decoding.unk == "always" or (self.decoding.unk == "test" and not in_training)
+        prefixed = [self.decoding.prefix + source for source in sources]
+        return self.network.decode(targets, prefixed if replaces else None)
+
     def _within_limit(self, ids: Ids) -> Ids:
         return ids if len(ids) <= self.max_length else [*ids[: self.max_length - 1], ids[-1]]
 
@@ -95,7 +100,7 @@ class NeuralPolicy(Policy):
         texts = list(dict.fromkeys(item.text for item in inputs if item.text.strip()))
         found = self._search(self.encode_sources(texts)) if texts else []
         flat = [(text, h.ids) for text, beam in zip(texts, found, strict=True) for h in beam]
-        decoded = iter(self.network.decode([ids for _, ids in flat], [text for text, _ in flat]))
+        decoded = iter(self._texts([ids for _, ids in flat], [text for text, _ in flat]))
         lists = {
             text: [as_candidate(next(decoded), hypothesis) for hypothesis in beam]
             for text, beam in zip(texts, found, strict=True)
@@ -109,7 +114,7 @@ class NeuralPolicy(Policy):
         found = self._in_batches(
             self.encode_sources(texts), 1, lambda batch: generate(model, batch, generator)
         )
-        decoded = self.network.decode([hypothesis.ids for hypothesis in found], texts)
+        decoded = self._texts([hypothesis.ids for hypothesis in found], texts)
         return [Output(text, h.log_prob, h.ids) for text, h in zip(decoded, found, strict=True)]
 
     def log_prob(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> Tensor:
@@ -162,7 +167,7 @@ class NeuralPolicy(Policy):
             sides = [[hypothesis.ids for hypothesis in generate(model, sources, generator)]]
             log_prob = model.of_sequences(sources, [[ids] for ids in sides[0]])
         texts = [item.text for item in inputs]
-        return Drawn([self.network.decode(side, texts) for side in sides], log_prob)
+        return Drawn([self._texts(side, texts, in_training=True) for side in sides], log_prob)
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -11,8 +11,7 @@ from cfl.policies.prefixes import distinct_steps
 from cfl.support.devices import autocast
 
 # Logits exist for only this many (token, vocabulary entry) pairs at a time.
-LOGITS_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 27}
-TYPICAL_VOCABULARY = 32_000
+LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27}
 
 
 class NextToken:
@@ -54,7 +53,7 @@ class NextToken:
 
     def of_tokens(self, hidden: Tensor, tokens: Tensor, sign: Tensor | None = None) -> Tensor:
         """The log-probability of one token at each position, a few positions at a time."""
-        size = LOGITS_AT_ONCE[hidden.device.type] // TYPICAL_VOCABULARY
+        size = LOGITS_AT_ONCE[hidden.device.type] // self.network.vocabulary_size
         parts = []
         for start in range(0, len(hidden), size):
             span = slice(start, start + size)

@@ -52,6 +52,7 @@ class Pretrained(Network):
         # Bans of single tokens are part of the model. Its top-k, top-p and minimum length are not.
         banned = {words[0] for words in generation.bad_words_ids or [] if len(words) == 1}
         self.banned_ids = sorted(banned.union(generation.suppress_tokens or []) - {*self.end_ids})
+        self.vocabulary_size = len(self.tokenizer)
         tasks = getattr(checkpoint.config, "task_specific_params", None) or {}
         self.known_prefixes = [task["prefix"] for task in tasks.values() if task.get("prefix")]
         self.positions = getattr(checkpoint.config, "max_position_embeddings", DEFAULT_POSITIONS)
@@ -88,7 +89,7 @@ class Pretrained(Network):
     def write_weights(self, folder: Folder) -> dict[str, Any]:
         return self.checkpoint.write_weights(folder)
 
-    def decode(self, targets: Sequence[Ids], sources: Sequence[str]) -> list[str]:
+    def decode(self, targets: Sequence[Ids], sources: Sequence[str] | None) -> list[str]:
         bodies = [list(ids[:-1] if ids[-1] in self.end_ids else ids) for ids in targets]
         texts = self.tokenizer.batch_decode(bodies, skip_special_tokens=True) if bodies else []
         return [text.strip() for text in texts]

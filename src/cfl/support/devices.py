@@ -1,5 +1,8 @@
 """Where tensors live, and in which precision networks run there."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from cfl.support.errors import CflError
@@ -15,6 +18,14 @@ def choose_device(name: str) -> torch.device:
     if name == "cpu" or not torch.cuda.is_available():
         return CPU
     return torch.device("cuda", torch.cuda.current_device())
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed PyTorch's global generator for a while, and give the caller's state back after."""
+    with torch.random.fork_rng([device.index] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield
 
 
 def autocast(device: torch.device) -> torch.autocast:

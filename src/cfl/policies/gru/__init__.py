@@ -1,0 +1,1 @@
+"""The attention GRU of Kreutzer, Sokolov and Riezler (2017)."""
