@@ -21,21 +21,30 @@ def step(command: Callable[[Any], Any], settings: Any) -> Path:
 
 
 def measure(data: Path, home: Path, split: str) -> None:
-    seed = step(cfl.train, cfl.TrainSettings(family="gru", **files(data, "tatoeba", "train"), out=home / "seed"))
+    seed = step(
+        cfl.train,
+        cfl.TrainSettings(family="gru", **files(data, "tatoeba", "train"), out=home / "seed"),
+    )
     new = {"policy": seed, **files(data, "multi30k", "train"), "metric": "ggleu"}
     log = step(cfl.log, cfl.LogSettings(**new, out=home / "log"))
     dm = step(cfl.fit_dm, cfl.FitDmSettings(logs=log, out=home / "dm"))
     systems = {
         "out of domain": seed,
         "online el, baseline": step(cfl.bandit, cfl.BanditSettings(**new, out=home / "el")),
-        "offline dc, reranker": step(cfl.learn, cfl.LearnSettings(logs=log, dm=dm, out=home / "dc-gibbs")),
-        "offline dc, network": step(cfl.learn, cfl.LearnSettings(logs=log, dm=dm, family="gru", out=home / "dc-gru")),
+        "offline dc, reranker": step(
+            cfl.learn, cfl.LearnSettings(logs=log, dm=dm, out=home / "dc-gibbs")
+        ),
+        "offline dc, network": step(
+            cfl.learn, cfl.LearnSettings(logs=log, dm=dm, family="gru", out=home / "dc-gru")
+        ),
         "fine-tuned on references": step(cfl.train, cfl.TrainSettings(**new, out=home / "tuned")),
     }
     splits = {"multi30k": "val" if split == "dev" else split, "tatoeba": split}
     rows = [[name] for name in systems]
     for corpus, name in splits.items():
-        compared = cfl.compare(cfl.CompareSettings(policies=list(systems.values()), **files(data, corpus, name)))
+        compared = cfl.compare(
+            cfl.CompareSettings(policies=list(systems.values()), **files(data, corpus, name))
+        )
         for row, system in zip(rows, compared.systems, strict=True):
             bleu = system.bleu
             row += [f"{bleu.value:.2f}", "" if bleu.gain is None else f"{bleu.gain:+.2f}"]

@@ -32,6 +32,8 @@ def measure(data: Path, corpus: str, split: str, seed: int, home: Path) -> None:
                 logs=log, dm=dm, estimator=name, seed=seed, out=home / name
             )
             seconds[name] = fitting + timed(cfl.learn, settings)[1]
+    online = cfl.BanditSettings(**training, out=home / "online el")
+    seconds["online el"] = timed(cfl.bandit, online)[1]
     for name in ("mert", "expected-reward"):
         oracle = cfl.TrainSettings(**training, objective=name, out=home / name)
         seconds[name] = timed(cfl.train, oracle)[1]

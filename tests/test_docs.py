@@ -44,7 +44,9 @@ def test_documented_commands_parse_and_links_resolve(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / target if target else page).read_text()
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(".", "").replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [
+            heading.lower().replace(".", "").replace(" ", "-") for heading in headings
+        ]
 
 
 def test_every_option_is_documented():

@@ -17,7 +17,13 @@ from cfl.rewards.simulated import SentenceMetric
 
 def assessed(rewards, weights, prediction=None, direct=None, **options):
     with np.errstate(divide="ignore"):
-        terms = Terms(np.asarray(rewards, float), np.log(weights), np.arange(len(rewards)) % 4096, prediction, direct)
+        terms = Terms(
+            np.asarray(rewards, float),
+            np.log(weights),
+            np.arange(len(rewards)) % 4096,
+            prediction,
+            direct,
+        )
     return assess(terms.moments(), direct is not None, **options)
 
 
@@ -65,7 +71,9 @@ def test_the_robust_interval_holds_where_heavy_weights_carry_the_bad_ratings():
         rewards = np.where(normal > sigma, 0.0, 0.9)
         for robust in (True, False):
             result = assessed(rewards, np.exp(sigma * normal - sigma**2 / 2), robust=robust)
-            covered[robust] += result.estimates["ips-r"].low <= truth <= result.estimates["ips-r"].high
+            covered[robust] += (
+                result.estimates["ips-r"].low <= truth <= result.estimates["ips-r"].high
+            )
         verdicts[result.verdict] += 1
     assert covered[True] >= 190
     assert covered[False] < 180
@@ -123,18 +131,35 @@ def test_a_file_of_outputs(ads, evaluate, run):
     assert by_row["estimates"]["dr"]["value"] == pytest.approx(0.62, abs=0.01)
     sources = write_lines(Path("sources"), map(str, range(999, -1, -1)))
     outputs = write_lines(Path("outputs"), ["new"] * 1000)
-    assert evaluate("ads", dm="dm", target_outputs=outputs, target_sources=sources)["estimates"] == by_row["estimates"]
-    run("evaluate", "ads", dm="dm", target_outputs=outputs, fails="1,000 lines, and the log 2,001 rows")
+    assert (
+        evaluate("ads", dm="dm", target_outputs=outputs, target_sources=sources)["estimates"]
+        == by_row["estimates"]
+    )
+    run(
+        "evaluate",
+        "ads",
+        dm="dm",
+        target_outputs=outputs,
+        fails="1,000 lines, and the log 2,001 rows",
+    )
 
 
 def test_the_logging_policy_has_weight_one_everywhere(evaluate, logs, reward_models):
     report = evaluate(logs["stochastic"], policy=logs["stochastic"], dm=reward_models["stochastic"])
-    assert (report["mean_weight"], report["max_weight"], report["ess"]) == pytest.approx((1, 1, 600))
+    assert (report["mean_weight"], report["max_weight"], report["ess"]) == pytest.approx(
+        (1, 1, 600)
+    )
     assert report["verdict"] == "cannot tell"
 
 
 def test_a_network_at_the_logged_temperature_has_weight_one(run, evaluate, tiny_models, letters):
-    options = {"mode": "stochastic", "sampler": "network", "temperature": 0.6, "max_length": 4, "device": "cpu"}
+    options = {
+        "mode": "stochastic",
+        "sampler": "network",
+        "temperature": 0.6,
+        "max_length": 4,
+        "device": "cpu",
+    }
     run("log", policy=tiny_models["llama"], **letters, **options, metric="ggleu", out="log")
     report = evaluate("log", policy="log", device="cpu")
     assert (report["mean_weight"], report["max_weight"]) == pytest.approx((1, 1), abs=1e-4)
@@ -147,12 +172,16 @@ def learned(logs, reward_models, tmp_path_factory):
 
 
 def test_learn_ends_with_a_verdict_on_its_held_out_rows(learned):
-    assert "interval of the difference" in learned.reason or "effective sample size" in learned.reason
+    assert (
+        "interval of the difference" in learned.reason or "effective sample size" in learned.reason
+    )
     assert learned.verdict != "worse"
 
 
 def test_a_policy_cannot_be_proved_on_its_own_training_rows(run, logs, reward_models, learned):
-    result = run("evaluate", logs["stochastic"], "--json", policy=learned.out, dm=reward_models["stochastic"])
+    result = run(
+        "evaluate", logs["stochastic"], "--json", policy=learned.out, dm=reward_models["stochastic"]
+    )
     assert "trained on about 100% of these rows" in result.stderr
     assert json.loads(result.stdout)["verdict"] == "cannot tell"
 
@@ -178,8 +207,15 @@ def test_closing_the_loop(run, evaluate, tmp_path, learned, logs):
         run("import", "ratings.csv", id="id", reward="rating", out=log)
     report = evaluate("old", policy=learned.out, baseline=logs["deterministic"])
     assert report["verdict"] == "better"
-    assert report["estimates"]["dr"]["low"] < frame["rating"].mean() < report["estimates"]["dr"]["high"]
-    assert [evaluate(a, against=b)["verdict"] for a, b in (("new", "old"), ("old", "new"))] == ["better", "worse"]
+    assert (
+        report["estimates"]["dr"]["low"]
+        < frame["rating"].mean()
+        < report["estimates"]["dr"]["high"]
+    )
+    assert [evaluate(a, against=b)["verdict"] for a, b in (("new", "old"), ("old", "new"))] == [
+        "better",
+        "worse",
+    ]
     run("evaluate", "new", against="new", fails="Give each log once")
 
 
@@ -198,5 +234,7 @@ def test_a_server_that_does_not_explore_ships_what_translate_prints(toy, learned
     server = cfl.Server(cfl.ServeSettings(policy=learned.out, explore=0))
     files = {"source": toy.test["source"], "nbest": toy.test["nbest"]}
     responses = [server.respond(item.text, item.candidates) for item, _ in Corpus(**files)]
-    assert [r.y for r in responses] == cfl.translate(cfl.TranslateSettings(policy=learned.out, **files))
+    assert [r.y for r in responses] == cfl.translate(
+        cfl.TranslateSettings(policy=learned.out, **files)
+    )
     assert {r.propensity for r in responses} == {1}

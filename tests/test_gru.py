@@ -11,7 +11,13 @@ from cfl.pipelines.opening import open_policy
 from cfl.policies.gru.lexicon import learn_lexicon, read_lexicon
 from cfl.policies.gru.vocabulary import KINDS, UNKNOWN
 
-SMALL = {"family": "gru", "hidden_size": 48, "embedding_size": 32, "batch_size": 32, "learning_rate": 0.01}
+SMALL = {
+    "family": "gru",
+    "hidden_size": 48,
+    "embedding_size": 32,
+    "batch_size": 32,
+    "learning_rate": 0.01,
+}
 
 
 def reversal(folder, name, size, seed):
@@ -31,7 +37,9 @@ def reversal(folder, name, size, seed):
 def task(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reversal")
     training, test = reversal(folder, "train", 1500, 1), reversal(folder, "test", 120, 2)
-    cfl.train(cfl.TrainSettings(**training, **SMALL, vocabulary="words", steps=300, out=folder / "model"))
+    cfl.train(
+        cfl.TrainSettings(**training, **SMALL, vocabulary="words", steps=300, out=folder / "model")
+    )
     return folder / "model", test
 
 
@@ -59,24 +67,46 @@ def test_replacement_at_test_time_or_before_feedback_too(task, unk, in_training)
 def test_it_works_in_every_command(run, task):
     model, test = task
     run("log", policy=model, **test, mode="stochastic", candidates=3, out="lists")
-    run("log", policy=model, **test, mode="stochastic", sampler="network", temperature=1.5, out="samples")
+    run(
+        "log",
+        policy=model,
+        **test,
+        mode="stochastic",
+        sampler="network",
+        temperature=1.5,
+        out="samples",
+    )
     reports = [
         run("learn", "lists", "--json", steps=2, out="reranker"),
         run("learn", "lists", "--json", family="gru", steps=2, out="offline"),
         run("bandit", "--json", policy=model, **test, objective="pr-cont", steps=2, out="online"),
         run("train", "--json", policy=model, **test, steps=2, out="tuned"),
     ]
-    assert [json.loads(report.stdout)["family"] for report in reports] == ["gibbs", "gru", "gru", "gru"]
-    assert json.loads(run("evaluate", "samples", "--json", policy="samples").stdout)["ess"] == pytest.approx(120)
-    compared = cfl.compare(cfl.CompareSettings(policies=["reranker", "offline", "online", "tuned"], trials=1, **test))
+    assert [json.loads(report.stdout)["family"] for report in reports] == [
+        "gibbs",
+        "gru",
+        "gru",
+        "gru",
+    ]
+    assert json.loads(run("evaluate", "samples", "--json", policy="samples").stdout)[
+        "ess"
+    ] == pytest.approx(120)
+    compared = cfl.compare(
+        cfl.CompareSettings(policies=["reranker", "offline", "online", "tuned"], trials=1, **test)
+    )
     assert min(system.bleu.value for system in compared.systems) > 80
 
 
 @pytest.mark.parametrize("vocabulary", KINDS)
 def test_awkward_lines_are_counted_in_training_and_aligned_in_translation(run, vocabulary):
     lines = ["a b", "b a", "", "a " * 2000, "b b"]
-    files = {"source": write_lines(Path("source"), lines), "reference": write_lines(Path("reference"), lines)}
-    report = json.loads(run("train", "--json", **files, **SMALL, vocabulary=vocabulary, steps=2, out="model").stdout)
+    files = {
+        "source": write_lines(Path("source"), lines),
+        "reference": write_lines(Path("reference"), lines),
+    }
+    report = json.loads(
+        run("train", "--json", **files, **SMALL, vocabulary=vocabulary, steps=2, out="model").stdout
+    )
     assert (report["skipped_empty"], report["skipped_too_long"]) == (1, 1)
     source = write_lines(Path("unseen"), ["☃ 雪", "", "a " * 2000, "a\u2028b", "\u200b"])
     outputs = run("translate", policy="model", source=source, max_length=5).stdout.split("\n")
@@ -116,12 +146,19 @@ def test_a_lexicon_is_learned_by_alignment():
     ids=["links", "table"],
 )
 def test_a_lexicon_is_read_from_an_aligners_output(tmp_path, lines):
-    assert WANTED.items() <= read_lexicon(write_lines(tmp_path / "file", lines), SOURCES, TARGETS).items()
+    assert (
+        WANTED.items()
+        <= read_lexicon(write_lines(tmp_path / "file", lines), SOURCES, TARGETS).items()
+    )
 
 
 @pytest.mark.parametrize(
     ("lines", "cause"),
-    [(["0-0"] * 5, "5 lines of links, for 6"), (["0-0"] * 5 + ["0-1"], "line 6"), (["a b c d"], "line 1")],
+    [
+        (["0-0"] * 5, "5 lines of links, for 6"),
+        (["0-0"] * 5 + ["0-1"], "line 6"),
+        (["a b c d"], "line 1"),
+    ],
 )
 def test_a_wrong_aligner_file_is_refused(tmp_path, lines, cause):
     with pytest.raises(cfl.CflError, match=cause):

@@ -16,14 +16,18 @@ from cfl.logging.store import Log
 from cfl.support.folder import Folder
 from cfl.support.text import MAX_LINE_CHARACTERS
 
-CLEAN = 'source,output,rating,p\nNA,null,0.75,0.5\n007,"a, ""b""\nc",0.25,1\n"""Hi"" é",x;y,,0.125\n'
+CLEAN = (
+    'source,output,rating,p\nNA,null,0.75,0.5\n007,"a, ""b""\nc",0.25,1\n"""Hi"" é",x;y,,0.125\n'
+)
 EXPECTED = [
     ("NA", "null", 0.75, 0.5),
     ("007", 'a, "b"\nc', 0.25, 1.0),
     ('"Hi" é', "x;y", None, 0.125),
 ]
 ROLES = {"x": "source", "y": "output", "reward": "rating"}
-SEMICOLONS = 'source;output;rating;p\nNA;null;0,75;0,5\n007;"a, ""b""\nc";0,25;1\n"""Hi"" é";"x;y";;0,125\n'
+SEMICOLONS = (
+    'source;output;rating;p\nNA;null;0,75;0,5\n007;"a, ""b""\nc";0,25;1\n"""Hi"" é";"x;y";;0,125\n'
+)
 AS_SAVED = {
     "clean.csv": CLEAN,
     "bom.csv": "\ufeff" + CLEAN,
@@ -35,9 +39,11 @@ AS_SAVED = {
     "title.csv": "Ratings, by source\n\n" + CLEAN,
     "joined.csv": CLEAN.replace("\n007", "\nsource,output,rating,p\n007"),
     "percent.csv": CLEAN.replace("0.75", "75%").replace("0.125", "12.5 %"),
-    "spreadsheet.tsv": 'source\toutput\trating\tp\nNA\tnull\t.75\t5e-1\n007\t"a, ""b""\nc"\t0.25\t1\n"""Hi"" é"\tx;y\tN/A\t0.125\n',
+    "spreadsheet.tsv": "source\toutput\trating\tp\nNA\tnull\t.75\t5e-1\n"
+    '007\t"a, ""b""\nc"\t0.25\t1\n"""Hi"" é"\tx;y\tN/A\t0.125\n',
     "lines.jsonl": "".join(
-        json.dumps(dict(zip(("source", "Output", "rating", "p"), row, strict=True))) + "\n" for row in EXPECTED
+        json.dumps(dict(zip(("source", "Output", "rating", "p"), row, strict=True))) + "\n"
+        for row in EXPECTED
     ),
 }
 
@@ -89,7 +95,10 @@ def test_parquet_gzip_and_another_encoding(run):
     ],
 )
 def test_stray_quotes_in_a_tsv_are_text(load, texts):
-    load("source\trating\toutput\n" + "".join(f"{text}\t1\t{text}\n" for text in texts), name="in.tsv")
+    load(
+        "source\trating\toutput\n" + "".join(f"{text}\t1\t{text}\n" for text in texts),
+        name="in.tsv",
+    )
     assert stored("xy") == [(text, text) for text in texts]
 
 
@@ -99,7 +108,11 @@ def test_stray_quotes_in_a_tsv_are_text(load, texts):
         (["1", "3", "5"], ["--reward-range", 1, 5], [0, 0.5, 1]),
         (["0", "85%", "100"], ["--reward-range", 0, 100], [0, 0.85, 1]),
         (["TRUE", "false", "👍", "Down"], [], [1, 0, 1, 0]),
-        (["Perfect ", "poor", "none", ""], ["--reward-map", "perfect=1,poor=0.1,none=0"], [1, 0.1, 0, None]),
+        (
+            ["Perfect ", "poor", "none", ""],
+            ["--reward-map", "perfect=1,poor=0.1,none=0"],
+            [1, 0.1, 0, None],
+        ),
         (["0", "5", "40"], ["--reward-range", 25, 0, "--clip-rewards"], [1, 0.8, 0]),
         (["-0.0", "\u22125"], ["--reward-range", -25, 0], [1, 0.8]),
     ],
@@ -119,11 +132,19 @@ def test_a_strict_and_a_lenient_rater_agree_once_standardised(load):
 @pytest.mark.parametrize(
     ("row", "words", "cause"),
     [
-        ("a,b,1,-2", [], "line 3: the propensity -2 is outside (0, 1]. For logarithms, use --log-propensity"),
+        (
+            "a,b,1,-2",
+            [],
+            "line 3: the propensity -2 is outside (0, 1]. For logarithms, use --log-propensity",
+        ),
         ("a,b,1,0", [], "line 3: the propensity 0 is outside"),
         ("a,b,1,1.5", [], "line 3: the propensity 1.5 is outside"),
         ("a,b,1,NaN", [], "line 3: the propensity is empty or NaN"),
-        ("a,b,4,1", [], "line 3: the reward 4 is outside 0 to 1. Give its scale with --reward-range"),
+        (
+            "a,b,4,1",
+            [],
+            "line 3: the reward 4 is outside 0 to 1. Give its scale with --reward-range",
+        ),
         ("a,b,good,1", [], "line 3: the reward 'good' is not a number. Map labels"),
         ("a,b,good,1", ["--reward-map", "1=1"], "line 3: the label 'good' is not in"),
         ('a,b,"1,234",1', ["--reward-range", 0, 5000], "could mark decimals or thousands"),
@@ -153,9 +174,17 @@ def test_log_propensities_far_below_a_floats_range(load):
 
 
 def test_where_compares_texts_numbers_and_dates(load):
-    rows = ["a,b,1,DE,9,2026-01-02", "c,d,1,de,10,2026-01-02", "e,f,1,fr,10,2026-01-02", "g,h,1,de,10,2025-12-31"]
+    rows = [
+        "a,b,1,DE,9,2026-01-02",
+        "c,d,1,de,10,2026-01-02",
+        "e,f,1,fr,10,2026-01-02",
+        "g,h,1,de,10,2025-12-31",
+    ]
     conditions = [w for c in ("lang=de", "n>9.5", "day>=2026-01-01") for w in ("--where", c)]
-    assert load("\n".join(["source,output,rating,lang,n,day", *rows]), *conditions)["filtered_out"] == 3
+    assert (
+        load("\n".join(["source,output,rating,lang,n,day", *rows]), *conditions)["filtered_out"]
+        == 3
+    )
     assert stored("x") == [("c",)]
 
 
@@ -177,7 +206,10 @@ def test_a_new_day_appends_and_the_same_file_does_not(load):
     before = files_of("log")
     assert load(CLEAN, name="copy.csv")["repeated"] == 3
     assert files_of("log") == before
-    assert load(CLEAN + "new,day,1,1\n", propensity="p", fails="deterministic, and these rows are not") == ""
+    assert (
+        load(CLEAN + "new,day,1,1\n", propensity="p", fails="deterministic, and these rows are not")
+        == ""
+    )
     assert load("source,output,rating\nNA,null,0.75\n")["rows"] == 4
 
 
@@ -186,15 +218,25 @@ def test_a_cumulative_export_with_ids_adds_only_what_is_new(load):
     report = load("id,source,output,rating\n1,a,b,0.5\n2,c,d,1\n3,e,f,0\n3,e,f,0\n", id="id")
     assert (report["added"], report["ratings_joined"], report["repeated"]) == (1, 1, 2)
     assert stored(["id", "reward"]) == [("1", 0.5), ("2", 1), ("3", 0)]
-    load("id,source,output,rating\n2,c,other,1\n", id="id", fails="line 2 (id '2') is in the log with another source")
+    load(
+        "id,source,output,rating\n2,c,other,1\n",
+        id="id",
+        fails="line 2 (id '2') is in the log with another source",
+    )
 
 
 def test_late_ratings_join_by_id(load):
-    load("id,source,output\n1,a,b\n2,c,d\n3,e,f\n", roles={"x": "source", "y": "output", "id": "id"})
+    load(
+        "id,source,output\n1,a,b\n2,c,d\n3,e,f\n", roles={"x": "source", "y": "output", "id": "id"}
+    )
     join = {"id": "id", "reward": "stars"}
     assert load("id,stars\n3,1\n9,1\n1,0.5\n", roles=join)["unknown_ids"] == 1
     assert stored(["reward"]) == [(0.5,), (None,), (1,)]
-    load("id,stars\n2,1\n1,0\n", roles=join, fails="line 3 (id '1') is in the log with another reward")
+    load(
+        "id,stars\n2,1\n1,0\n",
+        roles=join,
+        fails="line 3 (id '1') is in the log with another reward",
+    )
     load("id,stars\n2,1\n2,0\n", roles=join, fails="line 3 (id '2') rates an id again")
     load("id,stars\n7,1\n", roles=join, fails="None of the 1 ids")
     load("id,stars\n2,1\n2,0\n1,0\n", roles=join, repeats="last")
@@ -242,7 +284,9 @@ def test_inspect_names_every_problem(logs, tmp_path):
     write_lines(log / "part-000000.parquet", ["torn"])
     shutil.copy(log / "part-000001.parquet", log / "extra.parquet")
     report = cfl.inspect_log(cfl.InspectSettings(log=log))
-    assert ["extra.parquet" in report.problems[0], "part-000000" in report.problems[1]] == [True] * 2
+    assert ["extra.parquet" in report.problems[0], "part-000000" in report.problems[1]] == [
+        True
+    ] * 2
     assert ("ips" in report.learn_with, report.evaluate_with) == (False, [])
 
 
@@ -255,12 +299,19 @@ def test_an_imported_log_is_learned_from(run, tiny_models, letters):
     for name, part in (("one", frame[:100]), ("two", frame[100:])):
         part.to_csv(f"{name}.csv")
         run("import", f"{name}.csv", **ROLES, keep="shift", out=name)
-    for name, features, least, most in (("text", [], 0.5, 0.8), ("both", ["--feature", "shift"], 0.95, 1)):
-        report = json.loads(run("fit-dm", "one", *features, "--json", test="two", trees=10, out=name).stdout)
+    for name, features, least, most in (
+        ("text", [], 0.5, 0.8),
+        ("both", ["--feature", "shift"], 0.95, 1),
+    ):
+        report = json.loads(
+            run("fit-dm", "one", *features, "--json", test="two", trees=10, out=name).stdout
+        )
         assert least < report["test"]["correlation"] < most
     run("learn", "one", "two", dm="both", out="model", fails="Give --policy")
     options = {"policy": tiny_models["t5"], "max_length": 3, "candidates": 31, "engine": "torch"}
-    report = json.loads(run("learn", "one", "two", "--json", dm="both", **options, out="model").stdout)
+    report = json.loads(
+        run("learn", "one", "two", "--json", dm="both", **options, out="model").stdout
+    )
     assert (report["rows"], report["verdict"]) == (200, "cannot tell")
     assert run("translate", policy="model", source=letters["source"]).stdout.count("a a\n") > 150
 

@@ -11,7 +11,7 @@ from tiny_models import stored_gradient, tiny_policy
 import cfl
 from cfl.estimators.table import ESTIMATORS
 from cfl.learners import loop
-from cfl.learners.batches import Cutting, Dataset
+from cfl.learners.batches import Cutting, Dataset, Preparer
 from cfl.learners.drift import measure_drift
 from cfl.learners.objective import Objective
 from cfl.logging.lists import complete_lists
@@ -46,8 +46,8 @@ def objective_and_gradient(folder, log, name, batch_tokens, device="cpu"):
     rows = next(Log(log).rated_rows()).take(range(24))
     rows = complete_lists(tiny_policy(folder, **DECODING), rows, sampled)
     model = cfl.load_reward_model(log.with_name("dm"))
-    data = Dataset(policy, model.predict, Cutting(100, batch_tokens), seed=0)
-    data.add([rows], sampled)
+    prepare = Preparer(policy, model.predict, Cutting(100, batch_tokens), seed=0)
+    data = Dataset(policy, [prepare((rows, sampled))])
     with torch.no_grad():
         for parameter in policy.parameters():
             parameter *= 1.1

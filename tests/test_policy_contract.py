@@ -130,4 +130,9 @@ def test_a_saved_policy_is_the_same_policy(case, tmp_path):
     loaded = cfl.load_policy(tmp_path, "cpu")
     torch.testing.assert_close(distribution(replace(case, policy=loaded)), before)
     assert loaded.describe() == case.policy.describe()
-    assert {file.suffix for file in tmp_path.rglob("*.*")} <= {".json", ".safetensors", ".jinja", ".vocabulary"}
+    assert {file.suffix for file in tmp_path.rglob("*.*")} <= {
+        ".json",
+        ".safetensors",
+        ".jinja",
+        ".vocabulary",
+    }

@@ -2,6 +2,7 @@
 
 import errno
 import inspect
+import os
 import sys
 import warnings
 from dataclasses import MISSING, Field
@@ -69,6 +70,11 @@ def _parameter(item: Field[Any]) -> click.Parameter:
     )
 
 
+def _is_first_rank() -> bool:
+    """Under torchrun, every process has the same result, and one prints it."""
+    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+
+
 def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
     def run(as_json: bool, **values: Any) -> None:
         from cfl.cli.render import render
@@ -77,7 +83,8 @@ def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
         def show(message: Warning | str, *_: Any) -> None:
             from tqdm import tqdm
 
-            tqdm.write(f"Warning: {printable(str(message))}", sys.stderr)
+            if _is_first_rank():
+                tqdm.write(f"Warning: {printable(str(message))}", sys.stderr)
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -92,6 +99,8 @@ def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
                 full = error.errno == errno.ENOSPC
                 remedy = " Free some space and run the command again." if full else ""
                 raise click.ClickException(printable(f"{error}.{remedy}")) from None
+        if not _is_first_rank():
+            return
         stdout = sys.stdout.buffer
         # Bytes, so that the output is UTF-8 whatever the locale.
         stdout.write(render(name, result, as_json, stdout.isatty()).encode())

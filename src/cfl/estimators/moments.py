@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from cfl.support import ranks
+from cfl.support.devices import CPU
 from cfl.support.seeds import BUCKETS
 
 # The entries of z = (1, r, w, wr, wq, d).
@@ -73,6 +75,15 @@ class Moments:
         scale = self.products.new_ones(6)
         scale[WEIGHTED] = factor
         return scale
+
+    def to(self, device: torch.device) -> "Moments":
+        return Moments(*(tensor.to(device) for tensor in vars(self).values()))
+
+    def over_ranks(self) -> "Moments":
+        """The sums of every rank together."""
+        if ranks.world() == 1:
+            return self
+        return ranks.total(self.detach().to(CPU)).to(self.shift.device)
 
     def detach(self) -> "Moments":
         return replace(self, products=self.products.detach())

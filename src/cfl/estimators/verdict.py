@@ -60,7 +60,8 @@ def assess(
     }
     basis = "dr" if has_direct else "ips-r"
     estimates = {name: _within(e.interval(confidence, robust), 0, 1) for name, e in values.items()}
-    shrunk = logged.value + _shrink(values[basis].value - logged.value, target)
+    gain = values[basis].value - logged.value if has_direct else _gain_within_sources(target)
+    shrunk = logged.value + _shrink(gain, target)
     low, high = estimates[basis].low, estimates[basis].high
     estimates[SHRUNK] = Interval(shrunk, min(low, shrunk), max(high, shrunk))
     difference = _within(gains[basis].interval(confidence), -1, 1)
@@ -176,15 +177,40 @@ def _doubt(moments: Moments, role: str) -> str | None:
     return _too_few_sources(moments)
 
 
+def _reward_variance(moments: Moments) -> float:
+    return max((moments.products[REWARD, REWARD] / moments.rows).item() - moments.mean_reward**2, 0)
+
+
+def _gain_within_sources(moments: Moments) -> float:
+    """`ips-r` less the log's mean, with a source's difficulty taken from its other ratings.
+
+    The mean of those counts as far as ratings of one source agree. With one row a source, this is
+    the plain difference.
+    """
+    sums = moments.by_bucket[moments.by_bucket[:, ONE] > 0]
+    rows, rewards, weights, weighted = sums[:, [ONE, REWARD, WEIGHT, WEIGHTED_REWARD]].T
+    mean, variance, pairs = (
+        moments.mean_reward,
+        _reward_variance(moments),
+        (rows * (rows - 1)).sum(),
+    )
+    agreement = 0.0
+    if variance * pairs > 0:
+        between = (rewards - rows * mean).square().sum() - moments.rows * variance
+        agreement = (between / (variance * pairs)).clamp(0, 0.99).item()
+    trust = agreement / (1 + agreement * (rows - 2))
+    overall = weighted - weights * mean - (rewards - rows * mean) * weights.sum() / moments.rows
+    gain = (1 - trust * (rows - 1)) * overall + trust * (rows * weighted - rewards * weights)
+    return (gain.sum() / weights.sum()).nan_to_num(0.0).item()
+
+
 def _shrink(difference: float, moments: Moments) -> float:
     """Pull a noisy difference toward none, as far as it is likelier to be noise than real.
 
     The noise is what the weights would make of rewards unrelated to them. A difference beyond
     three times that is evidence for its own size, and is shrunk less.
     """
-    variance = max(
-        (moments.products[REWARD, REWARD] / moments.rows).item() - moments.mean_reward**2, 0
-    )
+    variance = _reward_variance(moments)
     if not moments.sums[WEIGHT]:
         return 0.0
     noise = variance * max(1 / moments.effective_sample_size - 1 / moments.rows, 0)

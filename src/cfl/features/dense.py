@@ -11,6 +11,7 @@ from cfl.features.tokens import combine
 Columns = dict[str, NDArray[np.float64]]
 DECODER_PREFIX = "decoder:"
 COLUMN_PREFIX = "column:"
+FAULTS = ("untranslated_words", "repeated_words", "dropped_names")
 
 
 def text_features(lists: Lists) -> Columns:
@@ -38,7 +39,20 @@ def text_features(lists: Lists) -> Columns:
         repeated[np.unique(combine(hashes, owner), return_index=True)[1]] = 0
         columns[f"copied_{order}grams"] = outputs.mean(in_source, owner)
         columns[f"repeated_{order}grams"] = outputs.mean(repeated, owner)
-    return columns
+    pairs = zip(lists.output_words, row.tolist(), strict=True)
+    faults = np.array([_faults(lists.source_words[r], words) for words, r in pairs], dtype=float)
+    return columns | dict(zip(FAULTS, faults.reshape(-1, len(FAULTS)).T, strict=True))
+
+
+def _faults(source: list[str], output: list[str]) -> tuple[int, int, int]:
+    """Counts of what raters notice at once, in the order of FAULTS."""
+    given, written = set(source), set(output)
+    long_words = [word for word in output if len(word) > 3]
+    return (
+        sum(len(word) > 2 and word.islower() for word in given & written),
+        len(long_words) - len(set(long_words)),
+        sum(word[0].isupper() or word[0].isdigit() for word in set(source[1:]) - written),
+    )
 
 
 def list_features(lists: Lists) -> Columns:

@@ -12,7 +12,8 @@ from cfl.features.space import Features
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Epochs, History, Judge, Metrics, Schedule, optimise
 from cfl.learners.online import Control, Meter, losses
-from cfl.policies.base import Policy
+from cfl.policies.base import Drawn, Policy
+from cfl.support import ranks
 from cfl.support.progress import chunks, tracked
 from cfl.support.records import Input
 from cfl.support.seeds import derive_seed
@@ -24,11 +25,14 @@ class FeedbackJudge:
 
     def __init__(self, policy: Policy, inputs: Sequence[Input], meter: Meter) -> None:
         self.policy, self.inputs, self.meter = policy, inputs, meter
-        self._first = policy.best(inputs)
+        self._first = self._best()
         self.state = {
             name: torch.full((len(inputs),), torch.nan, dtype=torch.float64)
             for name in ("first_reward", "last_reward", "last_checksum")
         }
+
+    def _best(self) -> list[str]:
+        return ranks.divided(lambda part: self.policy.best(self.inputs[part]), len(self.inputs))
 
     @property
     def most_ratings(self) -> int:
@@ -37,7 +41,7 @@ class FeedbackJudge:
 
     def __call__(self) -> Metrics:
         first, last, checksums = (tensor.numpy() for tensor in self.state.values())
-        outputs = self.policy.best(self.inputs)
+        outputs = self._best()
         changed = np.array([new != old for new, old in zip(outputs, self._first, strict=True)])
         current = np.array([zlib.crc32(output.encode()) for output in outputs])
         unrated = ((first, self._first, np.isnan(first)), (last, outputs, current != checksums))
@@ -80,11 +84,17 @@ class BanditLearner:
 
         def step(index: int) -> Metrics:
             asked, prepared = batches[epochs.at(index)[0]]
-            generator = self.policy.generator(derive_seed(schedule.seed, index))
-            drawn = self.policy.draw(asked, prepared, generator, pairs=self.objective != "el")
+            generator = self.policy.generator(derive_seed(schedule.seed, index, ranks.rank()))
+            part = ranks.share(len(asked))
+            drawn = Drawn([[]] * self.ratings_a_row, torch.zeros(0, requires_grad=True))
+            if asked[part]:
+                drawn = self.policy.draw(asked[part], prepared, generator, self.objective != "el")
+            sides = [ranks.total(list(texts)) for texts in drawn.texts]
             rows = int(min(len(asked), affordable_rows()))
-            rewards = [torch.tensor(self.meter.rate(asked[:rows], t[:rows])) for t in drawn.texts]
-            control.backward(losses(self.objective, rewards), drawn.log_prob[:rows])
+            rewards = [torch.tensor(self.meter.rate(asked[:rows], t[:rows])) for t in sides]
+            control.backward(
+                losses(self.objective, rewards), drawn.log_prob[: max(rows - part.start, 0)], part
+            )
             return {"reward": torch.cat(rewards).mean().item(), **self.meter.totals()}
 
         state = control.state | self.meter.state | (paid_judge.state if paid_judge else {})
@@ -105,5 +115,6 @@ class BanditLearner:
         order = np.random.default_rng(seed).permutation(len(inputs)).tolist()
         for members in tracked(chunks(order, rows), "preparing", -(-len(order) // rows), "batch"):
             asked = [inputs[index] for index in members]
-            batches.append((asked, self.policy.prepare(Features(asked))))
+            own = asked[ranks.share(len(asked))]
+            batches.append((asked, self.policy.prepare(Features(own)) if own else None))
         return batches

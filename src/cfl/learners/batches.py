@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cfl.features.space import Features
-from cfl.logging.lists import spells
+from cfl.logging.lists import complete_lists, spells
 from cfl.logging.schema import Rows
 from cfl.policies.base import ListScores, Policy, log_prob_of_matches
 from cfl.policies.network import length_batches
+from cfl.support import ranks
 from cfl.support.fingerprints import smallest
+from cfl.support.progress import tracked
 from cfl.support.seeds import is_held_out
 from cfl.support.spool import Spool
 
@@ -73,69 +75,94 @@ class Cutting:
     keeps_rows: bool = False
 
 
-class Units:
-    def __init__(self) -> None:
-        self.spool: Spool[Unit] = Spool()
-        self.rows = 0
+@dataclass(frozen=True)
+class Prepared:
+    """What one block of rows becomes."""
 
-    def append(self, unit: Unit) -> None:
-        self.spool.append(unit)
-        self.rows += sum(map(len, unit))
-
-    def batches(self) -> Iterator[Batch]:
-        return (batch for unit in self.spool for batch in unit)
+    units: list[tuple[bool, Unit]]
+    """Each with whether it is held out."""
+    reward_sums: tuple[float, float]
+    row_hashes: list[int]
 
 
-class Dataset:
-    def __init__(self, policy: Policy, predictor: Predictor, cutting: Cutting, seed: int) -> None:
-        self.policy, self.predictor, self.cutting = policy, predictor, cutting
-        self.training, self.held_out = Units(), Units()
-        self._random = np.random.default_rng(seed)
-        self._reward_sums = np.zeros(2)
-        self.row_hashes: list[int] = []
+@dataclass(frozen=True)
+class Preparer:
+    """Works on one block at a time, so it can run on any worker."""
 
-    @property
-    def rows(self) -> int:
-        return self.training.rows + self.held_out.rows
+    policy: Policy
+    predictor: Predictor
+    cutting: Cutting
+    seed: int
 
-    @property
-    def reward_deviation(self) -> float:
-        mean, mean_square = self._reward_sums / self.rows
-        return float(np.sqrt(max(mean_square - mean**2, 0)))
+    def __call__(self, task: tuple[Rows, bool]) -> Prepared:
+        """The task is a block of rated rows, and whether they were sampled from a network."""
+        block, sampled = task
+        block = complete_lists(self.policy, block, sampled)
+        held = is_held_out(block.buckets)
+        units = [
+            (side, unit)
+            for side in (False, True)
+            if (held == side).any()
+            for unit in self._units(block.take(np.flatnonzero(held == side)), sampled)
+        ]
+        sums = float(block.rewards.sum()), float(block.rewards @ block.rewards)
+        return Prepared(units, sums, smallest(block.hashes()))
 
-    def add(self, blocks: Iterable[Rows], sampled_from_network: bool = False) -> None:
-        """Add rated rows whose lists hold the logged output."""
-        for block in blocks:
-            self._reward_sums += block.rewards.sum(), (block.rewards**2).sum()
-            self.row_hashes = smallest([*self.row_hashes, *block.hashes()])
-            held = is_held_out(block.buckets)
-            for units, chosen in ((self.training, ~held), (self.held_out, held)):
-                if chosen.any():
-                    for unit in self._units(
-                        block.take(np.flatnonzero(chosen)), sampled_from_network
-                    ):
-                        units.append(unit)
-
-    def _units(self, rows: Rows, sampled_from_network: bool) -> Iterator[Unit]:
+    def _units(self, rows: Rows, sampled: bool) -> Iterator[Unit]:
         features = Features(rows.inputs)
         predictions = features.padded(self.predictor(features))
         if self.cutting.unit_rows is None:
-            yield [make_batch(self.policy, rows, features, predictions, sampled_from_network)]
+            yield [make_batch(self.policy, rows, features, predictions, sampled)]
             return
         if self.cutting.max_candidates is not None:
             rows, predictions = _shorten(rows, predictions, self.cutting.max_candidates)
-        order = self._random.permutation(len(rows))
+        order = np.random.default_rng([self.seed, *rows.buckets[:4]]).permutation(len(rows))
         for members in np.array_split(order, -(-len(rows) // self.cutting.unit_rows)):
             unit = []
             for part in token_batches(rows.take(members), self.cutting.batch_tokens):
                 some = rows.take(members[part])
                 lists = Features(some.inputs)
                 predicted = predictions[members[part], : lists.sizes.max()]
-                batch = make_batch(self.policy, some, lists, predicted, sampled_from_network)
-                unit.append(
-                    replace(batch, rows=some.without_lists()) if self.cutting.keeps_rows else batch
-                )
+                batch = make_batch(self.policy, some, lists, predicted, sampled)
+                kept = some.without_lists() if self.cutting.keeps_rows else None
+                unit.append(replace(batch, rows=kept))
             yield unit
+
+
+def own_rows(blocks: Iterable[Rows]) -> Iterator[Rows]:
+    """This rank's share of each block."""
+    for block in blocks:
+        if rows := range(len(block))[ranks.share(len(block))]:
+            yield block.take(rows)
+
+
+class Units:
+    """The units of this rank, and the number of rows on all ranks."""
+
+    def __init__(self) -> None:
+        self.spool: Spool[Unit] = Spool()
+        self.rows = 0
+
+    def batches(self) -> Iterator[Batch]:
+        return (batch for unit in self.spool for batch in unit)
+
+
+class Dataset:
+    def __init__(self, policy: Policy, blocks: Iterable[Prepared]) -> None:
+        self.policy, self.training, self.held_out = policy, Units(), Units()
+        sums, hashes = np.zeros(2), list[int]()
+        for block in tracked(blocks, "preparing", None, "block"):
+            sums, hashes = sums + block.reward_sums, smallest(hashes + block.row_hashes)
+            for held, unit in block.units:
+                units = self.held_out if held else self.training
+                units.spool.append(unit)
+                units.rows += sum(map(len, unit))
+        for units in (self.training, self.held_out):
+            units.rows = ranks.total(units.rows)
+        self.rows = self.training.rows + self.held_out.rows
+        self.row_hashes = smallest(ranks.total(hashes))
+        mean, mean_square = ranks.total(sums) / self.rows
+        self.reward_deviation = float(np.sqrt(max(mean_square - mean**2, 0)))
 
 
 def token_batches(rows: Rows, max_tokens: int | None) -> list[list[int]]:

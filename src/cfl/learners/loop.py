@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cfl.learners.checkpoint import Checkpoints
+from cfl.support import ranks
 from cfl.support.devices import seeded
 from cfl.support.errors import CflError
 from cfl.support.progress import progress_bar
@@ -72,11 +73,12 @@ class _Run:
     def advance(self, step: Step) -> None:
         index = self.history.steps
         # Dropout then depends on the step alone, and a resumed run repeats it.
-        torch.manual_seed(derive_seed(self.schedule.seed, index))
+        torch.manual_seed(derive_seed(self.schedule.seed, index, ranks.rank()))
         self.optimiser.zero_grad()
         metrics = step(index)
         if not all(map(math.isfinite, metrics.values())):
             raise CflError(f"Learning diverged at step {index + 1}. Lower --learning-rate.")
+        ranks.sum_in_place([gradient_of(parameter) for parameter in self.parameters])
         if self.schedule.max_gradient_norm is not None:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.schedule.max_gradient_norm)
         self.optimiser.param_groups[0]["lr"] = self.schedule.rate_at(index)
@@ -129,7 +131,7 @@ def optimise(
     """
     run = _Run(parameters, schedule, state or {})
     name = checkpoints.next_name() if checkpoints else ""
-    if checkpoints and (stored := checkpoints.load(name)):
+    if checkpoints and (stored := ranks.from_first(lambda: checkpoints.load(name))):
         run.resume(stored[0], History(**stored[1]))
     else:
         run.history.metrics.append({"step": 0})
@@ -142,7 +144,7 @@ def optimise(
             is_last = run.is_over or is_exhausted()
             if judge and (is_last or run.history.steps % schedule.judge_every == 0):
                 run.consult(judge)
-            if checkpoints and checkpoints.is_due:
+            if checkpoints and checkpoints.is_due and ranks.rank() == 0:
                 run.save(checkpoints, name)
             bar.update()
     if run.best:
@@ -151,6 +153,13 @@ def optimise(
         run.history.best_step = run.history.steps
     run.optimiser.zero_grad()
     return run.history
+
+
+def gradient_of(parameter: Tensor) -> Tensor:
+    """Zeros where no row reached the parameter, as on a rank that had none this step."""
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
+    return parameter.grad
 
 
 def snapshot(parameters: Sequence[Tensor]) -> list[Tensor]:
@@ -168,7 +177,7 @@ class Epochs:
 
     def __init__(self, items: int, steps_per_epoch: int, seed: int) -> None:
         self.items, self.seed = items, seed
-        self.steps_per_epoch = max(1, min(steps_per_epoch, items))
+        self.steps_per_epoch = steps_per_epoch
         self._epoch, self._order = -1, np.zeros(0, dtype=np.int64)
 
     def at(self, step: int) -> list[int]:

@@ -10,9 +10,10 @@ from cfl.estimators.degeneracy import Attachment
 from cfl.estimators.moments import Moments
 from cfl.estimators.table import Estimator
 from cfl.learners.batches import Batch
-from cfl.learners.loop import Metrics
+from cfl.learners.loop import Metrics, gradient_of
 from cfl.policies.base import Policy
 from cfl.rewards.model import FULL
+from cfl.support import ranks
 
 # A row that starts with a weight above 1, as a rarely explored one does, is clipped that much
 # later, up to this factor.
@@ -48,13 +49,14 @@ class Objective:
         return moments, (scores.within_list.exp() * log_ratio).sum()
 
     def backward(self, policy: Policy, batches: Sequence[Batch]) -> Metrics:
-        """Accumulate the gradient of the negated objective over all rows of `batches` together."""
-        rows = sum(map(len, batches))
+        """Accumulate the gradient of the negated objective over all rows of all ranks together."""
+        rows = ranks.total(sum(map(len, batches)))
         whole = None
-        if len(batches) > 1 and not self.estimator.is_linear:
+        if (len(batches) > 1 or ranks.world() > 1) and not self.estimator.is_linear:
             # The normaliser and ĉ belong to all the rows, so they are found first.
             with torch.no_grad():
-                whole = total(policy, (self._forward(policy, batch)[0] for batch in batches))
+                parts = (self._forward(policy, batch)[0] for batch in batches)
+                whole = sum(parts, Moments.empty(policy.device)).over_ranks()
         seen, divergence = Moments.empty(policy.device), torch.zeros((), device=policy.device)
         for batch in batches:
             moments, kl = self._forward(policy, batch)
@@ -64,21 +66,18 @@ class Objective:
                 value = self.estimator.share(moments, whole)
             (self.kl * kl / rows - value).backward()
             seen, divergence = seen + moments.detach(), divergence + kl.detach()
-        if self.l2:
+        # The ranks' gradients are added up afterwards, so one rank alone adds the penalty.
+        if self.l2 and ranks.rank() == 0:
             for parameter in policy.parameters():
-                assert parameter.grad is not None
-                parameter.grad.add_(parameter.detach(), alpha=self.l2)
+                gradient_of(parameter).add_(parameter.detach(), alpha=self.l2)
+        seen = seen.over_ranks()
         return {
             "objective": self.estimator.value(seen).item(),
-            "kl": divergence.item() / rows,
+            "kl": ranks.total(divergence.item()) / rows,
             "mean_weight": seen.mean_weight,
             "max_weight": seen.max_weight,
             "effective_share": seen.effective_sample_size / rows,
         }
-
-
-def total(policy: Policy, parts: Iterable[Moments]) -> Moments:
-    return sum(parts, Moments.empty(policy.device))
 
 
 @torch.no_grad()
@@ -89,4 +88,4 @@ def attachment(policy: Policy, batches: Iterable[Batch]) -> tuple[Attachment, At
         now = batch.log_prob_of_logged(policy.list_scores(batch.prepared))
         before += Moments.of(batch.reward, batch.start_log_prob)
         after += Moments.of(batch.reward, now)
-    return Attachment.of(before), Attachment.of(after)
+    return Attachment.of(before.over_ranks()), Attachment.of(after.over_ranks())

@@ -10,6 +10,7 @@ from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Epochs, History, Judge, Metrics, Schedule, optimise, restore, snapshot
 from cfl.learners.objective import Objective, attachment
 from cfl.rewards.model import BLIND, FULL
+from cfl.support import ranks
 
 DIAGNOSED_BATCHES = 32
 
@@ -85,7 +86,9 @@ class OfflineLearner:
 
     def _epochs(self, parts: Sequence[Units]) -> Epochs:
         steps = -(-sum(part.rows for part in parts) // self.plan.batch_rows)
-        return Epochs(sum(len(part.spool) for part in parts), steps, self.plan.schedule.seed)
+        units = sum(len(part.spool) for part in parts)
+        # Every step needs rows, on one rank at least.
+        return Epochs(units, min(steps, max(ranks.gathered(units))), self.plan.schedule.seed)
 
     def _run(
         self, objective: Objective, parts: Sequence[Units], schedule: Schedule, judge: Judge | None

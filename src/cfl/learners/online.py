@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cfl.learners.loop import Metrics
 from cfl.rewards.base import Reward, ask
+from cfl.support import ranks
 from cfl.support.records import Input
 
 # A parameter with less evidence than this borrows the baseline as its coefficient.
@@ -35,13 +36,14 @@ class Control:
                 self.state[f"covariance_{index}"] = torch.zeros_like(parameter)
                 self.state[f"variance_{index}"] = torch.zeros_like(parameter)
 
-    def backward(self, loss: Tensor, log_prob: Tensor) -> None:
+    def backward(self, loss: Tensor, log_prob: Tensor, part: slice = slice(None)) -> None:
+        """`loss` covers the whole batch, and `log_prob` this rank's `part` of it."""
         seen, loss_sum = self.state["seen"], self.state["loss_sum"]
         earlier = (loss_sum + loss.cumsum(0) - loss) / (seen + torch.arange(len(loss))).clamp(min=1)
         weights = loss - earlier if self.kind == "baseline" else loss
-        objective = (weights.to(log_prob.device) * log_prob).mean()
+        objective = (weights[part].to(log_prob.device) * log_prob).sum() / len(loss)
         if self.kind == "score":
-            self._subtract_score(objective, log_prob.mean(), earlier[0].item())
+            self._subtract_score(objective, log_prob.sum() / len(loss), earlier[0].item())
         else:
             objective.backward()
         seen += len(loss)
@@ -53,13 +55,14 @@ class Control:
             objective, self.parameters, retain_graph=True, materialize_grads=True
         )
         ys = torch.autograd.grad(mean_log_prob, self.parameters, materialize_grads=True)
+        ranks.sum_in_place([*xs, *ys])
         for index, (parameter, x, y) in enumerate(zip(self.parameters, xs, ys, strict=True)):
             covariance, variance = (
                 self.state[f"covariance_{index}"],
                 self.state[f"variance_{index}"],
             )
             coefficient = (covariance + PRIOR_VARIANCE * baseline) / (variance + PRIOR_VARIANCE)
-            parameter.grad = x - coefficient * y
+            parameter.grad = (x - coefficient * y) / ranks.world()
             # Y has mean zero, so these sums need no centring.
             covariance.addcmul_(x, y)
             variance.addcmul_(y, y)
@@ -78,7 +81,11 @@ class Meter:
     ) -> NDArray[np.float64]:
         if not inputs:
             return np.zeros(0)
-        rewards = ask(self.feedback, inputs, outputs)
+        rewards = np.array(
+            ranks.divided(
+                lambda part: ask(self.feedback, inputs[part], outputs[part]).tolist(), len(inputs)
+            )
+        )
         self.state["ratings"] += len(rewards)
         self.state["held_out_ratings"] += held_out * len(rewards)
         self.state["cumulative_reward"] += rewards.sum()

@@ -35,6 +35,7 @@ class HeldOutJudge:
         for batch in (batch.to(self.policy.device) for batch in self.units.batches()):
             start += self._moments(batch, batch.anchor)
             now += self._moments(batch, self.policy.list_scores(batch.prepared).within_list)
+        start, now = start.over_ranks(), now.over_ranks()
         if not now.rows:
             return {"score": 0.0}
         difference = Estimate.of(self.estimator, now) - Estimate.of(self.estimator, start)

@@ -8,6 +8,7 @@ from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Epochs, History, Judge, Metrics, Schedule, optimise
 from cfl.policies.network import Ids, length_batches
 from cfl.policies.neural import NeuralPolicy
+from cfl.support import ranks
 from cfl.support.progress import chunks
 
 Pair = tuple[Ids, Ids]
@@ -28,8 +29,11 @@ def encode_pairs(
     )
     for source, reference, pair in zip(sources, references, encoded, strict=True):
         empty = not (source.strip() and reference.strip())
-        too_long = (len(pair[0]) > network.max_source_length or len(pair[1]) > policy.max_length
-            or max(map(len, pair)) - 1 > network.max_training_length)
+        too_long = (
+            len(pair[0]) > network.max_source_length
+            or len(pair[1]) > policy.max_length
+            or max(map(len, pair)) - 1 > network.max_training_length
+        )
         if empty or too_long:
             skipped["empty" if empty else "too_long"] += 1
         pairs.append(None if empty or too_long else pair)
@@ -47,12 +51,12 @@ class LikelihoodLearner:
     def _mean_log_prob(self, pairs: Sequence[Pair]) -> float:
         """Per token. Where gradients are on, adds the gradient of its negation."""
         tokens, model, shares = sum(len(target) for _, target in pairs), self.policy.untempered, []
-        for part in self._parts(pairs):
+        for part in self._parts(pairs[ranks.rank() :: ranks.world()]):
             share = model.of_sequences(*part).sum() / tokens
             if share.requires_grad:
                 (-share).backward()
             shares.append(share.detach())
-        return float(sum(shares))
+        return ranks.total(float(sum(shares)))
 
     def judge(self, held_out: Sequence[Pair]) -> Judge:
         return lambda: {"score": self._mean_log_prob(held_out)}

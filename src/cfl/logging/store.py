@@ -1,7 +1,8 @@
 """A log on disk: Parquet shards, and the manifest that lists them."""
 
+import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -123,6 +124,12 @@ class Log:
     @property
     def has_candidates(self) -> bool:
         return all(shard.candidates for shard in self.manifest.shards)
+
+    def only(self, shard: Shard) -> "Log":
+        """A view of one shard, which is small to send to a worker however long the log is."""
+        view = copy.copy(self)
+        view.manifest = replace(self.manifest, shards=[shard], history=[])
+        return view
 
     def kind_of(self, column: str) -> str:
         if column not in self.manifest.kept:

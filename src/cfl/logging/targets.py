@@ -1,6 +1,6 @@
 """What a target policy makes of logged rows, as sums."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from cfl.logging.schema import Rows
 from cfl.policies.base import Policy, log_prob_of_matches
 from cfl.policies.gibbs import GibbsPolicy
 from cfl.rewards.model import FULL, RewardModel
+from cfl.support.fingerprints import Overlap
 from cfl.support.records import Input
 
 DIRECT_SAMPLES = 2
@@ -28,6 +29,8 @@ class Terms:
     bucket: NDArray[np.integer]
     prediction: Floats | None = None
     direct: Floats | None = None
+    overlap: Overlap = field(default_factory=Overlap)
+    """With the rows that the target learned from."""
 
     def moments(self, rows: NDArray[np.intp] | slice = slice(None)) -> Moments:
         def part(values: NDArray[np.generic]) -> torch.Tensor:

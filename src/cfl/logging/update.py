@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from cfl.logging.store import LOG, PENDING_FOLDER, Log
 from cfl.support.errors import CflError
 from cfl.support.folder import Folder
-from cfl.support.outputs import contents, sole_writer
+from cfl.support.locks import sole_writer
+from cfl.support.outputs import contents
 from cfl.support.stored import JOB_FILE
 from cfl.support.text import Location
 

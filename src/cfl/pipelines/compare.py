@@ -96,6 +96,9 @@ def _outputs(
             elif settings.source is None:
                 raise CflError(f"{given} is a network, and needs --source FILE.")
         outputs.append(best_lines(policy, listed))
-    if len({(d.prefix, d.candidates, d.max_length, d.engine, d.unk == "never") for d in decodings}) > 1:
+    if (
+        len({(d.prefix, d.candidates, d.max_length, d.engine, d.unk == "never") for d in decodings})
+        > 1
+    ):
         warn("The policies decode with different settings, which alone can change their scores.")
     return outputs

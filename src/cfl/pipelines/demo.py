@@ -109,7 +109,12 @@ def _steps(home: Path, ratings: int, device: str) -> tuple[list[Step], list[str]
     for label, name in LEARNERS.items():
         out = policies[label] = home / name
         steps.append(
-            (learn, LearnSettings(logs=logged, estimator=name, dm=dm, out=out, device=device))
+            (
+                learn,
+                LearnSettings(
+                    logs=logged, estimator=name, dm=dm, cache=home / "cache", out=out, device=device
+                ),
+            )
         )
     for label, objective in ONLINE_LEARNERS.items():
         out = policies[label] = home / objective

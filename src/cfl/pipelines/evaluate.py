@@ -6,9 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
-import pandas as pd
-
 from cfl.estimators.moments import Moments
 from cfl.estimators.verdict import (
     CANNOT_TELL,
@@ -17,9 +14,10 @@ from cfl.estimators.verdict import (
     assess_ab_test,
     assess_deterministic,
 )
-from cfl.logging.store import Log, only_rated, open_rated_logs
-from cfl.pipelines.opening import open_policy
+from cfl.logging.store import Log, open_rated_logs
+from cfl.pipelines.opening import open_policy, workers_of
 from cfl.pipelines.settings import EvaluateSettings, FitDmSettings
+from cfl.pipelines.summing import Sums, sum_up
 from cfl.pipelines.targets import (
     ColumnTarget,
     OnPolicy,
@@ -30,19 +28,14 @@ from cfl.pipelines.targets import (
 )
 from cfl.rewards.model import RewardModel, load_reward_model
 from cfl.support.errors import CflError, warn
-from cfl.support.progress import tracked
 from cfl.support.text import Location
 
 if TYPE_CHECKING:
     from cfl.pipelines.settings import PolicyLike
 
-MAX_GROUPS = 200
 MIN_ROWS_FOR_REWARD_MODEL = 50
 # A few rows recur in any two logs of one service.
 NOTABLE_OVERLAP = 0.05
-
-Sums = dict[str | None, Moments]
-"""For each value of --by, and under None for all rows."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +63,11 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
         uses_column = settings.target_propensity or settings.target_log_propensity
         model = None if uses_column else _reward_model(logs, settings)
         target, name = _target(logs, model, settings)
-        judge = _off_policy_judge(logs, model, settings)
-    sums = sum_up(logs, target, settings.by)
-    assessments = {group: judge(group, moments) for group, moments in sums.items()}
+        judge = _off_policy_judge(logs, target, model, settings)
+    sums = sum_up(logs, target, settings.by, workers_of(settings))
+    assessments = {group: judge(group, moments) for group, moments in sums.groups.items()}
     notes = _notes(logs, target, settings)
-    if isinstance(target, PolicyTarget) and (share := target.overlap.share) >= NOTABLE_OVERLAP:
+    if (share := sums.overlap.share) >= NOTABLE_OVERLAP:
         reason = (
             f"The policy was trained on about {share:.0%} of these rows, which flatters it. "
             "Evaluate it on a new log."
@@ -92,7 +85,9 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
         target=name,
         unrated=sum(log.rows - log.rated for log in logs),
         confidence=settings.confidence,
-        groups={k: a for k in sorted(k for k in sums if k is not None) if (a := assessments[k])},
+        groups={
+            k: a for k in sorted(k for k in sums.groups if k is not None) if (a := assessments[k])
+        },
     )
 
 
@@ -168,25 +163,22 @@ Judge = Callable[[str | None, Moments], Assessment | None]
 
 
 def _off_policy_judge(
-    logs: Sequence[Log], model: RewardModel | None, settings: EvaluateSettings
+    logs: Sequence[Log], target: Target, model: RewardModel | None, settings: EvaluateSettings
 ) -> Judge:
     robust, has_direct = settings.interval == "robust", model is not None
     if not logs[0].is_stochastic:
         return lambda _, moments: assess_deterministic(
             moments, has_direct, settings.confidence, robust
         )
-    baselines: Sums = {}
+    baselines = Sums()
     if settings.baseline is not None:
-        baseline = _policy_target(settings.baseline, model, settings)
-        if settings.mode is None:
-            # Under the same decoding as the target.
-            baseline.samples = (
-                settings.policy is not None
-                and _policy_target(settings.policy, None, settings).samples
-            )
-        baselines = sum_up(logs, baseline, settings.by)
+        samples = isinstance(target, PolicyTarget) and target.samples
+        baseline = PolicyTarget(
+            open_policy(settings.baseline, settings), samples, model, settings.seed
+        )
+        baselines = sum_up(logs, baseline, settings.by, workers_of(settings))
     return lambda group, moments: assess(
-        moments, has_direct, baselines.get(group), settings.confidence, robust
+        moments, has_direct, baselines.groups.get(group), settings.confidence, robust
     )
 
 
@@ -197,7 +189,7 @@ def _ab_judge(logs: Sequence[Log], settings: EvaluateSettings) -> Judge:
             f"The logs' rewards differ in kind: {logs[0].manifest.reward} and "
             f"{control.manifest.reward}."
         )
-    controls = sum_up([control], OnPolicy(), settings.by)
+    controls = sum_up([control], OnPolicy(), settings.by, workers_of(settings)).groups
 
     def judge(group: str | None, moments: Moments) -> Assessment | None:
         if group not in controls:
@@ -208,34 +200,6 @@ def _ab_judge(logs: Sequence[Log], settings: EvaluateSettings) -> Judge:
         )
 
     return judge
-
-
-def sum_up(logs: Sequence[Log], target: Target, by: str | None) -> Sums:
-    sums: Sums = {}
-    columns = target.columns()
-    if by is not None:
-        for log in logs:
-            log.kind_of(by)
-        columns = columns and list(dict.fromkeys([*columns, by]))
-    shards = [(log, shard) for log in logs for shard in log.manifest.shards]
-    for log, shard in tracked(shards, "evaluating", len(shards), "shard"):
-        table, start = log.read_shard(shard, columns), 0
-        labels = only_rated(table)[by].cast("string").fill_null("").to_numpy() if by else None
-        for terms in target.terms(log, shard, table):
-            parts: Sums = {None: terms.moments()}
-            if labels is not None:
-                codes, groups = pd.factorize(labels[start : (start := start + len(terms.reward))])
-                if len({*groups, *sums, None}) > MAX_GROUPS + 1:
-                    raise CflError(f"--by {by} has more than the limit of {MAX_GROUPS} values.")
-                parts |= {
-                    group: terms.moments(np.flatnonzero(codes == i))
-                    for i, group in enumerate(groups)
-                }
-            sums |= {
-                group: sums[group] + part if group in sums else part
-                for group, part in parts.items()
-            }
-    return sums
 
 
 def _notes(logs: Sequence[Log], target: Target, settings: EvaluateSettings) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ from cfl.pipelines.settings import Optimises
 from cfl.policies.base import Policy
 from cfl.policies.gibbs import decoder_of
 from cfl.rewards.corpus import CorpusMetric
+from cfl.support import ranks
+from cfl.support.devices import choose_device
 from cfl.support.errors import CflError
 from cfl.support.folder import Folder
 from cfl.support.outputs import claim_output
@@ -43,7 +45,8 @@ def bleu_judge(
     metric, listed = CorpusMetric("bleu", tokenize), policy.with_lists(inputs)
 
     def judge() -> Metrics:
-        return {"score": metric.score(metric.statistics(policy.best(listed), references))}
+        outputs = ranks.divided(lambda part: policy.best(listed[part]), len(listed))
+        return {"score": metric.score(metric.statistics(outputs, references))}
 
     return judge
 
@@ -73,6 +76,8 @@ class Training:
     def finish(
         self, policy: Policy, metrics: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]
     ) -> None:
+        if ranks.rank():
+            return
         self.folder.write(METRICS_FILE, "".join(json.dumps(row) + "\n" for row in metrics).encode())
         policy.save(self.folder, {"made_by": self.job, **summary})
         self.checkpoints.clear()
@@ -86,7 +91,13 @@ def start_training(
         raise CflError("Give --steps or --epochs, not both.")
     corpus = validation_set(settings)
     job = {**job, "valid_sha256": corpus and corpus.fingerprint()}
-    with claim_output(out, job) as folder:
+    with (
+        ranks.joined(choose_device(settings.device)),
+        # Rank 0 alone writes. The number of ranks decides the batches, so it is part of the job.
+        nullcontext(Folder(out))
+        if ranks.rank()
+        else claim_output(out, [job, ranks.world()]) as folder,
+    ):
         checkpoints = Checkpoints(folder, settings.checkpoint_seconds)
         yield Training(
             folder, job, checkpoints, corpus.read() if corpus else None, settings.valid_nbest

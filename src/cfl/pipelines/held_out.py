@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cfl.estimators.moments import Moments
 from cfl.estimators.verdict import assess
+from cfl.learners.batches import own_rows
 from cfl.logging.lists import rows_for
 from cfl.logging.store import Log
 from cfl.logging.targets import terms_of_policy
@@ -20,12 +21,12 @@ def held_out_sums(policy: Policy, logs: Sequence[Log], model: RewardModel, seed:
     samples = isinstance(policy, NeuralPolicy) and all(log.is_sampled_from_network for log in logs)
     total = Moments.empty()
     for log in logs:
-        for index, rows in enumerate(rows_for(policy, log, held_out_only=True)):
+        for index, rows in enumerate(own_rows(rows_for(policy, log, held_out_only=True))):
             by_ids = log.is_sampled_from_network
             total += terms_of_policy(
                 policy, samples, rows, by_ids, model, derive_seed(seed, index)
             ).moments()
-    return total
+    return total.over_ranks()
 
 
 def why_no_verdict(logs: Sequence[Log], held_out_rows: int) -> str | None:

@@ -3,35 +3,39 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from importlib.metadata import version
 from itertools import islice
 from typing import cast
 
 from cfl.estimators.degeneracy import degeneracy
 from cfl.estimators.table import estimator_for
 from cfl.estimators.verdict import CANNOT_TELL
-from cfl.learners.batches import Cutting, Dataset
+from cfl.learners.batches import Cutting, Dataset, Preparer, own_rows
+from cfl.learners.cache import cached
 from cfl.learners.drift import Drift, measure_drift
 from cfl.learners.fresh import FreshCandidates
 from cfl.learners.offline import OfflineLearner
 from cfl.learners.recipes import recipe_for
 from cfl.learners.safeguards import Safeguards, make_plan
 from cfl.learners.selection import HeldOutJudge
-from cfl.logging.lists import complete_lists, rows_for
+from cfl.logging.lists import rows_for
 from cfl.logging.store import Log, open_rated_logs
 from cfl.pipelines.fit_dm import fit_reward_model, job_on_logs
 from cfl.pipelines.fitting import start_training
 from cfl.pipelines.held_out import held_out_sums, verdict, why_no_verdict
 from cfl.pipelines.learners import batch_tokens, learning_gibbs, learning_network, overrides
-from cfl.pipelines.opening import CALIBRATION_INPUTS, as_gibbs, open_policy
+from cfl.pipelines.opening import CALIBRATION_INPUTS, as_gibbs, open_policy, workers_of
 from cfl.pipelines.settings import FitDmSettings, LearnSettings
 from cfl.policies.base import Policy
 from cfl.policies.loading import network_of
 from cfl.policies.neural import NeuralPolicy
 from cfl.rewards.model import RewardModel, load_reward_model
+from cfl.support import ranks
 from cfl.support.errors import CflError, warn
 from cfl.support.fingerprints import smallest
-from cfl.support.progress import tracked
+from cfl.support.folder import Folder
 from cfl.support.records import Input
+from cfl.support.stored import digest
 from cfl.support.text import Location
 
 STORED_CANDIDATES = 6
@@ -74,7 +78,7 @@ def learn(settings: LearnSettings) -> LearnResult:
         judge = training.validation_judge(policy, settings.tokenize)
         if reward_model is None:
             defaults = FitDmSettings(logs=settings.logs, out=settings.out, seed=settings.seed)
-            reward_model = fit_reward_model(logs, defaults)[0]
+            reward_model = ranks.from_first(lambda: fit_reward_model(logs, defaults)[0])
         data = _dataset(policy, logs, reward_model, settings)
         guards = Safeguards(settings.published, settings.kl, settings.clip, settings.refit)
         plan = make_plan(estimator, data, overrides(settings), guards)
@@ -154,20 +158,34 @@ def _starting_policy(logs: Sequence[Log], settings: LearnSettings) -> tuple[Poli
 def _dataset(
     policy: Policy, logs: Sequence[Log], model: RewardModel, settings: LearnSettings
 ) -> Dataset:
-    cutting = Cutting(settings.batch_size)
+    cutting = Cutting(settings.batch_size and -(-settings.batch_size // ranks.world()))
     if isinstance(policy, NeuralPolicy):
         fresh = settings.direct == "fresh"
         cutting = Cutting(
-            recipe_for("offline", policy, overrides(settings)).batch_rows,
+            -(-recipe_for("offline", policy, overrides(settings)).batch_rows // ranks.world()),
             batch_tokens(settings, policy),
             None if fresh else settings.direct_candidates or STORED_CANDIDATES,
             keeps_rows=fresh,
         )
-    data = Dataset(policy, model.predict, cutting, settings.seed)
     for log in logs:
         if log.manifest.support == "truncated":
             warn(f"{log} was sampled with truncation, so it says nothing of the outputs cut off.")
-        sampled = log.is_sampled_from_network
-        blocks = (complete_lists(policy, rows, sampled) for rows in rows_for(policy, log))
-        data.add(tracked(blocks, "preparing", None, "block"), sampled)
-    return data
+    tasks = (
+        (rows, log.is_sampled_from_network)
+        for log in logs
+        for rows in own_rows(rows_for(policy, log))
+    )
+    prepare = partial(
+        workers_of(settings).map, Preparer(policy, model.predict, cutting, settings.seed), tasks
+    )
+    if settings.cache is None or cutting.keeps_rows:
+        return Dataset(policy, prepare())
+    key = [
+        version("cfl"),
+        [log.fingerprint for log in logs],
+        model.fingerprint(),
+        policy.describe(),
+        [digest(weights.detach().cpu().numpy().tobytes()) for weights in policy.parameters()],
+        [asdict(cutting), settings.seed, ranks.rank(), ranks.world()],
+    ]
+    return Dataset(policy, cached(Folder(settings.cache) / digest(key)[:32], prepare))

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import fields
 
-import torch
-
 from cfl.learners.recipes import Overrides
 from cfl.pipelines.opening import CALIBRATION_INPUTS, as_gibbs
 from cfl.pipelines.settings import Optimises

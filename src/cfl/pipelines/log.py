@@ -1,13 +1,21 @@
 """`cfl log`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+
+import pyarrow as pa
 
 from cfl.logging.record import record, support_of
 from cfl.logging.store import POLICY_FOLDER, Log, Manifest, finished_shard, shard_name, write_shard
 from cfl.pipelines.corpus import Corpus
-from cfl.pipelines.opening import CALIBRATION_INPUTS, as_gibbs, check_lists_are_used, open_policy
+from cfl.pipelines.opening import (
+    CALIBRATION_INPUTS,
+    as_gibbs,
+    check_lists_are_used,
+    open_policy,
+    workers_of,
+)
 from cfl.pipelines.settings import LogSettings
 from cfl.policies.base import Policy
 from cfl.policies.loading import network_of
@@ -49,33 +57,59 @@ def log(settings: LogSettings) -> LogResult:
         if settings.source is None:
             warn("Without --source, no feature can compare an output with its source.")
         policy, head = _logging_policy(corpus, settings)
-        shards, prefix = [], digest(job)[:12]
-        pieces = tracked(
-            chunks(corpus, settings.shard_rows), "logging", -(-rows // settings.shard_rows), "shard"
-        )
-        for index, pairs in enumerate(pieces):
-            if (shard := finished_shard(folder, shard_name(index))) is None:
-                start = index * settings.shard_rows
-                decoded = head[start : start + len(pairs)]
-                inputs = [*decoded, *(item for item, _ in pairs[len(decoded) :])]
-                references = [reference for _, reference in pairs]
-                feedback = SimulatedFeedback(metric, references, start) if metric else None
-                ids = [f"{prefix}-{item.line}" for item in inputs]
-                seed = derive_seed(settings.seed, index)
-                table = record(policy, inputs, ids, stochastic, seed, feedback).to_table()
-                shard = write_shard(folder, shard_name(index), table)
-            shards.append(shard)
+        recorder = Recorder(policy, stochastic, metric, settings.seed, digest(job)[:12])
+        count = -(-rows // settings.shard_rows)
+        done = {i: shard for i in range(count) if (shard := finished_shard(folder, shard_name(i)))}
+        missing = (p for p in _pieces(corpus, head, settings.shard_rows) if p.index not in done)
+        tables = workers_of(settings).map(recorder, missing)
+        for index, table in tracked(tables, "logging", count - len(done), "shard"):
+            done[index] = write_shard(folder, shard_name(index), table)
         policy.save(folder / POLICY_FOLDER)
         Manifest(
             "stochastic" if stochastic else "deterministic",
             support_of(policy) if stochastic else "one",
-            shards,
+            [done[index] for index in range(count)],
             policy.describe(),
             settings.seed,
             metric.signature if metric else None,
             history=[job],
         ).write(folder)
     return summarise(Log(settings.out))
+
+
+@dataclass(frozen=True)
+class Piece:
+    index: int
+    first_line: int
+    inputs: Sequence[Input]
+    references: Sequence[str]
+
+
+def _pieces(corpus: Corpus, head: Sequence[Input], size: int) -> Iterator[Piece]:
+    for index, pairs in enumerate(chunks(corpus, size)):
+        decoded = head[index * size : (index + 1) * size]
+        inputs = [*decoded, *(item for item, _ in pairs[len(decoded) :])]
+        yield Piece(index, index * size, inputs, [reference for _, reference in pairs])
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """Seeds come from the shard, so its rows do not depend on who writes it, or when."""
+
+    policy: Policy
+    stochastic: bool
+    metric: SentenceMetric | None
+    seed: int
+    id_prefix: str
+
+    def __call__(self, piece: Piece) -> tuple[int, pa.Table]:
+        feedback = None
+        if self.metric is not None:
+            feedback = SimulatedFeedback(self.metric, piece.references, piece.first_line)
+        ids = [f"{self.id_prefix}-{item.line}" for item in piece.inputs]
+        seed = derive_seed(self.seed, piece.index)
+        rows = record(self.policy, piece.inputs, ids, self.stochastic, seed, feedback)
+        return piece.index, rows.to_table()
 
 
 def _check_sampler(settings: LogSettings) -> None:

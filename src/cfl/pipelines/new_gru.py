@@ -20,11 +20,15 @@ def builds_gru(settings: TrainSettings) -> bool:
     builds = settings.family == "gru" and settings.policy is None
     for name in () if builds else (*SHAPE_SETTINGS, "preset", "lexicon"):
         if getattr(settings, name) is not None:
-            raise CflError(f"--{name.replace('_', '-')} is for a new GRU: --family gru, and no --policy.")
+            raise CflError(
+                f"--{name.replace('_', '-')} is for a new GRU: --family gru, and no --policy."
+            )
     return builds
 
 
-def new_gru(sources: Sequence[str], references: Sequence[str], settings: TrainSettings) -> NeuralPolicy:
+def new_gru(
+    sources: Sequence[str], references: Sequence[str], settings: TrainSettings
+) -> NeuralPolicy:
     preset = settings.preset or "cpu"
     chosen = {k: v for k, v in vars(settings).items() if k in SHAPE_SETTINGS and v is not None}
     shape, device = replace(PRESETS[preset], **chosen), choose_device(settings.device)
@@ -33,11 +37,15 @@ def new_gru(sources: Sequence[str], references: Sequence[str], settings: TrainSe
     lexicon = {}
     if settings.lexicon is not None:
         if shape.vocabulary != "words":
-            raise CflError("BPE has no unknown words to replace. Use --lexicon with --vocabulary words.")
+            raise CflError(
+                "BPE has no unknown words to replace. Use --lexicon with --vocabulary words."
+            )
         lexicon = read_lexicon(settings.lexicon, sources, references)
     elif shape.vocabulary == "words":
         lexicon = learn_lexicon(sources, references)
-    source, target = (KINDS[shape.vocabulary].learn(t, shape.vocabulary_size) for t in (sources, references))
+    source, target = (
+        KINDS[shape.vocabulary].learn(t, shape.vocabulary_size) for t in (sources, references)
+    )
     with seeded(settings.seed, device):
         network = Gru(shape, source, target, lexicon, device, preset)
     return NeuralPolicy(network, Decoding(max_length=max(100, shape.max_training_length + 1)))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cfl.logging.store import LOG, POLICY_FOLDER, Log
-from cfl.pipelines.settings import Decodes
+from cfl.pipelines.settings import Decodes, Distributes
 from cfl.policies.base import POLICY, Policy
 from cfl.policies.gibbs import GibbsPolicy, add_candidates, choose_alpha, decoder_of
 from cfl.policies.loading import network_of, pretrained_policy, read_policy
@@ -20,6 +20,7 @@ from cfl.support.folder import Folder
 from cfl.support.records import Input
 from cfl.support.stored import JOB_FILE
 from cfl.support.text import Location
+from cfl.support.workers import Workers
 
 if TYPE_CHECKING:
     from cfl.pipelines.settings import PolicyLike
@@ -108,6 +109,12 @@ def reuse_logged_lists(given: PolicyLike | None, inputs: Sequence[Input]) -> Seq
         if item.text in wanted
     }
     return [replace(i, candidates=i.candidates or stored.get(i.text, ())) for i in inputs]
+
+
+def workers_of(settings: Distributes) -> Workers:
+    if settings.workers and settings.scheduler:
+        raise CflError("Give --workers for a local cluster, or --scheduler for a running one.")
+    return Workers(settings.workers, settings.scheduler)
 
 
 def is_plain_file(given: object) -> bool:

@@ -50,7 +50,11 @@ class Decodes(Settings):
     engine: str | None = option(
         None, "auto searches with CTranslate2 where it can.", choices=("auto", "torch")
     )
-    unk: str | None = option(None, "When a word GRU replaces <unk>: as remembered, or always.", choices=("never", "test", "always"))
+    unk: str | None = option(
+        None,
+        "When a word GRU replaces <unk>: as remembered, or always.",
+        choices=("never", "test", "always"),
+    )
     device: str = option(
         "auto",
         "auto takes a GPU if there is one.",
@@ -63,6 +67,16 @@ class Decodes(Settings):
 class Samples(Decodes):
     temperature: float | None = option(
         None, "Divides a sampling network's logits: as remembered, or 1.", float, above=0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distributes(Settings):
+    workers: int | None = count(
+        None, "Work on a local Dask cluster of this size.", at_most=1024, affects_result=False
+    )
+    scheduler: str | None = option(
+        None, "Or on the cluster with this scheduler.", metavar="ADDRESS", affects_result=False
     )
 
 
@@ -94,7 +108,7 @@ class ReadsCorpus(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Optimises(Seeded):
+class Optimises(Seeded, Decodes):
     family: str | None = option(
         None, "What learns: a reranker of the lists, or the network itself.", choices=FAMILIES
     )
@@ -126,7 +140,7 @@ class ReadsLogs(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogSettings(Seeded, Samples, Simulates, Writes, ReadsCorpus):
+class LogSettings(Distributes, Seeded, Samples, Simulates, Writes, ReadsCorpus):
     """Run a policy over sources, and log its outputs with simulated feedback or unrated."""
 
     mode: str | None = option(
@@ -209,7 +223,7 @@ class InspectSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(Seeded, Samples, ReadsLogs):
+class EvaluateSettings(Distributes, Seeded, Samples, ReadsLogs):
     """Estimate a policy's value from logs, and say whether it is safe to ship."""
 
     policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
@@ -269,7 +283,7 @@ class FitDmSettings(Seeded, Writes, ReadsLogs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearnSettings(Decodes, Scores, Optimises, Writes, ReadsLogs):
+class LearnSettings(Distributes, Scores, Optimises, Writes, ReadsLogs):
     """Learn a better policy from logged feedback, without references."""
 
     estimator: str | None = option(
@@ -287,6 +301,12 @@ class LearnSettings(Decodes, Scores, Optimises, Writes, ReadsLogs):
         None, "How many of those a row gets: 6 stored, or 4 fresh."
     )
     dm: Location | None = path(None, "A reward model from fit-dm; by default one is fitted.", "DIR")
+    cache: Location | None = path(
+        None,
+        "Keep features and predictions here, for runs with other estimators.",
+        "DIR",
+        affects_result=False,
+    )
     published: bool = option(
         False, "Optimise the objective exactly as published, with no safeguard.", bool
     )
@@ -329,19 +349,23 @@ class ExportSettings(Writes):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(Decodes, Simulates, Optimises, Writes, ReadsCorpus):
+class TrainSettings(Simulates, Optimises, Writes, ReadsCorpus):
     """Train on references: the full-information baselines."""
 
     objective: str | None = option(
         None, "For gibbs; by default expected-reward.", choices=("expected-reward", "mert")
     )
-    preset: str | None = option(None, "A new GRU's settings; by default cpu.", choices=("cpu", "paper"))
+    preset: str | None = option(
+        None, "A new GRU's settings; by default cpu.", choices=("cpu", "paper")
+    )
     vocabulary: str | None = option(None, "Overrides the preset's.", choices=("bpe", "words"))
     vocabulary_size: int | None = count(None, "For each language.", at_least=4)
     hidden_size: int | None = count(None, "Overrides the preset's.", at_most=8192)
     embedding_size: int | None = count(None, "Overrides the preset's.", at_most=8192)
     dropout: float | None = option(None, "Overrides the preset's.", float, at_least=0, at_most=0.9)
-    lexicon: Location | None = path(None, "Word links or a word table from fast_align or eflomal; by default one is learned.")
+    lexicon: Location | None = path(
+        None, "Word links or a word table from fast_align or eflomal; by default one is learned."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

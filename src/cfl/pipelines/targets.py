@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -29,34 +30,48 @@ if TYPE_CHECKING:
 ROUNDING = 1e-6
 
 
-class Target(Protocol):
+@dataclass(frozen=True)
+class Piece:
+    """One shard to evaluate, with its lines of a file of outputs."""
+
+    log: Log
+    shard: Shard
+    lines: Sequence[str] = ()
+
+
+class Target(ABC):
     def columns(self) -> list[str] | None:
         """What to read of each shard; None for all of it."""
+        return None
 
-    def terms(self, log: Log, shard: Shard, table: pa.Table) -> Iterator[Terms]:
+    def pieces(self, logs: Sequence[Log]) -> Iterator[Piece]:
+        return (Piece(log.only(shard), shard) for log in logs for shard in log.manifest.shards)
+
+    @abstractmethod
+    def terms(self, piece: Piece, table: pa.Table) -> Iterator[Terms]:
         """For the table's rated rows, in order."""
 
 
-class OnPolicy:
+class OnPolicy(Target):
     """The policy that wrote the log."""
 
     def columns(self) -> list[str]:
         return ["reward", "bucket"]
 
-    def terms(self, log: Log, shard: Shard, table: pa.Table) -> Iterator[Terms]:
+    def terms(self, piece: Piece, table: pa.Table) -> Iterator[Terms]:
         rated = only_rated(table)
         yield Terms(rated["reward"].to_numpy(), np.zeros(len(rated)), rated["bucket"].to_numpy())
 
 
 @dataclass(frozen=True)
-class ColumnTarget:
+class ColumnTarget(Target):
     name: str
     is_logarithm: bool
 
     def columns(self) -> list[str]:
         return ["reward", "log_propensity", "bucket", self.name]
 
-    def terms(self, log: Log, shard: Shard, table: pa.Table) -> Iterator[Terms]:
+    def terms(self, piece: Piece, table: pa.Table) -> Iterator[Terms]:
         rated = only_rated(table)
         values = rated[self.name].to_numpy()
         valid = (
@@ -64,11 +79,12 @@ class ColumnTarget:
         )
         if not valid.all():
             row = int(valid.argmin())
-            identity = only_rated(log.read_shard(shard, ["id", "reward"]))["id"][row]
+            identity = only_rated(piece.log.read_shard(piece.shard, ["id", "reward"]))["id"][row]
             kind = "log-probability" if self.is_logarithm else "probability"
             hint = " For logarithms, use --target-log-propensity." if values[row] < 0 else ""
             raise CflError(
-                f"{log}, id {identity}: {self.name} is {values[row]:g}, which is no {kind}.{hint}"
+                f"{piece.log}, id {identity}: {self.name} is {values[row]:g}, which is no "
+                f"{kind}.{hint}"
             )
         with np.errstate(divide="ignore"):
             log_target = values if self.is_logarithm else np.log(values)
@@ -76,13 +92,13 @@ class ColumnTarget:
         yield Terms(rated["reward"].to_numpy(), log_weight, rated["bucket"].to_numpy())
 
 
-class OutputsTarget:
+class OutputsTarget(Target):
     """A line for each row of the logs or, given their sources, for each different source."""
 
     def __init__(
         self, outputs: Location, sources: Location | None, rows: int, model: RewardModel | None
     ) -> None:
-        self.path, self.model, self._lines = outputs, model, iter_lines(outputs)
+        self.path, self.model = outputs, model
         lines = sum(1 for _ in iter_lines(outputs))
         self._by_source: dict[str, str] | None = None
         if sources is None and lines != rows:
@@ -94,16 +110,19 @@ class OutputsTarget:
             if lines != len(texts := list(iter_lines(sources))):
                 raise CflError(f"{outputs} has {lines:,} lines, and {sources} {len(texts):,}.")
             self._by_source = {}
-            for source, output in zip(texts, self._lines, strict=True):
+            for source, output in zip(texts, iter_lines(outputs), strict=True):
                 if self._by_source.setdefault(source.strip(), output) != output:
                     raise CflError(f"{outputs} has two different outputs for {source[:60]!r}.")
 
-    def columns(self) -> None:
-        return None
+    def pieces(self, logs: Sequence[Log]) -> Iterator[Piece]:
+        lines = iter_lines(self.path) if self._by_source is None else iter(())
+        for piece in super().pieces(logs):
+            yield replace(piece, lines=list(islice(lines, piece.shard.rows)))
 
-    def terms(self, log: Log, shard: Shard, table: pa.Table) -> Iterator[Terms]:
-        for rows in log.blocks_of(shard, table):
-            lines = list(islice(self._lines, len(rows)))
+    def terms(self, piece: Piece, table: pa.Table) -> Iterator[Terms]:
+        remaining = iter(piece.lines)
+        for rows in piece.log.blocks_of(piece.shard, table):
+            lines = list(islice(remaining, len(rows)))
             if len(rated := np.flatnonzero(~np.isnan(rows.rewards))):
                 rows = rows.take(rated)
                 if self._by_source is None:
@@ -124,28 +143,23 @@ class OutputsTarget:
         return output
 
 
-@dataclass
-class PolicyTarget:
+@dataclass(frozen=True)
+class PolicyTarget(Target):
     policy: Policy
     samples: bool
     model: RewardModel | None
     seed: int
-    overlap: Overlap = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.overlap = Overlap(self.policy.trained_on)
-
-    def columns(self) -> None:
-        return None
-
-    def terms(self, log: Log, shard: Shard, table: pa.Table) -> Iterator[Terms]:
+    def terms(self, piece: Piece, table: pa.Table) -> Iterator[Terms]:
+        log, shard = piece.log, piece.shard
         blocks = adapted(self.policy, log, log.blocks_of(shard, only_rated(table)))
         for index, rows in enumerate(blocks):
-            self.overlap.add(rows.hashes())
-            seed = derive_seed(self.seed, int(shard.sha256[:12], 16), index)
-            yield terms_of_policy(
-                self.policy, self.samples, rows, log.is_sampled_from_network, self.model, seed
+            seed, by_ids = (
+                derive_seed(self.seed, int(shard.sha256[:12], 16), index),
+                log.is_sampled_from_network,
             )
+            terms = terms_of_policy(self.policy, self.samples, rows, by_ids, self.model, seed)
+            yield replace(terms, overlap=Overlap.of(self.policy.trained_on, rows.hashes()))
 
 
 def samples_by_default(given: PolicyLike, policy: Policy) -> bool:

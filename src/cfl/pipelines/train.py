@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cfl.estimators.table import ESTIMATORS
 from cfl.features.space import Features
-from cfl.learners.batches import Cutting, Dataset
+from cfl.learners.batches import Cutting, Dataset, Preparer, own_rows
 from cfl.learners.mert import mert
 from cfl.learners.offline import OfflineLearner
 from cfl.learners.recipes import recipe_for
@@ -40,6 +40,7 @@ from cfl.policies.gibbs import GibbsPolicy
 from cfl.policies.neural import NeuralPolicy
 from cfl.rewards.corpus import CorpusMetric
 from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
+from cfl.support import ranks
 from cfl.support.errors import CflError
 from cfl.support.progress import chunks
 from cfl.support.records import Input
@@ -144,9 +145,12 @@ def _expected_reward(
         owners = [lists.inputs[row] for row in lists.row]
         return feedback(owners, [c.text for c in lists.candidates])[:, None].repeat(2, axis=1)
 
-    data = Dataset(policy, true_rewards, Cutting(settings.batch_size), settings.seed)
-    blocks = chunks(inputs, BLOCK_ROWS)
-    data.add(record(policy, block, [""] * len(block), False, 0, feedback) for block in blocks)
+    cutting = Cutting(settings.batch_size and -(-settings.batch_size // ranks.world()))
+    prepare = Preparer(policy, true_rewards, cutting, settings.seed)
+    blocks = (
+        record(policy, b, [""] * len(b), False, 0, feedback) for b in chunks(inputs, BLOCK_ROWS)
+    )
+    data = Dataset(policy, (prepare((rows, False)) for rows in own_rows(blocks)))
     direct = ESTIMATORS["dm"]
     learner = OfflineLearner(
         data, make_plan(direct, data, overrides(settings), Safeguards()), training.checkpoints

@@ -70,8 +70,12 @@ class NeuralPolicy(Policy):
         encoded = iter(self.network.encode_targets(unknown) if unknown else [])
         return [next(encoded) if o.token_ids is None else o.token_ids for o in outputs]
 
-    def _texts(self, targets: Sequence[Ids], sources: Sequence[str], in_training: bool = False) -> list[str]:
-        replaces = self.decoding.unk == "always" or (self.decoding.unk == "test" and not in_training)
+    def _texts(
+        self, targets: Sequence[Ids], sources: Sequence[str], in_training: bool = False
+    ) -> list[str]:
+        replaces = self.decoding.unk == "always" or (
+            self.decoding.unk == "test" and not in_training
+        )
         prefixed = [self.decoding.prefix + source for source in sources]
         return self.network.decode(targets, prefixed if replaces else None)
 

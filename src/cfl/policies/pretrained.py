@@ -138,6 +138,10 @@ class Seq2Seq(Pretrained):
         self.max_target_length = self.positions - len(self.opening)
         self._translator: tuple[str, ctranslate.Translator | None] = ("", None)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker opens a translator of its own."""
+        return vars(self) | {"_translator": ("", None)}
+
     def encode_sources(self, texts: Sequence[str]) -> list[Ids]:
         return self.tokenizer(list(texts))["input_ids"]
 

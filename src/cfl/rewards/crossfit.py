@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
 from cfl.features.space import Features, FeatureSpace
-from cfl.rewards.fitting import fit_regressor
+from cfl.rewards.fitting import choose_penalty, fit_regressor
 from cfl.rewards.model import RewardModel
 from cfl.rewards.regressor import Regressor
 from cfl.support.errors import CflError
@@ -89,6 +89,10 @@ def cross_fit(
             f"The log's {len(examples.folds)} rated rows have too few different sources to "
             "cross-fit a reward model. Log more sources."
         )
+    # The held-out fold has no say in the penalty either.
+    usable, last = examples.folds != HELD_OUT_FOLD, examples.folds == examples.folds.max()
+    split = np.flatnonzero(usable & ~last), np.flatnonzero(last)
+    penalty = choose_penalty(examples.dense, examples.sparse, examples.rewards, *split)
     full = [frozenset({fold}) for fold in range(FOLDS)]
     blind = [folds | {HELD_OUT_FOLD} for folds in full]
     left_out = list(dict.fromkeys(full + blind))
@@ -97,7 +101,12 @@ def cross_fit(
     for folds in tracked(left_out, "fitting forests", len(left_out), "forest"):
         rows = np.flatnonzero(~np.isin(examples.folds, list(folds)))
         fitted[folds], share = fit_regressor(
-            examples.dense[rows], examples.sparse[rows], examples.rewards[rows], trees, seed
+            examples.dense[rows],
+            examples.sparse[rows],
+            examples.rewards[rows],
+            penalty,
+            trees,
+            seed,
         )
         importance += share / len(left_out)
     model = RewardModel(space, [fitted[f] for f in full], [fitted[f] for f in blind])

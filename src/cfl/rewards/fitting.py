@@ -10,7 +10,8 @@ from sklearn.linear_model import Ridge
 
 from cfl.rewards.regressor import FOREST_SHARE, LEAF, Forest, Linear, Regressor
 
-RIDGE_PENALTY = 1.5
+# Sentence BLEU follows the words closely; people's ratings are noisier, and need more penalty.
+RIDGE_PENALTIES = (1.5, 12.0, 50.0)
 # Against word features, a dense feature is penalised as if it were this large.
 DENSE_SCALE = 0.2
 MAX_ROWS_A_TREE = 20_000
@@ -20,6 +21,7 @@ def fit_regressor(
     dense: NDArray[np.float32],
     sparse: csr_array,
     rewards: NDArray[np.float64],
+    penalty: float,
     trees: int,
     seed: int,
 ) -> tuple[Regressor, NDArray[np.float64]]:
@@ -38,8 +40,24 @@ def fit_regressor(
         warnings.simplefilter("ignore", UserWarning)
         forest.fit(dense, rewards)
     residuals = rewards - FOREST_SHARE * forest.oob_prediction_
-    regressor = Regressor(export_forest(forest), _fit_linear(dense, sparse, residuals))
+    regressor = Regressor(export_forest(forest), _fit_linear(dense, sparse, residuals, penalty))
     return regressor, forest.feature_importances_
+
+
+def choose_penalty(
+    dense: NDArray[np.float32],
+    sparse: csr_array,
+    rewards: NDArray[np.float64],
+    fitted: NDArray[np.intp],
+    tested: NDArray[np.intp],
+) -> float:
+    def error(penalty: float) -> float:
+        linear = _fit_linear(dense[fitted], sparse[fitted], rewards[fitted], penalty)
+        return float(
+            np.square(linear.predict(dense[tested], sparse[tested]) - rewards[tested]).sum()
+        )
+
+    return min(RIDGE_PENALTIES, key=error)
 
 
 def export_forest(forest: RandomForestRegressor) -> Forest:
@@ -58,11 +76,11 @@ def export_forest(forest: RandomForestRegressor) -> Forest:
 
 
 def _fit_linear(
-    dense: NDArray[np.float32], sparse: csr_array, targets: NDArray[np.float64]
+    dense: NDArray[np.float32], sparse: csr_array, targets: NDArray[np.float64], penalty: float
 ) -> Linear:
     columns = np.flatnonzero(np.bincount(sparse.indices)).astype(np.int32)
     design = hstack([csr_array(dense * DENSE_SCALE), sparse[:, columns]], format="csr", dtype=float)
-    ridge = Ridge(RIDGE_PENALTY, solver="sparse_cg").fit(design, targets)
+    ridge = Ridge(penalty, solver="sparse_cg").fit(design, targets)
     dense_weights, sparse_weights = np.split(ridge.coef_, [dense.shape[1]])
     return Linear(
         np.array([ridge.intercept_]),

@@ -12,7 +12,7 @@ from cfl.rewards.regressor import Forest, Linear, Regressor
 from cfl.support.folder import Folder
 from cfl.support.records import Candidate, Input
 from cfl.support.seeds import FOLDS, source_buckets
-from cfl.support.stored import Format, read_arrays, write_arrays
+from cfl.support.stored import Format, digest, read_arrays, write_arrays
 from cfl.support.text import Location
 
 REWARD_MODEL = Format("cfl-reward-model", 1, "reward_model.json", "reward model")
@@ -58,15 +58,20 @@ class RewardModel:
                 predictions[rows] = np.stack([regressor.predict(*some) for regressor in pair], 1)
         return predictions
 
-    def save(self, folder: Folder, provenance: Mapping[str, Any]) -> None:
-        arrays = {
+    def fingerprint(self) -> str:
+        return digest([asdict(self.space), [digest(a.tobytes()) for a in self._arrays().values()]])
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        return {
             f"{group}.{fold}.{part}.{name}": array
             for group, regressors in (("full", self.regressors), ("blind", self.blind))
             for fold, regressor in enumerate(regressors)
             for part, named in asdict(regressor).items()
             for name, array in named.items()
         }
-        checksum = write_arrays(folder, ARRAYS, arrays)
+
+    def save(self, folder: Folder, provenance: Mapping[str, Any]) -> None:
+        checksum = write_arrays(folder, ARRAYS, self._arrays())
         REWARD_MODEL.write(
             folder, {"features": asdict(self.space), "sha256": checksum, **provenance}
         )

@@ -16,6 +16,7 @@ class SentenceMetric:
     """Scores one output against one reference, in [0, 1]."""
 
     def __init__(self, name: str, tokenize: str = "13a") -> None:
+        self._settings = name, tokenize
         self._bleu = BLEU(smooth_method="add-k", effective_order=True, tokenize=tokenize)
         metric = CHRF() if name == "chrf" else self._bleu
         # sacrebleu knows its signature only once it has seen a reference.
@@ -27,6 +28,9 @@ class SentenceMetric:
         else:
             self.signature = f"{name}|{metric.get_signature()}"
             self._score = lambda output, truth: metric.sentence_score(output, [truth]).score / 100
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return SentenceMetric, self._settings
 
     def __call__(self, output: str, reference: str) -> float:
         if output.split() == reference.split():

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 SAMPLE_SIZE = 1024
 
@@ -16,19 +17,22 @@ def smallest(hashes: Iterable[int]) -> list[int]:
     return sorted(set(hashes))[:SAMPLE_SIZE]
 
 
+@dataclass(frozen=True)
 class Overlap:
     """Estimates the share of some rows that a sample's population holds."""
 
-    def __init__(self, sample: Sequence[int]) -> None:
-        self._sample = set(sample)
-        self._ceiling = max(sample) if len(sample) == SAMPLE_SIZE else 1 << 53
-        self._checked = self._found = 0
+    checked: int = 0
+    found: int = 0
 
-    def add(self, hashes: Iterable[int]) -> None:
-        for value in hashes if self._sample else ():
-            self._checked += value <= self._ceiling
-            self._found += value in self._sample
+    @classmethod
+    def of(cls, sample: Sequence[int], hashes: Iterable[int]) -> "Overlap":
+        ceiling = max(sample) if len(sample) == SAMPLE_SIZE else 1 << 53
+        comparable, known = [h for h in hashes if h <= ceiling] if sample else [], set(sample)
+        return cls(len(comparable), sum(value in known for value in comparable))
+
+    def __add__(self, other: "Overlap") -> "Overlap":
+        return Overlap(self.checked + other.checked, self.found + other.found)
 
     @property
     def share(self) -> float:
-        return self._found / max(self._checked, 1)
+        return self.found / max(self.checked, 1)

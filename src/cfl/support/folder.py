@@ -35,16 +35,17 @@ class Folder:
 
     def has(self, name: str = "") -> bool:
         self.fs.invalidate_cache()
-        return bool(self.fs.exists(f"{self.path}/{name}" if name else self.path))
+        try:
+            return bool(self.fs.exists(f"{self.path}/{name}" if name else self.path))
+        except Exception as error:
+            # Each store's client has its own errors for missing credentials and dead hosts.
+            raise CflError(f"{self} cannot be reached: {first_line(error)}") from None
 
     def names(self) -> list[str]:
         if not self.has():
             return []
         paths = self.fs.ls(self.path, detail=False)
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
-
-    def size(self, name: str) -> int:
-        return int(self.fs.size(f"{self.path}/{name}"))
 
     def open(self, name: str) -> IO[bytes]:
         try:
@@ -72,6 +73,10 @@ class Folder:
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
+
+    def create(self, name: str, data: bytes) -> None:
+        """Write to an object store, raising FileExistsError if another writer came first."""
+        self.fs.pipe_file(f"{self.path}/{name}", data, mode="create")
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, (json.dumps(value, indent=1, ensure_ascii=False) + "\n").encode())

@@ -2,46 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from cfl.support.errors import CflError
 from cfl.support.folder import TEMPORARY_PREFIX, Folder
+from cfl.support.locks import LOCK_FILE, sole_writer
 from cfl.support.stored import JOB_FILE, digest
 from cfl.support.text import Location
-
-LOCK_FILE = ".lock"
-
-
-@contextmanager
-def sole_writer(folder: Folder) -> Iterator[None]:
-    """Hold the folder's lock. The system frees it if the process dies."""
-    if not folder.is_local:
-        yield
-        return
-    path = Path(folder.path)
-    if path.exists() and not path.is_dir():
-        raise CflError(f"{folder} is a file. Choose another --out.")
-    created = not path.exists()
-    path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / LOCK_FILE, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise CflError(
-            f"{folder} is in use by another cfl process. Wait for it, or choose another --out."
-        ) from None
-    try:
-        yield
-    finally:
-        (path / LOCK_FILE).unlink(missing_ok=True)
-        lock.release()
-        if created:
-            with suppress(OSError):
-                path.rmdir()
 
 
 def contents(folder: Folder) -> list[str]:

@@ -26,7 +26,9 @@ def learn_lexicon(sources: Sequence[str], targets: Sequence[str]) -> Lexicon:
     numbers: dict[str, int] = {}
     keys, priors, source_lengths, room = [], [], [], MAX_WORD_PAIRS
     for pair in zip(sources, targets, strict=True):
-        x, y = (np.array([numbers.setdefault(w, len(numbers)) for w in TOKEN.findall(t)]) for t in pair)
+        x, y = (
+            np.array([numbers.setdefault(w, len(numbers)) for w in TOKEN.findall(t)]) for t in pair
+        )
         if 0 < len(x) <= MAX_SENTENCE_WORDS and 0 < len(y) <= MAX_SENTENCE_WORDS:
             if (room := room - len(x) * len(y)) < 0:
                 break
@@ -53,9 +55,13 @@ def read_lexicon(path: Location, sources: Sequence[str], targets: Sequence[str])
     if not any(line.strip() for line in lines):
         raise CflError(f"{path} is empty.")
     if LINKS.fullmatch(next(line for line in lines if line.strip())):
-        scored: Iterable[tuple[tuple[str, str], float]] = _count_links(path, lines, sources, targets).items()
+        scored: Iterable[tuple[tuple[str, str], float]] = _count_links(
+            path, lines, sources, targets
+        ).items()
     else:
-        scored = [_entry(path, number, line) for number, line in enumerate(lines, 1) if line.strip()]
+        scored = [
+            _entry(path, number, line) for number, line in enumerate(lines, 1) if line.strip()
+        ]
     return {source: target for (source, target), _ in sorted(scored, key=lambda entry: entry[1])}
 
 
@@ -64,7 +70,9 @@ def _entry(path: Location, number: int, line: str) -> tuple[tuple[str, str], flo
         source, target, *score = line.split()
         (value,) = map(float, score or ["0"])
     except ValueError:
-        raise CflError(f"{path}, line {number}: expected SOURCE TARGET and perhaps a score.") from None
+        raise CflError(
+            f"{path}, line {number}: expected SOURCE TARGET and perhaps a score."
+        ) from None
     return (source, target), value
 
 

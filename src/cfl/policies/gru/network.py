@@ -68,22 +68,28 @@ class Gru(Network):
     def decode(self, targets: Sequence[Ids], sources: Sequence[str] | None) -> list[str]:
         texts = [self.target.decode([token for token in ids if token != END]) for ids in targets]
         if sources is not None and isinstance(self.target, Words):
-            rows = (row for row, ids in enumerate(targets) if UNKNOWN in ids and sources[row].strip())
+            rows = (
+                row for row, ids in enumerate(targets) if UNKNOWN in ids and sources[row].strip()
+            )
             for some in chunks(rows, REPLACED_AT_ONCE):
-                replaced = self._replace_unknown([targets[r] for r in some], [sources[r] for r in some])
+                replaced = self._replace_unknown(
+                    [targets[r] for r in some], [sources[r] for r in some]
+                )
                 for row, text in zip(some, replaced, strict=True):
                     texts[row] = text
         return texts
 
     @torch.no_grad()
     def _replace_unknown(self, targets: Sequence[Ids], sources: Sequence[str]) -> list[str]:
-        """Each <unk> becomes the translation of the most attended source word, or else that word."""
+        """Each <unk> becomes the most attended source word, translated if the lexicon can."""
         assert isinstance(self.target, Words)
         limit = self.max_source_length - 1
         encoded = [[*ids[:limit], END] for ids in self.source.encode(sources)]
         attention = self._follow(encoded, [[ids] for ids in targets])[1].cpu()
         texts = []
-        for ids, source, rows in zip(targets, sources, attention.split([len(t) for t in targets]), strict=True):
+        for ids, source, rows in zip(
+            targets, sources, attention.split([len(t) for t in targets]), strict=True
+        ):
             words = [word.strip() for word in spaced_words(source)[:limit]]
             attended = (words[place] for place in rows[:, : len(words)].argmax(1).tolist())
             pieces = [
@@ -94,7 +100,9 @@ class Gru(Network):
             texts.append("".join(pieces).strip())
         return texts
 
-    def _follow(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> tuple[Tensor, Tensor]:
+    def _follow(
+        self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]
+    ) -> tuple[Tensor, Tensor]:
         owners = [row for row, group in enumerate(targets) for _ in group]
         shifted = [[END, *ids[:-1]] for group in targets for ids in group]
         return self._model.follow(self._model.encode(sources), owners, shifted)
@@ -132,7 +140,9 @@ class Gru(Network):
     @classmethod
     def read(cls, folder: Folder, header: Mapping[str, Any], device: torch.device) -> "Gru":
         shape, checksums = Architecture(**header["architecture"]), header["sha256"]
-        source, target, lexicon = (read_checked(folder, n, checksums[n]) for n in (*VOCABULARIES, LEXICON))
+        source, target, lexicon = (
+            read_checked(folder, n, checksums[n]) for n in (*VOCABULARIES, LEXICON)
+        )
         kind = KINDS[shape.vocabulary]
         network = cls(shape, kind(source), kind(target), json.loads(lexicon), device)
         stored = read_arrays(folder, WEIGHTS, checksums[WEIGHTS])

@@ -1,0 +1,79 @@
+"""Run by torchrun and also alone; the results of the two are then compared."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+import cfl
+from cfl.estimators.table import ESTIMATORS
+from cfl.learners.batches import Cutting, Dataset, Preparer
+from cfl.learners.loop import gradient_of
+from cfl.learners.objective import Objective
+from cfl.learners.online import Control
+from cfl.logging.store import Log
+from cfl.support import ranks
+from cfl.support.devices import CPU
+
+
+def take_gradient(parameters):
+    gradients = [gradient_of(parameter) for parameter in parameters]
+    ranks.sum_in_place(gradients)
+    for parameter in parameters:
+        parameter.grad = None
+    return torch.cat(gradients)
+
+
+def gradients(paths):
+    rows, policy = next(Log(paths["log"]).rated_rows()), cfl.load_policy(paths["log"], "cpu")
+    policy.start_learning(rows.inputs)
+    own = [range(250)] if ranks.world() == 1 else [range(31), range(31, 250)]
+    prepare = Preparer(policy, cfl.load_reward_model(paths["dm"]).predict, Cutting(), 0)
+    batches = list(
+        Dataset(policy, [prepare((rows.take(own[ranks.rank()]), False))]).training.batches()
+    )
+    torch.manual_seed(0)
+    with torch.no_grad():
+        policy.sparse_weights.normal_()
+    found = {}
+    for name, estimator in ESTIMATORS.items():
+        Objective(estimator, clip=2.0, kl=0.05, l2=1e-6).backward(policy, batches)
+        found[name] = take_gradient(policy.parameters())
+    logits, losses = torch.randn(7, requires_grad=True), torch.rand(2, 7).double()
+    for kind in ("none", "baseline", "score"):
+        control, part = Control(kind, [logits]), ranks.share(7)
+        for loss in losses:
+            control.backward(loss, (logits * loss).log_softmax(0)[part], part)
+            found[kind] = take_gradient([logits])
+    return found
+
+
+def main(paths):
+    with ranks.joined(CPU):
+        world, found = ranks.world(), gradients(paths)
+        if ranks.rank() == 0:
+            torch.save(found, f"gradients-{world}.pt")
+        small = {"hidden_size": 8, "embedding_size": 8, "dropout": 0, "vocabulary": "words"}
+        shared = {"device": "cpu", "batch_size": 15}
+        cfl.train(
+            cfl.TrainSettings(
+                family="gru", **paths["letters"], **small, **shared, steps=5, out=f"train-{world}"
+            )
+        )
+
+        def feedback(inputs, outputs):
+            with Path(f"ratings-{world}").open("a") as tally:
+                tally.write("." * len(outputs))
+            return [output.count("good") / len(output.split()) for output in outputs]
+
+        files = paths["toy"] | {"reference": None}
+        cfl.bandit(
+            cfl.BanditSettings(
+                **files, **shared, feedback=feedback, budget=901, out=f"bandit-{world}"
+            )
+        )
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))
