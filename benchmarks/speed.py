@@ -1,0 +1,129 @@
+"""Each job beside its peer, in one run. Needs the `bench` extra, and an otherwise idle machine."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+from common import parser, scratch, show
+from jobs import BEAM, MODEL, PREFIX
+from measuring import Run, run, synthetic_log
+from reranking import files
+from vowpal import vowpal_wabbit
+
+import cfl
+
+job = partial(run, Path(__file__).with_name("jobs.py"))
+Row = list[str]
+
+
+def row(name: str, peer: str, ours: Run, theirs: Run, note: str = "") -> Row:
+    """A job that reports its own time is measured without its start-up."""
+    a, b = (r.report["seconds"] if r.report else r.seconds for r in (ours, theirs))
+    return [
+        name,
+        peer,
+        f"{a:.2f}",
+        f"{b:.2f}",
+        f"{b / a:.2f}",
+        f"{ours.megabytes:.0f}",
+        f"{theirs.megabytes:.0f}",
+        note,
+    ]
+
+
+def head(chosen: Namespace, home: Path, size: int) -> dict[str, Path]:
+    for side, suffix in (("source", "en"), ("reference", "de")):
+        lines = (chosen.data / f"multi30k/train.{suffix}").read_text(encoding="utf-8").split("\n")
+        (home / f"{side}{size}").write_text("\n".join(lines[:size]) + "\n", encoding="utf-8")
+    return {side: home / f"{side}{size}" for side in ("source", "reference")}
+
+
+def logging(chosen: Namespace, home: Path) -> Iterator[Row]:
+    os.environ["CFL_CACHE"] = str(home / "cache")
+
+    def log(size: int) -> Run:
+        data = [f"--{side}={path}" for side, path in head(chosen, home, size).items()]
+        options = [
+            f"--policy={MODEL}",
+            f"--prefix={PREFIX}",
+            f"--candidates={BEAM}",
+            f"--device={chosen.device}",
+        ]
+        return run("-m", "cfl", "log", *data, *options, f"--out={home}/log{size}")
+
+    # The first run converts the model.
+    log(1)
+    ours, text = log(chosen.sentences), head(chosen, home, chosen.sentences)
+    theirs = job("generate", text["source"], home / "generated", chosen.device)
+    logged = pd.read_parquet(home / f"log{chosen.sentences}")["y"]
+    (home / "logged").write_text("\n".join(logged) + "\n", encoding="utf-8")
+    both = cfl.CompareSettings(policies=[home / "generated", home / "logged"], trials=1, **text)
+    yield row(
+        "log", "generate", ours, theirs, f"BLEU {cfl.compare(both).systems[1].bleu.gain:+.2f}"
+    )
+    for converted in home.glob("cache/ctranslate2/*/model.bin"):
+        bare = job("bare_ctranslate2", text["source"], converted.parent, chosen.device)
+        yield row("log", "bare CTranslate2", ours, bare)
+
+
+def evaluating(chosen: Namespace, home: Path) -> Iterator[Row]:
+    small = job("cfl_evaluate", synthetic_log(home / "small", chosen.rows // 10))
+    large = synthetic_log(home / "large", chosen.rows)
+    ours, theirs = job("cfl_evaluate", large), job("vw_evaluate", large)
+    if abs(ours.report["snips"] - theirs.report["snips"]) > 1e-9:
+        raise SystemExit(f"The estimates differ: {ours.report} and {theirs.report}")
+    note = f"{ours.megabytes / small.megabytes:.2f} times the memory of a tenth of the rows"
+    yield row("evaluate", "vw-estimators", ours, theirs, note)
+
+
+def reranking(chosen: Namespace, home: Path) -> Iterator[Row]:
+    training, dev, test = (
+        files(chosen.data, "multi30k", split) for split in ("train", "dev", "test")
+    )
+    log, dm, model = home / "log", home / "dm", home / "model"
+    cfl.log(cfl.LogSettings(**training, out=log))
+    cfl.fit_dm(cfl.FitDmSettings(logs=log, out=dm))
+    cfl.learn(cfl.LearnSettings(logs=log, dm=dm, out=model))
+    before, after = cfl.compare(
+        cfl.CompareSettings(policies=[log, model], trials=1, **test)
+    ).systems
+    theirs, bleu = vowpal_wabbit(log, dev, test, home)
+    note = f"BLEU gain at the end {after.bleu.gain:+.2f}, against {bleu - before.bleu.value:+.2f}"
+    yield row("Gibbs pass", "Vowpal Wabbit", job("cfl_gibbs_pass", log, dm), theirs, note)
+
+
+def neural(chosen: Namespace, home: Path) -> Iterator[Row]:
+    log = home / "log"
+    cfl.log(cfl.LogSettings(policy=MODEL, prefix=PREFIX, **head(chosen, home, 80), out=log))
+    for name in ("dc", "bandit"):
+        ours, theirs = (job(f"{side}_{name}", log, chosen.device) for side in ("cfl", "plain"))
+        yield row(f"neural {name} step", "plain transformers", ours, theirs)
+
+
+def helping(chosen: Namespace, home: Path) -> Iterator[Row]:
+    commands = (("-m", "cfl", "--help"), ("-c", "import torch"))
+    best = [min((run(*words) for _ in range(5)), key=lambda r: r.seconds) for words in commands]
+    yield row("cfl --help", "import torch", *best)
+
+
+if __name__ == "__main__":
+    parts = {
+        "log": logging,
+        "evaluate": evaluating,
+        "gibbs": reranking,
+        "neural": neural,
+        "help": helping,
+    }
+    arguments = parser(__doc__)
+    arguments.add_argument("--only", nargs="+", choices=parts, default=parts)
+    arguments.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    arguments.add_argument("--sentences", type=int, default=1000)
+    arguments.add_argument("--rows", type=int, default=10_000_000)
+    given, table = arguments.parse_args(), []
+    for part in given.only:
+        with scratch() as folder:
+            table += parts[part](given, folder)
+    show(table, ["job", "peer", "cfl, s", "peer, s", "times as fast", "cfl, MB", "peer, MB", ""])
