@@ -146,3 +146,10 @@ def test_merts_line_search_finds_the_best_step(seed):
     step, score = line_search(offsets, slopes, statistics)
     assert bleu_at(step) == pytest.approx(score)
     assert score >= max(map(bleu_at, np.linspace(-20, 20, 2001))) - 1e-9
+
+
+def test_a_policy_object_is_not_changed_by_learning_from_it(logs, reward_models, tmp_path):
+    start = cfl.load_policy(logs["stochastic"])
+    options = {"dm": reward_models["stochastic"], "steps": 2, "out": tmp_path}
+    assert cfl.learn(cfl.LearnSettings(logs=logs["stochastic"], policy=start, **options)).improved
+    assert start.space is None

@@ -61,7 +61,7 @@ class Recipe:
 _LINEAR = Recipe(0.2, 65_536, 2, max_gradient_norm=None, warmup_steps=0, decays=False)
 # By the way of learning, and by `Policy.trains`.
 RECIPES = {
-    ("offline", "gibbs"): replace(_LINEAR, min_steps=40, betas=(0.8, 0.99)),
+    ("offline", "gibbs"): replace(_LINEAR, min_steps=40, judgements=5, betas=(0.8, 0.99)),
     ("offline", "adapter"): Recipe(1e-3, 16, 1, min_steps=20, judgements=4),
     ("offline", "network"): Recipe(1e-4, 16, 1, min_steps=20, judgements=4),
     ("offline", "gru"): Recipe(3e-4, 32, 1, min_steps=20, judgements=5),

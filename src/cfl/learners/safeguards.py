@@ -48,6 +48,9 @@ def make_plan(estimator: Estimator, data: Dataset, user: Overrides, guards: Safe
         objectives = [Objective(safe, guards.clip or CLIP, kl, l2) for kl in strengths]
         if is_gibbs:
             recipe = replace(recipe, epsilon=GIBBS_EPSILON * scale / rows)
+        if is_gibbs and safe.reweighted and user.learning_rate is None:
+            # These collapse within a few steps, so they take smaller ones.
+            recipe = replace(recipe, learning_rate=recipe.learning_rate / 3)
     if objectives[0].estimator.reweighted and min(recipe.batch_rows, rows) < 2:
         raise CflError(
             f"{estimator.name} normalises its weights over a batch, so on a batch of one row its "

@@ -121,8 +121,9 @@ def learn(settings: LearnSettings) -> LearnResult:
     if result.degeneracy:
         warn(f"{estimator.name}: {result.degeneracy}")
     if result.improved is False:
+        origin = "logging" if settings.policy is None else "starting"
         warn(
-            f"{estimator.name}: No step beat the logging policy on held-out data, "
+            f"{estimator.name}: No step beat the {origin} policy on held-out data, "
             "so the saved model is that policy."
         )
     return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -55,7 +56,9 @@ def open_policy(given: PolicyLike | None, settings: Decodes) -> Policy:
     if isinstance(given, str | os.PathLike):
         policy = load_policy(given, settings.device)
     elif isinstance(given, Policy):
-        policy = given
+        # Learning and decoding settings must not change the caller's object.
+        decoder = decoder_of(given)
+        policy = copy.deepcopy(given, {} if isinstance(decoder, Policy) else {id(decoder): decoder})
     elif given is None or hasattr(given, "candidates"):
         policy = UncalibratedGibbs(given, device=choose_device(settings.device))
     else:

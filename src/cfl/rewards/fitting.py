@@ -11,7 +11,9 @@ from sklearn.linear_model import Ridge
 from cfl.rewards.regressor import FOREST_SHARE, LEAF, Forest, Linear, Regressor
 
 # Sentence BLEU follows the words closely; people's ratings are noisier, and need more penalty.
-RIDGE_PENALTIES = (1.5, 12.0, 50.0)
+# Each penalty that is tried maps to a lighter one to use: only the error across sources can be
+# measured, and the ranking within a source gains from words that this error would shrink away.
+RIDGE_PENALTIES = {5.0: 1.5, 60.0: 24.0}
 # Against word features, a dense feature is penalised as if it were this large.
 DENSE_SCALE = 0.2
 MAX_ROWS_A_TREE = 20_000
@@ -57,7 +59,7 @@ def choose_penalty(
             np.square(linear.predict(dense[tested], sparse[tested]) - rewards[tested]).sum()
         )
 
-    return min(RIDGE_PENALTIES, key=error)
+    return RIDGE_PENALTIES[min(RIDGE_PENALTIES, key=error)]
 
 
 def export_forest(forest: RandomForestRegressor) -> Forest:

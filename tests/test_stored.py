@@ -1,0 +1,54 @@
+"""What earlier versions stored still opens and still means the same.
+
+Each folder in `stored/` was written once, by `write_examples`, and must never be written again.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from toy import ToyCorpus
+
+import cfl
+from cfl.logging.store import LOG, Log
+
+VERSIONS = sorted(Path(__file__).with_name("stored").glob("v*"))
+
+
+def meaning(folder):
+    rows = next(Log(folder / "log").rated_rows())
+    policies = {name: cfl.load_policy(folder / name, "cpu") for name in ("log", "gibbs", "gru")}
+    outputs = [cfl.Output(text) for text in rows.texts]
+    return {
+        "rewards": rows.rewards.tolist(),
+        "dm": cfl.load_reward_model(folder / "dm")(rows.inputs, rows.texts).tolist(),
+        **{
+            name: policy.log_prob(rows.inputs, outputs).tolist()
+            for name, policy in policies.items()
+        },
+    }
+
+
+def write_examples():
+    """Fill the current folder, for a new format version."""
+    files = ToyCorpus(Path()).write("small", 24, seed=0)
+    cfl.log(cfl.LogSettings(**files, mode="stochastic", out="log"))
+    cfl.fit_dm(cfl.FitDmSettings(logs="log", trees=10, out="dm"))
+    cfl.learn(cfl.LearnSettings(logs="log", dm="dm", published=True, steps=2, out="gibbs"))
+    small = {"hidden_size": 4, "embedding_size": 4, "vocabulary": "words", "steps": 2}
+    cfl.train(cfl.TrainSettings(family="gru", **files | {"nbest": None}, **small, out="gru"))
+    for file in filter(Path.is_file, list(Path().iterdir())):
+        file.unlink()
+    Path("meaning.json").write_text(json.dumps(meaning(Path())) + "\n")
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_stored_things_give_the_figures_that_they_gave_when_written(folder):
+    expected, found = json.loads((folder / "meaning.json").read_text()), meaning(folder)
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, atol=1e-4, err_msg=name)
+
+
+def test_the_current_version_has_an_example():
+    assert f"v{LOG.version}" in [folder.name for folder in VERSIONS]
