@@ -34,9 +34,7 @@ def measure(data: Path, home: Path, split: str) -> None:
         "offline dc, reranker": step(
             cfl.learn, cfl.LearnSettings(logs=log, dm=dm, out=home / "dc-gibbs")
         ),
-        "offline dc, network": step(
-            cfl.learn, cfl.LearnSettings(logs=log, dm=dm, family="gru", out=home / "dc-gru")
-        ),
+        
         "fine-tuned on references": step(cfl.train, cfl.TrainSettings(**new, out=home / "tuned")),
     }
     splits = {"multi30k": "val" if split == "dev" else split, "tatoeba": split}

@@ -201,6 +201,12 @@ def test_columns_that_start_null_or_appear_late_are_kept(load):
     assert len(list(Log("log").tables())) == 2
 
 
+def test_a_kept_number_with_a_thousands_separator_is_not_guessed_at(run):
+    write_lines(Path("in.csv"), ["source,output,rating,n", 'a,b,1,"1,234"'])
+    assert "thousands separator" in run("import", "in.csv", **ROLES, keep="n", out="log").stderr
+    assert stored("n") == [("1,234",)]
+
+
 def test_a_new_day_appends_and_the_same_file_does_not(load):
     load(CLEAN)
     before = files_of("log")

@@ -1,6 +1,7 @@
 """Reading and checking every row of the user's files, before anything is written."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from cfl.logging.importing.cells import (
 )
 from cfl.logging.importing.delimited import Dialect
 from cfl.logging.importing.tables import open_table
-from cfl.support.errors import CflError
+from cfl.support.errors import CflError, warn
 from cfl.support.progress import progress_bar
 from cfl.support.spool import Spool
 from cfl.support.text import Location
@@ -30,6 +31,7 @@ CHUNK_ROWS = 16_384
 CHUNK_CHARACTERS = 16 << 20
 # A rating this many standard deviations from its rater's mean lands on 0 or 1.
 RATER_SPAN = 3.0
+GROUPED_DIGITS = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 READ = pa.schema(
     [
         ("id", pa.string()),
@@ -122,6 +124,8 @@ class Incoming:
                     comma or not MAYBE_THOUSANDS.fullmatch(text.strip())
                 )
                 self.kinds[name] = "number" if certain else "text"
+                if not certain and GROUPED_DIGITS.fullmatch(text.strip()):
+                    warn(f"{name!r} is kept as text: {text!r} may have a thousands separator.")
         # Without an id column, a row is known by its file's content and its place there.
         identity = as_id(named["id"]) if "id" in named else f"{checksum[:16]}-{number}"
         return identity, *texts, reward, log_propensity, rater, number, len(self.files) - 1, *kept
