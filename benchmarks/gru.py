@@ -34,8 +34,9 @@ def measure(data: Path, home: Path, split: str) -> None:
         "offline dc, reranker": step(
             cfl.learn, cfl.LearnSettings(logs=log, dm=dm, out=home / "dc-gibbs")
         ),
-        
-        "fine-tuned on references": step(cfl.train, cfl.TrainSettings(**new, out=home / "tuned")),
+        "fine-tuned on references": step(
+            cfl.train, cfl.TrainSettings(**new, epochs=1, out=home / "tuned")
+        ),
     }
     splits = {"multi30k": "val" if split == "dev" else split, "tatoeba": split}
     rows = [[name] for name in systems]

@@ -115,7 +115,11 @@ def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
         key=lambda item: (item.default is not MISSING, item.name not in own),
     )
     return click.Command(
-        name, callback=run, params=[*map(_parameter, ordered), as_json], help=kind.__doc__, short_help=kind.__doc__
+        name,
+        callback=run,
+        params=[*map(_parameter, ordered), as_json],
+        help=kind.__doc__,
+        short_help=kind.__doc__,
     )
 
 
