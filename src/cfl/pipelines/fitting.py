@@ -19,7 +19,7 @@ from cfl.policies.base import Policy
 from cfl.policies.gibbs import decoder_of
 from cfl.rewards.corpus import CorpusMetric
 from cfl.support import ranks
-from cfl.support.devices import choose_device
+from cfl.support.devices import choose_device, mixed_precision
 from cfl.support.errors import CflError
 from cfl.support.folder import Folder
 from cfl.support.outputs import claim_output
@@ -93,6 +93,7 @@ def start_training(
     job = {**job, "valid_sha256": corpus and corpus.fingerprint()}
     with (
         ranks.joined(choose_device(settings.device)),
+        mixed_precision(settings.mixed_precision),
         # Rank 0 alone writes. The number of ranks decides the batches, so it is part of the job.
         nullcontext(Folder(out))
         if ranks.rank()

@@ -116,6 +116,9 @@ class Optimises(Seeded, Decodes):
         None, "The rank of a network's adapter, by default 16; 0 tunes every weight.", at_least=0
     )
     batch_tokens: int | None = count(None, "Tokens in one forward pass; lower it to save memory.")
+    mixed_precision: bool = option(
+        False, "Run a network in bfloat16 on a CPU that has it, as a GPU always does.", bool
+    )
     steps: int | None = count(None, "How many updates to make at most.")
     epochs: float | None = option(None, "The same, as passes over the data.", float, above=0)
     learning_rate: float | None = option(None, "Adam's step size.", float, above=0)

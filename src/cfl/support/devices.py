@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
 from cfl.support.errors import CflError
 
 CPU = torch.device("cpu")
+_MIXED_ON_CPU = ContextVar("mixed_on_cpu", default=False)
 
 
 def choose_device(name: str) -> torch.device:
@@ -29,7 +31,17 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def mixed_precision(wanted: bool) -> Iterator[None]:
+    """Let a CPU use bfloat16 for a while, if it has instructions for it. Emulation is slower."""
+    token = _MIXED_ON_CPU.set(wanted and torch.cpu._is_avx512_bf16_supported())
+    try:
+        yield
+    finally:
+        _MIXED_ON_CPU.reset(token)
+
+
 def autocast(device: torch.device) -> torch.autocast:
-    """bfloat16 on a GPU that has it; full precision everywhere else."""
-    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported()
+    """bfloat16 on a GPU that has it, and on a CPU within `mixed_precision`."""
+    enabled = torch.cuda.is_bf16_supported() if device.type == "cuda" else _MIXED_ON_CPU.get()
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)

@@ -73,7 +73,7 @@ class AttentionGru(nn.Module):
         lengths = [len(source) for source in sources]
         # cuDNN computes a GRU's gradient only in training mode, and this one has no dropout.
         self.encoder.train(torch.is_grad_enabled())
-        with torch.autocast(ids.device.type, enabled=False):
+        with torch.autocast("cuda", enabled=False):
             states, last = self.encoder(pack_padded_sequence(embedded, lengths, True, False))
         values = pad_packed_sequence(states, batch_first=True)[0].contiguous()
         state = self.dropout(self.bridge(torch.cat(list(last), 1)).tanh())
