@@ -145,3 +145,25 @@ def test_an_unreadable_manifest_is_explained(run, logs, change, cause):
     manifest = shutil.copytree(logs["stochastic"], Path("log")) / "_manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     run("fit-dm", "log", out="dm", fails=cause)
+
+
+def test_a_log_gives_its_lists_to_the_same_sources_only(run, toy, logs):
+    texts = {side: toy.train[side] for side in ("source", "reference")}
+    run("log", **texts, nbest=logs["deterministic"], mode="stochastic", shard_rows=250, out="again")
+    columns = ["x", "y", "reward", "log_propensity"]
+    assert pd.read_parquet("again")[columns].equals(pd.read_parquet(logs["stochastic"])[columns])
+    run("log", source=toy.test["source"], nbest="again", out="other", fails="no list for line 1 ")
+
+
+def test_star_ratings_are_noisy_but_do_not_depend_on_the_shards(run, toy, logs):
+    rewards = []
+    for index, (rows, seed) in enumerate([(600, 0), (77, 0), (600, 1)]):
+        run("log", **toy.train, stars=5, noise=0.1, shard_rows=rows, seed=seed, out=index)
+        rewards.append(pd.read_parquet(str(index))["reward"])
+    assert set(rewards[0]) == {0, 0.25, 0.5, 0.75, 1}
+    assert rewards[0].equals(rewards[1])
+    assert not rewards[0].equals(rewards[2])
+    error = rewards[0] - pd.read_parquet(logs["deterministic"])["reward"]
+    # Rounding to quarters adds a variance of 0.25²/12.
+    assert error.std() == pytest.approx((0.1**2 + 0.25**2 / 12) ** 0.5, abs=0.02)
+    run("log", nbest=toy.train["nbest"], stars=5, out="unrated", fails="Give --reference")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cfl.pipelines.compare import compare as compare
     from cfl.pipelines.demo import demo as demo
     from cfl.pipelines.evaluate import evaluate as evaluate
+    from cfl.pipelines.experiment import experiment as experiment
     from cfl.pipelines.export import export as export
     from cfl.pipelines.fit_dm import fit_dm as fit_dm
     from cfl.pipelines.import_log import import_log as import_log
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from cfl.pipelines.settings import CompareSettings as CompareSettings
     from cfl.pipelines.settings import DemoSettings as DemoSettings
     from cfl.pipelines.settings import EvaluateSettings as EvaluateSettings
+    from cfl.pipelines.settings import ExperimentSettings as ExperimentSettings
     from cfl.pipelines.settings import ExportSettings as ExportSettings
     from cfl.pipelines.settings import FitDmSettings as FitDmSettings
     from cfl.pipelines.settings import ImportSettings as ImportSettings
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
 _PIPELINES = (
     "evaluate",
     "bandit",
+    "experiment",
     "export",
     "compare",
     "demo",

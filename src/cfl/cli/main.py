@@ -1,6 +1,7 @@
 """Builds each command from its settings class."""
 
 import errno
+import gc
 import inspect
 import os
 import sys
@@ -28,6 +29,7 @@ COMMANDS: dict[str, tuple[str, type[Settings]]] = {
     "train": ("train", settings.TrainSettings),
     "translate": ("translate", settings.TranslateSettings),
     "compare": ("compare", settings.CompareSettings),
+    "experiment": ("experiment", settings.ExperimentSettings),
     "export": ("export", settings.ExportSettings),
 }
 
@@ -86,6 +88,8 @@ def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
             if _is_first_rank():
                 tqdm.write(f"Warning: {printable(str(message))}", sys.stderr)
 
+        # Logs become millions of small objects, which the collector would scan again and again.
+        gc.set_threshold(100_000)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.simplefilter("default", CflWarning)

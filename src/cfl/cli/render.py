@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
 
+from cfl.reports.results import shown
 from cfl.support.text import printable
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from cfl.pipelines.compare import CompareResult, Score
     from cfl.pipelines.demo import DemoResult
     from cfl.pipelines.evaluate import EvaluateResult
+    from cfl.pipelines.experiment import ExperimentResult
     from cfl.pipelines.fit_dm import FitDmResult
     from cfl.pipelines.inspect_log import InspectResult
     from cfl.pipelines.learn import LearnResult
@@ -34,8 +36,8 @@ def render(command: str, result: Any, as_json: bool, to_terminal: bool) -> str:
 
 def plain(value: Any) -> Any:
     if is_dataclass(value):
-        shown = (item for item in fields(value) if item.metadata.get("json", True))
-        return {item.name: plain(getattr(value, item.name)) for item in shown}
+        wanted = (item for item in fields(value) if item.metadata.get("json", True))
+        return {item.name: plain(getattr(value, item.name)) for item in wanted}
     if isinstance(value, dict):
         return {key: plain(one) for key, one in value.items()}
     if isinstance(value, list | tuple):
@@ -159,13 +161,24 @@ def _compare(result: CompareResult) -> list[str]:
 def _demo(result: DemoResult) -> list[str]:
     where = f"in {printable(result.out)}" if result.out else "in the folder that --out DIR keeps"
     return [
-        f"t5-small, English to French, adapted to software strings from {result.ratings:,} "
-        "simulated ratings",
+        f"{result.title} from {result.ratings:,} simulated ratings",
         *_compare(result.comparison),
         "Where DC changed the output: its largest gains, and last its largest loss",
         *(table(plain(example).items()) for example in result.examples),
         f"The same as plain commands, {where}:",
         "\n".join(result.commands),
+        f"Report: {printable(result.report)}",
+    ]
+
+
+def _experiment(result: ExperimentResult) -> list[str]:
+    headers, rows = shown(result.rows)
+    return [
+        printable(result.title),
+        table(rows, headers),
+        f"{result.sentences:,} {result.split} sentences; means over seeds; p by approximate "
+        f"randomisation, the largest of the seeds'\nBLEU {result.signature}",
+        f"Report: {printable(result.report)}",
     ]
 
 
@@ -176,4 +189,5 @@ SECTIONS: dict[str, Callable[[Any], list[str]]] = {
     "learn": _learn,
     "compare": _compare,
     "demo": _demo,
+    "experiment": _experiment,
 }

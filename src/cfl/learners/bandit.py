@@ -12,6 +12,7 @@ from cfl.features.space import Features
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Epochs, History, Judge, Metrics, Schedule, optimise
 from cfl.learners.online import Control, Meter, losses
+from cfl.learners.selection import best_outputs
 from cfl.policies.base import Drawn, Policy
 from cfl.support import ranks
 from cfl.support.progress import chunks, tracked
@@ -25,14 +26,12 @@ class FeedbackJudge:
 
     def __init__(self, policy: Policy, inputs: Sequence[Input], meter: Meter) -> None:
         self.policy, self.inputs, self.meter = policy, inputs, meter
+        self._best = best_outputs(policy, inputs)
         self._first = self._best()
         self.state = {
             name: torch.full((len(inputs),), torch.nan, dtype=torch.float64)
             for name in ("first_reward", "last_reward", "last_checksum")
         }
-
-    def _best(self) -> list[str]:
-        return ranks.divided(lambda part: self.policy.best(self.inputs[part]), len(self.inputs))
 
     @property
     def most_ratings(self) -> int:

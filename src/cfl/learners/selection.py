@@ -1,6 +1,7 @@
 """Choosing an iterate without references, on held-out sources."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,17 +10,29 @@ from torch import Tensor
 from cfl.estimators.moments import Moments
 from cfl.estimators.table import ESTIMATORS, Estimator
 from cfl.estimators.uncertainty import Estimate
+from cfl.features.space import Features
 from cfl.learners.batches import Batch, Units
 from cfl.learners.loop import Metrics
 from cfl.learners.objective import Objective
+from cfl.logging.store import BLOCK_ROWS
 from cfl.policies.base import Policy, log_prob_of_matches
 from cfl.rewards.model import BLIND
+from cfl.support import ranks
+from cfl.support.progress import chunks
+from cfl.support.records import Input
 
 # The ratings' correction is several times as noisy as the gains that it has to rank. So the score
 # takes it at half weight, and at the low end of half a standard error.
 CORRECTION_WEIGHT = 0.5
 CAUTION = 0.5
 CLIP = 2.0
+
+
+def best_outputs(policy: Policy, inputs: Sequence[Input]) -> Callable[[], list[str]]:
+    """Gives the policy's best outputs at the time of each call. The ranks share the work."""
+    own = chunks(inputs[ranks.share(len(inputs))], BLOCK_ROWS)
+    choosers = [policy.chooser(Features(block)) for block in own]
+    return lambda: ranks.total([text for choose in choosers for text in choose()])
 
 
 @dataclass(frozen=True)

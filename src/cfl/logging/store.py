@@ -167,6 +167,10 @@ class Log:
         for start in range(0, len(table), size):
             yield Rows.from_table(table.slice(start, size))
 
+    def all_rows(self) -> Iterator[Rows]:
+        for shard in self.manifest.shards:
+            yield from self.blocks_of(shard, self.read_shard(shard))
+
     def rated_rows(self, held_out_only: bool = False) -> Iterator[Rows]:
         """The rated rows, in blocks of bounded size."""
         for shard in self.manifest.shards:

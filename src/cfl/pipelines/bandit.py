@@ -11,10 +11,10 @@ from cfl.learners.recipes import recipe_for
 from cfl.pipelines.corpus import Corpus
 from cfl.pipelines.fitting import held_out_lines, start_training
 from cfl.pipelines.learners import default_family, learning_gibbs, learning_network, overrides
-from cfl.pipelines.opening import check_lists_are_used, open_policy, reuse_logged_lists
+from cfl.pipelines.opening import check_lists_are_used, open_policy, rater_of, reuse_logged_lists
 from cfl.pipelines.settings import BanditSettings
 from cfl.policies.base import Policy
-from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
+from cfl.rewards.simulated import SimulatedFeedback
 from cfl.support.errors import CflError, warn
 from cfl.support.records import Input
 
@@ -47,13 +47,13 @@ def bandit(settings: BanditSettings) -> BanditResult:
         raise CflError(
             "Give --reference FILE to simulate ratings or, from Python, a feedback function."
         )
+    if settings.feedback and (settings.stars or settings.noise):
+        raise CflError("--stars and --noise shape simulated ratings. Give --reference FILE.")
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
     job = {"command": "bandit", **settings.as_json(), "sha256": corpus.fingerprint()}
     with start_training(settings.out, job, settings) as training:
         inputs, references = corpus.read()
-        simulated = SimulatedFeedback(
-            SentenceMetric(settings.metric, settings.tokenize), references
-        )
+        simulated = SimulatedFeedback(rater_of(settings), references)
         meter = Meter(settings.feedback or simulated, settings.budget)
         policy, listed = _starting_policy([item for item in inputs if item.text.strip()], settings)
         learner = BanditLearner(policy, settings.objective, settings.control, meter)
@@ -107,7 +107,7 @@ def _starting_policy(
     family = settings.family or default_family(start)
     if family == "gibbs":
         return learning_gibbs(
-            start, reuse_logged_lists(settings.policy, inputs), settings, settings.alpha
+            start, reuse_logged_lists(settings.policy, start, inputs), settings, settings.alpha
         )
     return learning_network(start, family, settings), inputs
 

@@ -3,14 +3,16 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 import fsspec
 
+from cfl.logging.store import LOG, Log
 from cfl.policies.nbest import join_subwords, read_nbest
 from cfl.support.errors import CflError
+from cfl.support.folder import Folder
 from cfl.support.records import Candidate, Input
 from cfl.support.text import Location, iter_lines
 
@@ -27,6 +29,9 @@ class Corpus:
 
     def __iter__(self) -> Iterator[tuple[Input, str]]:
         """Each input with its reference, which is empty where there is no such file."""
+        if self.nbest is not None and is_log(self.nbest):
+            yield from self._with_logged_lists(Log(self.nbest))
+            return
         sources, references = (_Lines(path) for path in (self.source, self.reference))
         lists = _NbestLists(self.nbest)
         for line in count():
@@ -44,6 +49,22 @@ class Corpus:
                 reference or "",
             )
 
+    def _with_logged_lists(self, log: Log) -> Iterator[tuple[Input, str]]:
+        """The log's first rows must be these sources."""
+        logged = (item for rows in log.all_rows() for item in rows.inputs)
+        for item, reference in Corpus(self.source, self.reference):
+            row = next(logged, None)
+            if (
+                row is None
+                or not row.candidates
+                or row.text not in (item.text, join_subwords(item.text))
+            ):
+                raise CflError(
+                    f"{log} has no list for line {(item.line or 0) + 1} of {self.source}. "
+                    "As --nbest, a log must hold these sources with their lists, in this order."
+                )
+            yield replace(item, text=row.text, candidates=row.candidates), reference
+
     def read(self) -> tuple[list[Input], list[str]]:
         pairs = list(self)
         if not pairs:
@@ -52,7 +73,17 @@ class Corpus:
 
     def fingerprint(self) -> list[str | None]:
         """Tells a rerun on the same files from one on changed files."""
-        return [file_digest(p) if p else None for p in (self.source, self.reference, self.nbest)]
+        texts = [file_digest(path) if path else None for path in (self.source, self.reference)]
+        if self.nbest is None:
+            return [*texts, None]
+        return [
+            *texts,
+            Log(self.nbest).fingerprint if is_log(self.nbest) else file_digest(self.nbest),
+        ]
+
+
+def is_log(location: Location) -> bool:
+    return Folder(location).has(LOG.header)
 
 
 def file_digest(path: Location) -> str:

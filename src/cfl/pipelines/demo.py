@@ -2,6 +2,7 @@
 
 import shlex
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -9,7 +10,9 @@ from typing import Any
 
 from cfl.pipelines.bandit import bandit
 from cfl.pipelines.compare import CompareResult, compare
-from cfl.pipelines.demo_data import Pairs, software_strings
+from cfl.pipelines.corpus import Corpus
+from cfl.pipelines.demo_data import write_software_strings
+from cfl.pipelines.findings import Scorer, calibration_of, changes, outcome_of
 from cfl.pipelines.fit_dm import fit_dm
 from cfl.pipelines.learn import learn
 from cfl.pipelines.log import log
@@ -24,118 +27,148 @@ from cfl.pipelines.settings import (
     TrainSettings,
 )
 from cfl.pipelines.train import train
-from cfl.rewards.simulated import SentenceMetric
+from cfl.reports.page import write_report
+from cfl.reports.results import Example, Findings, summarise
 from cfl.support.errors import CflError
-from cfl.support.outputs import claim_output
+from cfl.support.folder import Folder
+from cfl.support.outputs import claim_output, is_finished
 from cfl.support.progress import tracked
-from cfl.support.stored import JOB_FILE
 
 MODEL = "google-t5/t5-small"
+TITLE = "t5-small, English to French, adapted to software strings"
 PREFIX = "translate English to French: "
 CANDIDATES = 16
-LEARNERS = {"DPM": "dpm", "DPM+R": "dpm-r", "DC": "dc", "ĉDC": "cdc"}
+LEARNERS = {
+    "deterministic": {"DPM": "dpm", "DPM+R": "dpm-r", "DC": "dc", "ĉDC": "cdc"},
+    "stochastic": {"DR (stochastic log)": "dr"},
+}
 ONLINE_LEARNERS = {"online EL": "el", "online PR": "pr-cont"}
-EXAMPLES_THAT_GAINED, EXAMPLES_THAT_LOST = 4, 1
-
-Step = tuple[Callable[[Any], Any], Settings]
+# The folders of each mode's log and reward model.
+LOGS = {"deterministic": ("log", "dm"), "stochastic": ("sampled", "sampled-dm")}
 
 
 @dataclass(frozen=True)
-class Example:
-    source: str
-    before: str
-    after: str
-    reference: str
+class Step:
+    function: Callable[[Any], Any]
+    settings: Any
+    label: str = ""
+    """Of a step whose model is compared."""
+    kind: str = ""
+    mode: str = ""
 
 
 @dataclass(frozen=True)
 class DemoResult:
+    title: str
     ratings: int
     comparison: CompareResult
     examples: list[Example]
     commands: list[str]
     out: str | None
+    report: str
 
 
 def demo(settings: DemoSettings) -> DemoResult:
     """Log, learn and compare on JupyterLab's strings, with no input from the user."""
-    training, test = software_strings()
-    if settings.rows is not None:
-        training, test = training[: settings.rows], test[: settings.rows // 2]
     with (
         tempfile.TemporaryDirectory() as scratch,
         claim_output(settings.out or scratch, settings.as_json()) as folder,
     ):
         if not folder.is_local:
             raise CflError("The demo's --out must be a local folder.")
-        home = Path(folder.path)
-        _write(home / "train", training)
-        _write(home / "test", test)
-        steps, labels, final = _steps(home, len(training), settings.device)
-        for function, step in tracked(steps, "demo", len(steps), "step"):
-            out = Path(step.out)  # type: ignore[attr-defined]
-            if not out.exists() or (out / JOB_FILE).exists():
-                function(step)
+        home, data = Path(folder.path), write_software_strings(folder, settings.rows)
+        ratings = len(data["train"].read()[0])
+        steps, seconds = _steps(home, data["train"], ratings, settings.device), {}
+        for step in tracked(steps, "demo", len(steps), "step"):
+            if not is_finished(Folder(step.settings.out)):
+                started = time.monotonic()
+                step.function(step.settings)
+                seconds[step.label] = time.monotonic() - started
+        compared, test = [step for step in steps if step.label], data["test"]
+        final = CompareSettings(
+            policies=[step.settings.out for step in compared],
+            source=test.source,
+            reference=home / "test.fr",
+            device=settings.device,
+        )
         comparison = compare(final)
-    named = [replace(s, policy=label) for s, label in zip(comparison.systems, labels, strict=True)]
-    before, after = (named[labels.index(label)].outputs for label in (labels[0], "DC"))
+        findings = _findings(home, test, compared, comparison, seconds)
+        kept = folder if settings.out else Folder(tempfile.mkdtemp(prefix="cfl-demo-"))
+        report = write_report(findings, summarise(findings.outcomes), kept)
+    systems = zip(comparison.systems, compared, strict=True)
     return DemoResult(
-        len(training),
-        replace(comparison, systems=named),
-        _examples(test, before, after),
-        [_command(function, step, home) for function, step in [*steps, (compare, final)]],
+        TITLE,
+        ratings,
+        replace(comparison, systems=[replace(one, policy=step.label) for one, step in systems]),
+        list(findings.examples),
+        [_command(step, home) for step in [*steps, Step(compare, final)]],
         None if settings.out is None else str(folder),
+        report,
     )
 
 
-def _write(stem: Path, pairs: Pairs) -> None:
-    for side, suffix in enumerate((".en", ".fr")):
-        text = "".join(pair[side] + "\n" for pair in pairs)
-        stem.with_suffix(suffix).write_text(text, encoding="utf-8")
-
-
-def _steps(home: Path, ratings: int, device: str) -> tuple[list[Step], list[str], CompareSettings]:
-    logged, dm = home / "log", home / "dm"
+def _steps(home: Path, corpus: Corpus, ratings: int, device: str) -> list[Step]:
     data: dict[str, Any] = {
-        "source": home / "train.en",
-        "reference": home / "train.fr",
+        "source": corpus.source,
+        "reference": corpus.reference,
         "device": device,
     }
-    steps: list[Step] = [
-        (log, LogSettings(policy=MODEL, prefix=PREFIX, candidates=CANDIDATES, out=logged, **data)),
-        (fit_dm, FitDmSettings(logs=logged, out=dm)),
-    ]
-    policies = {"logging policy": logged}
-    for label, name in LEARNERS.items():
-        out = policies[label] = home / name
-        steps.append(
-            (
-                learn,
-                LearnSettings(
-                    logs=logged, estimator=name, dm=dm, cache=home / "cache", out=out, device=device
-                ),
-            )
-        )
-    for label, objective in ONLINE_LEARNERS.items():
-        out = policies[label] = home / objective
-        # With nothing held out, every rating goes to learning, as in the offline learners' refit.
-        online = BanditSettings(
-            policy=logged, objective=objective, budget=ratings, held_out=0, out=out, **data
-        )
-        steps.append((bandit, online))
-    oracle = policies["oracle (references)"] = home / "oracle"
-    steps.append((train, TrainSettings(policy=logged, out=oracle, **data)))
-    final = CompareSettings(
-        policies=list(policies.values()),
-        source=home / "test.en",
-        reference=home / "test.fr",
-        device=device,
+    first = LogSettings(
+        policy=MODEL, prefix=PREFIX, candidates=CANDIDATES, out=home / "log", **data
     )
-    return steps, list(policies), final
+    data["policy"] = first.out
+    sampled = LogSettings(nbest=first.out, mode="stochastic", out=home / "sampled", **data)
+    steps = [Step(log, first, "logging policy"), Step(log, sampled)]
+    for mode, names in LOGS.items():
+        logged, dm = (home / name for name in names)
+        steps.append(Step(fit_dm, FitDmSettings(logs=logged, out=dm)))
+        for label, name in LEARNERS[mode].items():
+            offline = LearnSettings(
+                logs=logged,
+                estimator=name,
+                dm=dm,
+                cache=home / "cache",
+                out=home / name,
+                device=device,
+            )
+            steps.append(Step(learn, offline, label, "offline", mode))
+    for label, name in ONLINE_LEARNERS.items():
+        # With nothing held out, every rating goes to learning, as in the offline learners' refit.
+        online = BanditSettings(objective=name, budget=ratings, held_out=0, out=home / name, **data)
+        steps.append(Step(bandit, online, label, "online"))
+    oracle = TrainSettings(out=home / "oracle", **data)
+    return [*steps, Step(train, oracle, "oracle (references)", "oracle")]
 
 
-def _command(function: Callable[[Any], Any], settings: Settings, home: Path) -> str:
-    """The command line that these settings stand for, to be run in the demo's folder."""
+def _findings(
+    home: Path,
+    test: Corpus,
+    steps: list[Step],
+    comparison: CompareResult,
+    seconds: dict[str, float],
+) -> Findings:
+    outputs = {step.label: one.outputs for step, one in zip(steps, comparison.systems, strict=True)}
+    scorer = Scorer(test, comparison.systems[0].outputs)
+    outcomes = [outcome_of(MODEL, "logging", steps[0].label, [scorer])]
+    for step in steps[1:]:
+        details = {"mode": step.mode, "seconds": seconds.get(step.label)}
+        found, model = [outputs[step.label]], step.settings.out
+        outcomes.append(outcome_of(MODEL, step.kind, step.label, [scorer], found, model, **details))
+    return Findings(
+        TITLE,
+        "test",
+        comparison.sentences,
+        scorer.signature,
+        outcomes,
+        {mode: calibration_of(home / logged, home / dm) for mode, (logged, dm) in LOGS.items()},
+        "DC",
+        changes(scorer, outputs["DC"]),
+    )
+
+
+def _command(step: Step, home: Path) -> str:
+    """The command line that a step stands for, to be run in the demo's folder."""
+    settings: Settings = step.settings
     positional, words = [], []
     for item in fields(settings):
         details, value = item.metadata["option"], getattr(settings, item.name)
@@ -145,16 +178,4 @@ def _command(function: Callable[[Any], Any], settings: Settings, home: Path) -> 
                 positional.append(text)
             else:
                 words += [flag_of(item.name, details), text]
-    return shlex.join(["cfl", function.__name__.replace("_", "-"), *positional, *words])
-
-
-def _examples(test: Pairs, before: list[str], after: list[str]) -> list[Example]:
-    """The outputs that gained most, and the one that lost most."""
-    chrf = SentenceMetric("chrf")
-    changed = [
-        Example(source, old, new, reference)
-        for (source, reference), old, new in zip(test, before, after, strict=True)
-        if old != new and 3 <= len(source.split()) <= 10
-    ]
-    changed.sort(key=lambda e: chrf(e.before, e.reference) - chrf(e.after, e.reference))
-    return changed[:EXAMPLES_THAT_GAINED] + changed[EXAMPLES_THAT_GAINED:][-EXAMPLES_THAT_LOST:]
+    return shlex.join(["cfl", step.function.__name__.replace("_", "-"), *positional, *words])

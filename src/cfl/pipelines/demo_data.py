@@ -4,8 +4,12 @@ import json
 import random
 import re
 from importlib import resources
+from pathlib import Path
 
+from cfl.pipelines.corpus import Corpus
 from cfl.support.errors import CflError
+from cfl.support.folder import Folder
+from cfl.support.text import as_lines
 
 PACKAGE = "jupyterlab_language_pack_fr_FR"
 # Placeholders, markup and line breaks are outside t5-small's vocabulary.
@@ -39,6 +43,17 @@ def software_strings() -> tuple[Pairs, Pairs]:
     random.Random(0).shuffle(shuffled)
     test_size = round(TEST_SHARE * len(shuffled))
     return shuffled[test_size:], shuffled[:test_size]
+
+
+def write_software_strings(folder: Folder, rows: int | None) -> dict[str, Corpus]:
+    """Write `train` and `test` as aligned files; `rows` shortens both."""
+    training, test = software_strings()
+    corpora = {}
+    for name, pairs in (("train", training[:rows]), ("test", test[: rows and rows // 2])):
+        for side, language in enumerate(("en", "fr")):
+            folder.write(f"{name}.{language}", as_lines(pair[side] for pair in pairs))
+        corpora[name] = Corpus(Path(folder.path, f"{name}.en"), Path(folder.path, f"{name}.fr"))
+    return corpora
 
 
 def _usable(english: str, french: str) -> bool:

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfl.learners.checkpoint import Checkpoints
-from cfl.learners.loop import Judge, Metrics
+from cfl.learners.loop import Judge
+from cfl.learners.selection import best_outputs
 from cfl.pipelines.corpus import Corpus
 from cfl.pipelines.opening import check_lists_are_used
 from cfl.pipelines.settings import Optimises
@@ -42,13 +43,8 @@ def bleu_judge(
     policy: Policy, inputs: Sequence[Input], references: Sequence[str], tokenize: str
 ) -> Judge:
     """Corpus BLEU of the policy's best outputs. The learner sees the number alone."""
-    metric, listed = CorpusMetric("bleu", tokenize), policy.with_lists(inputs)
-
-    def judge() -> Metrics:
-        outputs = ranks.divided(lambda part: policy.best(listed[part]), len(listed))
-        return {"score": metric.score(metric.statistics(outputs, references))}
-
-    return judge
+    metric, best = CorpusMetric("bleu", tokenize), best_outputs(policy, policy.with_lists(inputs))
+    return lambda: {"score": metric.score(metric.statistics(best(), references))}
 
 
 def held_out_lines(inputs: Sequence[Input], size: int) -> NDArray[np.bool_]:

@@ -87,6 +87,9 @@ def learn(settings: LearnSettings) -> LearnResult:
             by_text = partial(reward_model.predict, listed=False)
             plan = replace(plan, refresh=FreshCandidates(policy, by_text, samples, settings.seed))
         validates = judge is not None
+        if validates and policy.family == "gibbs":
+            # A reranker is quick to judge, and a published objective peaks within a few steps.
+            plan = replace(plan, schedule=replace(plan.schedule, judge_every=1))
         if judge is None and not settings.published:
             robust = estimator_for(None, stochastic).without_reweighting()
             judge = HeldOutJudge(policy, data.held_out, robust)

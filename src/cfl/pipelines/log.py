@@ -14,12 +14,13 @@ from cfl.pipelines.opening import (
     as_gibbs,
     check_lists_are_used,
     open_policy,
+    rater_of,
     workers_of,
 )
 from cfl.pipelines.settings import LogSettings
 from cfl.policies.base import Policy
 from cfl.policies.loading import network_of
-from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
+from cfl.rewards.simulated import Rater, SimulatedFeedback
 from cfl.support.errors import CflError, warn
 from cfl.support.outputs import claim_output
 from cfl.support.progress import chunks, tracked
@@ -45,11 +46,13 @@ def log(settings: LogSettings) -> LogResult:
         raise CflError(
             "Give --policy NAME to decode the sources, or their lists with --nbest FILE."
         )
+    if settings.reference is None and (settings.stars or settings.noise):
+        raise CflError("--stars and --noise shape simulated ratings. Give --reference FILE.")
     _check_sampler(settings)
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
     job = {"command": "log", **settings.as_json(), "sha256": corpus.fingerprint()}
     stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
-    metric = SentenceMetric(settings.metric, settings.tokenize) if settings.reference else None
+    metric = rater_of(settings) if settings.reference else None
     with claim_output(settings.out, job) as folder:
         # A first pass finds any fault in the files before the slow work starts.
         if not (rows := sum(1 for _ in corpus)):
@@ -98,7 +101,7 @@ class Recorder:
 
     policy: Policy
     stochastic: bool
-    metric: SentenceMetric | None
+    metric: Rater | None
     seed: int
     id_prefix: str
 

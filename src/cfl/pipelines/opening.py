@@ -9,12 +9,15 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cfl.logging.lists import adapted
 from cfl.logging.store import LOG, POLICY_FOLDER, Log
-from cfl.pipelines.settings import Decodes, Distributes
+from cfl.pipelines.corpus import is_log
+from cfl.pipelines.settings import Decodes, Distributes, Rates
 from cfl.policies.base import POLICY, Policy
 from cfl.policies.gibbs import GibbsPolicy, add_candidates, choose_alpha, decoder_of
 from cfl.policies.loading import network_of, pretrained_policy, read_policy
 from cfl.policies.network import Decoding
+from cfl.rewards.simulated import Rater, SentenceMetric
 from cfl.support.devices import choose_device
 from cfl.support.errors import CflError, warn
 from cfl.support.folder import Folder
@@ -99,19 +102,26 @@ def check_lists_are_used(policy: Policy, nbest: Location | None) -> None:
         raise CflError("A network writes its own candidates. Leave out --nbest, or the network.")
 
 
-def reuse_logged_lists(given: PolicyLike | None, inputs: Sequence[Input]) -> Sequence[Input]:
+def reuse_logged_lists(
+    given: PolicyLike | None, policy: Policy, inputs: Sequence[Input]
+) -> Sequence[Input]:
     """Where `given` is a log, take its stored lists and spare decoding those sources again."""
-    if not isinstance(given, str | os.PathLike) or not Folder(given).has(LOG.header):
+    wanted = {item.text for item in inputs if not item.candidates}
+    if not (wanted and isinstance(given, str | os.PathLike) and is_log(given)):
         return inputs
-    log, wanted = Log(given), {item.text for item in inputs if not item.candidates}
+    log = Log(given)
     stored = {
         item.text: item.candidates
-        for shard in log.manifest.shards
-        for rows in log.blocks_of(shard, log.read_shard(shard))
+        for rows in adapted(policy, log, log.all_rows())
         for item in rows.inputs
         if item.text in wanted
     }
     return [replace(i, candidates=i.candidates or stored.get(i.text, ())) for i in inputs]
+
+
+def rater_of(settings: Rates) -> Rater:
+    metric = SentenceMetric(settings.metric, settings.tokenize)
+    return Rater(metric, settings.stars, settings.noise, settings.seed)
 
 
 def workers_of(settings: Distributes) -> Workers:

@@ -21,7 +21,7 @@ MODES = ("deterministic", "stochastic")
 POLICY_HELP = (
     "A hub name, a Hugging Face folder, a saved model, or a log (the policy that wrote it)."
 )
-NBEST_HELP = "The sources' n-best lists, from Moses, Marian or cdec; plain or gzipped."
+NBEST_HELP = "The sources' n-best lists: a file of Moses, Marian or cdec, or a log of them."
 SOURCE_HELP = "Source texts, one a line."
 REFERENCE_HELP = "References, line by line with the sources."
 
@@ -97,6 +97,14 @@ class Simulates(Scores):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Rates(Simulates, Seeded):
+    noise: float = option(
+        0.0, "The standard deviation of an error added to each rating.", float, at_least=0
+    )
+    stars: int | None = count(None, "Round ratings to a scale of this many steps.", at_least=2)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReadsCorpus(Settings):
     policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
     source: Location | None = path(None, SOURCE_HELP)
@@ -143,7 +151,7 @@ class ReadsLogs(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogSettings(Distributes, Seeded, Samples, Simulates, Writes, ReadsCorpus):
+class LogSettings(Distributes, Rates, Samples, Writes, ReadsCorpus):
     """Run a policy over sources, and log its outputs with simulated feedback or unrated."""
 
     mode: str | None = option(
@@ -328,7 +336,7 @@ class LearnSettings(Distributes, Scores, Optimises, Writes, ReadsLogs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BanditSettings(Samples, Simulates, Optimises, Writes, ReadsCorpus):
+class BanditSettings(Samples, Rates, Optimises, Writes, ReadsCorpus):
     """Learn online from live feedback, which references simulate."""
 
     objective: str = option(
@@ -395,6 +403,22 @@ class CompareSettings(Seeded, Decodes, Scores):
     reference: Location = path(REQUIRED, REFERENCE_HELP)
     nbest: Location | None = path(None, NBEST_HELP)
     trials: int = count(10_000, "Trials of the approximate randomisation test.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExperimentSettings(Settings):
+    """Compare offline, online and supervised learning as a TOML file lays out."""
+
+    file: Location = path(REQUIRED, "The experiment's design.", "FILE.toml", positional=True)
+    out: Location = path(REQUIRED, "A new folder, or that of an earlier run of this file.", "DIR")
+    data: Location | None = path(
+        None, "Where the file's paths start; by default its folder.", "DIR"
+    )
+    models: Location | None = path(None, "Where seed models are kept; by default the cache.", "DIR")
+    split: str = option("test", "The data to score on. Tune on dev.", choices=("test", "dev"))
+    device: str = option(
+        "auto", "auto takes a GPU if there is one.", choices=("auto", "cpu", "cuda")
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -80,7 +80,7 @@ def train(settings: TrainSettings) -> TrainResult:
         policy: Policy
         if family == "gibbs":
             objective = settings.objective or "expected-reward"
-            known = reuse_logged_lists(settings.policy, inputs)
+            known = reuse_logged_lists(settings.policy, start, inputs)
             policy, listed = learning_gibbs(start, known, settings, settings.alpha)
             if objective == "mert":
                 step, metrics = _minimum_error_rate(policy, listed, references, settings)

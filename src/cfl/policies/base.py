@@ -1,7 +1,7 @@
 """The contract that every policy keeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -97,6 +97,10 @@ class Policy(ABC):
 
     def best(self, inputs: Sequence[Input]) -> list[str]:
         return [candidates[0].text for candidates in self.candidates(inputs)]
+
+    def chooser(self, features: Features) -> Callable[[], list[str]]:
+        """`best` for inputs that are asked about again as the parameters change."""
+        return lambda: self.best(features.inputs)
 
     def generator(self, seed: int) -> Generator:
         return Generator(self.device).manual_seed(seed)

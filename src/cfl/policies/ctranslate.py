@@ -1,7 +1,6 @@
 """Beam search with CTranslate2, on a model that is converted once and cached."""
 
 import importlib.util
-import os
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from filelock import FileLock
 
 from cfl.policies.network import Decoding, Hypothesis
 from cfl.support.errors import first_line
+from cfl.support.folder import cache_folder
 from cfl.support.progress import tracked
 
 CACHED_MODELS = 8
@@ -22,11 +22,6 @@ BEAMS_AT_ONCE = {"cpu": 128, "cuda": 1024}
 
 class Unavailable(Exception):
     """CTranslate2 is not installed, or cannot run this model."""
-
-
-def cache_folder() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("CFL_CACHE") or caches / "cfl") / "ctranslate2"
 
 
 class Translator:
@@ -42,7 +37,7 @@ class Translator:
         import ctranslate2
 
         self._device = device
-        folder = cache_folder() / f"{key[:32]}-{ctranslate2.__version__}"
+        folder = cache_folder() / "ctranslate2" / f"{key[:32]}-{ctranslate2.__version__}"
         folder.parent.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(folder.parent / ".lock"):

@@ -1,6 +1,6 @@
 """The Gibbs policy over a candidate list: π(y|x) ∝ exp(α·score(y) + θ·φ(x, y))."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -154,6 +154,15 @@ class GibbsPolicy(Policy):
             [item.candidates[rank] for rank in ranks[: len(item.candidates)]]
             for item, ranks in zip(inputs, order.tolist(), strict=True)
         ]
+
+    def chooser(self, features: Features) -> Callable[[], list[str]]:
+        prepared = self.prepare(features)
+
+        def best() -> list[str]:
+            ranks = self.logits(prepared).argmax(1).cpu().numpy()
+            return [features.candidates[index].text for index in features.starts + ranks]
+
+        return best
 
     @torch.no_grad()
     def sample(self, inputs: Sequence[Input], generator: Generator) -> list[Output]:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,10 +53,35 @@ class SentenceMetric:
         )
 
 
+@dataclass(frozen=True)
+class Rater:
+    """Rates by a metric as people do: with an error, and on a scale of a few steps."""
+
+    metric: SentenceMetric
+    stars: int | None = None
+    noise: float = 0.0
+    seed: int = 0
+
+    @property
+    def signature(self) -> str:
+        details = {"noise": self.noise, "stars": self.stars}
+        return self.metric.signature + "".join(f"|{k}:{v:g}" for k, v in details.items() if v)
+
+    def __call__(self, output: str, reference: str) -> float:
+        rating = self.metric(output, reference)
+        if self.noise:
+            # Seeded by the texts, so that no shard, worker or resumed run changes a rating.
+            error = Random(f"{self.seed}\n{output}\n{reference}").gauss(0, self.noise)
+            rating = min(max(rating + error, 0.0), 1.0)
+        return round(rating * (self.stars - 1)) / (self.stars - 1) if self.stars else rating
+
+
 class SimulatedFeedback:
     """A reward that compares each output with the reference on its input's line."""
 
-    def __init__(self, metric: SentenceMetric, references: Sequence[str], first_line: int = 0):
+    def __init__(
+        self, metric: SentenceMetric | Rater, references: Sequence[str], first_line: int = 0
+    ):
         self._metric = metric
         self._references = dict(enumerate(references, first_line))
 

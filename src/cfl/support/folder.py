@@ -18,6 +18,11 @@ from cfl.support.text import Location
 TEMPORARY_PREFIX = ".tmp-"
 
 
+def cache_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("CFL_CACHE") or caches / "cfl")
+
+
 class Folder:
     def __init__(self, location: Location) -> None:
         self.url = os.fspath(location).rstrip("/") or os.fspath(location)

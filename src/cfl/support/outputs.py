@@ -16,6 +16,10 @@ def contents(folder: Folder) -> list[str]:
     return [name for name in folder.names() if not name.startswith((LOCK_FILE, TEMPORARY_PREFIX))]
 
 
+def is_finished(folder: Folder) -> bool:
+    return bool(contents(folder)) and not folder.has(JOB_FILE)
+
+
 @contextmanager
 def claim_output(location: Location, job: Any) -> Iterator[Folder]:
     """Yield a folder that is empty, or that holds an unfinished run of this same `job`.

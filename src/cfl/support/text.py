@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
@@ -67,6 +67,10 @@ def iter_lines(path: Location) -> Iterator[str]:
 def single_line(text: str) -> str:
     """A generated text as one line of an aligned file."""
     return text.replace("\r\n", " ").replace("\n", " ").replace("\r", " ")
+
+
+def as_lines(texts: Iterable[str]) -> bytes:
+    return "".join(single_line(text) + "\n" for text in texts).encode()
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,1 @@
+"""The parts of `cfl experiment`: its file, its stored steps and its runs."""
