@@ -19,10 +19,14 @@ from cfl.reports.results import Example
 SCRIPT = "<script>alert(1)</script>"
 DATA = """
 [data]
-train = { source = "train.source", reference = "train.reference", nbest = "train.nbest", rows = 300 }
 dev = { source = "test.source", reference = "test.reference", nbest = "test.nbest", rows = 40 }
 test = { source = "test.source", reference = "test.reference", nbest = "test.nbest" }
 old = { source = "train.source", reference = "train.reference", nbest = "train.nbest", rows = 50 }
+[data.train]
+source = "train.source"
+reference = "train.reference"
+nbest = "train.nbest"
+rows = 300
 [policy.toy]
 """
 DESIGN = f"""

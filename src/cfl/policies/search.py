@@ -56,7 +56,10 @@ def generate(
 
 @torch.no_grad()
 def beam_search(model: NextToken, sources: Sequence[Ids], width: int) -> list[list[Hypothesis]]:
-    """The first `width` outputs to end, best first by mean token log-probability."""
+    """`width` outputs, best first by mean token log-probability.
+
+    A search ends once so many outputs have ended, and no running one has a better mean than all.
+    """
     if width == 1:
         return [[hypothesis] for hypothesis in generate(model, sources, None)]
     device, count = model.network.device, len(sources)
@@ -83,8 +86,9 @@ def beam_search(model: NextToken, sources: Sequence[Ids], width: int) -> list[li
             parent = (
                 parent.gather(1, best) + beams * torch.arange(len(rows), device=device)[:, None]
             )
+            ended.close(rows, totals[:, 0] / (position + 1))
             if (position + 1) % CHECK_EVERY[device.type] == 0:
-                keep = (~ended.is_full(rows) & totals[:, 0].isfinite()).nonzero()[:, 0]
+                keep = (~ended.closed[rows] & totals[:, 0].isfinite()).nonzero()[:, 0]
                 if not len(keep):
                     break
                 rows, totals, written = rows[keep], totals[keep], written[keep]
@@ -101,13 +105,16 @@ class _Ended:
         self.written = torch.zeros(count, width, max_length, dtype=torch.long, device=device)
         self.lengths = torch.ones(count, width, dtype=torch.long, device=device)
         self.totals = torch.full((count, width), -torch.inf, device=device)
+        self.closed = torch.zeros(count, dtype=torch.bool, device=device)
 
-    def is_full(self, rows: Tensor) -> Tensor:
-        return self.totals[rows, -1].isfinite()
+    def close(self, rows: Tensor, best_running: Tensor) -> None:
+        # Unlikely early endings can fill a list before the likeliest output is complete.
+        leads = self.totals[rows, 0] / self.lengths[rows, 0] >= best_running
+        self.closed[rows] |= self.totals[rows, -1].isfinite() & leads
 
     def add(self, rows: Tensor, written: Tensor, totals: Tensor) -> None:
-        # A full list stays as it is, so that it does not depend on when its row leaves the batch.
-        totals = totals.masked_fill(self.is_full(rows)[:, None], -torch.inf)
+        # A closed list stays as it is, so it does not depend on when its row leaves the batch.
+        totals = totals.masked_fill(self.closed[rows, None], -torch.inf)
         length = written.shape[2]
         lengths = torch.cat([self.lengths[rows], torch.full_like(written[..., 0], length)], 1)
         totals = torch.cat([self.totals[rows], totals], 1)
