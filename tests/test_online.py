@@ -64,6 +64,38 @@ def test_control_variates_lower_the_variance(world, kind):
     assert world.moments(kind)[1] < world.moments("none")[1] / 4
 
 
+@pytest.mark.parametrize("rows", [3, 4])
+def test_a_sources_own_baseline_is_unbiased_and_ignores_its_difficulty(rows):
+    logits = torch.tensor([0.3, -0.2, 0.1], dtype=torch.float64, requires_grad=True)
+    rewards = torch.tensor([0.2, 0.6, 0.5], dtype=torch.float64)
+    (uphill,) = torch.autograd.grad(logits.softmax(0) @ rewards, logits)
+
+    def update(drawn, bonus):
+        logits.grad = None
+        loss = losses("el", [rewards[drawn] + torch.tensor([bonus, bonus, 0, 0])[:rows]])
+        Control("baseline", [logits], samples=2).backward(loss, logits.log_softmax(0)[drawn])
+        return logits.grad
+
+    draws = [list(drawn) for drawn in itertools.product(range(3), repeat=rows)]
+    mean = sum(logits.softmax(0)[drawn].prod().item() * update(drawn, 0.0) for drawn in draws)
+    torch.testing.assert_close(mean, -uphill)
+    if rows == 4:
+        torch.testing.assert_close(update([0, 1, 2, 1], 0.25), update([0, 1, 2, 1], 0.0))
+
+
+def test_several_samples_of_a_source_count_against_the_budget(tmp_path, toy):
+    asked = []
+
+    def feedback(inputs, outputs):
+        asked.extend(item.line for item in inputs)
+        return [text.count("good") / 7 for text in outputs]
+
+    files = {name: toy.train[name] for name in ("source", "nbest")}
+    options = {"samples": 3, "budget": 100, "held_out": 0, "feedback": feedback}
+    assert cfl.bandit(cfl.BanditSettings(**files, **options, out=tmp_path)).ratings == 100
+    assert sorted(Counter(asked).values()) == [1] + [3] * 33
+
+
 @pytest.mark.parametrize("objective", ["pr-bin", "pr-cont"])
 def test_the_pairwise_update_points_uphill(objective):
     logits = torch.tensor([0.3, -0.2, 0.1], dtype=torch.float64, requires_grad=True)

@@ -59,6 +59,7 @@ class BanditLearner:
     objective: str
     control: str
     meter: Meter
+    samples: int = 1
 
     @property
     def ratings_a_row(self) -> int:
@@ -67,14 +68,14 @@ class BanditLearner:
     def run(
         self,
         inputs: Sequence[Input],
-        batch_rows: int,
+        batch_sources: int,
         schedule: Schedule,
         judge: Judge | None,
         checkpoints: Checkpoints | None,
     ) -> History:
-        batches = self._batches(inputs, batch_rows, schedule.seed)
+        batches = self._batches(inputs, batch_sources, schedule.seed)
         epochs = Epochs(len(batches), len(batches), schedule.seed)
-        control = Control(self.control, self.policy.parameters())
+        control = Control(self.control, self.policy.parameters(), self.samples)
         paid_judge = judge if isinstance(judge, FeedbackJudge) else None
 
         def affordable_rows() -> float:
@@ -113,7 +114,7 @@ class BanditLearner:
         batches: Spool[tuple[list[Input], Any]] = Spool()
         order = np.random.default_rng(seed).permutation(len(inputs)).tolist()
         for members in tracked(chunks(order, rows), "preparing", -(-len(order) // rows), "batch"):
-            asked = [inputs[index] for index in members]
+            asked = [inputs[index] for index in members for _ in range(self.samples)]
             own = asked[ranks.share(len(asked))]
             batches.append((asked, self.policy.prepare(Features(own)) if own else None))
         return batches

@@ -25,11 +25,11 @@ def losses(objective: str, rewards: Sequence[Tensor]) -> Tensor:
 
 
 class Control:
-    """Turns Δ and log p into a gradient. A control variate uses only earlier feedback, which
-    keeps the gradient unbiased."""
+    """Turns Δ and log p into a gradient. A control variate uses only the feedback on other
+    outputs, which keeps the gradient unbiased. Each source has `samples` rows in a row."""
 
-    def __init__(self, kind: str, parameters: Sequence[Tensor]) -> None:
-        self.kind, self.parameters = kind, parameters
+    def __init__(self, kind: str, parameters: Sequence[Tensor], samples: int = 1) -> None:
+        self.kind, self.parameters, self.samples = kind, parameters, samples
         self.state = {name: torch.zeros((), dtype=torch.float64) for name in ("seen", "loss_sum")}
         if kind == "score":
             for index, parameter in enumerate(parameters):
@@ -40,7 +40,7 @@ class Control:
         """`loss` covers the whole batch, and `log_prob` this rank's `part` of it."""
         seen, loss_sum = self.state["seen"], self.state["loss_sum"]
         earlier = (loss_sum + loss.cumsum(0) - loss) / (seen + torch.arange(len(loss))).clamp(min=1)
-        weights = loss - earlier if self.kind == "baseline" else loss
+        weights = loss - self._baseline(loss, earlier) if self.kind == "baseline" else loss
         objective = (weights[part].to(log_prob.device) * log_prob).sum() / len(loss)
         if self.kind == "score":
             self._subtract_score(objective, log_prob.sum() / len(loss), earlier[0].item())
@@ -48,6 +48,12 @@ class Control:
             objective.backward()
         seen += len(loss)
         loss_sum += loss.sum()
+
+    def _baseline(self, loss: Tensor, earlier: Tensor) -> Tensor:
+        """A source's other samples, where it has any, also cancel its difficulty."""
+        source = torch.arange(len(loss)) // self.samples
+        others = source.bincount()[source] - 1
+        return torch.where(others > 0, (source.bincount(loss)[source] - loss) / others, earlier)
 
     def _subtract_score(self, objective: Tensor, mean_log_prob: Tensor, baseline: float) -> None:
         """X − ĉY, with Y the score function and ĉ = Cov(X, Y)/Var(Y) for each parameter."""

@@ -14,6 +14,7 @@ from cfl.pipelines.learners import default_family, learning_gibbs, learning_netw
 from cfl.pipelines.opening import check_lists_are_used, open_policy, rater_of, reuse_logged_lists
 from cfl.pipelines.settings import BanditSettings
 from cfl.policies.base import Policy
+from cfl.policies.neural import NeuralPolicy
 from cfl.rewards.simulated import SimulatedFeedback
 from cfl.support.errors import CflError, warn
 from cfl.support.records import Input
@@ -56,7 +57,17 @@ def bandit(settings: BanditSettings) -> BanditResult:
         simulated = SimulatedFeedback(rater_of(settings), references)
         meter = Meter(settings.feedback or simulated, settings.budget)
         policy, listed = _starting_policy([item for item in inputs if item.text.strip()], settings)
-        learner = BanditLearner(policy, settings.objective, settings.control, meter)
+        user = overrides(settings)
+        recipe = recipe_for("online", policy, user)
+        usual = (
+            recipe.samples if (settings.objective, settings.control) == ("el", "baseline") else 1
+        )
+        samples = settings.samples or usual
+        recipe = replace(recipe, batch_rows=max(1, recipe.batch_rows // samples))
+        if isinstance(policy, NeuralPolicy) and policy.decoding.temperature == 1:
+            temperature = settings.temperature or recipe.temperature
+            policy.decoding = replace(policy.decoding, temperature=temperature)
+        learner = BanditLearner(policy, settings.objective, settings.control, meter, samples)
         judge = training.validation_judge(policy, settings.tokenize)
         validates = judge is not None
         held = held_out_lines(listed, 0 if validates else _held_out_size(len(listed), settings))
@@ -65,11 +76,10 @@ def bandit(settings: BanditSettings) -> BanditResult:
         shown = [listed[i] for i in np.flatnonzero(~held).tolist()]
         if meter.remaining < learner.ratings_a_row + 2 * held.sum() or not shown:
             raise CflError("Nothing is left to learn from. Raise --budget, or lower --held-out.")
-        user = overrides(settings)
-        recipe = recipe_for("online", policy, user)
         if settings.budget and not (user.steps or user.epochs):
             # Rounded up to whole batches; the meter stops the run at the budget itself.
-            passes, rest = divmod(-(-settings.budget // learner.ratings_a_row), len(shown))
+            sources = -(-settings.budget // (learner.ratings_a_row * samples))
+            passes, rest = divmod(sources, len(shown))
             steps = passes * -(-len(shown) // recipe.batch_rows) + -(-rest // recipe.batch_rows)
             user = replace(user, steps=steps + 1)
         schedule = recipe.schedule(len(shown), user)

@@ -66,7 +66,7 @@ class Decodes(Settings):
 @dataclass(frozen=True, kw_only=True)
 class Samples(Decodes):
     temperature: float | None = option(
-        None, "Divides a sampling network's logits: as remembered, or 1.", float, above=0
+        None, "Divides a sampling network's logits; remembered like the prefix.", float, above=0
     )
 
 
@@ -345,6 +345,9 @@ class BanditSettings(Samples, Rates, Optimises, Writes, ReadsCorpus):
         choices=("el", "pr-bin", "pr-cont"),
     )
     control: str = option("baseline", "The control variate.", choices=("none", "baseline", "score"))
+    samples: int | None = count(
+        None, "Outputs to rate for each source: 1, or 4 for a GRU with el's baseline.", at_most=1024
+    )
     budget: int | None = count(None, "Ask for at most this many ratings.")
     held_out: int | None = count(
         None, "Sources on which ratings choose the iterate; 0 keeps the last.", at_least=0

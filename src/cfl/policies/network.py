@@ -48,6 +48,10 @@ class DecoderState(Protocol):
 
     def select(self, rows: Tensor) -> None: ...
 
+    def reorder(self, rows: Tensor) -> None:
+        """As `select`, where each row stays with its source, whose encoding then need not move."""
+        self.select(rows)
+
 
 class Network(ABC):
     family: str

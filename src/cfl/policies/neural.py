@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import groupby
 from typing import Any, TypeVar
 
 import torch
@@ -169,7 +170,10 @@ class NeuralPolicy(Policy):
             sides, log_prob = sample_pairs(model, sources, generator)
         else:
             sides = [[hypothesis.ids for hypothesis in generate(model, sources, generator)]]
-            log_prob = model.of_sequences(sources, [[ids] for ids in sides[0]])
+            # Samples of one source share its encoding.
+            runs = groupby(zip(sources, sides[0], strict=True), key=lambda pair: pair[0])
+            groups = [(source, [ids for _, ids in run]) for source, run in runs]
+            log_prob = model.of_sequences([s for s, _ in groups], [ids for _, ids in groups])
         texts = [item.text for item in inputs]
         return Drawn([self._texts(side, texts, in_training=True) for side in sides], log_prob)
 

@@ -205,7 +205,7 @@ class Seq2Seq(Pretrained):
             return None
 
 
-class _Seq2SeqState:
+class _Seq2SeqState(DecoderState):
     def __init__(self, network: Seq2Seq, memory: Tensor, mask: Tensor) -> None:
         self.network, self.memory, self.mask = network, memory, mask
         self.cache = network.checkpoint.new_cache()
@@ -268,7 +268,7 @@ class Causal(Pretrained):
         return hidden.flatten(0, 1)[real_positions(starts, lengths, hidden.shape[1], self.device)]
 
 
-class _CausalState:
+class _CausalState(DecoderState):
     def __init__(self, network: Causal, prompts: Tensor, mask: Tensor) -> None:
         self.network, self.prompts, self.mask = network, prompts, mask.long()
         self.cache = network.checkpoint.new_cache()

@@ -72,7 +72,7 @@ def beam_search(model: NextToken, sources: Sequence[Ids], width: int) -> list[li
         state = model.network.start(sources)
         for position in range(model.max_length):
             log_probs = model.log_probs_at(position, state.next_hidden(tokens))
-            beams, vocabulary = totals.shape[1], log_probs.shape[1]
+            shape, beams, vocabulary = totals.shape, totals.shape[1], log_probs.shape[1]
             extended = (totals.view(-1, 1) + log_probs).view(len(rows), -1)
             wanted = (1 + len(model.network.end_ids)) * width
             totals, flat = extended.topk(min(wanted, extended.shape[1]))
@@ -93,7 +93,7 @@ def beam_search(model: NextToken, sources: Sequence[Ids], width: int) -> list[li
                     break
                 rows, totals, written = rows[keep], totals[keep], written[keep]
                 tokens, parent = tokens[keep], parent[keep]
-            state.select(parent.flatten())
+            (state.reorder if parent.shape == shape else state.select)(parent.flatten())
             tokens = tokens.flatten()
     return ended.lists()
 

@@ -151,7 +151,7 @@ class Gru(Network):
         return network
 
 
-class _State:
+class _State(DecoderState):
     def __init__(self, model: AttentionGru, memory: Memory) -> None:
         self.model, self.memory = model, memory
 
@@ -164,3 +164,6 @@ class _State:
 
     def select(self, rows: Tensor) -> None:
         self.memory = self.memory.select(rows)
+
+    def reorder(self, rows: Tensor) -> None:
+        self.memory.state, self.memory.context = self.memory.state[rows], self.memory.context[rows]
