@@ -7,15 +7,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import sacrebleu
+from scipy.sparse import csr_array
 from sklearn.ensemble import RandomForestRegressor
 
 import cfl
 from cfl.features.space import Features, FeatureSpace
+from cfl.features.sparse import SPARSE_SIZE
 from cfl.logging.store import Log
 from cfl.rewards.base import ask
 from cfl.rewards.corpus import CorpusMetric, bleu_of_totals
 from cfl.rewards.crossfit import Examples, cross_fit
-from cfl.rewards.fitting import export_forest
+from cfl.rewards.fitting import choose_exponent, export_forest, fit_regressor
 from cfl.rewards.simulated import SentenceMetric
 from cfl.support.seeds import FOLDS, is_held_out
 
@@ -130,3 +132,14 @@ def test_a_damaged_reward_model_is_named(reward_models, tmp_path):
     arrays.write_bytes(arrays.read_bytes()[:-1] + b"\x7f")
     with pytest.raises(cfl.CflError, match=r"regressors\.safetensors is damaged"):
         cfl.load_reward_model(tmp_path / "dm")
+
+
+def test_only_skewed_graded_rewards_are_fitted_by_their_roots():
+    random = np.random.default_rng(0)
+    graded = random.beta(1.5, 6, 2000)
+    clicks = (random.random(2000) < 0.05).astype(float)
+    assert [choose_exponent(r) for r in (graded, 1 - graded, clicks, np.ones(9))] == [2, 1, 1, 1]
+    dense, words = random.normal(size=(2000, 2)).astype(np.float32), csr_array((2000, SPARSE_SIZE))
+    regressor, _ = fit_regressor(dense, words, graded, 2.0, 10, 0)
+    fresh = random.normal(size=(2000, 2)).astype(np.float32)
+    assert regressor.predict(fresh, words).mean() == pytest.approx(graded.mean(), abs=0.005)

@@ -69,7 +69,7 @@ RECIPES = {
     ("offline", "adapter"): Recipe(1e-3, 16, 1, min_steps=20, judgements=4),
     ("offline", "network"): Recipe(1e-4, 16, 1, min_steps=20, judgements=4),
     ("offline", "gru"): Recipe(3e-4, 32, 1, min_steps=20, judgements=5),
-    ("online", "gru"): Recipe(1e-3, 64, 1, judgements=5, temperature=0.6, samples=4),
+    ("online", "gru"): Recipe(1e-3, 64, 1, judgements=5, temperature=0.8, samples=4),
     ("supervised", "gru"): Recipe(1e-3, 64, 3, min_steps=100, judgements=12, patience=4),
     ("supervised", "new cpu gru"): Recipe(
         3e-3, 128, 4, min_steps=1000, judgements=16, betas=(0.9, 0.98), warmup_steps=200, patience=5

@@ -1,6 +1,7 @@
 """Fitting a regressor with scikit-learn."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,15 +9,18 @@ from scipy.sparse import csr_array, hstack
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 
-from cfl.rewards.regressor import FOREST_SHARE, LEAF, Forest, Linear, Regressor
+from cfl.rewards.regressor import LEAF, Blend, Forest, Linear, Regressor
 
 # Sentence BLEU follows the words closely; people's ratings are noisier, and need more penalty.
 # Each penalty that is tried maps to a lighter one to use: only the error across sources can be
 # measured, and the ranking within a source gains from words that this error would shrink away.
-RIDGE_PENALTIES = {5.0: 1.5, 60.0: 24.0}
+RIDGE_PENALTIES = {5.0: 2.0, 60.0: 24.0}
 # Against word features, a dense feature is penalised as if it were this large.
 DENSE_SCALE = 0.2
 MAX_ROWS_A_TREE = 20_000
+# Trees rank one source's candidates more noisily than the linear part does.
+FOREST_SHARE = 0.25
+MIN_SKEW_REMOVED = 0.2
 
 
 def fit_regressor(
@@ -28,6 +32,8 @@ def fit_regressor(
     seed: int,
 ) -> tuple[Regressor, NDArray[np.float64]]:
     """Return the regressor, and the forest's importance of each dense feature."""
+    exponent = choose_exponent(rewards)
+    targets = rewards ** (1 / exponent)
     forest = RandomForestRegressor(
         trees,
         min_samples_leaf=10,
@@ -40,10 +46,26 @@ def fit_regressor(
     with warnings.catch_warnings():
         # On a handful of rows, some are in every tree's sample and R² is undefined.
         warnings.simplefilter("ignore", UserWarning)
-        forest.fit(dense, rewards)
-    residuals = rewards - FOREST_SHARE * forest.oob_prediction_
-    regressor = Regressor(export_forest(forest), _fit_linear(dense, sparse, residuals, penalty))
-    return regressor, forest.feature_importances_
+        forest.fit(dense, targets)
+    linear = _fit_linear(dense, sparse, targets - FOREST_SHARE * forest.oob_prediction_, penalty)
+    blend = Blend(*np.array([[FOREST_SHARE], [exponent], [0.0]]))
+    if exponent != 1:
+        # The square of a mean root falls short of the mean, by the roots' variance.
+        fitted = blend.reward(forest.oob_prediction_, linear.predict(dense, sparse))
+        blend = replace(blend, offset=(rewards - fitted).mean(keepdims=True))
+    return Regressor(export_forest(forest), linear, blend), forest.feature_importances_
+
+
+def choose_exponent(rewards: NDArray[np.float64]) -> float:
+    """2 where a few high rewards would dominate the fit, as in BLEU, and their roots would not.
+
+    A root changes nothing about clicks, and makes ratings that are mostly high more lopsided.
+    """
+
+    def skew(values: NDArray[np.float64]) -> float:
+        return abs(np.mean(((values - values.mean()) / max(values.std(), 1e-9)) ** 3))
+
+    return 2.0 if skew(rewards) - skew(np.sqrt(rewards)) > MIN_SKEW_REMOVED else 1.0
 
 
 def choose_penalty(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfl.features.space import Features, FeatureSpace
-from cfl.rewards.regressor import Forest, Linear, Regressor
+from cfl.rewards.regressor import Blend, Forest, Linear, Regressor
 from cfl.support.folder import Folder
 from cfl.support.records import Candidate, Input
 from cfl.support.seeds import FOLDS, source_buckets
@@ -86,6 +86,7 @@ def load_reward_model(location: Location) -> RewardModel:
             return Regressor(
                 Forest(*(arrays[f"{prefix}.forest.{field.name}"] for field in fields(Forest))),
                 Linear(*(arrays[f"{prefix}.linear.{field.name}"] for field in fields(Linear))),
+                Blend(*(arrays[f"{prefix}.blend.{field.name}"] for field in fields(Blend))),
             )
 
         full, blind = ([regressor(f"{g}.{k}") for k in range(FOLDS)] for g in ("full", "blind"))

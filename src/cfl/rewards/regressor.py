@@ -11,8 +11,6 @@ from cfl.features.sparse import SPARSE_SIZE
 
 LEAF = -1
 ROWS_AT_ONCE = 1024
-# Trees rank one source's candidates more noisily than the linear part does, so they get half.
-FOREST_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -60,10 +58,24 @@ class Linear:
 
 
 @dataclass(frozen=True)
+class Blend:
+    """reward = (share · forest + linear) ** exponent + offset. Each field holds one number."""
+
+    share: NDArray[np.float64]
+    exponent: NDArray[np.float64]
+    offset: NDArray[np.float64]
+
+    def reward(
+        self, forest: NDArray[np.float64], linear: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        return ((self.share * forest + linear).clip(0, 1) ** self.exponent + self.offset).clip(0, 1)
+
+
+@dataclass(frozen=True)
 class Regressor:
     forest: Forest
     linear: Linear
+    blend: Blend
 
     def predict(self, dense: NDArray[np.float32], sparse: csr_array) -> NDArray[np.float64]:
-        blend = FOREST_SHARE * self.forest.predict(dense) + self.linear.predict(dense, sparse)
-        return blend.clip(0, 1)
+        return self.blend.reward(self.forest.predict(dense), self.linear.predict(dense, sparse))
