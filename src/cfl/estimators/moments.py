@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from cfl.support import ranks
 from cfl.support.devices import CPU
@@ -41,21 +42,17 @@ class Moments:
         floor = log_weight.new_full((1,), NO_WEIGHT)
         shift = torch.cat([log_weight.detach(), floor]).max()
         weight = (log_weight - shift).exp()
-        nothing = torch.zeros_like(reward)
-        z = torch.stack(
-            [
-                torch.ones_like(reward),
-                reward,
-                weight,
-                weight * reward,
-                nothing if prediction is None else weight * prediction.double(),
-                nothing if direct is None else direct.double(),
-            ]
-        )
+        terms = [torch.ones_like(reward), reward, weight, weight * reward]
+        if prediction is not None or direct is not None:
+            nothing = torch.zeros_like(reward)
+            terms.append(nothing if prediction is None else weight * prediction.double())
+            terms.append(nothing if direct is None else direct.double())
+        z, absent = torch.stack(terms), 6 - len(terms)
         if bucket is None:
             bucket = torch.arange(len(reward), device=reward.device) % BUCKETS
-        by_bucket = z.new_zeros(6, BUCKETS).index_add_(1, bucket, z.detach())
-        return cls(z @ z.T, by_bucket.T, shift)
+        by_bucket = z.new_zeros(6, BUCKETS)
+        by_bucket[: len(terms)].index_add_(1, bucket, z.detach())
+        return cls(pad(z @ z.T, (0, absent, 0, absent)), by_bucket.T, shift)
 
     @classmethod
     def empty(cls, device: torch.device | None = None) -> "Moments":

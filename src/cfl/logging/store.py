@@ -60,7 +60,16 @@ def shard_name(index: int) -> str:
 
 def write_shard(folder: Folder, name: str, table: pa.Table) -> Shard:
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, ROW_GROUP_ROWS, compression="zstd", write_page_checksum=True)
+    # Floats seldom repeat, and a dictionary of them only slows reading.
+    repeating = [item.name for item in table.schema if not pa.types.is_floating(item.type)]
+    pq.write_table(
+        table,
+        sink,
+        ROW_GROUP_ROWS,
+        use_dictionary=repeating,
+        compression="zstd",
+        write_page_checksum=True,
+    )
     data = sink.getvalue().to_pybytes()
     folder.write(name, data)
     return _describe(name, table, data)

@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 from cfl.policies.network import Hypothesis, Ids
 from cfl.policies.next_token import NextToken
 from cfl.support.devices import autocast
+from cfl.support.linear import fixed_weights
 
 # How many tokens pass between looks at which outputs have ended.
 CHECK_EVERY = {"cpu": 1, "cuda": 8}
@@ -22,7 +23,7 @@ def sample_tokens(log_probs: Tensor, generator: Generator) -> Tensor:
     return torch.searchsorted(cumulative, (1 - uniform) * cumulative[:, -1:])[:, 0]
 
 
-@torch.no_grad()
+@fixed_weights()
 def generate(
     model: NextToken, sources: Sequence[Ids], generator: Generator | None
 ) -> list[Hypothesis]:
@@ -54,7 +55,7 @@ def generate(
     return _hypotheses(written, lengths, totals)
 
 
-@torch.no_grad()
+@fixed_weights()
 def beam_search(model: NextToken, sources: Sequence[Ids], width: int) -> list[list[Hypothesis]]:
     """`width` outputs, best first by mean token log-probability.
 

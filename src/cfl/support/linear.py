@@ -1,6 +1,9 @@
-"""Float32 linear layers through oneDNN, which on AMD processors is twice as fast as MKL."""
+"""Float32 linear layers through oneDNN, which on AMD processors can be twice as fast as MKL."""
 
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -8,6 +11,7 @@ from torch import Tensor, nn
 
 # Below this many multiplications, the call's overhead outweighs the gain.
 MIN_WORK = 1 << 21
+MIN_PACKED, MAX_PACKED_WEIGHTS = 1 << 17, 1 << 28
 AVAILABLE = platform.machine() in ("x86_64", "AMD64") and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
@@ -34,17 +38,45 @@ class _Linear(torch.autograd.Function):
         )
 
 
+class _Packed:
+    """Copies of weights in oneDNN's own layout, which it would otherwise make at every call."""
+
+    def __init__(self) -> None:
+        self.copies: dict[nn.Linear, Tensor | None] = {}
+        self.room = MAX_PACKED_WEIGHTS
+
+    def of(self, layer: nn.Linear, rows: int) -> Tensor | None:
+        """None at a layer's first use, which for an encoder's is the only one."""
+        size = layer.weight.numel()
+        if layer in self.copies and self.copies[layer] is None and MIN_PACKED <= size <= self.room:
+            self.copies[layer] = torch.ops.mkldnn._reorder_linear_weight(layer.weight, rows)
+            self.room -= size
+        return self.copies.setdefault(layer)
+
+
+_PACKED: ContextVar[_Packed | None] = ContextVar("packed", default=None)
+
+
+@contextmanager
+def fixed_weights() -> Iterator[None]:
+    """For decoding: many small calls, with no gradient and no change of a weight between them."""
+    token = _PACKED.set(_Packed())
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        _PACKED.reset(token)
+
+
 class FastLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if (
-            AVAILABLE
-            and input.is_cpu
-            and input.dtype == torch.float32
-            and input.numel() * self.out_features >= MIN_WORK
-            and not torch.is_autocast_enabled("cpu")
-        ):
-            flat = _Linear.apply(input.reshape(-1, self.in_features), self.weight, self.bias)
-            return flat.view(*input.shape[:-1], -1)
+        plain = input.is_cpu and input.dtype == torch.float32
+        if AVAILABLE and plain and input.numel() and not torch.is_autocast_enabled("cpu"):
+            rows, shape = input.reshape(-1, self.in_features), (*input.shape[:-1], -1)
+            if (packed := _PACKED.get()) and (weight := packed.of(self, len(rows))) is not None:
+                return _product(rows, weight, self.bias).view(shape)
+            if rows.numel() * self.out_features >= MIN_WORK:
+                return _Linear.apply(rows, self.weight, self.bias).view(shape)
         return super().forward(input)
 
 
