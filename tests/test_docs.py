@@ -11,6 +11,7 @@ from toy import write_lines
 
 from cfl.cli.main import COMMANDS, main
 from cfl.pipelines.demo_data import software_strings
+from cfl.pipelines.experiments.design import read_design
 from cfl.pipelines.options import command_line_fields, flag_of
 
 ROOT = Path(__file__).parent.parent
@@ -47,6 +48,13 @@ def test_documented_commands_parse_and_links_resolve(page):
         assert not anchor or anchor in [
             heading.lower().replace(".", "").replace(" ", "-") for heading in headings
         ]
+
+
+def test_the_manuals_experiment_is_valid(tmp_path):
+    for name in ("train.en", "train.de", "dev.en", "dev.de", "test.en", "test.de"):
+        write_lines(tmp_path / name, ["a"] * 10_000)
+    file = write_lines(tmp_path / "a.toml", blocks(ROOT / "docs/experiments.md", "toml"))
+    assert len(read_design(file, tmp_path).runs) == 7
 
 
 def test_every_option_is_documented():

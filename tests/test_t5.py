@@ -83,6 +83,7 @@ def test_the_demo_and_the_commands_that_it_prints_agree(run, monkeypatch):
         "DC",
         "ĉDC",
     ]
+    assert "DR (stochastic log)" in Path(report["report"]).read_text()
     monkeypatch.chdir("demo")
     again = json.loads(run(*shlex.split(report["commands"][-1])[1:], "--json").stdout)
     assert [system["bleu"] for system in again["systems"]] == [system["bleu"] for system in systems]

@@ -34,7 +34,8 @@ def sum_up(logs: Sequence[Log], target: Target, by: str | None, workers: Workers
     if by is not None:
         for log in logs:
             log.kind_of(by)
-    parts = workers.map(partial(_sum_shard, target, by), target.pieces(logs))
+    spread = workers.map_arrays if target.columns() else workers.map
+    parts = spread(partial(_sum_shard, target, by), target.pieces(logs))
     shards = sum(len(log.manifest.shards) for log in logs)
     return sum(tracked(parts, "evaluating", shards, "shard"), Sums())
 
