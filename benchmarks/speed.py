@@ -60,10 +60,9 @@ def logging(chosen: Namespace, home: Path) -> Iterator[Row]:
     theirs = job("generate", text["source"], home / "generated", chosen.device)
     logged = pd.read_parquet(home / f"log{chosen.sentences}")["y"]
     (home / "logged").write_text("\n".join(logged) + "\n", encoding="utf-8")
-    both = cfl.CompareSettings(policies=[home / "generated", home / "logged"], trials=1, **text)
-    yield row(
-        "log", "generate", ours, theirs, f"BLEU {cfl.compare(both).systems[1].bleu.gain:+.2f}"
-    )
+    both = cfl.CompareSettings(policies=[home / "generated", home / "logged"], **text)
+    bleu = cfl.compare(both).systems[1].bleu
+    yield row("log", "generate", ours, theirs, f"BLEU {bleu.gain:+.2f}, p = {bleu.p_value:.2f}")
     for converted in home.glob("cache/ctranslate2/*/model.bin"):
         bare = job("bare_ctranslate2", text["source"], converted.parent, chosen.device)
         yield row("log", "bare CTranslate2", ours, bare)

@@ -68,12 +68,16 @@ def gains(axes: Axes, rows: Sequence[Row]) -> None:
     values, errors = [row.gain or 0 for row in rows], [row.deviation or 0 for row in rows]
     bars = axes.barh(range(len(rows)), values, xerr=errors, color=colours)
     axes.bar_label(bars, [f"{value:+z.2f}" for value in values], padding=3)
-    axes.set_yticks(range(len(rows)), [_label(row.learner) for row in rows])
+    counts = [row.ratings for row in rows if row.ratings]
+    unequal = bool(counts) and max(counts) > 1.1 * min(counts)
+    notes = [f" ({row.ratings:,} ratings)" if unequal and row.ratings else "" for row in rows]
+    labels = [_label(row.learner + note) for row, note in zip(rows, notes, strict=True)]
+    axes.set_yticks(range(len(rows)), labels)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set(xlabel="BLEU gain over the logging policy", ylim=(len(rows) - 0.4, -0.6))
     axes.margins(x=0.25)
     used = [name for name, colour in COLOURS.items() if colour in colours]
-    _legend(axes, [Patch(color=COLOURS[name]) for name in used], used, 0.8 + 0.27 * len(rows))
+    _legend(axes, [Patch(color=COLOURS[name]) for name in used], used, 0.8 + 0.3 * len(rows))
 
 
 @chart

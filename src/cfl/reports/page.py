@@ -72,13 +72,16 @@ def _at_full_budget(rows: Sequence[Row]) -> list[Row]:
     return sorted((line[-1] for line in _lines(rows)), key=lambda row: order.index(row.mode))
 
 
+def _is_usual(line: Sequence[Row]) -> bool:
+    return line[0].learner.lower() in ("dc", "el, baseline")
+
+
 def _curves(policy: str, rows: Sequence[Row]) -> Iterator[Chart]:
-    """Learners that ran at several budgets; of a kind that has none such, the best one."""
+    """Learners that ran at several budgets; of a kind and family with none such, just one."""
     lines = []
-    for kind in ("offline", "online"):
-        own = _lines([row for row in rows if row.kind == kind])
-        best = sorted(own, key=lambda line: line[-1].bleu)[-1:]
-        lines += [line for line in own if len(line) > 1] or best
+    for group in dict.fromkeys((row.kind, row.family) for row in rows if row.ratings):
+        own = _lines([row for row in rows if (row.kind, row.family) == group])
+        lines += [line for line in own if len(line) > 1] or [max(own, key=_is_usual)]
     oracles = [row for row in rows if row.kind == "oracle"]
     if lines:
         yield Chart(policy, charts.curves(lines, max(oracles, key=lambda r: r.bleu, default=None)))
