@@ -129,7 +129,7 @@ def test_a_damaged_shard_is_named(logs, tmp_path, damage, columns):
     shard = folder / "part-000001.parquet"
     data = bytearray(shard.read_bytes())
     rewards = pq.read_metadata(shard).row_group(0).column(3)
-    data[rewards.dictionary_page_offset + rewards.total_compressed_size - 3] ^= 1
+    data[rewards.data_page_offset + rewards.total_compressed_size - 3] ^= 1
     shard.unlink()
     if damage != "delete":
         other = (folder / "part-000002.parquet").read_bytes()
