@@ -163,3 +163,13 @@ def test_a_lexicon_is_read_from_an_aligners_output(tmp_path, lines):
 def test_a_wrong_aligner_file_is_refused(tmp_path, lines, cause):
     with pytest.raises(cfl.CflError, match=cause):
         read_lexicon(write_lines(tmp_path / "file", lines), SOURCES, TARGETS)
+
+
+def test_fine_tuning_skips_references_with_characters_that_bpe_never_saw(tmp_path, letters):
+    small = {"hidden_size": 4, "embedding_size": 4, "steps": 2}
+    cfl.train(cfl.TrainSettings(family="gru", **letters, **small, out=tmp_path / "seed"))
+    files = letters | {"reference": write_lines(tmp_path / "new", ["a a", "a ☃"] * 100)}
+    result = cfl.train(
+        cfl.TrainSettings(policy=tmp_path / "seed", **files, steps=4, out=tmp_path / "tuned")
+    )
+    assert (result.skipped_unwritable, result.skipped_empty, result.skipped_too_long) == (100, 0, 0)

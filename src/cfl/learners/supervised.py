@@ -20,7 +20,8 @@ def encode_pairs(
     policy: NeuralPolicy, sources: Sequence[str], references: Sequence[str]
 ) -> tuple[list[Pair | None], dict[str, int]]:
     """The pairs as token ids, with None for those that are skipped, and the counts by cause."""
-    network, skipped = policy.network, {"empty": 0, "too_long": 0}
+    network, skipped = policy.network, {"empty": 0, "too_long": 0, "unwritable": 0}
+    banned = set(network.banned_ids)
     pairs: list[Pair | None] = []
     encoded = zip(
         network.encode_sources([policy.decoding.prefix + source for source in sources]),
@@ -34,9 +35,12 @@ def encode_pairs(
             or len(pair[1]) > policy.max_length
             or max(map(len, pair)) - 1 > network.max_training_length
         )
-        if empty or too_long:
-            skipped["empty" if empty else "too_long"] += 1
-        pairs.append(None if empty or too_long else pair)
+        # Such as a character that BPE never saw: the reference has probability 0.
+        unwritable = not banned.isdisjoint(pair[1])
+        cause = "empty" if empty else "too_long" if too_long else "unwritable" * unwritable
+        if cause:
+            skipped[cause] += 1
+        pairs.append(None if cause else pair)
     return pairs, skipped
 
 

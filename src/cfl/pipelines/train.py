@@ -59,6 +59,8 @@ class TrainResult:
     rows: int
     skipped_empty: int
     skipped_too_long: int
+    skipped_unwritable: int
+    """References with a token that the network cannot write."""
     step: int
     valid_bleu: float | None
 
@@ -100,6 +102,7 @@ def train(settings: TrainSettings) -> TrainResult:
             len(inputs),
             skipped.get("empty", 0),
             skipped.get("too_long", 0),
+            skipped.get("unwritable", 0),
             step,
             judge()["score"] if judge else None,
         )
@@ -121,7 +124,10 @@ def _likelihood(
         for side in (False, True)
     )
     if not taught:
-        raise CflError("Every pair is empty or too long. Check the files, or raise --max-length.")
+        raise CflError(
+            "Every pair is empty, too long or outside the vocabulary. "
+            "Check the files, or raise --max-length."
+        )
     learner, user = LikelihoodLearner(policy, batch_tokens(settings, policy)), overrides(settings)
     recipe = recipe_for("supervised", policy, user)
     if held_out:
