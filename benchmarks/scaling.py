@@ -67,8 +67,8 @@ def listed(data: Path, rows: int, home: Path) -> dict[str, Run]:
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
-    arguments.add_argument("--rows", type=int, default=200_000)
-    arguments.add_argument("--lists", type=int, default=6000)
+    arguments.add_argument("--rows", type=int, default=100_000)
+    arguments.add_argument("--lists", type=int, default=3000)
     chosen, table = arguments.parse_args(), []
     for measure, usual in ((tabular, chosen.rows), (listed, chosen.lists)):
         with scratch() as first, scratch() as second:
@@ -77,7 +77,7 @@ if __name__ == "__main__":
                 measure(chosen.data, 10 * usual, second),
             )
         for name, a, b in zip(small, small.values(), large.values(), strict=True):
-            rate = 9 * usual / max(b.seconds - a.seconds, 1e-9)
+            rate = 10 * usual / b.seconds
             figures = [
                 f"{a.seconds:.1f}",
                 f"{b.seconds:.1f}",
@@ -86,4 +86,4 @@ if __name__ == "__main__":
                 f"{b.megabytes:.0f}",
             ]
             table.append([name, f"{usual:,}", *figures])
-    show(table, ["command", "rows", "s", "s at 10×", "further rows a second", "MB", "MB at 10×"])
+    show(table, ["command", "rows", "s", "s at 10×", "rows a second at 10×", "MB", "MB at 10×"])
