@@ -25,7 +25,7 @@ class FeedbackJudge:
     """The mean gain in reward over the starting policy. Only outputs that changed are rated."""
 
     def __init__(self, policy: Policy, inputs: Sequence[Input], meter: Meter) -> None:
-        self.policy, self.inputs, self.meter = policy, inputs, meter
+        self.inputs, self.meter = inputs, meter
         self._best = best_outputs(policy, inputs)
         self._first = self._best()
         self.state = {

@@ -48,13 +48,12 @@ def bandit(settings: BanditSettings) -> BanditResult:
         raise CflError(
             "Give --reference FILE to simulate ratings or, from Python, a feedback function."
         )
-    if settings.feedback and (settings.stars or settings.noise):
-        raise CflError("--stars and --noise shape simulated ratings. Give --reference FILE.")
+    rater = rater_of(settings, settings.reference)
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
     job = {"command": "bandit", **settings.as_json(), "sha256": corpus.fingerprint()}
     with start_training(settings.out, job, settings) as training:
         inputs, references = corpus.read()
-        simulated = SimulatedFeedback(rater_of(settings), references)
+        simulated = SimulatedFeedback(rater, references)
         meter = Meter(settings.feedback or simulated, settings.budget)
         policy, listed = _starting_policy([item for item in inputs if item.text.strip()], settings)
         user = overrides(settings)

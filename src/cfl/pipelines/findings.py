@@ -13,7 +13,7 @@ from cfl.pipelines.corpus import Corpus
 from cfl.pipelines.fitting import METRICS_FILE
 from cfl.policies.base import POLICY
 from cfl.reports.results import Example, Outcome
-from cfl.rewards.corpus import CorpusMetric
+from cfl.rewards.corpus import CorpusMetric, Statistics
 from cfl.rewards.model import load_reward_model
 from cfl.rewards.simulated import SentenceMetric
 from cfl.support.folder import Folder
@@ -30,17 +30,17 @@ class Scorer:
         inputs, self.references = corpus.read()
         self.sources, self.logged = [item.text for item in inputs], logged
         self._metric = CorpusMetric("bleu")
-        self._first = self._metric.statistics(logged, self.references)
+        self._first = self.statistics(logged)
         self.bleu, self.signature = self._metric.score(self._first), self._metric.signature
 
-    def gain(self, outputs: Sequence[str]) -> float:
-        return self._metric.score(self._statistics(outputs)) - self.bleu
-
-    def p_value(self, outputs: Sequence[str]) -> float:
-        return self._metric.p_value(self._first, self._statistics(outputs), TRIALS, 0)
-
-    def _statistics(self, outputs: Sequence[str]) -> Any:
+    def statistics(self, outputs: Sequence[str]) -> Statistics:
         return self._metric.statistics(outputs, self.references)
+
+    def gain(self, statistics: Statistics) -> float:
+        return self._metric.score(statistics) - self.bleu
+
+    def p_value(self, statistics: Statistics) -> float:
+        return self._metric.p_value(self._first, statistics, TRIALS, 0)
 
 
 def outcome_of(
@@ -59,7 +59,9 @@ def outcome_of(
     with POLICY.read(Folder(model)) as header:
         result = header["result"]
     steps = [json.loads(line) for line in Folder(model).read(METRICS_FILE).splitlines()]
-    gain, old_gain = new.gain(outputs[0]), old[0].gain(outputs[1]) if old else None
+    statistics = new.statistics(outputs[0])
+    gain = new.gain(statistics)
+    old_gain = old[0].gain(old[0].statistics(outputs[1])) if old else None
     return Outcome(
         policy,
         kind,
@@ -67,7 +69,7 @@ def outcome_of(
         new.bleu + gain,
         family=result["family"],
         gain=gain,
-        p_value=new.p_value(outputs[0]),
+        p_value=new.p_value(statistics),
         old_bleu=None if old_gain is None else old[0].bleu + old_gain,
         old_gain=old_gain,
         ratings={"offline": result.get("rows"), "online": result.get("ratings")}.get(kind),

@@ -46,13 +46,12 @@ def log(settings: LogSettings) -> LogResult:
         raise CflError(
             "Give --policy NAME to decode the sources, or their lists with --nbest FILE."
         )
-    if settings.reference is None and (settings.stars or settings.noise):
-        raise CflError("--stars and --noise shape simulated ratings. Give --reference FILE.")
+    rater = rater_of(settings, settings.reference)
     _check_sampler(settings)
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
     job = {"command": "log", **settings.as_json(), "sha256": corpus.fingerprint()}
     stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
-    metric = rater_of(settings) if settings.reference else None
+    metric = rater if settings.reference else None
     with claim_output(settings.out, job) as folder:
         # A first pass finds any fault in the files before the slow work starts.
         if not (rows := sum(1 for _ in corpus)):

@@ -119,7 +119,9 @@ def reuse_logged_lists(
     return [replace(i, candidates=i.candidates or stored.get(i.text, ())) for i in inputs]
 
 
-def rater_of(settings: Rates) -> Rater:
+def rater_of(settings: Rates, reference: Location | None) -> Rater:
+    if reference is None and (settings.stars or settings.noise):
+        raise CflError("--stars and --noise shape simulated ratings. Give --reference FILE.")
     metric = SentenceMetric(settings.metric, settings.tokenize)
     return Rater(metric, settings.stars, settings.noise, settings.seed)
 

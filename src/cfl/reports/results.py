@@ -163,7 +163,7 @@ def shown(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
-def feedback_of(row: Row | Outcome) -> str:
+def feedback_of(row: Row) -> str:
     return {"logging": "", "offline": row.mode, "online": "online", "oracle": "references"}[
         row.kind
     ]

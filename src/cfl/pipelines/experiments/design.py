@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from cfl.estimators.table import ESTIMATORS
+from cfl.estimators.table import ESTIMATORS, estimator_for
 from cfl.pipelines.corpus import Corpus
 from cfl.pipelines.demo_data import write_software_strings
 from cfl.pipelines.experiments.tables import Table
@@ -230,7 +230,7 @@ def _with_mode_and_estimator(log: Options, learn: Options) -> tuple[dict[str, An
     named = ESTIMATORS.get(learn.get("estimator", ""))
     explores = log.get("explore") or (named and named.uses_propensity)
     mode = log.get("mode", "stochastic" if explores else "deterministic")
-    estimator = learn.get("estimator", "dr" if mode == "stochastic" else "dc")
+    estimator = learn.get("estimator", estimator_for(None, mode == "stochastic").name)
     return {**log, "mode": mode}, {**learn, "estimator": estimator}
 
 
