@@ -131,6 +131,13 @@ def test_ratings_stay_raw_beside_their_rater_and_exports_may_overlap(load):
     assert stored(["reward"])[3:] == [(0.9,)]
 
 
+def test_a_rater_without_a_reward_is_accepted(run):
+    write_lines(Path("shown.csv"), ["x,y,who", "a,b,kim"])
+    said = run("import", "shown.csv", x="x", y="y", rater="who", out="log").stderr
+    assert "no effect" in said
+    assert Log("log").rows == 1
+
+
 @pytest.mark.parametrize(
     ("row", "words", "cause"),
     [

@@ -97,8 +97,6 @@ def _layout(settings: ImportSettings) -> Layout:
         settings.x or (settings.id and settings.reward)
     ):
         raise CflError("Give --x and --y to import rows, or --id and --reward to join ratings.")
-    if settings.rater and not settings.reward:
-        raise CflError("--rater says who gave the --reward. Give that column too.")
     if settings.propensity and settings.log_propensity:
         raise CflError("Give --propensity or --log-propensity, not both.")
     propensity = settings.propensity or settings.log_propensity
@@ -115,6 +113,8 @@ def _layout(settings: ImportSettings) -> Layout:
     transforms = settings.reward_range or settings.reward_map or settings.clip_rewards
     if transforms and not settings.reward:
         warn("Without --reward, there is nothing for its range, its map or clipping to apply to.")
+    if settings.rater and not settings.reward:
+        warn("--rater says who gave the --reward. Without that column, it has no effect.")
     roles = {role: getattr(settings, role) for role in ROLES} | {"propensity": propensity}
     return Layout(
         {role: name for role, name in roles.items() if name is not None},
