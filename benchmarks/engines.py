@@ -48,6 +48,9 @@ def learned(test: TestSet, lines: np.ndarray, shown: np.ndarray, way: str, home:
     )
     roles = {"id": "request", "x": "source", "y": "output", "system": "engine", "reward": "rating"}
     more = {"shown": "shown", "candidate_features": list(test.estimates) * (way == "estimates")}
+    if "spans" in way:
+        table["spans"] = np.repeat(test.spans[lines, shown], count)
+        roles |= {"spans": "spans", "reward": "rating" if "rating" in way else None}
     if way == "router":
         table, more = table[table["shown"]], {}
     table.to_parquet(file := home / "outputs.parquet")
@@ -84,7 +87,7 @@ def gap_closed(test: TestSet, way: str, ratings: int, seed: int) -> float:
 
 
 if __name__ == "__main__":
-    ways = ["A/B winner", "agreement", "cfl", "estimates", "router"]
+    ways = ["A/B winner", "agreement", "cfl", "estimates", "router", "spans", "rating and spans"]
     arguments = parser(__doc__)
     arguments.add_argument("--ways", nargs="+", choices=ways, default=ways)
     arguments.add_argument("--ratings", nargs="+", type=int, default=[1, 3, 10], help="a source")
@@ -94,7 +97,7 @@ if __name__ == "__main__":
     done = json.loads(given.keep.read_text()) if given.keep and given.keep.exists() else {}
 
     def mean_of(test: TestSet, way: str, ratings: int) -> float:
-        if way == "estimates" and not test.estimates:
+        if (way == "estimates" and not test.estimates) or ("spans" in way and test.spans is None):
             return np.nan
         keys = [f"{test.name}|{way}|{ratings}|{seed}" for seed in range(given.seeds)]
         for seed, key in enumerate(keys):

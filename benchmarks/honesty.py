@@ -1,6 +1,8 @@
 """How often cfl claims a gain that is not there, and how often it finds one that is."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -161,6 +163,41 @@ def learn(data: Path, draws: int) -> None:
     show(rows, ["learn", "rewards", "runs", "improved", "better"])
 
 
+def feedback(data: Path, draws: int) -> None:
+    rows, corpus = [], files(data, "multi30k", "train")
+    with scratch() as home:
+        cfl.log(cfl.LogSettings(**corpus, out=home / "lists"))
+        frame = pd.read_parquet(home / "lists").assign(
+            truth=Path(corpus["reference"]).read_text().splitlines()
+        )
+        for world in ("spans", "chosen", "correction"):
+            results = [_learn_from_noise(home, frame, world, draw) for draw in range(draws // 10)]
+            rows.append([world, len(results), sum(bool(r and r.improved) for r in results)])
+    show(rows, ["random", "runs", "improved"])
+
+
+def _learn_from_noise(lists: Path, frame: pd.DataFrame, world: str, draw: int) -> Any:
+    """None where the log is refused as junk."""
+    random, frame = np.random.default_rng(draw), frame.sample(LEARNING_ROWS // 2, random_state=draw)
+    starts = random.integers(frame["y"].str.len() - 8)
+    pairs = [random.choice([c["text"] for c in some], 2, False) for some in frame["candidates"]]
+    given = {
+        "spans": {"spans": [json.dumps([{"start": s, "end": s + 8}]) for s in starts.tolist()]},
+        "chosen": dict(zip(("chosen", "rejected"), np.transpose(pairs), strict=True)),
+        "correction": {"correction": random.permutation(frame["truth"].to_numpy())},
+    }[world]
+    with scratch() as home:
+        (home / "x").write_text("\n".join(frame["x"]) + "\n")
+        cfl.log(
+            cfl.LogSettings(source=home / "x", nbest=lists / "lists", out=(log := home / "log"))
+        )
+        pd.read_parquet(log, columns=["id"]).assign(**given).to_csv(file := home / "given.csv")
+        cfl.import_log(cfl.ImportSettings(files=file, id="id", **{k: k for k in given}, out=log))
+        with suppress(cfl.CflError):
+            return cfl.learn(cfl.LearnSettings(logs=log, seed=draw, out=home / "model"))
+    return None
+
+
 def _choose_on_noise(test: TestSet, way: str, world: str, draw: int) -> Any:
     random, (sources, count) = np.random.default_rng(draw), test.rewards.shape
     rewards = random.permutation(test.rewards.ravel()).reshape(sources, count)
@@ -264,7 +301,7 @@ def _reviewed(test: TestSet, engines: np.ndarray, model: cfl.Reward | None, seed
 
 
 if __name__ == "__main__":
-    parts = {"evaluate": evaluate, "learn": learn, "review": review}
+    parts = {"evaluate": evaluate, "learn": learn, "feedback": feedback, "review": review}
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments.add_argument("--draws", type=int, default=400, help="learn takes a tenth of them")

@@ -21,6 +21,8 @@ class TestSet:
     rewards: np.ndarray
     """[S, E], as is each of the `estimates` of quality."""
     estimates: dict[str, np.ndarray]
+    spans: np.ndarray | None
+    """The marked errors as JSON, where the set has them."""
 
 
 def mqm_sets(data: Path) -> list[TestSet]:
@@ -53,4 +55,5 @@ def _matrix(name: str, rows: pd.DataFrame) -> TestSet:
         matrix("output"),
         1 - matrix("mqm").clip(FLOOR, 0) / FLOOR,
         {column: matrix(column) for column in rows.filter(like="qe_").dropna(axis=1)},
+        matrix("spans") if rows["spans"].notna().all() else None,
     )

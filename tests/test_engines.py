@@ -274,3 +274,13 @@ def test_a_tiny_or_constant_log_gives_a_model_and_no_claim(
 def test_an_engine_that_is_spelled_two_ways_is_named(load):
     spelled = SMALL.assign(engine=["good", "Good", *SMALL["engine"][2:]])
     assert "'Good' and 'good' count as two engines" in load(spelled).stderr
+
+
+def test_preferences_teach_a_choice_among_engines(run, load, learn, chosen):
+    frame = table(300)
+    load(frame, np.random.default_rng(0).random(len(frame)))
+    outputs = frame.pivot(index="request", columns="engine", values="output")
+    outputs.to_csv("pairs.csv")
+    run("import", "pairs.csv", id="request", chosen="poor", rejected="good", out="log")
+    assert [tally["used"] for tally in learn()["feedback"]] == [300, 300]
+    assert (chosen(table(100, seed=1))["engine"] == "poor").mean() > 0.6

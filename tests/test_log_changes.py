@@ -10,6 +10,7 @@ from toy import write_lines
 import cfl
 from cfl.logging import update
 from cfl.logging.store import Log
+from cfl.storage.formats import LOG
 
 
 @pytest.fixture
@@ -90,7 +91,11 @@ def test_a_version_1_log_takes_ratings_and_keeps_its_lists(run):
     write_lines(Path("late.csv"), ["id,reward", f"{before.ids[3]},0.125"])
     run("import", "late.csv", id="id", reward="reward", repeats="last", out="log")
     (after,), (still,) = Log("log").all_rows(), reader.all_rows()
-    assert (Log("log").version, after.inputs, after.outputs) == (2, before.inputs, before.outputs)
+    assert (Log("log").version, after.inputs, after.outputs) == (
+        LOG.version,
+        before.inputs,
+        before.outputs,
+    )
     assert before.inputs[0].candidates[0].features.keys() == {"lm"}
     assert (after.rewards != before.rewards).nonzero()[0].tolist() == [3]
     assert still.rewards.tolist() == before.rewards.tolist()

@@ -123,9 +123,10 @@ def torchrun(*words):
     return done.stdout
 
 
-def test_two_ranks_learn_what_one_process_learns(run, logs, reward_models):
+def test_two_ranks_learn_what_one_process_learns(run, toy, reward_models):
+    run("log", **toy.train, mode="stochastic", corrected=0.2, compared=0.5, out="log")
     options = {"dm": reward_models["stochastic"], "estimator": "cdr", "steps": 4, "device": "cpu"}
-    words = ["learn", logs["stochastic"], "--json", *flags(**options)]
+    words = ["learn", "log", "--json", *flags(**options)]
     alone, together = run(*words, out="one").stdout, torchrun("-m", "cfl", *words, "--out", "two")
     assert json.loads(together)["held_out_gain"] == pytest.approx(
         json.loads(alone)["held_out_gain"], abs=1e-3

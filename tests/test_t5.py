@@ -75,13 +75,8 @@ def test_the_demo_and_the_commands_that_it_prints_agree(run, monkeypatch):
     pytest.importorskip("jupyterlab_language_pack_fr_FR")
     report = json.loads(run("demo", "--json", rows=40, out="demo").stdout)
     systems = report["comparison"]["systems"]
-    assert [system["policy"] for system in systems][:5] == [
-        "logging policy",
-        "DPM",
-        "DPM+R",
-        "DC",
-        "ĉDC",
-    ]
+    assert [system["policy"] for system in systems][:3] == ["logging policy", "DPM", "DC"]
+    assert any("--corrected 0.25" in line for line in report["commands"])
     assert "DR (stochastic log)" in Path(report["report"]).read_text()
     monkeypatch.chdir("demo")
     again = json.loads(run(*shlex.split(report["commands"][-1])[1:], "--json").stdout)

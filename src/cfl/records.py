@@ -43,6 +43,37 @@ class Output:
     system: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Preference:
+    """Of two outputs for one source."""
+
+    chosen: str
+    rejected: str
+    tie: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """An error in a text, in code points. An empty span is where something is missing."""
+
+    start: int
+    end: int
+    gravity: float = 1.0
+    """Relative to the log's typical error."""
+
+
+@dataclass(frozen=True, slots=True)
+class Marked:
+    """A text that is right, but for its spans."""
+
+    text: str
+    spans: Sequence[Span] = ()
+    rest_is_right: bool = True
+    """False where it has further errors, whose places are unknown."""
+    is_whole: bool = False
+    """Whether it is known to leave nothing out."""
+
+
 RATER = "cfl_rater"
 """The key of `Input.context` that says who rated a logged row."""
 

@@ -7,11 +7,15 @@ seen that source's ratings. If the ratings follow those contrasts, they depend o
 import math
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from scipy.special import stdtr
 from torch import Tensor
 
+from cfl.evaluation.agreement import predicted_leads
 from cfl.evaluation.terms import Observed
+from cfl.logging.feedback.survey import Survey
+from cfl.rewards.base import RewardModel
 from cfl.runtime import ranks
 from cfl.storage.folds import BUCKETS
 
@@ -49,3 +53,14 @@ def dependence_p_value(parts: Iterable[tuple[Tensor, Tensor]], columns: int = 6)
         return 1.0
     statistic = slopes[CONTRAST].item() / max(error * math.sqrt(sources / freedom), 1e-9)
     return float(stdtr(freedom, -statistic / CROSS_FITTING))
+
+
+def pairs_p_value(survey: Survey, model: RewardModel, seed: int) -> float:
+    """The same for other feedback: does it choose the text that the reward model would?"""
+    parts = []
+    for block, lead, is_tie in predicted_leads(survey, model, seed):
+        # Either text may come first, or the side that won would be a constant.
+        side = np.resize([1.0, -1.0], len(lead))
+        z = np.c_[side * lead, np.ones(len(lead)), side * ~is_tie] * np.sqrt(block.weights)[:, None]
+        parts.append((torch.tensor(z), torch.tensor(block.rows.buckets)))
+    return dependence_p_value(parts, 3)

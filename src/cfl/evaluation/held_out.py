@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from cfl.evaluation.seen_rows import SeenRows
+from cfl.logging.schema import Rows
 from cfl.records import Input
 from cfl.storage.folds import BUCKETS, FOLDS, HELD_OUT_FOLD, source_buckets
 
@@ -12,6 +14,12 @@ from cfl.storage.folds import BUCKETS, FOLDS, HELD_OUT_FOLD, source_buckets
 def is_held_out(buckets: NDArray[np.integer]) -> NDArray[np.bool_]:
     """A fifth of all sources. The hash of the text decides, so no source is on both sides."""
     return buckets % FOLDS == HELD_OUT_FOLD
+
+
+def can_judge(rows: Rows, seen: SeenRows) -> NDArray[np.bool_]:
+    """Rows that trained the starting policy cannot judge it, so none of them is held out."""
+    sources = [item.text for item in rows.inputs]
+    return is_held_out(rows.buckets) & ~seen.among(rows.ids, sources, rows.texts)
 
 
 def held_out_lines(inputs: Sequence[Input], size: int) -> NDArray[np.bool_]:

@@ -15,7 +15,7 @@ from cfl.estimators.clusters import Spread
 from cfl.estimators.intervals import Estimate
 from cfl.evaluation.doubts import MIN_SOURCES
 from cfl.evaluation.verdict import Assessment, Standard, no_estimate
-from cfl.logging.schema import SCHEMA, SYSTEM, Rows
+from cfl.logging.schema import SYSTEM, Rows, with_columns
 from cfl.logging.store import BLOCK_ROWS, Log, Manifest, shard_name, write_shard
 from cfl.records import Candidate, Input, Output
 from cfl.rewards.base import RewardModel
@@ -116,8 +116,7 @@ def _predicted_gains(
 
 def write_review(folder: Folder, review: Review, rows: Rows, sides: list[str], job: Job) -> None:
     """The folder is a log, so that `cfl import` joins the ratings to it by id."""
-    table = rows.to_table()
-    table = table.set_column(SCHEMA.get_field_index(SYSTEM), SYSTEM, pa.array(sides))
+    table = with_columns(rows.to_table(), {SYSTEM: pa.array(sides)})
     shard = write_shard(folder, shard_name(0), table)
     REVIEW.write(folder, asdict(review))
     Manifest("deterministic", "one", [shard], history=[dict(job)], filled=[SYSTEM]).write(folder)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.features.tokens import Hashes
+from cfl.logging.feedback.registry import kinds_in
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.store import Log, only_rated
 from cfl.policies.trained_on import TrainedOn
@@ -52,11 +53,15 @@ def _rated_tables(log: Log) -> Iterator[pa.Table]:
 
 def rows_of(logs: RatedLogs) -> TrainedOn:
     """What a policy that learns from these logs is to remember."""
-    parts = [
-        (_identities(*_columns(t, IDENTITY_COLUMNS)), _hashes(t["x"].to_pylist()), _contents(t))
-        for log in logs
-        for t in _rated_tables(log)
-    ]
+    parts = []
+    for log in logs:
+        feedback = ["reward", *(kind.column for kind in kinds_in(log))]
+        for table in log.tables(["id", *CONTENT_COLUMNS, *feedback[1:]]):
+            table = table.filter(np.any([table[name].is_valid() for name in feedback], axis=0))
+            identities = _identities(*_columns(table, IDENTITY_COLUMNS))
+            parts.append(
+                (identities, _hashes(table["x"].to_pylist()), _contents(only_rated(table)))
+            )
     rows, sources, contents = map(np.concatenate, zip(*parts, strict=True))
     distinct, counts = np.unique(contents, return_counts=True)
     return TrainedOn(np.unique(rows), np.unique(sources), distinct[counts == 1])

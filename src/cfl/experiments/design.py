@@ -13,7 +13,7 @@ from cfl.logging.corpus import Corpus
 from cfl.records import Location
 from cfl.settings.fields import Count, Natural, Settings
 from cfl.settings.learning import BanditSettings, LearnSettings, TrainSettings
-from cfl.settings.logs import LogSettings
+from cfl.settings.logs import LogSettings, Responds
 from cfl.settings.shared import Decodes
 from cfl.storage.folder import Folder, cache_folder
 
@@ -23,7 +23,8 @@ FILES = ("source", "reference", "nbest")
 MAX_RUNS = 10_000
 DECODING = {item.name for item in fields(Decodes)} - {"device"}
 FEEDBACK = {"metric", "noise", "stars"}
-LOGGING = {"mode", "alpha", "explore", *FEEDBACK}
+RESPONSES = [item.name for item in fields(Responds)]
+LOGGING = {"mode", "alpha", "explore", *FEEDBACK, *RESPONSES}
 # The experiment sets these itself, or they would make the systems' decoding differ.
 RESERVED = {*FILES, *DECODING, "out", "logs", "dm", "cache", "seed", "device", "policy", "feedback"}
 RESERVED |= {"budget", "lexicon", "tokenize", *(f"valid_{name}" for name in FILES)}
@@ -76,6 +77,11 @@ class Run:
     @property
     def mode(self) -> str:
         return self.feedback.get("mode", "")
+
+    @property
+    def responses(self) -> list[str]:
+        """The options by which its users do anything but rate every row."""
+        return [name for name in RESPONSES if name in self.feedback]
 
 
 @dataclass(frozen=True)
@@ -241,7 +247,7 @@ def _label(kind: str, one: Table, entry: Table, options: Options) -> str:
     }[kind]
     words = [options.get(key, default) for key, default in defaults.items()]
     for key, value in one.values.items():
-        varies = type(entry.values.get(key)) is list or key in ("published", "scratch")
+        varies = type(entry.values.get(key)) is list or key in ("published", "scratch", *RESPONSES)
         if (
             varies
             and value is not False

@@ -25,7 +25,7 @@ def carry_out(design: Design, trials: dict[str, Trials], split: str) -> Report:
             if run.kind == "offline":
                 seconds.append(trial.logged(run, seed)[1].seconds)
                 label = f"{policy}, {run.mode}" if len(trials) > 1 else run.mode
-                if label not in calibrations and _is_largest(run, design):
+                if label not in calibrations and _is_largest(run, design) and not run.responses:
                     calibrations[label] = _calibration(trial, run, seed)
             outcomes.append(
                 outcome_of(

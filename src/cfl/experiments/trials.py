@@ -74,11 +74,9 @@ class Trials:
 
     def logged(self, run: Run, seed: int) -> tuple[Step, Step]:
         """An offline run's log, and its reward model."""
-        lists, is_random = (
-            self.lists("train"),
-            run.mode == "stochastic" or run.feedback.get("noise"),
-        )
-        log_name, dm_name = FOLDERS[run.mode]
+        lists = self.lists("train")
+        is_random = run.mode == "stochastic" or run.feedback.get("noise") or run.responses
+        log_name, dm_name = (" ".join([*run.responses, name]) for name in FOLDERS[run.mode])
         written = self.steps.command(
             log_name,
             log,
@@ -100,7 +98,7 @@ class Trials:
             written, dm = self.logged(run, seed)
             cached = Step(self.steps.home / "cache") if reranks else None
             return self.steps.command(
-                options["estimator"],
+                " ".join([*run.responses, options["estimator"], *["network"] * (not reranks)]),
                 learn,
                 LearnSettings,
                 logs=written,

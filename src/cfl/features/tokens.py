@@ -9,6 +9,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from cfl.records import Span
+
 Hashes = NDArray[np.uint64]
 Indices = NDArray[np.int64]
 
@@ -72,3 +74,19 @@ class Tokens:
         count = np.bincount(owner, minlength=len(self.lengths))
         total = np.bincount(owner, values.astype(np.float64), minlength=len(self.lengths))
         return total / np.maximum(count, 1)
+
+
+def gravity_of_pieces(
+    pieces: Sequence[tuple[int, int]], spans: Sequence[Span]
+) -> NDArray[np.float64]:
+    """For a text's words or tokens, given in order by their ends: the gravest span on each.
+
+    What is missing counts against the piece that came in its place.
+    """
+    starts, ends = np.array(pieces, dtype=np.int64).reshape(-1, 2).T
+    gravity = np.zeros(len(starts))
+    for span in spans:
+        first = min(int(np.searchsorted(ends, span.start, "right")), len(ends) - 1)
+        last = max(int(np.searchsorted(starts, span.end)), first + 1)
+        gravity[first:last] = gravity[first:last].clip(min=span.gravity)
+    return gravity

@@ -38,6 +38,8 @@ class Schedule:
     """Stop after this many validations in a row bring no new best."""
     stops_at: int | None = None
     """Ends the run early, without changing the rate at any step."""
+    keeps_last: bool = False
+    """Keep the last iterate that beats the start, where scores are too noisy to rank the others."""
 
     def rate_at(self, step: int) -> float:
         rising = min(1.0, (step + 1) / (self.warmup_steps + 1))
@@ -91,7 +93,10 @@ class _Run:
         history = self.history
         history.metrics[-1] |= validator()
         history.validations_since_best += 1
-        if history.metrics[-1]["score"] > history.best_score:
+        bar = history.best_score
+        if self.schedule.keeps_last and history.steps:
+            bar = history.metrics[0]["score"]
+        if history.metrics[-1]["score"] > bar:
             history.best_score, history.best_step = history.metrics[-1]["score"], history.steps
             history.validations_since_best = 0
             self.best = snapshot(self.parameters)

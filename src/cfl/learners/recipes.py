@@ -1,6 +1,7 @@
 """Default settings for each way of learning and each kind of policy."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from cfl.errors import CflError
 from cfl.learners.loop import Schedule
@@ -48,6 +49,9 @@ class Recipe:
     """Of an online network's samples."""
     samples: int = 1
     """For each source, where `el` has the baseline."""
+    dropout: bool = False
+    sorts_by_length: bool = False
+    """These two suit long training on references, and slow a short adaptation down."""
 
     def with_overrides(self, user: Overrides) -> "Recipe":
         return replace(
@@ -77,15 +81,16 @@ class Recipe:
 
 
 _LINEAR = Recipe(0.2, 65_536, 2, max_gradient_norm=None, warmup_steps=0, decays=False)
+_AT_LENGTH = partial(Recipe, dropout=True, sorts_by_length=True)
 # By the way of learning, and by `Trainable.trains`.
 RECIPES = {
     ("offline", "gibbs"): replace(_LINEAR, min_steps=40, validations=5, betas=(0.8, 0.99)),
-    ("offline", "adapter"): Recipe(1e-3, 16, 1, min_steps=20, validations=4),
-    ("offline", "network"): Recipe(1e-4, 16, 1, min_steps=20, validations=4),
+    ("offline", "adapter"): Recipe(1e-3, 16, 1, min_steps=20, validations=2),
+    ("offline", "network"): Recipe(1e-4, 16, 1, min_steps=20, validations=2),
     ("offline", "gru"): Recipe(3e-4, 32, 1, min_steps=20, validations=5),
     ("online", "gru"): Recipe(1e-3, 64, 1, validations=5, temperature=0.8, samples=4),
-    ("supervised", "gru"): Recipe(1e-3, 64, 3, min_steps=100, validations=12, patience=4),
-    ("supervised", "new cpu gru"): Recipe(
+    ("supervised", "gru"): _AT_LENGTH(1e-3, 64, 3, min_steps=100, validations=12, patience=4),
+    ("supervised", "new cpu gru"): _AT_LENGTH(
         3e-3,
         128,
         4,
@@ -95,7 +100,7 @@ RECIPES = {
         warmup_steps=200,
         patience=5,
     ),
-    ("supervised", "new paper gru"): Recipe(
+    ("supervised", "new paper gru"): _AT_LENGTH(
         1e-4, 20, 30, validations=60, warmup_steps=0, decays=False, patience=6
     ),
     ("online", "gibbs"): replace(
@@ -103,8 +108,8 @@ RECIPES = {
     ),
     ("online", "adapter"): Recipe(1e-3, 16, 2, validations=5),
     ("online", "network"): Recipe(1e-4, 16, 2, validations=5),
-    ("supervised", "adapter"): Recipe(2e-3, 32, 6, validations=12, patience=4),
-    ("supervised", "network"): Recipe(5e-4, 32, 6, validations=12, patience=4),
+    ("supervised", "adapter"): Recipe(2e-3, 16, 2, min_steps=50, validations=4),
+    ("supervised", "network"): Recipe(5e-4, 16, 2, min_steps=50, validations=4),
 }
 
 

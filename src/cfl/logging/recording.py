@@ -1,12 +1,13 @@
 """Running a policy over inputs, as a serving system would, and writing down what it showed."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from cfl.logging.corpus import Corpus
+from cfl.logging.feedback.simulation import Audience
 from cfl.logging.schema import Rows
 from cfl.logging.store import Shard, finished_shard, shard_name, write_shard
 from cfl.policies.base import Policy
@@ -78,6 +79,8 @@ class Recorder:
     stochastic: bool
     rater: Rater | None
     seed: int
+    audience: Audience | None = None
+    """Without one, a rater rates every row and gives nothing else."""
 
     def __call__(self, portion: Portion) -> tuple[int, pa.Table]:
         feedback, first_line = None, portion.inputs[0].line or 0
@@ -85,12 +88,23 @@ class Recorder:
             feedback = SimulatedFeedback(self.rater, portion.references, first_line)
         seed = derive_seed(self.seed, portion.index) if self.stochastic else None
         rows = record(self.policy, portion.inputs, portion.ids, feedback, seed)
-        return portion.index, rows.to_table()
+        if self.audience is None or self.rater is None:
+            return portion.index, rows.to_table()
+        rivals = self._rivals(rows, derive_seed(self.seed, portion.index, 1))
+        return portion.index, self.audience.respond(rows, rivals, portion.references, self.rater)
+
+    def _rivals(self, rows: Rows, seed: int) -> list[list[str]]:
+        """What each output can be compared with: its list, or else a second sample."""
+        if all(item.candidates for item in rows.inputs):
+            return [[candidate.text for candidate in item.candidates] for item in rows.inputs]
+        drawn = sampler_of(self.policy).sample(rows.inputs, self.policy.generator(seed))
+        return [[output.text] for output in drawn]
 
     def portions(self, corpus: Corpus, head: Sequence[Input], size: int) -> Iterator[Portion]:
         """`head` holds the first inputs, with any lists that were decoded for them already."""
         rater = self.rater and self.rater.signature
         recipe = [self.policy.fingerprint(), self.stochastic, rater, self.seed, size]
+        recipe += [asdict(self.audience)] if self.audience else []
         for index, pairs in enumerate(chunks(corpus, size)):
             lines = [
                 (item.text, reference, [(c.text, c.score, c.features) for c in item.candidates])

@@ -1,6 +1,6 @@
 """The columns of a log, and their translation to and from records."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -15,7 +15,7 @@ from cfl.records import RATER, Candidate, Input, Output
 from cfl.storage.folds import source_buckets
 from cfl.texts import canonical
 
-SYSTEM = "cfl_system"
+SYSTEM, EDITOR = "cfl_system", "cfl_editor"
 WHOLE_FLOAT = r"^(-?\d+)\.0$"
 TOKEN_IDS = pa.list_(pa.int32())
 # A map would be the natural type, but pandas cannot write one back.
@@ -51,6 +51,7 @@ SCHEMA = pa.schema(
         ("cfl_correction", pa.string()),
         ("cfl_spans", pa.list_(SPAN)),
         ("cfl_preferences", pa.list_(PREFERENCE)),
+        (EDITOR, pa.string()),
     ]
 )
 # What a row may have beside its id, its texts, its reward and its propensity.
@@ -71,6 +72,12 @@ def with_all_columns(table: pa.Table, kept: dict[str, str]) -> pa.Table:
     present -= {name for name, kind in kept.items() if (name in numeric) != (kind == "number")}
     columns = [table[f.name] if f.name in present else pa.nulls(len(table), f.type) for f in schema]
     return pa.table(columns, schema=schema)
+
+
+def with_columns(table: pa.Table, replacements: Mapping[str, pa.Array]) -> pa.Table:
+    for name, values in replacements.items():
+        table = table.set_column(table.schema.get_field_index(name), name, values)
+    return table
 
 
 def hash_columns(table: pa.Table, columns: Sequence[str]) -> NDArray[np.uint64]:

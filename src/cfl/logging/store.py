@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from cfl.checks import parse
 from cfl.errors import CflError, first_line
 from cfl.logging.schema import SCHEMA, Rows, schema_with
-from cfl.logging.version_1 import stored_schema, upgraded
+from cfl.logging.versions import stored_schema, upgraded
 from cfl.records import Location
 from cfl.storage.folder import Folder
 from cfl.storage.formats import LOG, digest
@@ -207,8 +207,9 @@ class Log:
                 raise ValueError("its checksum differs")
             stream = pa.BufferReader(data)
         file = pq.ParquetFile(stream, page_checksum_verification=True)
-        is_old = self.version == 1
-        if not file.schema_arrow.equals(stored_schema(self.schema) if is_old else self.schema):
+        is_old = self.version < LOG.version
+        expected = stored_schema(self.schema, self.version) if is_old else self.schema
+        if not file.schema_arrow.equals(expected):
             raise ValueError("its columns differ from the manifest's")
         if (file.metadata.num_rows, stream.seek(0, 2)) != (shard.rows, shard.bytes):
             raise ValueError("its size differs from the manifest's")

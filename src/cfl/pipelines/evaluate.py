@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass, field
 
+import torch
+
 from cfl.checks import checks_arguments
-from cfl.errors import CflError
+from cfl.errors import CflError, warn
 from cfl.estimators.intervals import Level
+from cfl.evaluation.after_learning import CANNOT_JUDGE
+from cfl.evaluation.edits import Corrected, Edits
 from cfl.evaluation.judge import Judge, Judgement
 from cfl.evaluation.outputs import is_outputs_file
 from cfl.evaluation.ranking import Standing, rank_engines
@@ -32,11 +36,13 @@ from cfl.logging.usage import Usage
 from cfl.policies.base import lists_key
 from cfl.policies.loading import open_policy
 from cfl.reports.advice import to_add_ratings, to_learn, to_review, to_ship
+from cfl.reports.verdict_text import AGAINST
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
 from cfl.runtime.workers import Workers
 from cfl.settings.judging import EvaluateSettings
 
+TARGETS = ("policy", "target_propensity", "target_log_propensity", "target_outputs", "against")
 REVIEW_OPTIONS = ("confidence", "sequential", "interval", "seed", "device")
 EXPLORATION_NOTE = (
     "The logging policy paid for exploring and the target does not. To compare best outputs with "
@@ -60,6 +66,8 @@ class EvaluateResult(Assessment):
     next_command: str = ""
     systems: list[Standing] = field(default_factory=list)
     """With `--systems`, best first. The other fields then judge the first against its rival."""
+    edits: Edits | None = None
+    """Of a policy and its baseline, on corrections that trained neither."""
 
 
 @checks_arguments
@@ -67,6 +75,8 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     """Estimate a target policy's value on logs, and say whether it beats the logging policy."""
     logs, level = RatedLogs(settings.logs), settings.pick(Level)
     standings: list[Standing] = []
+    edits = None
+    _check_feedback(logs)
     if logs.newest.folder.has(REVIEW.header):
         _check_review(logs, settings)
         standard = Standard(level, settings.interval == "robust", logs.scale)
@@ -82,7 +92,7 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
         names = standings[0].system, rival
     else:
         _check_choices(logs, settings)
-        judgement, names = _judge_logs(logs, level, settings)
+        judgement, names, edits = _judge_logs(logs, level, settings)
     return EvaluateResult(
         **vars(judgement.whole),
         target=names[0],
@@ -95,12 +105,13 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
         scale=logs.scale,
         next_command=_next_command(judgement.whole, logs, settings),
         systems=standings,
+        edits=edits,
     )
 
 
 def _judge_logs(
     logs: RatedLogs, level: Level, settings: EvaluateSettings
-) -> tuple[Judgement, tuple[str, str]]:
+) -> tuple[Judgement, tuple[str, str], Edits | None]:
     """The judgement, and the names of the target and of what it was compared with."""
     target = _target(logs, settings)
     baseline = _baseline(target, settings)
@@ -116,12 +127,39 @@ def _judge_logs(
     evidence = Evidence(logs, model, choice, settings.pick(Workers))
     judge = Judge(evidence, level, settings.interval == "robust")
     if control is not None:
-        name = f"{target.name}, against that of {settings.against}"
-        return judge.ab_test(control), (name, "the other arm")
+        name = f"{target.name}{AGAINST}{settings.against}"
+        return judge.ab_test(control), (name, "the other arm"), None
     judgement = judge.off_policy(target, baseline)
     if logs.are_stochastic and settings.policy and not (baseline or target.samples):
         judgement.whole.notes.append(EXPLORATION_NOTE)
-    return judgement, (target.name, "the baseline" if baseline else "the logging policy")
+    names = target.name, "the baseline" if baseline else "the logging policy"
+    return judgement, names, _edits(logs, target, baseline, choice.seen, level)
+
+
+@torch.no_grad()
+def _edits(
+    logs: RatedLogs, target: Target, baseline: Target | None, seen: SeenRows, level: Level
+) -> Edits | None:
+    def best_of(side: Target | None) -> tuple[Corrected, list[str]] | None:
+        if isinstance(side, PolicyTarget) and (
+            rows := Corrected.of(logs, side.policy, seen, False)
+        ):
+            return rows, side.policy.best(rows.inputs)
+        return None
+
+    if (ours := best_of(target)) is None:
+        return None
+    (corrected, after), theirs = ours, best_of(baseline)
+    return corrected.edits(theirs[1] if theirs else corrected.shown, after, level)
+
+
+def _check_feedback(logs: RatedLogs) -> None:
+    if (kind := logs.stand_in) and not kind.can_judge:
+        raise CflError(
+            f"{logs.newest} has {kind.name}, and next to no ratings. They {CANNOT_JUDGE}"
+        )
+    if kind:
+        warn(f"There are next to no ratings, so the {kind.name} stand in for them ({kind.scale}).")
 
 
 def _next_command(found: Assessment, logs: RatedLogs, settings: EvaluateSettings) -> str:
@@ -147,16 +185,12 @@ def _after_review(found: Assessment, review: Log) -> str:
         return "" if is_outputs_file(winner) else to_ship(winner, bool(made_by["nbest"]))
     if review.rated < review.rows:
         return to_add_ratings(str(review))
-    again = to_review(made_by["policy"], made_by["baseline"], bool(made_by["nbest"]))
     sources = (found.rows + (found.ratings_needed or 0)) // 2
-    return f"{again.removesuffix('review/')}larger-review/ --rows {sources}"
+    return to_review(made_by["policy"], made_by["baseline"], bool(made_by["nbest"]), sources)
 
 
 def _check_review(logs: RatedLogs, settings: EvaluateSettings) -> None:
-    usual = EvaluateSettings(
-        logs=settings.logs, **{n: getattr(settings, n) for n in REVIEW_OPTIONS}
-    )
-    if len(logs.logs) > 1 or settings != usual:
+    if len(logs.logs) > 1 or settings.given() != settings.given(*REVIEW_OPTIONS):
         raise CflError(
             f"{logs.newest} is a review, which knows its two systems. Give it alone, with no "
             "options but --confidence, --sequential and --interval."
@@ -164,10 +198,8 @@ def _check_review(logs: RatedLogs, settings: EvaluateSettings) -> None:
 
 
 def _check_ranking(logs: RatedLogs, settings: EvaluateSettings) -> None:
-    targets = ("policy", "target_propensity", "target_log_propensity", "target_outputs", "against")
-    for name in (*targets, "target_sources", "mode", "baseline", "dm", "by"):
-        if getattr(settings, name) is not None:
-            raise CflError(f"--systems does not go with --{name.replace('_', '-')}.")
+    if given := settings.given(*TARGETS, "target_sources", "mode", "baseline", "dm", "by"):
+        raise CflError(f"--systems does not go with {given[0]}.")
     if not logs.systems:
         raise CflError("--systems needs logs that name their engines. Import them with --system.")
 
@@ -179,8 +211,7 @@ def _check_choices(logs: RatedLogs, settings: EvaluateSettings) -> None:
             f"ones alone: {', '.join(str(log) for log in logs if log.is_stochastic)}."
         )
     column = (settings.target_propensity, settings.target_log_propensity)
-    targets = (settings.policy, settings.target_outputs, settings.against, *column)
-    if sum(target is not None for target in targets) != 1:
+    if len(settings.given(*TARGETS)) != 1:
         raise CflError(
             "Name one target: --policy, --target-propensity, --target-log-propensity, "
             "--target-outputs, --against or --systems."

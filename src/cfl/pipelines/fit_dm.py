@@ -6,7 +6,10 @@ from itertools import product
 import numpy as np
 
 from cfl.checks import checks_arguments
+from cfl.evaluation.agreement import Agreement, agreement
+from cfl.evaluation.signals import ratings_tally
 from cfl.evaluation.within_source import WithinSource, accuracy_within_sources
+from cfl.logging.feedback.survey import Tally
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
 from cfl.logging.store import Log
@@ -30,6 +33,9 @@ class FitDmResult:
     within_source: WithinSource | None = None
     """On the test log if there is one."""
     encoder: str | None = None
+    agreements: list[Agreement] = field(default_factory=list)
+    """With each other kind of feedback, on sources that the model has not seen."""
+    feedback: list[Tally] = field(default_factory=list)
 
 
 @checks_arguments
@@ -57,6 +63,10 @@ def fit_dm(settings: FitDmSettings) -> FitDmResult:
             to_learn(list(map(str, logs)), logs.newest.can_start_learning, "--dm", settings.out),
             accuracy_within_sources(fit.model, other or logs),
             None if settings.encoder is None else str(settings.encoder),
+            list(
+                filter(None, (agreement(survey, fit.model) for survey in (other or logs).surveys))
+            ),
+            [*ratings_tally(logs, True), *(survey.tally for survey in logs.surveys)],
         )
         claim.finish(result)
     return result

@@ -1,12 +1,13 @@
 """`cfl import`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import cast
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
+from cfl.logging.feedback.registry import KINDS
 from cfl.logging.importers.columns import loose
 from cfl.logging.importers.protocol import Dialect
 from cfl.logging.importing.cells import RewardScale
@@ -21,6 +22,15 @@ from cfl.settings.logs import ImportSettings
 from cfl.storage.text_files import file_digest
 
 ROLES = ("x", "y", "reward", "rater", "system", "shown", "score")
+ABOUT_THE_OUTPUT = (
+    "reward",
+    "correction",
+    "spans",
+    "propensity",
+    "log_propensity",
+    "system",
+    "shown",
+)
 MAX_SYSTEMS = 200
 
 
@@ -39,6 +49,8 @@ class ImportResult:
     rows: int
     unrated: int
     """These two count the whole log."""
+    feedback: dict[str, int] = field(default_factory=dict)
+    """The rows that got each other kind of feedback."""
 
 
 @checks_arguments
@@ -76,7 +88,7 @@ def import_log(settings: ImportSettings) -> ImportResult:
             history = [*manifest.history, settings.job("import", *checksums)]
             change.commit(replace(manifest, kept=kept, history=history))
     if unknown:
-        warn(f"{unknown:,} ratings have an id that the log lacks, and were left out.")
+        warn(f"{unknown:,} rows of feedback have an id that the log lacks, and were left out.")
     written = Log(settings.out)
     return ImportResult(
         str(written),
@@ -89,14 +101,24 @@ def import_log(settings: ImportSettings) -> ImportResult:
         unknown,
         written.rows,
         written.rows - written.rated,
+        {joiner.kind.name: joiner.joined for joiner in merger.joiners},
     )
 
 
 def _layout(settings: ImportSettings) -> Layout:
-    if (settings.x is None) != (settings.y is None) or not (
-        settings.x or (settings.id and settings.reward)
+    has_feedback = settings.reward or any(getattr(settings, kind.roles[0]) for kind in KINDS)
+    if (settings.chosen is None) != (settings.rejected is None) or (
+        settings.tie and not settings.chosen
     ):
-        raise CflError("Give --x and --y to import rows, or --id and --reward to join ratings.")
+        raise CflError("A pair needs both --chosen and --rejected.")
+    brings_rows = settings.x and (settings.y or settings.chosen)
+    if not (brings_rows or (settings.id and has_feedback and not (settings.x or settings.y))):
+        raise CflError(
+            "Give --x and --y to import rows, or --id and --reward to join ratings. "
+            "--correction, --spans or --chosen can take the place of --reward."
+        )
+    if settings.x and settings.y is None and (needing := settings.given(*ABOUT_THE_OUTPUT)):
+        raise CflError(f"{needing[0]} is about the output that was shown. Name it with --y.")
     if settings.propensity and settings.log_propensity:
         raise CflError("Give --propensity or --log-propensity, not both.")
     propensity = settings.propensity or settings.log_propensity
@@ -113,9 +135,12 @@ def _layout(settings: ImportSettings) -> Layout:
     transforms = settings.reward_range or settings.reward_map or settings.clip_rewards
     if transforms and not settings.reward:
         warn("Without --reward, there is nothing for its range, its map or clipping to apply to.")
-    if settings.rater and not settings.reward:
-        warn("--rater says who gave the --reward. Without that column, it has no effect.")
-    roles = {role: getattr(settings, role) for role in ROLES} | {"propensity": propensity}
+    if settings.rater and not has_feedback:
+        warn("--rater says who gave the feedback. Without any, it has no effect.")
+    if settings.given("offsets") and not settings.spans:
+        raise CflError("--offsets says what the --spans count. Give that column too.")
+    named = [*ROLES, *(role for kind in KINDS for role in kind.roles)]
+    roles = {role: getattr(settings, role) for role in named} | {"propensity": propensity}
     return Layout(
         {role: name for role, name in roles.items() if name is not None},
         [settings.id] if isinstance(settings.id, str) else settings.id or [],
@@ -130,6 +155,7 @@ def _layout(settings: ImportSettings) -> Layout:
             settings.delimiter and _delimiter(settings.delimiter),
             settings.quoting,
         ),
+        settings.offsets == "utf-16",
     )
 
 

@@ -1,10 +1,12 @@
 """`cfl inspect`."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
 from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS
+from cfl.logging.feedback.registry import kinds_in
 from cfl.logging.scale import Scale
 from cfl.logging.store import Log
 from cfl.logging.survey import RepeatCounter, SampledValues, Spread
@@ -41,6 +43,8 @@ class InspectResult:
     scale: Scale = field(default_factory=Scale)
     next_command: str = ""
     systems: list[str] = field(default_factory=list)
+    feedback: dict[str, int] = field(default_factory=dict)
+    """The rows that have each kind of feedback besides ratings."""
 
 
 @checks_arguments
@@ -58,12 +62,15 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
     ]
     if manifest.policy is not None:
         problems += damage_in(log.folder / POLICY_FOLDER)
+    feedback = Counter[str]()
     for shard in tracked(manifest.shards, "checking", len(manifest.shards), "shard"):
         try:
             table = log.read_shard(shard)
         except CflError as error:
             problems.append(str(error))
             continue
+        for kind in kinds_in(log):
+            feedback[kind.name] += len(table) - table[kind.column].null_count
         rewards.add(table["reward"].drop_null().to_numpy())
         propensities.add(table["propensity"].to_numpy())
         for counter in repeats.values():
@@ -72,6 +79,7 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
     if duplicates["ids"]:
         problems.append(f"{duplicates['ids']:,} rows repeat an id.")
     learn_with = [n for n, e in ESTIMATORS.items() if log.is_stochastic or not e.uses_propensity]
+    can_teach = log.rated or feedback.total()
     return InspectResult(
         str(log),
         manifest.mode,
@@ -88,9 +96,10 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
         duplicates,
         share < 1,
         problems,
-        learn_with if log.rated else [],
+        learn_with if can_teach else [],
         [*DETERMINISTIC_TWIN, "dm"] if log.rated and log.is_stochastic else [],
         Scale.of([manifest]),
-        to_learn([str(log)], log.can_start_learning) if log.rated else to_add_ratings(str(log)),
+        to_learn([str(log)], log.can_start_learning) if can_teach else to_add_ratings(str(log)),
         manifest.systems,
+        dict(feedback),
     )

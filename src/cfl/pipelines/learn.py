@@ -1,15 +1,15 @@
 """`cfl learn`."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.estimators.degeneracy import degeneracy
-from cfl.estimators.intervals import Interval
 from cfl.estimators.table import estimator_for
-from cfl.evaluation.after_learning import ERROR_RATE, verdict_on_held_out
+from cfl.evaluation.after_learning import ERROR_RATE, edits_on_held_out, verdict_on_held_out
 from cfl.evaluation.seen_rows import SeenRows, rows_of
+from cfl.evaluation.signals import Signals, ratings_tally
 from cfl.evaluation.sums import Evidence, RowChoice
 from cfl.evaluation.verdict import (
     BETTER,
@@ -19,20 +19,24 @@ from cfl.evaluation.verdict import (
 )
 from cfl.learners.engines.learner import EngineLearner
 from cfl.learners.engines.wording import preferences
+from cfl.learners.loop import Validator
 from cfl.learners.offline.batches import Batching, network_batching, reranker_batching
-from cfl.learners.offline.dataset import prepare_logs
+from cfl.learners.offline.dataset import Dataset, prepare_logs
 from cfl.learners.offline.drift import Drift, measure_drift
 from cfl.learners.offline.fresh_samples import FreshCandidates
 from cfl.learners.offline.learner import OfflineLearner, Plan
-from cfl.learners.offline.likeness import Likeness, measure_likeness
+from cfl.learners.offline.lessons.networks import NetworkTutor
+from cfl.learners.offline.lessons.rerankers import RerankerTutor
+from cfl.learners.offline.lessons.syllabus import Syllabus, Tutor
+from cfl.learners.offline.likeness import measure_likeness
 from cfl.learners.offline.safeguards import Safeguards, make_plan, weights_are_sound
-from cfl.learners.offline.selection import HeldOutValidator
+from cfl.learners.offline.selection import HeldOutValidator, WithLessons
+from cfl.learners.outcome import RATED_WORSE, LearnResult, concluded, no_dependence
 from cfl.learners.recipes import Overrides
 from cfl.learners.starting import learning_network, learning_reranker
 from cfl.learners.training import Training, Venue, start_training
 from cfl.logging.lists import rows_for
 from cfl.logging.rated_logs import RatedLogs
-from cfl.logging.scale import Scale
 from cfl.logging.schema import Rows
 from cfl.logging.store import Log
 from cfl.policies.base import Policy, Trainable, add_candidates
@@ -49,50 +53,11 @@ from cfl.storage.jobs import finished_result
 
 STORED_CANDIDATES = 6
 FRESH_SAMPLES = 4
+ANCHORING_ROWS = 256
 STEP_OPTIONS = (
     *("estimator", "family", "published", "kl", "clip", "refit", "direct", "direct_candidates"),
     *("steps", "epochs", "learning_rate", "batch_size", "lora_rank", "valid_reference"),
 )
-RATED_WORSE = "The held-out ratings say that what was learned is worse"
-NO_DEPENDENCE = (
-    "Nothing in the log shows that the ratings depend on the output, and not only on the source"
-)
-
-
-@dataclass(frozen=True)
-class LearnResult:
-    out: str
-    family: str
-    estimator: str
-    rows: int
-    held_out_rows: int
-    step: int
-    """The step that was kept; 0 means the starting policy."""
-    kl: float
-    held_out_gain: float | None
-    """In the selection objective, which on a deterministic log is only a heuristic."""
-    valid_bleu: float | None
-    improved: bool | None
-    """Whether the ratings depend on the output, and some step beat the start on held-out data.
-    None where nothing was there to judge by."""
-    degeneracy: str | None
-    drift: Drift | None
-    verdict: str
-    """On the held-out rows, before any refit."""
-    reason: str
-    why_unchanged: str | None = None
-    """Why the saved model is the starting policy, if it is."""
-    dependence_p_value: float | None = None
-    """How likely so much evidence would be if the ratings did not depend on the output."""
-    difference: Interval | None = None
-    """From the starting policy, as the verdict has it."""
-    ratings_needed: int | None = None
-    start: Likeness | None = None
-    """How the starting policy compares with the logged outputs, where another wrote the log."""
-    scale: Scale = field(default_factory=Scale)
-    next_command: str = ""
-    preferences: list[str] = field(default_factory=list)
-    """What a choice among engines goes by, in words."""
 
 
 @checks_arguments
@@ -113,10 +78,10 @@ def learn(settings: LearnSettings) -> LearnResult:
         if logs.systems and start.needs_lists and not start.trained_on:
             engines = EngineLearner(logs, start.device, settings.seed)
             start = engines.policy
-        if engines and (
-            not logs.has_candidates or (engines.usage.explores and not _steps(settings))
-        ):
-            result = _choose(engines, given, training, settings)
+        is_closed = not (logs.has_candidates and settings.given(*STEP_OPTIONS))
+        if engines and is_closed and (engines.usage.explores or not logs.has_candidates):
+            model = _fitted(logs, settings) if settings.encoder else given
+            result = _choose(engines, model, training, settings)
         else:
             result = _descend(logs, start, given or _fitted(logs, settings), training, settings)
     if result.start and result.start.warning:
@@ -128,23 +93,21 @@ def learn(settings: LearnSettings) -> LearnResult:
     return result
 
 
-def _steps(settings: LearnSettings) -> list[str]:
-    """The options that were given and that only learning by gradient steps can follow."""
-    usual = LearnSettings(logs=settings.logs, out=settings.out)
-    return [name for name in STEP_OPTIONS if getattr(settings, name) != getattr(usual, name)]
-
-
 def _check_choices(logs: RatedLogs, settings: LearnSettings) -> None:
     for checked_as_made in (Overrides, Safeguards):
         settings.pick(checked_as_made)
     estimator_for(settings.estimator, logs.are_stochastic)
     if settings.dm is not None and settings.encoder:
         raise CflError("--encoder is for the reward model that learn fits. Leave out --dm, or it.")
+    if settings.published and logs.surveys:
+        warn(
+            "The published objectives take ratings alone. Other feedback only informs the "
+            "reward model."
+        )
     routes = logs.systems and not logs.has_candidates and settings.policy is None
-    given = [*_steps(settings), *(name for name in ("dm", "encoder") if getattr(settings, name))]
-    if routes and given:
+    if routes and (given := settings.given(*STEP_OPTIONS, "dm", "encoder")):
         raise CflError(
-            f"This log teaches a router, to which --{given[0].replace('_', '-')} does not apply. "
+            f"This log teaches a router, to which {given[0]} does not apply. "
             "Leave it out, or name a model to improve with --policy."
         )
 
@@ -158,7 +121,6 @@ def _choose(
 ) -> LearnResult:
     """Fit a choice among engines in closed form."""
     logs, policy, favourite = learner.logs, learner.policy, learner.usage.favourite
-    model = _fitted(logs, settings) if settings.encoder else model
     learner.gather(model)
     p_value, held_out_rows = learner.dependence(), int(learner.held_out.sum())
     evidence = Evidence(logs, model, RowChoice(has_raters=logs.have_raters, held_out_only=True))
@@ -170,7 +132,7 @@ def _choose(
     if judged.verdict == WORSE:
         why = RATED_WORSE
     elif p_value >= ERROR_RATE:
-        why = f"{NO_DEPENDENCE} (p = {p_value:.2g})"
+        why = no_dependence(logs, p_value)
         judged = no_estimate(f"{why}.")
     improved = why is None
     if why and (favourite or judged.verdict == WORSE):
@@ -180,7 +142,6 @@ def _choose(
             if favourite
             else preferences(learner.space, learner.prior.effects)
         )
-        judged = no_estimate(f"{why}, so the saved model is the starting policy.")
     else:
         # Choosing at random is no policy to keep, so the ratings count as far as they go.
         why, said = None, preferences(learner.space, learner.fit(with_held_out=True))
@@ -191,30 +152,27 @@ def _choose(
             "regard to the request. If they were chosen at random, import it with --propensity."
         )
     following = to_ship(settings.out, policy.needs_lists)
-    if judged.verdict != BETTER:
+    if why or judged.verdict != BETTER:
         following = command("evaluate", *map(str, logs), "--systems")
+    conclusion = concluded(logs, judged, why)
     result = LearnResult(
-        str(training.folder),
-        policy.family,
-        "engines" if logs.has_candidates else "router",
-        len(learner.held_out),
-        held_out_rows,
-        int(why is None),
-        0.0,
-        judged.difference.value if judged.difference else None,
-        None,
-        improved,
-        None,
-        None,
-        judged.verdict,
-        judged.reason,
-        why,
-        p_value,
-        judged.difference,
-        judged.ratings_needed,
-        scale=logs.scale,
+        out=str(training.folder),
+        family=policy.family,
+        estimator="engines" if logs.has_candidates else "router",
+        rows=len(learner.held_out),
+        held_out_rows=held_out_rows,
+        step=int(why is None),
+        kl=0.0,
+        held_out_gain=conclusion["difference"] and conclusion["difference"].value,
+        valid_bleu=None,
+        improved=improved,
+        degeneracy=None,
+        drift=None,
+        **conclusion,
+        dependence_p_value=p_value,
         next_command=following,
         preferences=said,
+        feedback=[*ratings_tally(logs, True), *learner.tallies],
     )
     training.finish(policy, [], result)
     return result
@@ -223,96 +181,118 @@ def _choose(
 def _descend(
     logs: RatedLogs, start: Policy, model: RewardModel, training: Training, settings: LearnSettings
 ) -> LearnResult:
-    """Optimise a counterfactual objective by gradient steps."""
+    """Optimise a counterfactual objective, and a term for each other kind of feedback."""
     if not start.decoder.writes_text:
         raise CflError("A router is learned anew from all its logs. Leave out --policy.")
-    head = Rows.head_of(rows_for(start, logs.newest), CALIBRATION_INPUTS)
+    head = Rows.head_of(rows_for(start, logs.newest_rated), CALIBRATION_INPUTS)
     head = replace(head, inputs=add_candidates(start.decoder, head.inputs))
-    policy, batching, drift = _learning_policy(start, logs.newest, head, settings)
+    policy, batching, tutor, drift = _learning_policy(start, logs, head, settings)
     by_bleu, seen = training.bleu_validator(policy), SeenRows.of(start.trained_on, logs)
     likeness = (
         None if settings.policy is None else measure_likeness(policy, head, model, logs.scale)
     )
     data = prepare_logs(logs, policy, model, batching, settings.pick(Workers), settings.cache, seen)
-    weighs = logs.are_stochastic and weights_are_sound(data, logs)
-    estimator = estimator_for(settings.estimator, weighs or bool(settings.estimator))
-    plan = make_plan(estimator, data, settings.pick(Overrides), settings.pick(Safeguards))
-    plan, validator = _adjusted(plan, policy, model, settings), by_bleu
-    if by_bleu is None and not settings.published:
-        robust = estimator_for(None, weighs).without_reweighting()
-        validator = HeldOutValidator(policy, data.held_out, robust)
-    held_out_rows, p_value = data.held_out.rows * plan.holds_out, data.dependence()
-    learner, why = OfflineLearner(data, plan, training.checkpoints), None
-    if p_value < ERROR_RATE or settings.published:
+    p_value = data.dependence() if batching.share == 1 else 1.0
+    signals = Signals.of(logs, model, p_value, settings.seed)
+    syllabus = None
+    if signals.surveys and not settings.published:
+        syllabus = Syllabus(tutor, signals.surveys, seen, data.reward_deviation)
+    plan, by_feedback = _plan(logs, data, model, syllabus, signals.in_ratings, settings)
+    validator, held_out_rows = (
+        by_bleu or by_feedback,
+        round(data.held_out.rows / batching.share) * plan.holds_out,
+    )
+    learner, judged, edits = OfflineLearner(data, plan, training.checkpoints), None, None
+    if signals or settings.published:
         choice = RowChoice(has_raters=logs.have_raters, held_out_only=True, seen=seen)
-        verdict = verdict_on_held_out(
-            policy, Evidence(logs, model, choice), held_out_rows, settings.seed
-        )
+        evidence = Evidence(logs, model, choice)
+        verdict = verdict_on_held_out(policy, evidence, held_out_rows, settings.seed)
+        editing = edits_on_held_out(policy, logs, seen) if plan.holds_out else lambda: None
         outcome = learner.select(validator)
         judged = verdict(1 if by_bleu else outcome.validations)
-    else:
-        why = f"{NO_DEPENDENCE} (p = {p_value:.2g})"
-        outcome = learner.stay(validator)
-    if why is None and not outcome.history.best_step:
         origin = "logging" if settings.policy is None else "starting"
-        why = f"No step beat the {origin} policy on held-out data"
-    elif why is None and judged.verdict == WORSE:
-        why, outcome = RATED_WORSE, replace(learner.stay(validator), metrics=outcome.metrics)
-    if why is None:
+        why = (
+            None
+            if outcome.history.best_step
+            else f"No step beat the {origin} policy on held-out data"
+        )
+        if why is None and judged.verdict == WORSE:
+            why, outcome = RATED_WORSE, replace(learner.stay(validator), metrics=outcome.metrics)
+    else:
+        why, outcome = no_dependence(logs, signals.p_value), learner.stay(validator)
+    following = to_add_ratings(str(logs.newest))
+    if judged and why is None:
+        edits, following = editing(), _next_command(judged, policy, logs.newest, settings)
         learner.refit(outcome)
         policy.trained_on = start.trained_on | rows_of(logs)
-    else:
-        judged = no_estimate(f"{why}, so the saved model is the starting policy.")
     result = LearnResult(
-        str(training.folder),
-        policy.family,
-        estimator.name,
-        data.rows,
-        held_out_rows,
-        outcome.history.best_step,
-        outcome.objective.kl,
-        outcome.chosen.get("held_out_gain"),
-        outcome.chosen["score"] if by_bleu else None,
-        None if validator is None else why is None and p_value < ERROR_RATE,
-        degeneracy(*learner.logged_mass()),
-        drift,
-        judged.verdict,
-        judged.reason,
-        why,
-        p_value,
-        judged.difference,
-        judged.ratings_needed,
-        likeness,
-        logs.scale,
-        to_add_ratings(str(logs.newest))
-        if why
-        else _next_command(judged, policy, logs.newest, settings),
+        out=str(training.folder),
+        family=policy.family,
+        estimator=plan.objectives[0].estimator.name,
+        rows=logs.rated,
+        held_out_rows=held_out_rows,
+        step=outcome.history.best_step,
+        kl=outcome.objective.kl,
+        held_out_gain=outcome.chosen.get("held_out_gain"),
+        valid_bleu=outcome.chosen["score"] if by_bleu else None,
+        improved=None if validator is None else why is None and bool(signals),
+        degeneracy=degeneracy(*learner.logged_mass()),
+        drift=drift,
+        **concluded(logs, judged, why),
+        dependence_p_value=signals.p_value,
+        start=likeness,
+        next_command=following,
+        feedback=[
+            *ratings_tally(logs, signals.in_ratings or settings.published),
+            *(course.tally for course in (syllabus.courses if syllabus else ())),
+            *signals.unused,
+        ],
+        edits=edits,
     )
     training.finish(policy, outcome.metrics, result)
     return result
 
 
 def _learning_policy(
-    start: Policy, newest: Log, head: Rows, settings: LearnSettings
-) -> tuple[Trainable, Batching, Drift | None]:
+    start: Policy, logs: RatedLogs, head: Rows, settings: LearnSettings
+) -> tuple[Trainable, Batching, Tutor, Drift | None]:
     """A reranker of the start's lists, or its network where the log sampled from that."""
     user, network, fresh = settings.pick(Overrides), network_of(start), settings.direct == "fresh"
+    newest = logs.newest_rated
     usual = network.family if network and newest.is_sampled_from_network else "gibbs"
     if (family := settings.family or usual) == "gibbs":
         if fresh or settings.direct_candidates:
             raise CflError(
                 "--direct and --direct-candidates are for networks. Add --family neural."
             )
-        return learning_reranker(start, head.inputs, user)[0], reranker_batching(user), None
+        reranker, batching = learning_reranker(start, head.inputs, user)[0], reranker_batching(user)
+        return reranker, batching, RerankerTutor(reranker, batching.unit_rows), None
     policy = learning_network(start, family, user)
     # The same α as the Gibbs policy's, so that both start with the same distribution on a list.
     policy.sharpness = reranker_of(start, head.inputs)[0].alpha
     stored = None if fresh else settings.direct_candidates or STORED_CANDIDATES
     drift = measure_drift(policy, rows_for(start, newest))
-    return policy, network_batching(policy, user, stored), drift
+    tutor = NetworkTutor(policy, user.tokens_a_pass(policy))
+    batching = network_batching(policy, user, stored)
+    if logs.stand_in and not (settings.estimator or settings.published):
+        # Its lessons tell a network all that implied ratings could, so lists only anchor it.
+        batching = replace(batching, share=min(ANCHORING_ROWS / logs.rated, 1.0))
+    return policy, batching, tutor, drift
 
 
-def _adjusted(plan: Plan, policy: Trainable, model: RewardModel, settings: LearnSettings) -> Plan:
+def _plan(
+    logs: RatedLogs,
+    data: Dataset,
+    model: RewardModel,
+    syllabus: Syllabus | None,
+    uses_ratings: bool,
+    settings: LearnSettings,
+) -> tuple[Plan, Validator | None]:
+    """What to optimise, and how the held-out feedback chooses among the iterates."""
+    policy, weighs = data.policy, logs.are_stochastic and weights_are_sound(data, logs)
+    estimator = estimator_for(settings.estimator, weighs or bool(settings.estimator))
+    user, guards = settings.pick(Overrides), settings.pick(Safeguards)
+    plan = make_plan(estimator, data, user, guards, syllabus, uses_ratings)
     if settings.direct == "fresh":
         samples = settings.direct_candidates or FRESH_SAMPLES
         by_text = partial(model.predict, listed=False)
@@ -320,7 +300,15 @@ def _adjusted(plan: Plan, policy: Trainable, model: RewardModel, settings: Learn
     if settings.valid_reference and policy.takes_lists:
         # A reranker is quick to validate, and a published objective peaks within a few steps.
         plan = replace(plan, schedule=replace(plan.schedule, validate_every=1))
-    return plan
+    if settings.published or settings.valid_reference:
+        return plan, None
+    # A falling rate averages the last iterates, which a noisy score would only undo.
+    plan = replace(plan, schedule=replace(plan.schedule, keeps_last=plan.schedule.decays))
+    robust = estimator_for(None, weighs).without_reweighting()
+    by_ratings = HeldOutValidator(policy, data.held_out, robust)
+    if syllabus is None:
+        return plan, by_ratings
+    return plan, WithLessons(syllabus, by_ratings if uses_ratings else None)
 
 
 def _next_command(judged: Assessment, policy: Policy, newest: Log, settings: LearnSettings) -> str:

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import islice
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.logging.corpus import Corpus
+from cfl.logging.feedback.base import Mistakes
+from cfl.logging.feedback.registry import KINDS, rows_with_feedback
+from cfl.logging.feedback.simulation import Audience
 from cfl.logging.recording import Recorder
 from cfl.logging.schema import SYSTEM
 from cfl.logging.store import Log, Manifest
@@ -19,7 +22,7 @@ from cfl.policies.neural import network_of
 from cfl.records import Input
 from cfl.rewards.simulated import Simulation
 from cfl.runtime.workers import Workers
-from cfl.settings.logs import LogSettings
+from cfl.settings.logs import LogSettings, Responds
 from cfl.storage.formats import POLICY_FOLDER, is_log
 from cfl.storage.jobs import claim_output, finished_result
 
@@ -33,6 +36,8 @@ class LogResult:
     mean_reward: float | None
     reward: str | None
     """The signature of the simulated feedback."""
+    feedback: dict[str, int] = field(default_factory=dict)
+    """The rows that have each other kind of it."""
 
 
 @checks_arguments
@@ -40,6 +45,7 @@ def log(settings: LogSettings) -> LogResult:
     """Run a policy over sources, and write what it showed, with feedback, as a log."""
     _check_choices(settings)
     rater, workers = settings.pick(Simulation).rater(), settings.pick(Workers)
+    audience = _audience(settings)
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)
     start = open_policy(settings.policy, settings.device, settings.decoding)
     check_lists_are_used(start, corpus.has_lists)
@@ -56,7 +62,10 @@ def log(settings: LogSettings) -> LogResult:
         if settings.source is None and not is_log(settings.nbest):
             warn("Without --source, no feature can compare an output with its source.")
         policy, head = _logging_policy(start, corpus, settings)
-        recorder, size = Recorder(policy, stochastic, rater, settings.seed), settings.shard_rows
+        recorder, size = (
+            Recorder(policy, stochastic, rater, settings.seed, audience),
+            settings.shard_rows,
+        )
         portions = recorder.portions(corpus, head, size)
         shards = recorder.write_shards(claim.folder, portions, -(-rows // size), workers)
         policy.save(claim.folder / POLICY_FOLDER)
@@ -66,9 +75,9 @@ def log(settings: LogSettings) -> LogResult:
             shards,
             policy.describe(),
             settings.seed,
-            rater.signature if rater else None,
+            rater.signature if rater and settings.rated else None,
             history=[job],
-            filled=[SYSTEM] * bool(systems),
+            filled=sorted([*[SYSTEM] * bool(systems), *(audience.shares if audience else ())]),
             systems=systems,
         ).write(claim.folder)
         result = _summary(Log(settings.out))
@@ -103,6 +112,21 @@ def _check_choices(settings: LogSettings) -> None:
         )
 
 
+def _audience(settings: LogSettings) -> Audience | None:
+    if not (given := settings.given(*(item.name for item in fields(Responds)))):
+        return None
+    if settings.reference is None:
+        raise CflError(f"{given[0]} shapes simulated feedback. Give --reference FILE.")
+    if settings.junk and not settings.corrected:
+        raise CflError("--junk spoils corrections. Give their share with --corrected.")
+    if (settings.missed_errors or settings.false_marks) and not settings.marked:
+        raise CflError(
+            "--missed-errors and --false-marks spoil marks. Give their share with --marked."
+        )
+    shares = {kind.column: getattr(settings, kind.simulated_by) for kind in KINDS}
+    return Audience(settings.rated, {k: v for k, v in shares.items() if v}, settings.pick(Mistakes))
+
+
 def _logging_policy(
     start: Policy, corpus: Corpus, settings: LogSettings
 ) -> tuple[Trainable, Sequence[Input]]:
@@ -131,5 +155,11 @@ def _summary(written: Log) -> LogResult:
     mean = float(total / written.rated) if written.rated else None
     manifest = written.manifest
     return LogResult(
-        str(written), written.rows, written.rated, manifest.mode, mean, manifest.reward
+        str(written),
+        written.rows,
+        written.rated,
+        manifest.mode,
+        mean,
+        manifest.reward,
+        rows_with_feedback(written),
     )

@@ -82,15 +82,20 @@ class NextToken:
 
     def of_sequences(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
         """log p of all N targets of all the sources, in order, as [N] in float64."""
+        values = self.of_steps(sources, targets)
+        lengths = torch.tensor([len(target) for group in targets for target in group])
+        owner = torch.repeat_interleave(lengths).to(values.device)
+        return values.new_zeros(len(lengths)).index_add(0, owner, values)
+
+    def of_steps(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
+        """The same for each of their T tokens, as [T]."""
         flat = [target for group in targets for target in group]
         device = self.network.device
         with autocast(device):
             hidden = self.network.hidden_states(sources, targets)
         tokens = torch.tensor([token for target in flat for token in target])
         places, numbers = (torch.tensor(part) for part in distinct_steps(targets))
-        owner = torch.repeat_interleave(torch.tensor([len(target) for target in flat]))
         forced = torch.tensor([i == self.max_length - 1 for t in flat for i in range(len(t))])
         values = self.of_tokens(hidden[places.to(device)], tokens[places].to(device))
         values = values.double()[numbers.to(device)]
-        values = values.masked_fill(forced.to(device), 0.0)
-        return values.new_zeros(len(flat)).index_add(0, owner.to(device), values)
+        return values.masked_fill(forced.to(device), 0.0)

@@ -29,10 +29,13 @@ def to_ship(policy: object, needs_lists: bool = False) -> str:
     return command("translate", "--policy", policy, *_texts(needs_lists))
 
 
-def to_review(policy: object, baseline: object | None, needs_lists: bool = False) -> str:
+def to_review(
+    policy: object, baseline: object | None, needs_lists: bool = False, rows: int | None = None
+) -> str:
     """Without a baseline that cfl can run, a file of the present system's outputs serves."""
     sides = ("--policy", policy, "--baseline", baseline or "PRESENT_OUTPUTS.txt")
-    return command("review", *sides, *_texts(needs_lists), "--out", "review/")
+    size = ("larger-review/", "--rows", str(rows)) if rows else ("review/",)
+    return command("review", *sides, *_texts(needs_lists), "--out", *size)
 
 
 def to_add_ratings(log: object) -> str:

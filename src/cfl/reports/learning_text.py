@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from cfl.reports.advice import what_next
+from cfl.reports.feedback_text import edits_text, tallies_text
 from cfl.reports.layout import paragraph, table
 
 if TYPE_CHECKING:
+    from cfl.learners.outcome import LearnResult
     from cfl.pipelines.fit_dm import FitDmResult
-    from cfl.pipelines.learn import LearnResult
 
 IMPORTANCES_SHOWN = 8
 # A reward model that removes less of the ratings' variance than this explains little.
@@ -37,7 +38,8 @@ def learn_text(result: LearnResult) -> list[str]:
             result.reason,
         )
     else:
-        favoured = "The ratings favour it, but cannot" if result.improved else "The log cannot"
+        told_by = "feedback favours" if result.stand_in or result.feedback[1:] else "ratings favour"
+        favoured = f"The {told_by} it, but cannot" if result.improved else "The log cannot"
         answer = paragraph(
             f"Learned {model}. {favoured} prove that it is better: the verdict is "
             f'"{result.verdict}".',
@@ -46,11 +48,12 @@ def learn_text(result: LearnResult) -> list[str]:
     p_value, drift = result.dependence_p_value or 0, result.drift
     chance = f"p = {p_value:.2g}" if p_value >= 1e-4 else "p < 0.0001"
     objective = f"{result.estimator}, step {result.step}, KL strength {result.kl:.2g}"
+    rated = "rows with feedback" if result.stand_in else "rated rows"
     evidence = [
-        ("rated rows", f"{result.rows:,}, of which {result.held_out_rows:,} were held out"),
+        (rated, f"{result.rows:,}, of which {result.held_out_rows:,} were held out"),
         (
             "ratings depend on the output",
-            f"{'yes' if p_value < 0.05 else 'not shown'} ({chance})",
+            None if result.stand_in else f"{'yes' if p_value < 0.05 else 'not shown'} ({chance})",
         ),
         ("objective", None if result.preferences else objective),
         ("validation BLEU", None if result.valid_bleu is None else f"{result.valid_bleu:.2f}"),
@@ -59,7 +62,11 @@ def learn_text(result: LearnResult) -> list[str]:
     caution = [paragraph(result.start.warning)] if result.start and result.start.warning else []
     facts = table(row for row in evidence if row[1])
     habits = [paragraph(*result.preferences)] if result.preferences else []
-    return [answer, *caution, *habits, facts, *what_next(result.next_command)]
+    told = [
+        *tallies_text(result.feedback),
+        *edits_text(result.edits, "held-out corrections", ("before", "after")),
+    ]
+    return [answer, *caution, *habits, *told, facts, *what_next(result.next_command)]
 
 
 def fit_dm_text(result: FitDmResult) -> list[str]:
@@ -89,6 +96,11 @@ def fit_dm_text(result: FitDmResult) -> list[str]:
             f"{'at least about ' * within.is_lower_bound}{within.correlation:.2f} "
             f"({within.rows:,} rows)."
         )
+    remarks += [
+        f"Of two texts, it picks the one that the {one.kind} favour in {one.accuracy:.0%} of "
+        f"{one.pairs:,} pairs that it has not seen; guessing gets 50%."
+        for one in result.agreements
+    ]
     if explained < LITTLE_EXPLAINED and result.encoder is None:
         remarks.append(f"A model that reads the texts may explain more: add --encoder {ENCODER}.")
     ranked = [(name, f"{share:.0%}") for name, share in result.importances.items()]
@@ -96,6 +108,7 @@ def fit_dm_text(result: FitDmResult) -> list[str]:
         answer,
         table(accuracy, ("", "rows", "error", "error of the mean", "correlation")),
         *[paragraph(*remarks)] * bool(remarks),
+        *tallies_text(result.feedback),
         table(ranked[:IMPORTANCES_SHOWN], ("what its trees look at, besides words", "share")),
         *what_next(result.next_command),
     ]

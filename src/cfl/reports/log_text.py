@@ -24,7 +24,7 @@ def inspect_text(result: InspectResult) -> list[str]:
     answer = paragraph(
         f"{result.log} {health} It holds {result.rows:,} rows, and {result.rated:,} are rated.",
         f"The mean rating is {scale.rating(rewards.mean)} ({scale})." if rewards else None,
-        ability if result.rated else None,
+        ability if result.learn_with else None,
     )
     facts = [("problem", text) for text in result.problems]
     if rewards:
@@ -42,6 +42,7 @@ def inspect_text(result: InspectResult) -> list[str]:
         facts.append(("chance of being shown", chances))
     repeats = result.duplicates
     facts += [
+        *((kind, f"{count:,}") for kind, count in result.feedback.items()),
         ("candidates a row", f"{result.candidates_a_row:.3g}"),
         (
             "repeated sources",

@@ -29,7 +29,12 @@ def render(command: str, result: Any, as_json: bool, to_terminal: bool) -> str:
 
 def _fields(result: Any) -> list[str]:
     """A row for each simple field that has a value."""
-    simple = ((k, v) for k, v in plain(result).items() if isinstance(v, str | int | float))
+    known = plain(result)
+    simple = (
+        (k, v)
+        for k, v in (known | known.get("feedback", {})).items()
+        if isinstance(v, str | int | float)
+    )
     return [table((name.replace("_", " "), value) for name, value in simple)]
 
 
@@ -52,7 +57,7 @@ def _demo(result: DemoResult) -> list[str]:
     return [
         f"{result.title} from {result.ratings:,} simulated ratings",
         *_compare(result.comparison),
-        "Where DC changed the output: its largest gains, and last its largest loss",
+        "Where the learner with corrections changed the output: its largest gains, and last its largest loss",
         *(table(plain(example).items()) for example in result.examples),
         f"The same as plain commands, {where}:",
         "\n".join(result.commands),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from cfl.reports.advice import command, what_next
+from cfl.reports.feedback_text import edits_text
 from cfl.reports.layout import next_step, paragraph, table
 
 if TYPE_CHECKING:
@@ -24,10 +25,14 @@ METHODS = {
 }
 
 
+# Between the names of an A/B test's arms, in the result's `target`.
+AGAINST = ", against that of "
+
+
 def evaluate_text(result: EvaluateResult) -> list[str]:
     if result.systems:
         return _ranking_text(result)
-    scale, gain, target = result.scale, result.difference, result.target.partition(", against")[0]
+    scale, gain, target = result.scale, result.difference, result.target.partition(AGAINST)[0]
     precision, estimate = gain.high - gain.low if gain else 0.01, None
     if gain is not None:
         amount = scale.gain(abs(gain.value), precision).lstrip("+")
@@ -39,8 +44,9 @@ def evaluate_text(result: EvaluateResult) -> list[str]:
         (result.reason, estimate) if result.verdict == "cannot tell" else (estimate, result.reason)
     )
     answer = paragraph(f"Verdict: {result.verdict}.", *parts)
+    edits = edits_text(result.edits, "corrections", (f"for {result.baseline}", "for the policy"))
     if not result.rows:
-        return [answer, *what_next(result.next_command)]
+        return [answer, *edits, *what_next(result.next_command)]
     interval = f"{100 * result.confidence:g}% interval"
     first = result.baseline if result.recommended == "mean" else "the logging policy"
     rows = [[first, *_rating(result.logging_value, scale, precision), "", ""]]
@@ -53,6 +59,7 @@ def evaluate_text(result: EvaluateResult) -> list[str]:
         rows.append(["target, whatever the unseen ratings", "", " to ".join(ends), "", ""])
     sections = [
         answer,
+        *edits,
         _rests_on(result),
         table(rows, ("", scale.name, interval, "gain", interval)),
     ]

@@ -18,6 +18,10 @@ from cfl.storage.formats import UNKNOWN_CONTENT
 
 # The two columns of `RewardModel.predict`.
 FULL, BLIND = 0, 1
+# Fewer are not worth a model.
+MIN_RATINGS = 50
+# About the standard deviation of grades, by which they are put on the ratings' scale.
+GRADE_DEVIATION = 0.25
 
 
 class RewardModel(ABC):
@@ -72,6 +76,19 @@ class RatedRows(Protocol):
     def rewards(self) -> NDArray[np.float64]: ...
 
 
+@dataclass(frozen=True)
+class Compared:
+    """B inputs whose N candidates are graded by corrections, marks or preferences."""
+
+    inputs: Sequence[Input]
+    grades: NDArray[np.float64]
+    """[N], with NaN for the ungraded. Only differences within a list count."""
+    weights: NDArray[np.float64]
+    """[B]."""
+    are_listed: bool
+    """Whether these are the lists of the log, and not bare texts."""
+
+
 class Ratings(Protocol):
     """The rated rows of some logs."""
 
@@ -84,6 +101,9 @@ class Ratings(Protocol):
     def is_numeric(self, column: str) -> bool: ...
 
     def sample(self, share: float, seed: int) -> Iterator[RatedRows]: ...
+
+    def comparisons(self, limit: int, seed: int) -> Iterator[Compared]:
+        """From at most about `limit` rows of each other kind of feedback."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,15 @@ from typing import Any, Protocol
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
 from cfl.records import Location
-from cfl.rewards.base import Fit, FitOptions, GivenReward, Ratings, RewardModel, TooFewSources
+from cfl.rewards.base import (
+    MIN_RATINGS,
+    Fit,
+    FitOptions,
+    GivenReward,
+    Ratings,
+    RewardModel,
+    TooFewSources,
+)
 from cfl.rewards.protocol import Reward
 from cfl.storage.folder import Folder
 from cfl.storage.formats import REWARD_MODEL
@@ -18,7 +26,6 @@ from cfl.storage.formats import REWARD_MODEL
 REWARD_MODELS = {
     "forest": "cfl.rewards.forest",
 }
-MIN_RATINGS = 50
 
 
 class Kind(Protocol):

@@ -23,6 +23,7 @@ Natural = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Share = Annotated[float, Gt(0), Le(1)]
+Chance = Annotated[float, Ge(0), Le(1)]
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ def path(default: Any, help: str, metavar: str = "FILE", **details: Any) -> Any:
 
 def one_or_more(default: Any, help: str, metavar: str = "FILE") -> Any:
     return option(default, help, metavar=metavar, many=True, keeps_one=True)
+
+
+def chance(default: float, help: str) -> Any:
+    return option(default, help, metavar="SHARE")
 
 
 def column(help: str) -> Any:
@@ -90,6 +95,16 @@ class Settings:
             for item in fields(self)
             if item.metadata["option"].affects_result
         }
+
+    def given(self, *names: str) -> list[str]:
+        """The flags of those of these fields, or of any, that differ from their defaults."""
+        return [
+            flag_of(item.name, item.metadata["option"])
+            for item in fields(self)
+            if item.name in (names or [item.name])
+            and item.default is not MISSING
+            and getattr(self, item.name) != item.default
+        ]
 
     def job(self, command: str, *inputs: str | None) -> dict[str, Any]:
         """What tells one run from another: these settings, and the fingerprints of the inputs."""

@@ -76,7 +76,9 @@ class LearnSettings(Distributes, Scores, Optimises, Encodes, PredictsRewards, Wr
     clip: Annotated[float, Ge(1)] | None = option(
         None, "The largest weight in training; by default 2."
     )
-    refit: bool | None = option(None, "Train again with the held-out rows; the default for gibbs.")
+    refit: bool | None = option(
+        None, "Train again with the held-out rows; a network does up to 5,000 rows."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,12 +5,38 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cfl.records import Location
-from cfl.settings.fields import REQUIRED, Count, Settings, Share, column, one_or_more, option, path
+from cfl.settings.fields import (
+    REQUIRED,
+    Chance,
+    Count,
+    Settings,
+    Share,
+    chance,
+    column,
+    one_or_more,
+    option,
+    path,
+)
 from cfl.settings.shared import Distributes, Mode, Rates, ReadsCorpus, ReadsSystems, Samples, Writes
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogSettings(ReadsSystems, Distributes, Rates, Samples, Writes, ReadsCorpus):
+class Responds(Settings):
+    """What simulated users do with the outputs."""
+
+    rated: Chance = chance(1.0, "The share of the rows that get a rating.")
+    corrected: Chance = chance(0.0, "The share that get a correction, which is their reference.")
+    marked: Chance = chance(
+        0.0, "The share in which the words that the reference lacks are marked."
+    )
+    compared: Chance = chance(0.0, "The share that are compared with another output.")
+    junk: Chance = chance(0.0, "The share of the corrections that are spam or unrelated.")
+    missed_errors: Chance = chance(0.0, "The share of the wrong words that go unmarked.")
+    false_marks: Chance = chance(0.0, "The share of the right words that are marked.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSettings(Responds, ReadsSystems, Distributes, Rates, Samples, Writes, ReadsCorpus):
     """Run a policy over sources, and log its outputs with simulated feedback or unrated."""
 
     mode: Mode | None = option(None, "Show the first choice (the default), or a sample.")
@@ -27,7 +53,7 @@ class LogSettings(ReadsSystems, Distributes, Rates, Samples, Writes, ReadsCorpus
 
 @dataclass(frozen=True, kw_only=True)
 class ImportSettings(Settings):
-    """Bring your own system's outputs and ratings into a log, or join late ratings by id."""
+    """Bring your own system's outputs and ratings into a log, or join late feedback by id."""
 
     files: Location | Sequence[Location] = path(
         REQUIRED, "CSV, TSV, JSON, Parquet or a workbook.", "FILE...", many=True, positional=True
@@ -48,7 +74,19 @@ class ImportSettings(Settings):
         (), "The values of labels. Repeat it, or use commas.", many=True, metavar="LABEL=NUMBER"
     )
     clip_rewards: bool = option(False, "Move ratings outside the range to its ends.")
-    rater: str | None = column("Who gave the rating. Verdicts and models allow for strict raters.")
+    correction: str | None = column("The output as a user edited it; an empty cell is none.")
+    spans: str | None = column(
+        'Errors marked in the output, as JSON: [{"start": 0, "end": 4, "severity": "major"}].'
+    )
+    offsets: Literal["code-points", "utf-16"] = option(
+        "code-points", "What the spans count: characters as in Python, or units as in a browser."
+    )
+    chosen: str | None = column("Of two outputs, the one that a user preferred.")
+    rejected: str | None = column("The other one.")
+    tie: str | None = column("Marks the pairs in which neither was better.")
+    rater: str | None = column(
+        "Who gave the feedback. Verdicts allow for strict raters, and no one rater decides a model."
+    )
     propensity: str | None = column("The probability with which the output was shown.")
     log_propensity: str | None = column(
         "Or its natural logarithm. With neither, the log is deterministic."
@@ -73,7 +111,7 @@ class ImportSettings(Settings):
         metavar="CONDITION",
     )
     repeats: Literal["refuse", "first", "last"] = option(
-        "refuse", "What to do with two different ratings of one id."
+        "refuse", "What to do where one id gets two different ratings, or corrections, or marks."
     )
     format: str | None = option(
         None, "csv, jsonl, parquet or xlsx; by default the file's suffix decides."

@@ -14,7 +14,9 @@ from cfl.features.engines import ENGINE_PREFIX
 from cfl.features.space import Features
 from cfl.learners.engines.contexts import contexts_of
 from cfl.learners.engines.contrasts import Contrasts, balancing_weights
+from cfl.learners.engines.graded import GradedSums
 from cfl.learners.engines.regression import Effects, Prior, Vector, fit_effects, surprises
+from cfl.logging.feedback.survey import Tally
 from cfl.logging.lists import adapted
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.schema import Rows
@@ -46,10 +48,11 @@ class EngineLearner:
         sample = Rows.head_of(self._rows(SURVEYED_ROWS), 2 * SURVEYED_ROWS)
         contexts = contexts_of(logs, sample, balancing_weights(sample, self.usage))
         spread_out = sample.inputs[:: -(-len(sample) // SCALING_ROWS)]
-        self._sample = Features(spread_out)
+        scaling = Features(spread_out)
         self.space = ChoiceSpace.fit(
-            self._sample, engines=logs.systems, contexts=contexts, reads_outputs=not routes
+            scaling, engines=logs.systems, contexts=contexts, reads_outputs=not routes
         )
+        self._sample = self.space.dense(scaling)
         self.policy.use(self.space)
         self.prior = Prior.of(self.space)
         self.restart()
@@ -63,13 +66,15 @@ class EngineLearner:
         if self.logs.rated > MAX_ROWS:
             warn(f"The choice is fitted on about {MAX_ROWS:,} of {self.logs.rated:,} rated rows.")
         self.rows = Contrasts.of(self._rows(MAX_ROWS), self.space, self.usage, model)
+        surveys = self.logs.surveys if self.logs.has_candidates else []
+        self._graded = GradedSums.of(surveys, self.space, self.seed)
         self.held_out = is_held_out(self.rows.buckets)
         training = self.rows.take(~self.held_out)
         self._trust = self._trust_in_words(training) if len(training.rewards) > FOLDS else 0.0
 
     def fit(self, with_held_out: bool) -> Effects:
         rows = self.rows if with_held_out else self.rows.take(~self.held_out)
-        self.adopt(effects := fit_effects(rows, self.prior, self._trust))
+        self.adopt(effects := self._effects(rows, self._trust))
         return effects
 
     def dependence(self) -> float:
@@ -80,10 +85,24 @@ class EngineLearner:
     @torch.no_grad()
     def adopt(self, effects: Effects) -> None:
         """The weights' size sets only how much the policy explores when it samples."""
-        spread = (self.space.dense(self._sample) @ effects.dense).std()
+        spread = (self._sample @ effects.dense).std()
         scale = SCORE_SPREAD / max(spread, 0.01)
         self.policy.dense_weights.copy_(torch.tensor(effects.dense * scale / DENSE_SCALE))
         self.policy.sparse_weights.copy_(torch.tensor(effects.words * scale))
+
+    @property
+    def tallies(self) -> list[Tally]:
+        """A router has no list to grade, so it takes only what stands in for ratings."""
+        return [
+            survey.tally
+            if self.logs.has_candidates or survey.kind is self.logs.stand_in
+            else survey.tally.without({"that a router cannot use": survey.tally.used})
+            for survey in self.logs.surveys
+        ]
+
+    def _effects(self, rows: Contrasts, trust: float) -> Effects:
+        graded = self._graded.of_folds(np.unique(rows.buckets % FOLDS))
+        return fit_effects(rows, graded, self.prior, trust)
 
     def _rows(self, limit: int) -> Iterator[Rows]:
         blocks = self.logs.sample(limit / self.logs.rated, self.seed)
@@ -95,7 +114,7 @@ class EngineLearner:
         predicted, folds = np.zeros((2, len(rows.rewards))), rows.buckets % FOLDS
         for fold in np.unique(folds):
             effects, own = (
-                fit_effects(rows.take(folds != fold), self.prior, trust),
+                self._effects(rows.take(folds != fold), trust),
                 rows.take(folds == fold),
             )
             predicted[:, folds == fold] = own.dense @ effects.dense, own.words @ effects.words

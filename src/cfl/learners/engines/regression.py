@@ -14,6 +14,7 @@ from cfl.features.dense import DECODER_PREFIX
 from cfl.features.engines import ENGINE_PREFIX
 from cfl.features.sparse import SPARSE_SIZE
 from cfl.learners.engines.contrasts import Contrasts
+from cfl.learners.engines.graded import GradedSums
 
 Vector = NDArray[np.float64]
 # The deviation of the logarithm of a group's spread, before any rating.
@@ -71,13 +72,16 @@ def surprises(rows: Contrasts) -> Vector:
     return _standard(_standard(left / np.maximum(size, 1e-6)).clip(-clip, clip))
 
 
-def fit_effects(rows: Contrasts, prior: Prior, trust_in_words: float = 0.0) -> Effects:
+def fit_effects(
+    rows: Contrasts, graded: GradedSums, prior: Prior, trust_in_words: float = 0.0
+) -> Effects:
     if len(rows.rewards) < 2:
         return prior.effects
     targets = surprises(rows)
     weights = rows.weights * rows.weights.sum() / (rows.weights @ rows.weights)
     weighted = rows.dense.T * weights
-    gram, pull = weighted @ rows.dense, weighted @ (targets - rows.dense @ prior.mean)
+    gram = weighted @ rows.dense + graded.gram.sum(0)
+    pull = weighted @ targets + graded.pull.sum(0) - gram @ prior.mean
 
     def posterior(log_scales: Vector) -> tuple[Vector, Vector, Vector]:
         spread = prior.spread * np.exp(log_scales)[prior.group]

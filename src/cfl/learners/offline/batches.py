@@ -1,5 +1,6 @@
 """Logged rows, made ready once for any number of steps and estimators."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cfl.evaluation.held_out import is_held_out
+from cfl.evaluation.held_out import can_judge
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.evaluation.terms import Observed
 from cfl.features.space import Features
@@ -61,6 +62,8 @@ class Batching:
     max_candidates: int | None = None
     keeps_rows: bool = False
     seed: int = 0
+    share: float = 1.0
+    """Of the rows."""
 
 
 def reranker_batching(user: Overrides) -> Batching:
@@ -90,12 +93,11 @@ class Preparer:
     predictor: Predictor
     batching: Batching
     seen: SeenRows = field(default_factory=SeenRows)
-    """Rows that trained the starting policy cannot judge it, so none of them is held out."""
 
     def __call__(self, block: Rows) -> Prepared:
+        block = block.take(range(math.ceil(len(block) * self.batching.share)))
         block = complete_lists(self.policy, block)
-        sources = [item.text for item in block.inputs]
-        held = is_held_out(block.buckets) & ~self.seen.among(block.ids, sources, block.texts)
+        held = can_judge(block, self.seen)
         units = [
             (side, unit)
             for side in (False, True)

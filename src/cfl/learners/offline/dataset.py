@@ -1,16 +1,17 @@
 """From logs to the prepared rows that an offline learner steps through."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from cfl.errors import warn
 from cfl.evaluation.dependence import contrasts, dependence_p_value
 from cfl.evaluation.seen_rows import SeenRows
-from cfl.learners.offline.batches import Batch, Batching, Prepared, Preparer, Unit
+from cfl.learners.offline.batches import Batch, Batching, Prepared, Preparer
 from cfl.learners.offline.cache import cached
 from cfl.logging.lists import rows_for
 from cfl.logging.rated_logs import RatedLogs
@@ -24,16 +25,22 @@ from cfl.runtime.workers import Workers
 from cfl.storage.formats import UNKNOWN_CONTENT, digest
 from cfl.storage.spool import Spool
 
+MIN_DEVIATION = 1e-3
+
 
 class Units:
     """The units of this rank, and the number of rows on all ranks."""
 
     def __init__(self) -> None:
-        self.spool: Spool[Unit] = Spool()
+        self.spool: Spool[Any] = Spool()
         self.rows = 0
 
     def batches(self) -> Iterator[Batch]:
         return (batch for unit in self.spool for batch in unit)
+
+    @staticmethod
+    def places(parts: Sequence["Units"]) -> list[tuple[Spool[Any], int]]:
+        return [(part.spool, index) for part in parts for index in range(len(part.spool))]
 
 
 class Dataset:
@@ -50,7 +57,7 @@ class Dataset:
             units.rows = ranks.total(units.rows)
         self.rows = self.training.rows + self.held_out.rows
         mean, mean_square = ranks.total(sums) / self.rows
-        self.reward_deviation = float(np.sqrt(max(mean_square - mean**2, 0)))
+        self.reward_deviation = float(np.sqrt(max(mean_square - mean**2, MIN_DEVIATION**2)))
 
     def batches(self) -> Iterator[Batch]:
         return chain(self.training.batches(), self.held_out.batches())

@@ -20,11 +20,12 @@ from cfl.learners.loop import (
 )
 from cfl.learners.offline.batches import Batch, Unit
 from cfl.learners.offline.dataset import Dataset, Units
+from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.objective import Objective, logged_mass
 from cfl.rewards.base import BLIND, FULL
 from cfl.runtime import ranks
 
-DIAGNOSED_BATCHES = 32
+DIAGNOSED_BATCHES, DIAGNOSED_BY_NETWORK = 32, 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Plan:
     refits: bool
     refresh: Callable[[Unit, int], Unit] | None = None
     """Replaces a unit's candidates before a step."""
+    syllabus: Syllabus | None = None
+    lesson_weight: float = 0.0
+    """Of one lesson's loss, beside the mean over a step's rated rows."""
 
 
 @dataclass
@@ -60,12 +64,11 @@ class OfflineLearner:
 
     def select(self, validator: Validator | None) -> Selection:
         """Leave the best iterate of the best objective in the policy."""
-        plan, data = self.plan, self.data
-        parts = [data.training] if plan.holds_out else [data.training, data.held_out]
+        plan = self.plan
         runs: list[tuple[Objective, History]] = []
         for objective in plan.objectives:
             objective = replace(objective, predictions=BLIND if plan.holds_out else FULL)
-            history = self._run(objective, parts, plan.schedule, validator)
+            history = self._run(objective, not plan.holds_out, plan.schedule, validator)
             if not runs or history.best_score > max(h.best_score for _, h in runs):
                 chosen, best = (objective, history), snapshot(self._parameters)
             runs.append((objective, history))
@@ -87,8 +90,7 @@ class OfflineLearner:
         """Train as the chosen run did, for as many passes, with the held-out rows too."""
         if not (self.plan.refits and self.plan.holds_out and outcome.history.best_step):
             return
-        parts = [self.data.training, self.data.held_out]
-        growth = self._epochs(parts).steps_per_epoch / self._epochs(parts[:1]).steps_per_epoch
+        growth = self._epochs(True).steps_per_epoch / self._epochs(False).steps_per_epoch
         schedule = self.plan.schedule
         schedule = replace(
             schedule,
@@ -96,38 +98,51 @@ class OfflineLearner:
             stops_at=round(outcome.history.best_step * growth),
         )
         objective = replace(outcome.objective, predictions=FULL)
-        outcome.metrics += _labelled(
-            "refit", objective, self._run(objective, parts, schedule, None)
-        )
+        outcome.metrics += _labelled("refit", objective, self._run(objective, True, schedule, None))
 
     def logged_mass(self) -> tuple[LoggedMass, LoggedMass]:
         units = self.data.training if self.data.training.rows else self.data.held_out
-        return logged_mass(self.data.policy, islice(units.batches(), DIAGNOSED_BATCHES))
+        count = DIAGNOSED_BATCHES if self.data.policy.takes_lists else DIAGNOSED_BY_NETWORK
+        return logged_mass(self.data.policy, islice(units.batches(), count))
 
-    def _epochs(self, parts: Sequence[Units]) -> Epochs:
-        steps = -(-sum(part.rows for part in parts) // self.plan.batch_rows)
+    def _parts(self, with_held_out: bool) -> list[Units]:
+        return [self.data.training, *[self.data.held_out] * with_held_out]
+
+    def _epochs(self, with_held_out: bool) -> Epochs:
+        plan, parts = self.plan, self._parts(with_held_out)
+        steps = -(-sum(part.rows for part in parts) // plan.batch_rows)
         units = sum(len(part.spool) for part in parts)
         # Every step needs rows, on one rank at least.
-        return Epochs(units, min(steps, max(ranks.gathered(units))), self.plan.schedule.seed)
+        steps = min(steps, max(ranks.gathered(units)))
+        if plan.syllabus:
+            steps = max(steps, -(-plan.syllabus.rows_an_epoch(with_held_out) // plan.batch_rows))
+        return Epochs(units, steps, plan.schedule.seed)
 
     def _run(
         self,
         objective: Objective,
-        parts: Sequence[Units],
+        with_held_out: bool,
         schedule: Schedule,
         validator: Validator | None,
     ) -> History:
         restore(self._parameters, self._start)
-        epochs = self._epochs(parts)
-        places = [(part.spool, index) for part in parts for index in range(len(part.spool))]
+        plan, epochs = self.plan, self._epochs(with_held_out)
+        places, syllabus = Units.places(self._parts(with_held_out)), plan.syllabus
+        lessons_at = syllabus and syllabus.dealer(
+            with_held_out, epochs.steps_per_epoch, schedule.seed
+        )
 
         def step(index: int) -> Metrics:
             batches: list[Batch] = []
             for spool, position in (places[item] for item in epochs.at(index)):
                 batches += spool[position]
-            if self.plan.refresh:
-                batches = self.plan.refresh(batches, index)
-            return objective.backward(self.data.policy, batches)
+            if plan.refresh:
+                batches = plan.refresh(batches, index)
+            metrics = objective.backward(self.data.policy, batches)
+            if syllabus and lessons_at:
+                loss = syllabus.backward(lessons_at(index), plan.lesson_weight, objective.kl)
+                metrics["lessons"] = loss
+            return metrics
 
         return optimise(self._parameters, step, schedule, validator, self.checkpoints)
 

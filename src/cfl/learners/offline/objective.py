@@ -29,6 +29,8 @@ class Objective:
     kl: float = 0.0
     l2: float = 0.0
     predictions: int = FULL
+    uses_value: bool = True
+    """False where the ratings hold no signal, which leaves the penalties."""
 
     def moments(self, batch: Batch, log_prob: Tensor, within_list: Tensor) -> Moments:
         """The sums, from a policy's log-probability of the logged outputs [B] and the lists [N]."""
@@ -50,6 +52,8 @@ class Objective:
     def backward(self, policy: Trainable, batches: Sequence[Batch]) -> Metrics:
         """Accumulate the gradient of the negated objective over all rows of all ranks together."""
         rows = ranks.total(sum(map(len, batches)))
+        if not rows:
+            return {}
         whole = None
         if (len(batches) > 1 or ranks.world() > 1) and not self.estimator.is_linear:
             # The normaliser and ĉ belong to all the rows, so they are found first.
@@ -63,7 +67,7 @@ class Objective:
                 value = self.estimator.value(moments) * len(batch) / rows
             else:
                 value = self.estimator.share(moments, whole)
-            (self.kl * kl / rows - value).backward()
+            (self.kl * kl / rows - self.uses_value * value).backward()
             seen, divergence = seen + moments.detach(), divergence + kl.detach()
         # The ranks' gradients are added up afterwards, so one rank alone adds the penalty.
         if self.l2 and ranks.rank() == 0:

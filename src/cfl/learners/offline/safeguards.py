@@ -1,5 +1,6 @@
 """What keeps offline learning from degenerating, unless the published objective is asked for."""
 
+import math
 from dataclasses import dataclass, replace
 
 from cfl.errors import CflError, warn
@@ -7,12 +8,12 @@ from cfl.estimators.table import Estimator
 from cfl.evaluation.doubts import HEAVY_WEIGHTS, WEIGHT_LIMITS
 from cfl.learners.offline.dataset import Dataset
 from cfl.learners.offline.learner import Plan
+from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.objective import Objective
 from cfl.learners.recipes import Overrides, recipe_for
 from cfl.logging.rated_logs import RatedLogs
 
 CLIP = 2.0
-MIN_DEVIATION = 1e-3
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,16 @@ class Penalties:
     it from fitting a single row."""
     reweighted_slowdown: float = 1.0
     """Reweighted objectives collapse within a few large steps, so they take smaller ones."""
-    refits: bool = False
+    most_rows_to_refit: float = 5000
+    """A network takes as long again, which pays only while a fifth of the rows is much to lose."""
 
 
 # By `Trainable.trains`. Networks take the defaults.
-PENALTIES = {"gibbs": Penalties((0.02, 0.15), 0.015, 0.05, reweighted_slowdown=3, refits=True)}
+PENALTIES = {
+    "gibbs": Penalties(
+        (0.02, 0.15), 0.015, 0.05, reweighted_slowdown=3, most_rows_to_refit=math.inf
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -49,20 +55,30 @@ class Safeguards:
             )
 
 
-def make_plan(estimator: Estimator, data: Dataset, user: Overrides, guards: Safeguards) -> Plan:
+def make_plan(
+    estimator: Estimator,
+    data: Dataset,
+    user: Overrides,
+    guards: Safeguards,
+    syllabus: Syllabus | None = None,
+    uses_ratings: bool = True,
+) -> Plan:
     recipe = recipe_for("offline", data.policy, user)
     penalties = PENALTIES.get(data.policy.trains, Penalties())
     holds_out = not guards.published and data.training.rows > 0
     rows = data.training.rows if holds_out else data.rows
     objectives = [Objective(estimator)]
     if not guards.published:
-        scale = max(data.reward_deviation, MIN_DEVIATION)
+        scale = data.reward_deviation
         # The +R objectives are nothing but their normaliser, so only they keep it.
         safe = estimator.without_reweighting() if estimator.uses_reward_model else estimator
         defaults = [scale * kl for kl in penalties.kl]
         l2 = penalties.l2 * scale / rows
         strengths = defaults if guards.kl is None else [guards.kl]
-        objectives = [Objective(safe, guards.clip or CLIP, kl, l2) for kl in strengths]
+        objectives = [
+            Objective(safe, guards.clip or CLIP, kl, l2, uses_value=uses_ratings)
+            for kl in strengths
+        ]
         if penalties.epsilon:
             recipe = replace(recipe, epsilon=penalties.epsilon * scale / rows)
         if safe.reweighted and user.learning_rate is None:
@@ -73,8 +89,18 @@ def make_plan(estimator: Estimator, data: Dataset, user: Overrides, guards: Safe
             f"{estimator.name} normalises its weights over a batch, so on a batch of one row its "
             "gradient is zero. Use a --batch-size of 2 or more, and a log of several rows."
         )
-    refits = penalties.refits if guards.refit is None else guards.refit
-    return Plan(objectives, recipe.schedule(rows, user), recipe.batch_rows, holds_out, refits)
+    lessons = [sum(p.rows for p in c.parts(True)) for c in syllabus.courses] if syllabus else []
+    is_small = max([data.rows, *lessons]) <= penalties.most_rows_to_refit
+    refits = is_small if guards.refit is None else guards.refit
+    plan = Plan(objectives, recipe.schedule(rows, user), recipe.batch_rows, holds_out, refits)
+    if syllabus is None:
+        return plan
+    # Clipping follows the lessons' own scale, so that the ratings' scale changes nothing.
+    norm = recipe.max_gradient_norm and recipe.max_gradient_norm * syllabus.scale
+    longest = max(rows, syllabus.rows_an_epoch(not holds_out))
+    schedule = replace(recipe, max_gradient_norm=norm).schedule(longest, user)
+    weight = syllabus.scale / min(recipe.batch_rows, rows)
+    return replace(plan, schedule=schedule, syllabus=syllabus, lesson_weight=weight)
 
 
 def weights_are_sound(data: Dataset, logs: RatedLogs) -> bool:

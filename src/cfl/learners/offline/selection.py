@@ -4,15 +4,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from cfl.estimators.intervals import Estimate
 from cfl.estimators.moments import Moments
 from cfl.estimators.table import ESTIMATORS, Estimator
 from cfl.features.space import Features
-from cfl.learners.loop import Metrics
+from cfl.learners.loop import Metrics, Validator
 from cfl.learners.offline.batches import Batch
 from cfl.learners.offline.dataset import Units
+from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.objective import Objective
 from cfl.logging.store import BLOCK_ROWS
 from cfl.policies.base import Policy, Trainable
@@ -26,6 +28,8 @@ from cfl.runtime.progress import chunks
 CORRECTION_WEIGHT = 0.5
 CAUTION = 0.5
 CLIP = 2.0
+# Ratings overrule other feedback where they show a loss of this many standard errors.
+CONTRADICTION = 2.0
 
 
 def best_outputs(policy: Policy, inputs: Sequence[Input]) -> Callable[[], list[str]]:
@@ -64,3 +68,19 @@ class HeldOutValidator:
         greedy = batch.lists.greedy(within_list)
         objective = Objective(self.estimator, CLIP, predictions=BLIND)
         return objective.moments(batch, batch.log_prob_of_shown(greedy), greedy)
+
+
+class WithLessons:
+    """Adds the gain on held-out corrections, marks and preferences to the ratings' score."""
+
+    def __init__(self, syllabus: Syllabus, by_ratings: Validator | None) -> None:
+        self.syllabus, self.by_ratings = syllabus, by_ratings
+        with torch.no_grad():
+            self._start = syllabus.held_out_merit()
+
+    def __call__(self) -> Metrics:
+        metrics = self.by_ratings() if self.by_ratings else {"score": 0.0}
+        gain = self.syllabus.held_out_merit() - self._start
+        ceiling = metrics.get("held_out_gain", 0) + CONTRADICTION * metrics.get("held_out_error", 0)
+        score = metrics["score"] + gain if ceiling >= 0 else ceiling
+        return metrics | {"held_out_lessons": gain, "score": score}

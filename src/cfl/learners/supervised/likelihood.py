@@ -1,47 +1,20 @@
 """Maximum likelihood on references."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Epochs, History, Metrics, Schedule, Validator, optimise
+from cfl.learners.recipes import Recipe
+from cfl.learners.targets import Pair
 from cfl.policies.network import Ids, length_batches
 from cfl.policies.neural import NeuralPolicy
 from cfl.runtime import ranks
 from cfl.runtime.progress import chunks
 
-Pair = tuple[Ids, Ids]
 # Pairs are sorted by length within this many batches: little padding, and still mixed.
 SORTED_BATCHES = 32
-
-
-def encode_pairs(
-    policy: NeuralPolicy, sources: Sequence[str], references: Sequence[str]
-) -> tuple[list[Pair | None], dict[str, int]]:
-    """The pairs as token ids, with None for those that are skipped, and the counts by cause."""
-    network, skipped = policy.network, {"empty": 0, "too_long": 0, "unwritable": 0}
-    banned = set(network.banned_ids)
-    pairs: list[Pair | None] = []
-    encoded = zip(
-        network.encode_sources([policy.decoding.prefix + source for source in sources]),
-        network.encode_targets(references),
-        strict=True,
-    )
-    for source, reference, pair in zip(sources, references, encoded, strict=True):
-        empty = not (source.strip() and reference.strip())
-        too_long = (
-            len(pair[0]) > network.max_source_length
-            or len(pair[1]) > policy.max_length
-            or max(map(len, pair)) - 1 > network.max_training_length
-        )
-        # Such as a character that BPE never saw: the reference has probability 0.
-        unwritable = not banned.isdisjoint(pair[1])
-        cause = "empty" if empty else "too_long" if too_long else "unwritable" * unwritable
-        if cause:
-            skipped[cause] += 1
-        pairs.append(None if cause else pair)
-    return pairs, skipped
 
 
 class LikelihoodLearner:
@@ -68,30 +41,36 @@ class LikelihoodLearner:
     def run(
         self,
         pairs: Sequence[Pair],
-        batch_rows: int,
+        recipe: Recipe,
         schedule: Schedule,
         validator: Validator | None,
         checkpoints: Checkpoints | None,
     ) -> History:
-        shuffled = (
-            pairs[i] for i in np.random.default_rng(schedule.seed).permutation(len(pairs)).tolist()
-        )
-        batches = [
-            batch
-            for window in chunks(shuffled, batch_rows * SORTED_BATCHES)
-            for batch in chunks(sorted(window, key=lambda p: (len(p[1]), len(p[0]))), batch_rows)
-        ]
-        epochs, module = (
-            Epochs(len(batches), len(batches), schedule.seed),
-            self.policy.network.module,
-        )
+        deal = _by_length if recipe.sorts_by_length else _at_random
+        batch_at, module = deal(pairs, recipe.batch_rows, schedule.seed), self.policy.network.module
 
         def step(index: int) -> Metrics:
-            # The only place where dropout is on.
-            module.train()
+            # The only place where dropout can be on.
+            module.train(recipe.dropout)
             try:
-                return {"loss": -self._mean_log_prob(batches[epochs.at(index)[0]])}
+                return {"loss": -self._mean_log_prob(batch_at(index))}
             finally:
                 module.eval()
 
         return optimise(self.policy.parameters(), step, schedule, validator, checkpoints)
+
+
+def _at_random(pairs: Sequence[Pair], rows: int, seed: int) -> Callable[[int], list[Pair]]:
+    epochs = Epochs(len(pairs), -(-len(pairs) // rows), seed)
+    return lambda step: [pairs[index] for index in epochs.at(step)]
+
+
+def _by_length(pairs: Sequence[Pair], rows: int, seed: int) -> Callable[[int], list[Pair]]:
+    shuffled = (pairs[i] for i in np.random.default_rng(seed).permutation(len(pairs)).tolist())
+    batches = [
+        batch
+        for window in chunks(shuffled, rows * SORTED_BATCHES)
+        for batch in chunks(sorted(window, key=lambda p: (len(p[1]), len(p[0]))), rows)
+    ]
+    epochs = Epochs(len(batches), len(batches), seed)
+    return lambda step: batches[epochs.at(step)[0]]

@@ -16,8 +16,9 @@ from cfl.learners.offline.learner import OfflineLearner
 from cfl.learners.offline.safeguards import Safeguards, make_plan
 from cfl.learners.offline.selection import HeldOutValidator
 from cfl.learners.recipes import Overrides, recipe_for
-from cfl.learners.supervised.likelihood import LikelihoodLearner, encode_pairs
+from cfl.learners.supervised.likelihood import LikelihoodLearner
 from cfl.learners.supervised.mert import mert
+from cfl.learners.targets import encode_pairs
 from cfl.learners.training import Training
 from cfl.logging.recording import record
 from cfl.logging.store import BLOCK_ROWS
@@ -64,7 +65,7 @@ def maximise_likelihood(
     if held_out:
         validator = learner.validator(held_out)
     schedule = recipe.schedule(len(taught), user)
-    history = learner.run(taught, recipe.batch_rows, schedule, validator, training.checkpoints)
+    history = learner.run(taught, recipe, schedule, validator, training.checkpoints)
     return Trace(history.best_step, history.metrics, skipped)
 
 

@@ -82,6 +82,12 @@ def as_message(cell: Any, role: str) -> str | None:
     return as_text(said[-1] or "")
 
 
+def as_optional_message(cell: Any) -> str | None:
+    """An output that may be left empty. The text NA is not empty."""
+    text = None if cell != cell else as_message(cell, "assistant")
+    return text if text and text.strip() else None
+
+
 def as_flag(cell: Any) -> bool:
     if isinstance(cell, bool):
         return cell

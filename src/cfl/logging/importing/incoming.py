@@ -16,7 +16,7 @@ from cfl.logging.importing.cells import as_text
 from cfl.logging.importing.kept import KeptColumn
 from cfl.logging.importing.layout import Layout, Row
 from cfl.logging.importing.requests import CANDIDATE_FIELDS, requests_of
-from cfl.logging.schema import DETAILS, SCHEMA, SYSTEM
+from cfl.logging.schema import DETAILS, EDITOR, SCHEMA, SYSTEM
 from cfl.records import RATER, Location
 from cfl.runtime.progress import progress_bar
 from cfl.storage.spool import Spool
@@ -30,7 +30,7 @@ FOOTER = re.compile(
     re.IGNORECASE,
 )
 READ = [
-    *map(SCHEMA.field, ("id", "x", "y", "reward", "log_propensity", RATER, SYSTEM)),
+    *map(SCHEMA.field, ("id", "x", "y", "reward", "log_propensity", RATER, EDITOR, SYSTEM)),
     pa.field("line", pa.int64()),
     pa.field("file", pa.int32()),
 ]
@@ -93,7 +93,8 @@ class Incoming:
     def _store(self, rows: Iterable[Row], carried: Iterable[str], path: Location) -> None:
         kept = (pa.field(f"kept:{name}", pa.string()) for name in self.layout.kept)
         listed = CANDIDATE_FIELDS if "shown" in self.layout.roles else []
-        schema = pa.schema(dict.fromkeys([*READ, *listed, *kept, *map(SCHEMA.field, carried)]))
+        further = [*(kind.column for kind in self.layout.kinds), *carried]
+        schema = pa.schema(dict.fromkeys([*READ, *listed, *kept, *map(SCHEMA.field, further)]))
         with progress_bar("reading", None, "row") as bar:
             for chunk in _in_chunks(rows):
                 try:

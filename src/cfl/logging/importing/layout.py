@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from cfl.features.tokens import hash_token
+from cfl.logging.feedback.base import Kind
+from cfl.logging.feedback.preferences import Preferences
+from cfl.logging.feedback.registry import KINDS
 from cfl.logging.importers.protocol import Dialect
 from cfl.logging.importing.cells import (
     RewardScale,
@@ -18,7 +22,7 @@ from cfl.logging.importing.cells import (
     is_blank,
 )
 from cfl.logging.importing.conditions import Condition
-from cfl.logging.schema import SYSTEM
+from cfl.logging.schema import EDITOR, SYSTEM
 from cfl.records import RATER
 from cfl.texts import canonical
 
@@ -29,7 +33,7 @@ Row = dict[str, Any]
 @dataclass(frozen=True)
 class Layout:
     roles: dict[str, str]
-    """The columns of x, y, reward, propensity, rater, system, shown and score."""
+    """The columns of x, y, reward, propensity, rater, system, shown, score and the feedback."""
     key: Sequence[str]
     features: Sequence[str]
     kept: Sequence[str]
@@ -38,6 +42,11 @@ class Layout:
     propensity_is_logarithm: bool
     format: str | None
     dialect: Dialect
+    offsets_in_utf_16: bool = False
+
+    @cached_property
+    def kinds(self) -> list[type[Kind]]:
+        return [kind for kind in KINDS if kind.roles[0] in self.roles]
 
     @cached_property
     def names(self) -> list[str]:
@@ -56,8 +65,15 @@ class Layout:
                 raise ValueError(f"{self.roles[role]!r} is null or missing")
         if "reward" in named:
             row["reward"] = self.scale(named["reward"], decimal_comma)
-        if not (is_blank(named.get("rater")) or math.isnan(row["reward"])):
-            row[RATER] = as_id(named["rater"])
+        for kind in self.kinds:
+            row[kind.column] = kind.read(named)
+        if "x" in named and "y" not in named:
+            row["y"] = _either_of(row[Preferences.column])
+        if not is_blank(named.get("rater")):
+            if not math.isnan(row["reward"]):
+                row[RATER] = as_id(named["rater"])
+            if any(row[kind.column] is not None for kind in self.kinds):
+                row[EDITOR] = as_id(named["rater"])
         if "system" in named:
             row[SYSTEM] = canonical(as_text(named["system"]) or "")
             if not row[SYSTEM]:
@@ -73,3 +89,10 @@ class Layout:
                 named["propensity"], self.propensity_is_logarithm, row.get("shown", True)
             )
         return row
+
+
+def _either_of(pairs: list[dict[str, Any]] | None) -> str:
+    """The output of a row that is only a pair. Which of the two it is must not tell who won."""
+    if not pairs:
+        raise ValueError("the pair is empty, and without --y the row has no other output")
+    return min(pairs[0]["chosen"], pairs[0]["rejected"], key=hash_token)

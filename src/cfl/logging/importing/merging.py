@@ -1,4 +1,4 @@
-"""Adding incoming rows and ratings to a log by id, so that nothing is doubled or lost."""
+"""Adding incoming rows and feedback to a log by id, so that nothing is doubled or lost."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,10 +9,20 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
+from cfl.logging.feedback.registry import KINDS
 from cfl.logging.importing.cells import as_number, is_blank
 from cfl.logging.importing.incoming import Incoming
+from cfl.logging.importing.joining import REPEATS_HINT, Joiner
 from cfl.logging.importing.kept import kept_columns
-from cfl.logging.schema import KEPT_TYPES, SCHEMA, hash_columns, id_hashes, with_all_columns
+from cfl.logging.schema import (
+    EDITOR,
+    KEPT_TYPES,
+    SCHEMA,
+    hash_columns,
+    id_hashes,
+    with_all_columns,
+    with_columns,
+)
 from cfl.logging.update import SHARD_ROWS, Change
 from cfl.records import RATER
 from cfl.storage.folds import source_buckets
@@ -20,7 +30,6 @@ from cfl.storage.folds import source_buckets
 # Of the rows in memory; a stored shard is several times smaller.
 SHARD_BYTES = 32 << 20
 CONTENT = ("x", "y", "log_propensity")
-REPEATS_HINT = "Choose with --repeats first or --repeats last."
 
 
 @dataclass
@@ -35,8 +44,10 @@ class Merger:
     def __init__(self, incoming: Incoming, repeats: str) -> None:
         self.incoming, self.repeats, self.counts = incoming, repeats, Counts()
         self.brings_rows = "x" in incoming.layout.roles
+        # Without --y, a row's output is only one side of its first pair.
+        self._content = [name for name in CONTENT if name != "y" or "y" in incoming.layout.roles]
         parts = [
-            (id_hashes(chunk), hash_columns(chunk, CONTENT), chunk["reward"].to_numpy())
+            (id_hashes(chunk), hash_columns(chunk, self._content), chunk["reward"].to_numpy())
             for chunk in incoming
         ]
         ids, contents, rewards = (np.concatenate(column) for column in zip(*parts, strict=True))
@@ -62,6 +73,8 @@ class Merger:
             self._refuse(differs, None, f"rates an id again, differently. {REPEATS_HINT}")
         self.counts.repeated = len(ids) - len(self.ids)
         self.known = np.zeros(len(self.ids), dtype=bool)
+        filled = incoming.filled
+        self.joiners = [Joiner(k, incoming, group, repeats) for k in KINDS if k.column in filled]
 
     def _refuse(
         self, faulty: NDArray[np.bool_], entries: NDArray[np.intp] | None, reason: str
@@ -75,15 +88,24 @@ class Merger:
     def _raters_of(self, entries: NDArray[np.intp]) -> pa.Array:
         return self._raters.take(self._rated_at[entries])
 
-    def new_ratings(self, shard: pa.Table) -> dict[str, pa.Array]:
-        """A stored shard's columns with the incoming ratings joined, if any changes."""
+    def _with_feedback(
+        self, table: pa.Table, rows: NDArray[np.intp], entries: NDArray[np.intp]
+    ) -> tuple[pa.Table, list[int]]:
+        changed: list[int] = []
+        for joiner in self.joiners:
+            table, some = joiner.join(table, rows.tolist(), entries.tolist())
+            changed += some
+        return table, changed
+
+    def joined(self, shard: pa.Table) -> pa.Table | None:
+        """Some columns of a stored shard with the incoming feedback, if that changes any."""
         ids = id_hashes(shard)
         entries = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
         rows = np.flatnonzero(self.ids[entries] == ids)
         entries = entries[rows]
         self.known[entries] = True
         if self.brings_rows:
-            differs = hash_columns(shard.take(rows), CONTENT) != self.contents[entries]
+            differs = hash_columns(shard.take(rows), self._content) != self.contents[entries]
             self._refuse(
                 differs, entries, "is in the log with another source, output or propensity."
             )
@@ -94,16 +116,17 @@ class Merger:
             self._refuse(conflicts, entries, f"is in the log with another reward. {REPEATS_HINT}")
         changes = (np.isnan(old) & ~np.isnan(new)) | (conflicts & (self.repeats == "last"))
         self.counts.ratings_joined += int(changes.sum())
-        self.counts.repeated += int((~changes).sum())
+        shard, given = self._with_feedback(shard, rows, entries)
+        self.counts.repeated += int((~changes & ~np.isin(rows, given)).sum())
         rewards[rows[changes]] = new[changes]
-        if not changes.any():
-            return {}
+        if not (changes.any() or given):
+            return None
         changed = pa.array(np.isin(np.arange(len(shard)), rows[changes]))
         raters = pc.replace_with_mask(shard[RATER], changed, self._raters_of(entries[changes]))
-        return {"reward": pa.array(rewards, from_pandas=True), RATER: raters}
+        return with_columns(shard, {"reward": pa.array(rewards, from_pandas=True), RATER: raters})
 
     def new_shards(self, kept: dict[str, str]) -> Iterator[pa.Table]:
-        """The rows that the log lacks, in the files' order. Call it after `new_ratings`."""
+        """The rows that the log lacks, in the files' order. Call it after `joined`."""
         entry_at = np.full(self.incoming.rows, -1)
         entry_at[self.positions[~self.known]] = np.flatnonzero(~self.known)
         start, waiting = 0, []
@@ -114,7 +137,9 @@ class Merger:
                 new = entries[entries >= 0]
                 rows = chunk.filter(entries >= 0).drop_columns(RATER)
                 rows = rows.append_column(RATER, self._raters_of(new))
-                waiting.append(_as_log(rows, self.rewards[new], kept))
+                rows = rows.drop_columns({k.column for k in KINDS} & {*rows.column_names})
+                table = _as_log(rows, self.rewards[new], kept)
+                waiting.append(self._with_feedback(table, np.arange(len(new)), new)[0])
             is_full = (
                 sum(map(len, waiting)) >= SHARD_ROWS
                 or sum(t.nbytes for t in waiting) >= SHARD_BYTES
@@ -126,13 +151,12 @@ class Merger:
     def apply(self, change: Change) -> dict[str, str]:
         """Write every shard that is new or changed, and return the log's kept columns."""
         log, kept = change.log, kept_columns(change.log, self.incoming.kept)
+        given = ["reward", RATER, EDITOR, *(joiner.kind.column for joiner in self.joiners)]
         for shard in log.manifest.shards if log else ():
             assert log is not None
-            if joined := self.new_ratings(log.read_shard(shard, ["id", *CONTENT, "reward", RATER])):
+            if (joined := self.joined(log.read_shard(shard, ["id", *CONTENT, *given]))) is not None:
                 table = with_all_columns(log.read_shard(shard), kept)
-                for name, values in joined.items():
-                    table = table.set_column(SCHEMA.get_field_index(name), name, values)
-                change.replace(shard, table)
+                change.replace(shard, with_columns(table, {name: joined[name] for name in given}))
         for table in self.new_shards(kept) if self.brings_rows else ():
             change.append(table)
         return kept

@@ -15,6 +15,7 @@ from cfl.features.space import Features, FeatureSpace
 from cfl.records import Candidate, Input
 from cfl.rewards.base import Accuracy, Fit, FitOptions, RatedRows, Ratings, TooFewSources
 from cfl.rewards.encoder import NAMES, Encoder
+from cfl.rewards.forest.differences import Differences, differences_of
 from cfl.rewards.forest.model import ForestModel, examples_of
 from cfl.rewards.forest.reading import fit_reading
 from cfl.rewards.forest.regressor import Examples, Regressor
@@ -27,6 +28,8 @@ from cfl.texts import canonical
 MIN_FOLDS_WITH_ROWS = 3
 # The features' scales come from this many rows at the head of the data.
 SCALING_ROWS = 512
+# A graded list takes about as much memory as this many rated rows.
+ROWS_A_COMPARISON = 5
 
 
 def shown_examples(
@@ -78,7 +81,9 @@ def fit_forest(ratings: Ratings, options: FitOptions) -> Fit:
         sources += [item.text for item in inputs]
         outputs += block.texts
     folds = source_buckets(sources) % FOLDS
-    fit = cross_fit(space, _joined(parts), np.concatenate(rewards), folds, options)
+    comparisons = ratings.comparisons(options.max_rows // ROWS_A_COMPARISON, options.seed)
+    compared = differences_of(comparisons, space, encoder)
+    fit = cross_fit(space, _joined(parts), np.concatenate(rewards), folds, options, compared)
     guard = fit_plausibility(
         list(map(canonical, sources)), list(map(canonical, outputs)), options.seed
     )
@@ -93,6 +98,7 @@ def cross_fit(
     rewards: NDArray[np.float64],
     folds: NDArray[np.int64],
     options: FitOptions,
+    compared: Differences | None = None,
 ) -> Fit:
     if len(np.unique(folds)) < MIN_FOLDS_WITH_ROWS:
         raise TooFewSources(
@@ -114,8 +120,9 @@ def cross_fit(
     importance = np.zeros(len(names))
     for unseen in tracked(left_out, "fitting forests", len(left_out), "forest"):
         rows = ~np.isin(folds, list(unseen))
+        further = compared and compared.take(~np.isin(compared.folds, list(unseen)))
         fitted[unseen], share = fit_regressor(
-            examples.of_inputs(rows), rewards[rows], penalty, options.trees, options.seed
+            examples.of_inputs(rows), rewards[rows], penalty, options.trees, options.seed, further
         )
         importance += share / len(left_out)
     model = ForestModel(space, [fitted[f] for f in full], [fitted[f] for f in blind])

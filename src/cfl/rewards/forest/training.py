@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array, hstack, vstack
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 from threadpoolctl import threadpool_limits
 
+from cfl.rewards.base import GRADE_DEVIATION
+from cfl.rewards.forest.differences import Differences
 from cfl.rewards.forest.reading import fit_reading
 from cfl.rewards.forest.regressor import LEAF, Blend, Examples, Forest, Linear, Regressor
 
@@ -23,25 +25,35 @@ MAX_ROWS_A_TREE = 20_000
 # Trees rank one source's candidates more noisily than the linear part does.
 FOREST_SHARE = 0.25
 MIN_SKEW_REMOVED = 0.2
+# A feature of this size is hardly penalised.
+CONSTANT = 3.0
 
 
 def fit_regressor(
-    examples: Examples, rewards: NDArray[np.float64], penalty: float, trees: int, seed: int
+    examples: Examples,
+    rewards: NDArray[np.float64],
+    penalty: float,
+    trees: int,
+    seed: int,
+    compared: Differences | None = None,
 ) -> tuple[Regressor, NDArray[np.float64]]:
     """From one output an input. Also returns the dense features' importances to the output."""
     exponent = choose_exponent(rewards)
     left, parts = rewards ** (1 / exponent), []
-    reading = None
+    reading, to_ratings = None, left.std() / GRADE_DEVIATION
     if examples.encoded.size:
         reading, left = fit_reading(examples.encoded, left)
+    if compared:
+        explained = compared.encoded @ reading.weights if reading else 0
+        compared = replace(compared, grades=to_ratings * compared.grades - explained)
     stages = (
-        (examples.source_dense, examples.source_sparse, max(trees // 2, 10), 30, 1.0),
-        (examples.dense, examples.sparse, trees, 10, DENSE_SCALE),
+        (examples.source_dense, examples.source_sparse, max(trees // 2, 10), 30, 1.0, None),
+        (examples.dense, examples.sparse, trees, 10, DENSE_SCALE, compared),
     )
-    for dense, sparse, count, leaf, scale in stages:
+    for dense, sparse, count, leaf, scale, further in stages:
         forest = fit_trees(dense, left, count, leaf, seed)
         left = left - FOREST_SHARE * forest.oob_prediction_
-        linear = _fit_linear(dense, sparse, left, penalty, scale)
+        linear = _fit_linear(dense, sparse, left, penalty, scale, further)
         left = left - linear.predict(dense, sparse)
         parts.append((forest, linear))
     blend = Blend(*np.array([[FOREST_SHARE], [exponent], [0.0]]))
@@ -123,16 +135,26 @@ def _fit_linear(
     targets: NDArray[np.float64],
     penalty: float,
     scale: float = DENSE_SCALE,
+    compared: Differences | None = None,
 ) -> Linear:
+    constant = np.zeros((len(targets), 0))
+    if compared:
+        # A difference has no intercept, so the ratings get theirs as a feature.
+        constant = np.r_[np.full(len(targets), CONSTANT), np.zeros(len(compared.grades))][:, None]
+        dense, sparse = np.r_[dense, compared.dense], vstack([sparse, compared.sparse], "csr")
+        targets = np.r_[targets, compared.grades]
     columns = np.flatnonzero(np.bincount(sparse.indices)).astype(np.int32)
-    design = hstack([csr_array(dense * scale), sparse[:, columns]], format="csr", dtype=float)
+    parts = [csr_array(dense * scale), sparse[:, columns], csr_array(constant)]
     # Threads would add in an order that depends on their number, and the solver stops early
     # enough for that to show. A learner then magnifies it into another model.
     with threadpool_limits(1, "blas"):
-        ridge = Ridge(penalty, solver="sparse_cg").fit(design, targets)
-    dense_weights, sparse_weights = np.split(ridge.coef_, [dense.shape[1]])
+        ridge = Ridge(penalty, solver="sparse_cg", fit_intercept=not compared)
+        ridge.fit(hstack(parts, format="csr", dtype=float), targets)
+    dense_weights, sparse_weights, offset = np.split(
+        ridge.coef_, np.cumsum([dense.shape[1], len(columns)])
+    )
     return Linear(
-        np.array([ridge.intercept_]),
+        np.array([ridge.intercept_ + CONSTANT * offset.sum()]),
         dense_weights * scale,
         columns,
         sparse_weights.astype(np.float32),

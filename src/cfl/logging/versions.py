@@ -1,10 +1,10 @@
-"""Reading the shards of a log in format version 1 as if they were in today's."""
+"""Reading the shards of a log in an earlier format version as if they were in today's."""
 
 from collections.abc import Sequence
 
 import pyarrow as pa
 
-from cfl.logging.schema import CANDIDATE, FEATURES, SCHEMA, TOKEN_IDS
+from cfl.logging.schema import CANDIDATE, EDITOR, FEATURES, SCHEMA, TOKEN_IDS
 
 _CANDIDATE = pa.struct(
     [
@@ -16,7 +16,9 @@ _CANDIDATE = pa.struct(
 )
 
 
-def stored_schema(current: pa.Schema) -> pa.Schema:
+def stored_schema(current: pa.Schema, version: int) -> pa.Schema:
+    if version == 2:
+        return current.remove(current.get_field_index(EDITOR))
     added = {name for name in SCHEMA.names if name.startswith("cfl_")}
     old = pa.field("candidates", pa.list_(_CANDIDATE))
     return pa.schema(old if f.name == old.name else f for f in current if f.name not in added)
@@ -24,7 +26,7 @@ def stored_schema(current: pa.Schema) -> pa.Schema:
 
 def upgraded(table: pa.Table, current: pa.Schema, columns: Sequence[str] | None) -> pa.Table:
     stored = dict(zip(table.column_names, table.columns, strict=True))
-    if "candidates" in stored:
+    if "candidates" in stored and stored["candidates"].type.value_type == _CANDIDATE:
         stored["candidates"] = _lists(stored["candidates"].combine_chunks())
     wanted = [current.field(name) for name in columns or current.names]
     filled = [stored.get(field.name, pa.nulls(len(table), field.type)) for field in wanted]

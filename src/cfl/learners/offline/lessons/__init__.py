@@ -1,0 +1,1 @@
+"""Corrections, marks and preferences as terms beside the counterfactual objective."""

@@ -1,0 +1,84 @@
+"""Corrections: the output as a user edited it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from rapidfuzz.distance import Indel, Levenshtein
+
+from cfl.features.tokens import TOKEN
+from cfl.logging.feedback.base import Grades, Kind, Lesson, Sitting, Texts
+from cfl.logging.feedback.screen import Screen
+from cfl.logging.importing.cells import as_optional_message
+from cfl.logging.scale import Scale
+from cfl.records import Marked, Preference
+from cfl.texts import canonical
+
+SPAM = (
+    "Win a phone today at http://prizes.example",
+    "this is wrong, please fix it",
+    "no idea what this is supposed to mean",
+    "thanks!!",
+)
+
+
+def words_of(text: str) -> list[str]:
+    return TOKEN.findall(canonical(text))
+
+
+def edit_distance(text: str, correction: str) -> float:
+    """The share of the words that must be changed, added or removed."""
+    return Levenshtein.normalized_distance(words_of(text), words_of(correction))
+
+
+@dataclass(frozen=True)
+class Correction(Lesson):
+    shown: str
+    text: str
+
+    @property
+    def rating(self) -> float:
+        return 1 - edit_distance(self.shown, self.text)
+
+    def grades(self, texts: Sequence[str]) -> Grades:
+        wanted = words_of(self.text)
+        return np.array([Indel.normalized_similarity(words_of(text), wanted) for text in texts])
+
+    @property
+    def pair(self) -> Preference | None:
+        return None if self.text == self.shown else Preference(self.text, self.shown)
+
+    @property
+    def marked(self) -> Marked:
+        return Marked(self.text, is_whole=True)
+
+
+class Corrections(Kind):
+    name, column, simulated_by = "corrections", "cfl_correction", "corrected"
+    roles = ("correction",)
+    passes = 7
+    proof = None
+    scale = Scale("% of words that corrections keep", 0.0, 100.0)
+
+    @staticmethod
+    def read(cells: Mapping[str, Any]) -> str | None:
+        return as_optional_message(cells["correction"])
+
+    @staticmethod
+    def simulate(sitting: Sitting) -> str | None:
+        random = sitting.random
+        if random.random() >= sitting.mistakes.junk:
+            return sitting.reference if sitting.reference.strip() else None
+        keys = "".join(random.choices("asdfghjkl ", k=random.randint(5, 30))).strip()
+        unrelated = random.choice(sitting.other_references)
+        return random.choice([random.choice(SPAM), sitting.source, unrelated, keys]) or None
+
+    def study(self, usual: Sequence[Texts], given: Iterable[tuple[Texts, Any]]) -> None:
+        self._screen = Screen(usual, given)
+
+    def lessons(self, texts: Texts, value: str) -> list[Lesson]:
+        source, shown, text = map(canonical, (*texts, value))
+        if text != shown:
+            self._screen.check(source, shown, text)
+        return [Correction(shown, text)]

@@ -1,0 +1,130 @@
+"""Marks: the places in an output that a user found wrong."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rapidfuzz.distance import Indel
+
+from cfl.features.tokens import TOKEN, gravity_of_pieces, hash_token
+from cfl.logging.feedback.base import Grades, Kind, Lesson, Sitting, Texts
+from cfl.logging.feedback.corrections import words_of
+from cfl.logging.importing.spans import StoredSpan, as_spans, in_code_points
+from cfl.logging.scale import Scale
+from cfl.records import Marked, Preference, Span
+from cfl.texts import canonical
+
+# As in MQM, where a minor error weighs 1.
+WORST_TOTAL = 25.0
+
+
+@dataclass(frozen=True)
+class Marking(Lesson):
+    shown: Marked
+    total_severity: float | None
+    usual_gravity: float
+    """The mean over all the log's words, most of which have none."""
+
+    @cached_property
+    def _words(self) -> tuple[list[str], NDArray[np.float64]]:
+        found = list(TOKEN.finditer(self.shown.text))
+        gravity = gravity_of_pieces([word.span() for word in found], self.shown.spans)
+        return [canonical(word.group()) for word in found], gravity
+
+    @property
+    def gravity(self) -> NDArray[np.float64]:
+        return self._words[1]
+
+    @property
+    def rating(self) -> float:
+        if self.total_severity is not None:
+            return 1 - min(self.total_severity / WORST_TOTAL, 1.0)
+        wrong = np.count_nonzero(self.gravity) + (not self.shown.rest_is_right)
+        return 1 - min(wrong / max(len(self.gravity), 1), 1.0)
+
+    def grades(self, texts: Sequence[str]) -> Grades:
+        """A text gains by each marked word that it drops, and loses by each other one."""
+        words, gravity = self._words
+        gains = (gravity - self.usual_gravity) / max(len(words), 1)
+        return np.array([gains[_dropped(words, words_of(text))].sum() for text in texts])
+
+    @property
+    def pair(self) -> Preference | None:
+        """The output without its marked words, against the same without as many others."""
+        is_fine = self.gravity == 0
+        if is_fine.all() or not is_fine.any():
+            return None
+        shift = 1 + hash_token(self.shown.text) % (len(is_fine) - 1)
+        texts = [" ".join(compress(self._words[0], np.roll(is_fine, k))) for k in (0, shift)]
+        return Preference(texts[0], texts[1]) if texts[0] != texts[1] else None
+
+    @property
+    def marked(self) -> Marked:
+        return self.shown
+
+
+def _dropped(words: Sequence[str], others: Sequence[str]) -> list[int]:
+    return [edit.src_pos for edit in Indel.editops(words, others) if edit.tag == "delete"]
+
+
+class Marks(Kind):
+    name, column, simulated_by = "marked outputs", "cfl_spans", "marked"
+    roles = ("spans",)
+    proof = "words"
+    _usual_severity: float | None = None
+    _usual_gravity = 0.0
+
+    @staticmethod
+    def read(cells: Mapping[str, Any]) -> list[StoredSpan] | None:
+        return as_spans(cells["spans"])
+
+    @staticmethod
+    def attached(value: list[StoredSpan], shown: str, in_utf_16: bool) -> list[StoredSpan]:
+        return in_code_points(value, shown, in_utf_16)
+
+    @staticmethod
+    def simulate(sitting: Sitting) -> list[StoredSpan]:
+        """The words that the reference does not keep. Nobody marks what is missing."""
+        found, mistakes = list(TOKEN.finditer(sitting.shown)), sitting.mistakes
+        words = [canonical(word.group()) for word in found]
+        wrong = set(_dropped(words, words_of(sitting.reference)))
+        return [
+            {"start": word.start(), "end": word.end(), "severity": None}
+            for place, word in enumerate(found)
+            if sitting.random.random()
+            < (1 - mistakes.missed_errors if place in wrong else mistakes.false_marks)
+        ]
+
+    def study(self, usual: Sequence[Texts], given: Iterable[tuple[Texts, Any]]) -> None:
+        # With no usual severity yet, gravity is the root of the severity itself.
+        words, gravity, severities = 0, 0.0, np.zeros(2)
+        for texts, value in given:
+            of_words = self._marking(texts[1], value).gravity
+            words, gravity = words + len(of_words), gravity + of_words.sum()
+            stated = [span["severity"] for span in value if span["severity"]]
+            severities += (sum(stated), len(stated))
+        if severities[1]:
+            self._usual_severity = severities[0] / severities[1]
+        self._usual_gravity = gravity / max(words, 1) / math.sqrt(self._usual_severity or 1)
+        self.scale = Scale("% of words unmarked", 0.0, 100.0)
+        if self._usual_severity:
+            self.scale = Scale("total severity of the marks", WORST_TOTAL, 0.0)
+
+    def lessons(self, texts: Texts, value: list[StoredSpan]) -> list[Lesson]:
+        return [self._marking(texts[1], value)]
+
+    def _marking(self, shown: str, value: list[StoredSpan]) -> Marking:
+        errors = [span for span in value if span["severity"] != 0]
+        severities, usual = [span["severity"] or 1.0 for span in errors], self._usual_severity
+        spans = [
+            Span(span["start"], span["end"], math.sqrt(severity / (usual or 1)))
+            for span, severity in zip(errors, severities, strict=True)
+            if span["start"] is not None
+        ]
+        marked = Marked(shown, spans, len(spans) == len(errors))
+        return Marking(marked, sum(severities) if usual else None, self._usual_gravity)
