@@ -10,9 +10,15 @@ from toy import ToyCorpus, write_lines
 import cfl
 from cfl.cli.main import main
 from cfl.policies.backends.huggingface import ctranslate
+from cfl.rewards.forest import training
+
+# These start first, so that both workers end at about the same time.
+SLOW_FILES = ("t5", "scale", "experiment", "docs", "neural_learning", "lessons", "encoder")
+FIT_TREES = training.fit_trees
 
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
     if not torch.cuda.is_available():
         for item in items:
             if "gpu" in item.keywords:
@@ -22,6 +28,17 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["CFL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def small_forests():
+    """On toy data, setting up the trees is half of all that learning takes."""
+    training.fit_trees = lambda x, y, trees, *rest: FIT_TREES(x, y, min(trees, 10), *rest)
+
+
+@pytest.fixture
+def whole_forests(monkeypatch):
+    monkeypatch.setattr(training, "fit_trees", FIT_TREES)
 
 
 @pytest.fixture

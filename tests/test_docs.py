@@ -104,6 +104,7 @@ def test_the_import_lines_for_other_tools_run(run):
             "annotations": [rating],
         },
         "feedback.jsonl": {"prompt": talk[:1], "completion": talk[1:], "label": True},
+        "pairs.jsonl": {"prompt": talk[:1], "chosen": talk[1:], "rejected": "Non"},
     }
     for words in commands(ROOT / "docs/importing.md"):
         record = records.pop(name := words[1])

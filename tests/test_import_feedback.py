@@ -113,7 +113,7 @@ def test_a_bad_span_is_refused_with_its_row(run, load, is_late, cell, cause):
 
 def test_pairs_need_no_shown_output_and_their_order_tells_nothing(load):
     first, second = [f"good {n}" for n in range(200)], [f"poor {n}" for n in range(200)]
-    load({"x": range(200), "chosen": first, "rejected": second, "tie": ["tie", ""] * 100})
+    load({"x": range(200), "chosen": first, "rejected": second, "tie": ["tie", "0.00"] * 100})
     assert 70 < len({*column("y")} & {*first}) < 130
     assert [pairs[0]["tie"] for pairs in column("cfl_preferences")[:2]] == [True, False]
 

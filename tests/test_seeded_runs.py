@@ -7,6 +7,7 @@ from seeded_runs import results
 RECORDED = Path(__file__).with_name("recorded") / "seeded_runs.json"
 
 
+@pytest.mark.usefixtures("whole_forests")
 def test_seeded_runs_give_what_was_recorded(tmp_path):
     expected, found = json.loads(RECORDED.read_text()), results(tmp_path)
     close = {

@@ -57,7 +57,7 @@ def _demo(result: DemoResult) -> list[str]:
     return [
         f"{result.title} from {result.ratings:,} simulated ratings",
         *_compare(result.comparison),
-        "Where the learner with corrections changed the output: its largest gains, and last its largest loss",
+        "Where corrections changed the output: the largest gains, and last the largest loss",
         *(table(plain(example).items()) for example in result.examples),
         f"The same as plain commands, {where}:",
         "\n".join(result.commands),

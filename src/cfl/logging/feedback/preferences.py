@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cfl.logging.feedback.base import Grades, Kind, Lesson, Sitting, Texts
-from cfl.logging.importing.cells import FLAGS, as_optional_message, as_text, is_blank
+from cfl.logging.importing.cells import FLAGS, as_flag, as_optional_message
 from cfl.logging.scale import Scale
 from cfl.records import Preference
 from cfl.texts import canonical
@@ -51,7 +51,8 @@ class Preferences(Kind):
             return None
         if chosen is None or rejected is None:
             raise ValueError("a pair needs both outputs, and one is empty")
-        is_tie = _is_tie(cells.get("tie")) or canonical(chosen) == canonical(rejected)
+        is_tie = as_flag(cells.get("tie"), "the pair is a tie", TIES)
+        is_tie |= canonical(chosen) == canonical(rejected)
         return [asdict(Preference(chosen, rejected, is_tie))]
 
     @staticmethod
@@ -84,10 +85,3 @@ class Preferences(Kind):
 
 def _winner(entry: dict[str, Any]) -> str | None:
     return None if entry["tie"] else canonical(entry["chosen"])
-
-
-def _is_tie(cell: Any) -> bool:
-    word = "" if is_blank(cell) else (as_text(cell) or "").strip().casefold().removesuffix(".0")
-    if word and word not in TIES:
-        raise ValueError(f"{word[:40]!r} does not say whether the pair is a tie. Use 1 and 0")
-    return TIES.get(word, False)

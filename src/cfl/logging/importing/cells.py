@@ -88,13 +88,15 @@ def as_optional_message(cell: Any) -> str | None:
     return text if text and text.strip() else None
 
 
-def as_flag(cell: Any) -> bool:
+def as_flag(cell: Any, question: str, words: Mapping[str, bool] = FLAGS) -> bool:
     if isinstance(cell, bool):
         return cell
-    word = (as_text(cell) or "").strip().casefold().removesuffix(".0")
-    if word not in FLAGS and not is_blank(cell):
-        raise ValueError(f"{word[:40]!r} does not say whether the row was shown. Use 1 and 0")
-    return FLAGS.get(word, False)
+    word = (as_text(cell) or "").strip().casefold()
+    if NUMBER.fullmatch(word):
+        word = f"{as_number(word, decimal_comma=True):g}"
+    if word not in words and not is_blank(cell):
+        raise ValueError(f"{word[:40]!r} does not say whether {question}. Use 1 and 0")
+    return words.get(word, False)
 
 
 def as_measure(cell: Any, decimal_comma: bool) -> float:

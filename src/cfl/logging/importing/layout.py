@@ -79,7 +79,7 @@ class Layout:
             if not row[SYSTEM]:
                 raise ValueError(f"{self.roles['system']!r} names no engine")
         if "shown" in named:
-            row["shown"] = as_flag(named["shown"])
+            row["shown"] = as_flag(named["shown"], "the row was shown")
             row["score"] = as_measure(named.get("score", 0), True)
             row["features"] = [(name, as_measure(cells[name], True)) for name in self.features]
             if math.isnan(row["score"]):

@@ -26,7 +26,7 @@ SLIP = 0.1
 MAX_SKIPS = 8
 # The β of direct preference optimisation: a pair is settled once its odds have moved a few 1/β.
 SHARPNESS = 0.5
-UNWRITABLE = "as too long for the network or outside its vocabulary"
+UNWRITABLE = "as empty, too long for the network or outside its vocabulary"
 
 
 @dataclass(frozen=True)
