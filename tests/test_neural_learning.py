@@ -17,6 +17,7 @@ from cfl.learners.offline.drift import measure_drift
 from cfl.learners.offline.objective import Objective
 from cfl.logging.lists import complete_lists
 from cfl.logging.store import Log
+from cfl.policies.neural import NeuralPolicy
 from cfl.rewards.simulated import SentenceMetric
 
 DECODING = {"max_length": 3, "candidates": 4, "engine": "torch"}
@@ -244,3 +245,11 @@ def test_only_the_sampled_tokens_are_the_logged_output_where_a_network_sampled(t
     for sampler, expected in (("network", False), ("list", True)):
         rows = next(Log(tiny_logs[sampler]).rated_rows())
         assert rows.showed(0, cfl.Candidate(rows.texts[0], token_ids=[5, 5, 5, 0])) == expected
+
+
+@pytest.mark.parametrize("lora_rank", [0, 2])
+def test_a_network_learns_on_the_logs_own_lists(run, tiny_logs, monkeypatch, lora_rank):
+    monkeypatch.delattr(NeuralPolicy, "_search")
+    log = tiny_logs["list"]
+    options = {"family": "neural", "lora_rank": lora_rank, "steps": 1, "dm": log.with_name("dm")}
+    run("learn", log, "--published", **options, out="model")

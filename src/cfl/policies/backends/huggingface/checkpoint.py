@@ -37,6 +37,8 @@ class Checkpoint:
         self.lora_rank = 0
         self.owns_weights = False
         self._adapted: Any = None
+        # Becoming trainable changes how the weights are hashed, but not what they compute.
+        self._earlier_keys: dict[str, str] = {}
         self.config = self._load(transformers.AutoConfig)
         if not self.is_folder and revision is None:
             # The cache names a snapshot's folder after its commit.
@@ -87,6 +89,12 @@ class Checkpoint:
         return transformers.modeling_outputs.BaseModelOutput(last_hidden_state=hidden)
 
     def unfreeze(self, lora_rank: int | None) -> None:
+        earlier = self.weights_key()
+        self._unfreeze(lora_rank)
+        self._earlier_keys = {}
+        self._earlier_keys = {self.weights_key(): earlier}
+
+    def _unfreeze(self, lora_rank: int | None) -> None:
         if lora_rank is None:
             lora_rank = self.lora_rank or (0 if self.owns_weights else DEFAULT_LORA_RANK)
         if self.lora_rank and lora_rank != self.lora_rank:
@@ -129,7 +137,8 @@ class Checkpoint:
     def weights_key(self) -> str:
         """Changes whenever the weights do. It reads no file, so it is quick."""
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in self._files]
-        return self._with_changes([self.name, self.revision, stamps])
+        key = self._with_changes([self.name, self.revision, stamps])
+        return self._earlier_keys.get(key, key)
 
     def fingerprint(self) -> str:
         contents = [file_digest(file) for file in self._files if file.is_file()]
@@ -180,7 +189,11 @@ class Checkpoint:
         if self.lora_rank:
             arrays = {name: p.detach().cpu().numpy() for name, p in self._adapter().items()}
             checksums[ADAPTER] = write_arrays(folder, ADAPTER, arrays)
-        return {"owns_weights": self.owns_weights, "sha256": checksums}
+        return {
+            "owns_weights": self.owns_weights,
+            "earlier_keys": self._earlier_keys,
+            "sha256": checksums,
+        }
 
     @classmethod
     def read(cls, folder: Folder, header: Mapping[str, Any], device: torch.device) -> "Checkpoint":
@@ -197,4 +210,5 @@ class Checkpoint:
         if header["lora_rank"]:
             stored = read_arrays(folder, ADAPTER, header["sha256"][ADAPTER])
             checkpoint._load_adapter(header["lora_rank"], stored, header["version"])
+        checkpoint._earlier_keys = header.get("earlier_keys", {})
         return checkpoint
