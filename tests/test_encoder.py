@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from huggingface_hub import is_offline_mode, try_to_load_from_cache
 
 import cfl
 from cfl.features.lists import Lists
@@ -57,6 +58,8 @@ def test_an_encoder_tells_right_from_wrong_in_words_that_the_log_never_rated(run
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_dropped_word_shows_on_the_sources_side_and_an_added_one_on_the_outputs(device):
+    if is_offline_mode() and not try_to_load_from_cache(NAME, "model.safetensors"):
+        pytest.skip("the encoder has not been downloaded")
     outputs = [
         "Der Hund trinkt Wasser",
         "Der Hund trinkt",

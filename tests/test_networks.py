@@ -16,7 +16,7 @@ from toy import write_lines
 import cfl
 from cfl.features.space import Features
 from cfl.policies import next_token, prefix_trees, search
-from cfl.policies.network import Decoding
+from cfl.policies.prompts import Decoding
 from cfl.runtime.fast_linear import FastLinear
 
 SOURCE = cfl.Input("a b c")
@@ -25,7 +25,7 @@ SOURCE = cfl.Input("a b c")
 @pytest.mark.parametrize("kind", ["t5", "llama", "gpt2"])
 def test_log_probabilities_are_the_models_own(tiny_models, kind):
     policy, target = tiny_policy(tiny_models[kind], max_length=9), [2, 4, 3, END]
-    (source,) = policy.encode_sources([SOURCE.text])
+    (source,) = policy.encode_sources([SOURCE])
     if kind == "t5":
         loss = policy.network.module(torch.tensor([source]), labels=torch.tensor([target])).loss
     else:

@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -17,6 +18,7 @@ from cfl.learners.offline.drift import measure_drift
 from cfl.learners.offline.objective import Objective
 from cfl.logging.lists import complete_lists
 from cfl.logging.store import Log
+from cfl.policies.loading import open_baseline
 from cfl.policies.neural import NeuralPolicy
 from cfl.rewards.simulated import SentenceMetric
 
@@ -210,8 +212,8 @@ def test_the_gpu_gives_the_cpus_value_and_gradient(tiny_models, tiny_logs, name)
         objective_and_gradient(tiny_models["t5"], tiny_logs["list"], name, 25, d)
         for d in ("cpu", "cuda")
     )
-    assert gpu[1] == pytest.approx(cpu[1], abs=0.01)
-    assert torch.cosine_similarity(gpu[2], cpu[2], 0) > 0.98
+    assert gpu[1] == pytest.approx(cpu[1], abs=1e-3)
+    assert torch.cosine_similarity(gpu[2], cpu[2], 0) > 0.999
 
 
 @pytest.mark.gpu
@@ -221,7 +223,7 @@ def test_the_gpus_samples_carry_the_cpus_probabilities(tiny_models, kind):
     inputs = [cfl.Input("a b c"), cfl.Input("c")] * 20
     samples = gpu.sample(inputs, gpu.generator(0))
     assert cpu.log_prob(inputs, samples).tolist() == pytest.approx(
-        [s.log_prob for s in samples], abs=0.2
+        [s.log_prob for s in samples], abs=0.01
     )
 
 
@@ -253,3 +255,38 @@ def test_a_network_learns_on_the_logs_own_lists(run, tiny_logs, monkeypatch, lor
     log = tiny_logs["list"]
     options = {"family": "neural", "lora_rank": lora_rank, "steps": 1, "dm": log.with_name("dm")}
     run("learn", log, "--published", **options, out="model")
+
+
+def test_learn_decodes_each_source_once_and_keeps_the_lists(
+    run, tiny_models, tiny_logs, monkeypatch
+):
+    monkeypatch.setenv("CFL_CACHE", str(Path("cache").resolve()))
+    frame = pd.read_parquet(tiny_logs["list"], columns=["x", "y", "reward"])
+    frame.to_csv("rated.csv")
+    run("import", "rated.csv", x="x", y="y", reward="reward", out="log")
+    searched, search = [], NeuralPolicy._search
+    monkeypatch.setattr(
+        NeuralPolicy, "_search", lambda p, ids: searched.extend(ids) or search(p, ids)
+    )
+    for family in ("gibbs", "neural"):
+        run(
+            "learn", "log", policy=tiny_models["t5"], **DECODING, family=family, steps=1, out=family
+        )
+        assert len(searched) == frame["x"].nunique()
+
+
+def test_a_baseline_takes_the_targets_settings_unless_it_has_its_own(run, tiny_models, letters):
+    name = tiny_models["t5"]
+    for out, prefix in (("ours", "b b "), ("theirs", "c ")):
+        run("log", policy=name, **letters, **DECODING, prefix=prefix, mode="stochastic", out=out)
+    target = cfl.load_policy("ours", "cpu")
+    inheriting = open_baseline(name, "cpu", {}, target)
+    assert inheriting.settings == target.decoder.settings
+    own = open_baseline("theirs", "cpu", {"prefix": "a ", "candidates": 2}, target).decoder.settings
+    assert (own["prefix"], own["candidates"]) == ("c ", 2)
+    Path("same").write_text(run("translate", policy="ours", source=letters["source"]).stdout)
+    for baseline in (name, "same"):
+        judged = run(
+            "evaluate", "ours", "--json", policy="ours", mode="deterministic", baseline=baseline
+        )
+        assert json.loads(judged.stdout)["differences"]["ips"]["value"] == 0

@@ -82,3 +82,7 @@ Reference = str | tuple[str, ...]
 
 Location = str | os.PathLike[str]
 """A path or an fsspec URL."""
+
+
+class ServerAddress(str):
+    """A URL that a user typed as a policy, and that names a chat server and not a folder."""

@@ -9,14 +9,15 @@ from cfl.errors import CflError, warn
 from cfl.logging.corpus import Corpus, best_lines
 from cfl.logging.store import Log
 from cfl.policies.base import lists_key, lists_origin
-from cfl.policies.loading import open_policy
+from cfl.policies.loading import open_baseline, open_policy
+from cfl.policies.prompts import PROMPTING
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Input, Location
-from cfl.storage.formats import is_log
+from cfl.storage.formats import digest, is_log
 from cfl.storage.text_files import line_key, single_line
 
 # Options that change which outputs a search finds.
-SEARCH_OPTIONS = ("prefix", "candidates", "max_length", "engine")
+SEARCH_OPTIONS = (*PROMPTING, "candidates", "max_length", "engine")
 
 
 def is_outputs_file(given: object) -> bool:
@@ -29,8 +30,10 @@ def outputs_of(
     inputs: Sequence[Input],
     device: str,
     options: Mapping[str, Any],
+    have_baseline: bool = False,
 ) -> list[list[str]]:
-    outputs, searches = [], set()
+    """With `have_baseline`, the second is the baseline of the first."""
+    outputs, searches, policy = list[list[str]](), set(), None
     decoded: dict[str, Sequence[Input]] = {}
     for given in policies:
         if is_outputs_file(given):
@@ -40,7 +43,11 @@ def outputs_of(
         if is_log(given) and (log := Log(cast(Location, given))).manifest.policy is None:
             outputs.append(_logged_outputs(log, inputs))
             continue
-        policy, listed = open_policy(given, device, options), inputs
+        if have_baseline and outputs:
+            policy = open_baseline(given, device, options, policy)
+        else:
+            policy = open_policy(given, device, options)
+        listed = inputs
         if not policy.takes_lists and corpus.source is None:
             raise CflError(f"{given} is a network, and needs --source FILE.")
         description = policy.describe()
@@ -48,7 +55,9 @@ def outputs_of(
             # Rerankers of one network share its lists.
             listed = decoded[key] = policy.with_lists(decoded.get(key, inputs))
         if decoding := lists_origin(description).get("decoding"):
-            searches.add((*map(decoding.get, SEARCH_OPTIONS), decoding.get("unk") == "never"))
+            searches.add(
+                digest([*map(decoding.get, SEARCH_OPTIONS), decoding.get("unk") == "never"])
+            )
         outputs.append(best_lines(policy, listed))
     if len(searches) > 1:
         warn("The policies decode with different settings, which alone can change their scores.")

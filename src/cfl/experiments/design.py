@@ -21,12 +21,24 @@ Options = Mapping[str, Any]
 SPLITS = ("train", "dev", "test", "old")
 FILES = ("source", "reference", "nbest")
 MAX_RUNS = 10_000
-DECODING = {item.name for item in fields(Decodes)} - {"device"}
+DECODING = {item.name for item in fields(Decodes)} - {"device", "model"}
 FEEDBACK = {"metric", "noise", "stars"}
 RESPONSES = [item.name for item in fields(Responds)]
 LOGGING = {"mode", "alpha", "explore", *FEEDBACK, *RESPONSES}
 # The experiment sets these itself, or they would make the systems' decoding differ.
-RESERVED = {*FILES, *DECODING, "out", "logs", "dm", "cache", "seed", "device", "policy", "feedback"}
+RESERVED = {
+    *FILES,
+    *DECODING,
+    "model",
+    "out",
+    "logs",
+    "dm",
+    "cache",
+    "seed",
+    "device",
+    "policy",
+    "feedback",
+}
 RESERVED |= {"budget", "lexicon", "tokenize", *(f"valid_{name}" for name in FILES)}
 COMMON = {"name", "policy", "seeds", "ratings", "validate"}
 
@@ -159,7 +171,9 @@ def _start(table: Table, data: Path, splits: Mapping[str, Split]) -> Start:
     listed = [split.corpus.nbest is not None for split in splits.values()]
     if (model is not None) + (corpus is not None) + any(listed) != 1 or any(listed) != all(listed):
         table.refuse("give exactly one of model, train, or an nbest file for every part of [data].")
-    if model and (data / model).exists():
+    if "server" in decoding:
+        model, decoding = decoding["server"], {**decoding, "model": model}
+    elif model and (data / model).exists():
         model = str((data / model).resolve())
     return Start(model, corpus, {"family": "gru", **options}, decoding)
 

@@ -28,7 +28,7 @@ def learning_reranker(
 
 def learning_network(start: Policy, family: str, user: Overrides) -> NeuralPolicy:
     if (policy := network_of(start)) is None:
-        raise CflError(f"--family {family} needs a network, and there is none. Give --policy NAME.")
+        raise CflError(start.decoder.without_network.format(family=family))
     if policy.family != family:
         raise CflError(
             f"This network is of the family {policy.family}. Use --family {policy.family}."

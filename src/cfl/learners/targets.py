@@ -8,24 +8,25 @@ from rapidfuzz.distance import Levenshtein, Prefix
 
 from cfl.policies.network import Ids, Network
 from cfl.policies.neural import NeuralPolicy
+from cfl.records import Input
 
 Pair = tuple[Ids, Ids]
 
 
 def encode_pairs(
-    policy: NeuralPolicy, sources: Sequence[str], references: Sequence[str]
+    policy: NeuralPolicy, inputs: Sequence[Input], references: Sequence[str]
 ) -> tuple[list[Pair | None], dict[str, int]]:
     """The pairs as token ids, with None for those that are skipped, and the counts by cause."""
     network, skipped = policy.network, {"empty": 0, "too_long": 0, "unwritable": 0}
     banned = set(network.banned_ids)
     pairs: list[Pair | None] = []
     encoded = zip(
-        network.encode_sources([policy.decoding.prefix + source for source in sources]),
+        policy.whole_sources(inputs),
         network.encode_targets(references),
         strict=True,
     )
-    for source, reference, pair in zip(sources, references, encoded, strict=True):
-        empty = not (source.strip() and reference.strip())
+    for item, reference, pair in zip(inputs, references, encoded, strict=True):
+        empty = not (item.text.strip() and reference.strip())
         too_long = (
             len(pair[0]) > network.max_source_length
             or len(pair[1]) > policy.max_length

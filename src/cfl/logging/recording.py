@@ -1,7 +1,7 @@
 """Running a policy over inputs, as a serving system would, and writing down what it showed."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -81,17 +81,25 @@ class Recorder:
     seed: int
     audience: Audience | None = None
     """Without one, a rater rates every row and gives nothing else."""
+    kept: Mapping[str, str] = field(default_factory=dict)
+    """Columns that have one value in every row."""
 
     def __call__(self, portion: Portion) -> tuple[int, pa.Table]:
+        table = self._table(portion)
+        for name, value in self.kept.items():
+            table = table.append_column(name, pa.array([value] * len(table), pa.string()))
+        return portion.index, table
+
+    def _table(self, portion: Portion) -> pa.Table:
         feedback, first_line = None, portion.inputs[0].line or 0
         if self.rater is not None:
             feedback = SimulatedFeedback(self.rater, portion.references, first_line)
         seed = derive_seed(self.seed, portion.index) if self.stochastic else None
         rows = record(self.policy, portion.inputs, portion.ids, feedback, seed)
         if self.audience is None or self.rater is None:
-            return portion.index, rows.to_table()
+            return rows.to_table()
         rivals = self._rivals(rows, derive_seed(self.seed, portion.index, 1))
-        return portion.index, self.audience.respond(rows, rivals, portion.references, self.rater)
+        return self.audience.respond(rows, rivals, portion.references, self.rater)
 
     def _rivals(self, rows: Rows, seed: int) -> list[list[str]]:
         """What each output can be compared with: its list, or else a second sample."""
@@ -105,6 +113,7 @@ class Recorder:
         rater = self.rater and self.rater.signature
         recipe = [self.policy.fingerprint(), self.stochastic, rater, self.seed, size]
         recipe += [asdict(self.audience)] if self.audience else []
+        recipe += self.kept.items()
         for index, pairs in enumerate(chunks(corpus, size)):
             lines = [
                 (item.text, reference, [(c.text, c.score, c.features) for c in item.candidates])

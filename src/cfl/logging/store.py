@@ -107,7 +107,9 @@ def finished_shard(folder: Folder, name: str, first_id: str) -> Shard | None:
         table = pq.read_table(pa.BufferReader(data), page_checksum_verification=True)
     except (pa.ArrowException, OSError):
         return None
-    is_ours = table.schema.equals(SCHEMA) and table["id"][0].as_py() == first_id
+    is_ours = (
+        table.column_names[: len(SCHEMA)] == SCHEMA.names and table["id"][0].as_py() == first_id
+    )
     return _describe(name, table, data) if is_ours else None
 
 

@@ -1,6 +1,7 @@
 """`cfl evaluate`."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 import torch
 
@@ -34,11 +35,13 @@ from cfl.logging.scale import Scale
 from cfl.logging.store import Log
 from cfl.logging.usage import Usage
 from cfl.policies.base import lists_key
-from cfl.policies.loading import open_policy
+from cfl.policies.loading import open_baseline, open_policy
+from cfl.records import Location
 from cfl.reports.advice import to_add_ratings, to_learn, to_review, to_ship
 from cfl.reports.verdict_text import AGAINST
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
+from cfl.runtime.devices import mixed_precision
 from cfl.runtime.workers import Workers
 from cfl.settings.judging import EvaluateSettings
 
@@ -92,7 +95,8 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
         names = standings[0].system, rival
     else:
         _check_choices(logs, settings)
-        judgement, names, edits = _judge_logs(logs, level, settings)
+        with mixed_precision(settings.mixed_precision):
+            judgement, names, edits = _judge_logs(logs, level, settings)
     return EvaluateResult(
         **vars(judgement.whole),
         target=names[0],
@@ -114,7 +118,7 @@ def _judge_logs(
 ) -> tuple[Judgement, tuple[str, str], Edits | None]:
     """The judgement, and the names of the target and of what it was compared with."""
     target = _target(logs, settings)
-    baseline = _baseline(target, settings)
+    baseline = _baseline(logs, target, settings)
     control = None if settings.against is None else logs.open_other(settings.against)
     trained = target.trained_on | (baseline or target).trained_on
     raters = logs.have_raters or bool(control and control.have_raters)
@@ -150,6 +154,8 @@ def _edits(
     if (ours := best_of(target)) is None:
         return None
     (corrected, after), theirs = ours, best_of(baseline)
+    if baseline and not theirs:
+        return None
     return corrected.edits(theirs[1] if theirs else corrected.shown, after, level)
 
 
@@ -220,9 +226,8 @@ def _check_choices(logs: RatedLogs, settings: EvaluateSettings) -> None:
         raise CflError(
             "--dm and --baseline need a target with outputs: --policy or --target-outputs."
         )
-    if (settings.target_sources and not settings.target_outputs) or (
-        settings.mode and not settings.policy
-    ):
+    has_file = settings.target_outputs or is_outputs_file(settings.baseline)
+    if (settings.target_sources and not has_file) or (settings.mode and not settings.policy):
         raise CflError("--target-sources goes with --target-outputs, and --mode with --policy.")
 
 
@@ -240,10 +245,13 @@ def _target(logs: RatedLogs, settings: EvaluateSettings) -> Target:
     return OnPolicy()
 
 
-def _baseline(target: Target, settings: EvaluateSettings) -> Target | None:
+def _baseline(logs: RatedLogs, target: Target, settings: EvaluateSettings) -> Target | None:
     if settings.baseline is None:
         return None
-    policy = open_policy(settings.baseline, settings.device, settings.decoding)
+    if is_outputs_file(settings.baseline):
+        return OutputsTarget(cast(Location, settings.baseline), settings.target_sources, logs.rows)
+    ours = target.policy if isinstance(target, PolicyTarget) else None
+    policy = open_baseline(settings.baseline, settings.device, settings.decoding, ours)
     return PolicyTarget(policy, target.samples, settings.seed)
 
 

@@ -1,9 +1,11 @@
 """`cfl export`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from cfl.checks import checks_arguments
 from cfl.policies.loading import load_policy
+from cfl.policies.prompts import PROMPTING
 from cfl.settings.shipping import ExportSettings
 from cfl.storage.jobs import claim_output, finished_result
 
@@ -13,17 +15,25 @@ class ExportResult:
     out: str
     prefix: str
     """Callers of the exported model must put this before each source themselves."""
+    template: str | None = None
+    system_prompt: str | None = None
+    chat_arguments: dict[str, Any] | None = None
+    source_language: str | None = None
+    target_language: str | None = None
+    """And they must prompt it with these."""
+    format: str = "transformers"
 
 
 @checks_arguments
 def export(settings: ExportSettings) -> ExportResult:
-    """Write a learned network as a plain Hugging Face folder, with any adapter merged in."""
+    """Write a learned network in a form that runs without cfl."""
     policy = load_policy(settings.model, "cpu")
     job = settings.job("export", policy.fingerprint())
     if done := finished_result(settings.out, job, ExportResult):
         return done
     with claim_output(settings.out, job) as claim:
-        policy.export(claim.folder)
-        result = ExportResult(str(claim.folder), policy.describe()["decoding"]["prefix"])
+        policy.export(claim.folder, settings.format)
+        prompting = {k: v for k, v in policy.settings.items() if k in PROMPTING}
+        result = ExportResult(str(claim.folder), **prompting, format=settings.format)
         claim.finish(result)
     return result

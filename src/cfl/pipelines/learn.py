@@ -68,6 +68,7 @@ def learn(settings: LearnSettings) -> LearnResult:
     is_known = logs.newest.manifest.policy or not logs.newest.can_start_learning
     named = settings.policy or (str(logs.newest) if is_known else None)
     start = open_policy(named, settings.device, settings.decoding)
+    start.decoder.keep_lists()
     given = None if settings.dm is None else open_reward_model(settings.dm, settings.device)
     inputs = logs.fingerprint, start.fingerprint(), given.fingerprint() if given else None
     job = settings.job("learn", *inputs, venue.fingerprint())

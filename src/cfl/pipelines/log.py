@@ -11,8 +11,9 @@ from cfl.logging.corpus import Corpus
 from cfl.logging.feedback.base import Mistakes
 from cfl.logging.feedback.registry import KINDS, rows_with_feedback
 from cfl.logging.feedback.simulation import Audience
+from cfl.logging.importers.columns import loose
 from cfl.logging.recording import Recorder
-from cfl.logging.schema import SYSTEM
+from cfl.logging.schema import SCHEMA, SYSTEM
 from cfl.logging.store import Log, Manifest
 from cfl.policies.base import Policy, Trainable
 from cfl.policies.flaws import warn_of_flaws
@@ -21,6 +22,7 @@ from cfl.policies.loading import check_lists_are_used, open_policy
 from cfl.policies.neural import network_of
 from cfl.records import Input
 from cfl.rewards.simulated import Simulation
+from cfl.runtime.devices import mixed_precision
 from cfl.runtime.workers import Workers
 from cfl.settings.logs import LogSettings, Responds
 from cfl.storage.formats import POLICY_FOLDER, is_log
@@ -48,12 +50,13 @@ def log(settings: LogSettings) -> LogResult:
     audience = _audience(settings)
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)
     start = open_policy(settings.policy, settings.device, settings.decoding)
+    _check_sampling(start, settings)
     check_lists_are_used(start, corpus.has_lists)
     job = settings.job("log", corpus.fingerprint(), start.fingerprint())
     if done := finished_result(settings.out, job, LogResult):
         return done
     stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
-    with claim_output(settings.out, job) as claim:
+    with claim_output(settings.out, job) as claim, mixed_precision(settings.mixed_precision):
         # A first pass finds any fault in the files before the slow work starts.
         kinds = Counter(frozenset(c.system for c in item.candidates) for item, _ in corpus)
         rows, systems = kinds.total(), sorted(filter(None, frozenset().union(*kinds)))
@@ -61,9 +64,10 @@ def log(settings: LogSettings) -> LogResult:
             raise CflError(f"{settings.source} is empty.")
         if settings.source is None and not is_log(settings.nbest):
             warn("Without --source, no feature can compare an output with its source.")
+        given = settings.decoding.get("field_values", {})
         policy, head = _logging_policy(start, corpus, settings)
         recorder, size = (
-            Recorder(policy, stochastic, rater, settings.seed, audience),
+            Recorder(policy, stochastic, rater, settings.seed, audience, given),
             settings.shard_rows,
         )
         portions = recorder.portions(corpus, head, size)
@@ -76,6 +80,7 @@ def log(settings: LogSettings) -> LogResult:
             policy.describe(),
             settings.seed,
             rater.signature if rater and settings.rated else None,
+            dict.fromkeys(given, "text"),
             history=[job],
             filled=sorted([*[SYSTEM] * bool(systems), *(audience.shares if audience else ())]),
             systems=systems,
@@ -101,12 +106,23 @@ def _check_choices(settings: LogSettings) -> None:
         )
     if settings.explore and settings.mode == "deterministic":
         raise CflError("A deterministic log does not explore. Leave out --mode or --explore.")
+    for name in settings.decoding.get("field_values", ()):
+        if loose(name) in map(loose, SCHEMA.names):
+            raise CflError(f"--field {name}: a log has a column of that name. Choose another.")
+
+
+def _check_sampling(start: Policy, settings: LogSettings) -> None:
+    has_lists = settings.nbest or settings.systems
     if settings.sampler == "network":
         if settings.mode != "stochastic" or has_lists or settings.alpha or settings.explore:
             raise CflError(
                 "--sampler network needs --mode stochastic, and no --nbest, --alpha or --explore."
             )
-    elif settings.temperature or settings.top_k or settings.top_p:
+    elif (
+        (settings.temperature and not start.decoder.samples_lists)
+        or settings.top_k
+        or settings.top_p
+    ):
         raise CflError(
             "--temperature, --top-k and --top-p need --sampler network. For lists, use --alpha."
         )

@@ -38,7 +38,7 @@ def review(settings: ReviewSettings) -> ReviewResult:
     corpus = Corpus(settings.source, None, settings.nbest, settings.systems)
     sides = settings.policy, settings.baseline
     inputs, _ = corpus.read()
-    outputs = outputs_of(sides, corpus, inputs, settings.device, settings.decoding)
+    outputs = outputs_of(sides, corpus, inputs, settings.device, settings.decoding, True)
     model = _reward_model(settings)
     job = settings.job(
         "review", corpus.fingerprint(), digest(outputs), model.fingerprint() if model else None

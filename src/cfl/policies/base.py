@@ -33,6 +33,12 @@ class Policy(ABC):
     """Whether it chooses from the candidates that come with an input."""
     writes_text = True
     """False where it only names the engine to call."""
+    samples_lists = False
+    """Whether its candidates are samples, which have a temperature, and not a beam."""
+    was_saved = False
+    """Whether it comes from a log or a saved model, and so remembers how it is prompted."""
+    without_network = "--family {family} needs a network, and there is none. Give --policy NAME."
+    """What to tell a user who wants to fine-tune it, if it has no network."""
 
     @abstractmethod
     def candidates(self, inputs: Sequence[Input]) -> Sequence[Sequence[Candidate]]:
@@ -64,8 +70,19 @@ class Policy(ABC):
 
     def configure(self, decoding: Mapping[str, Any]) -> None:
         """Take the decoding options that the user gave."""
-        for name in decoding:
+        for name in decoding.keys() - {"field_values"}:
             warn(f"--{name.replace('_', '-')} has no effect: the lists come from another decoder.")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The decoding options that it has."""
+        return {}
+
+    def accepts(self, option: str) -> bool:
+        return False
+
+    def keep_lists(self) -> None:  # noqa: B027
+        """From now on, store the lists that it decodes, and decode none that is stored."""
 
     def with_lists(self, inputs: Sequence[Input]) -> Sequence[Input]:
         """The inputs, with whatever the policy needs beside their text."""
@@ -98,7 +115,7 @@ class Policy(ABC):
         header = {**self.describe(), **self.write_weights(folder), **(provenance or {})}
         POLICY.write(folder, header | self.trained_on.write(folder))
 
-    def export(self, folder: Folder) -> None:
+    def export(self, folder: Folder, form: str = "transformers") -> None:
         """Write the policy in a form that runs without cfl."""
         raise CflError(
             f"This model is of the family {self.family}, which has no Hugging Face form. "

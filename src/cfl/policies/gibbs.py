@@ -30,7 +30,7 @@ from cfl.policies.outside import OutsideDecoder
 from cfl.policies.ragged import Ragged
 from cfl.policies.registry import read_policy
 from cfl.records import Candidate, Input, Output
-from cfl.runtime.devices import CPU
+from cfl.runtime.devices import CPU, summing_device
 from cfl.storage.folder import Folder
 from cfl.storage.formats import (
     DECODER_FOLDER,
@@ -74,6 +74,7 @@ class GibbsPolicy(Trainable):
         device: torch.device = CPU,
         exploration: float = 1.0,
     ) -> None:
+        device = summing_device(device)
         self._decoder, self.alpha, self.device = decoder or OutsideDecoder(), alpha, device
         self.exploration = exploration
         self.space: FeatureSpace | None = None
@@ -244,7 +245,7 @@ def read(folder: Folder, header: Mapping[str, Any], device: torch.device) -> Gib
     if header["features"] is not None:
         policy.use(read_space(header["features"]))
         stored = read_arrays(folder, WEIGHTS, header["sha256"])
-        arrays = {name: torch.tensor(array, device=device) for name, array in stored.items()}
+        arrays = {name: torch.tensor(array, device=policy.device) for name, array in stored.items()}
         with torch.no_grad():
             policy.dense_weights.copy_(arrays["dense"])
             policy.sparse_weights[arrays["sparse_columns"]] = arrays["sparse"]

@@ -2,13 +2,16 @@
 
 import copy
 import os
+import re
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
 from cfl.policies.base import Policy
 from cfl.policies.outside import OutsideDecoder
+from cfl.policies.prompts import PROMPTING
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.registry import named_policy, read_policy
 from cfl.records import Location
@@ -23,6 +26,8 @@ def load_policy(name: Location, device: str = "auto") -> Policy:
     target = choose_device(device)
     if policy := named_policy(name, target):
         return policy
+    if re.fullmatch(r"https?://.*/v\d+/?", str(name)) and not _holds_policy(name):
+        raise CflError("That address looks like a chat server's. Name its model with --model NAME.")
     folder = Folder(name)
     if is_log(name):
         with LOG.read(folder) as manifest:
@@ -39,16 +44,45 @@ def load_policy(name: Location, device: str = "auto") -> Policy:
     return read_policy(folder, target)
 
 
+def _holds_policy(url: Location) -> bool:
+    with suppress(CflError):
+        return Folder(url).has(POLICY.header) or is_log(url)
+    return False
+
+
+def _opened(given: PolicyLike | None, device: str) -> Policy:
+    if isinstance(given, str | os.PathLike):
+        return load_policy(given, device)
+    # Learning and decoding options must not change the caller's object.
+    is_policy = isinstance(given, Policy)
+    return (
+        cast(Policy, copy.deepcopy(given))
+        if is_policy
+        else OutsideDecoder(given, choose_device(device))
+    )
+
+
 def open_policy(given: PolicyLike | None, device: str, decoding: Mapping[str, Any]) -> Policy:
     """The policy with the user's decoding options; for None, one that takes each first line."""
-    if isinstance(given, str | os.PathLike):
-        policy = load_policy(given, device)
-    elif isinstance(given, Policy):
-        # Learning and decoding options must not change the caller's object.
-        policy = copy.deepcopy(given)
-    else:
-        policy = OutsideDecoder(given, choose_device(device))
+    policy = _opened(given, device)
     policy.configure(decoding)
+    return policy
+
+
+def open_baseline(
+    given: PolicyLike, device: str, decoding: Mapping[str, Any], target: Policy | None
+) -> Policy:
+    """One that was saved keeps its own prompt and model. Any other takes the target's settings."""
+    policy = _opened(given, device)
+    if policy.was_saved:
+        policy.configure({k: v for k, v in decoding.items() if k not in (*PROMPTING, "model")})
+        return policy
+    inherited = {**(target.decoder.settings if target else {}), **decoding}
+    # Truncation belongs to the log that the target wrote.
+    wanted = inherited.keys() - {"top_k", "top_p"}
+    policy.configure(
+        {k: inherited[k] for k in wanted if policy.decoder.accepts(k) and inherited[k] != ""}
+    )
     return policy
 
 

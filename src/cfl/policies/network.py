@@ -1,36 +1,17 @@
 """What search, sampling and scoring need from a sequence model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from cfl.policies.prompts import Decoding, Prompt
 from cfl.storage.folder import Folder
 
 Ids = Sequence[int]
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """How a network is asked for outputs. Logs and models remember it."""
-
-    prefix: str = ""
-    candidates: int = 8
-    max_length: int = 256
-    """In tokens, the end token included."""
-    temperature: float = 1.0
-    top_k: int | None = None
-    top_p: float | None = None
-    engine: str = "auto"
-    unk: str = "always"
-    """When unknown words are replaced: never, at `test` time only, or `always`."""
-
-    @property
-    def truncates(self) -> bool:
-        return self.top_k is not None or (self.top_p is not None and self.top_p < 1)
 
 
 @dataclass(frozen=True)
@@ -64,13 +45,17 @@ class Network(ABC):
     max_training_length: int = 1 << 30
     vocabulary_size: int
     known_prefixes: Sequence[str] = ()
+    prompting: Collection[str] = ("prefix", "template")
+    """The options of `PROMPTING` that apply to it."""
+    unknown_id: int | None = None
+    """Stands for text that it cannot write."""
 
     @property
     @abstractmethod
     def module(self) -> nn.Module: ...
 
     @abstractmethod
-    def encode_sources(self, texts: Sequence[str]) -> list[Ids]: ...
+    def encode_sources(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[Ids]: ...
 
     @abstractmethod
     def encode_targets(self, texts: Sequence[str]) -> list[Ids]:
@@ -127,8 +112,8 @@ class Network(ABC):
         """As `weights_key`, but from the content of every file, which may be slow to read."""
         return self.weights_key()
 
-    def export(self, folder: Folder, decoding: Decoding) -> bool:
-        """Write the network in its library's own form, and say whether it has one."""
+    def export(self, folder: Folder, decoding: Decoding, form: str) -> bool:
+        """Write the network in another library's form, and say whether it has any."""
         return False
 
     def fast_search(

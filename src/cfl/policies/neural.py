@@ -1,8 +1,9 @@
 """A sequence network as a policy."""
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import astuple, replace
 from itertools import groupby, islice
 from typing import Any, TypeVar
 
@@ -10,24 +11,28 @@ import torch
 from torch import Generator, Tensor
 
 from cfl.checks import check_records
-from cfl.errors import warn
+from cfl.errors import CflError, warn
 from cfl.features.space import Features
-from cfl.policies.base import Choice, Drawn, Encoded, ListScores, Policy, Trainable
-from cfl.policies.network import Decoding, Hypothesis, Ids, Network, length_batches
+from cfl.policies.base import Choice, Drawn, Encoded, ListScores, Policy, Trainable, lists_key
+from cfl.policies.network import Hypothesis, Ids, Network, length_batches
 from cfl.policies.next_token import NextToken
 from cfl.policies.pairs import sample_pairs
+from cfl.policies.prompts import PROMPTING, SERVING, Decoding, refuse_options
 from cfl.policies.ragged import Ragged
 from cfl.policies.search import beam_search, generate
 from cfl.records import Candidate, Input, Output
+from cfl.runtime.devices import summing_device
 from cfl.runtime.progress import chunks, progress_bar
-from cfl.storage.folder import Folder
+from cfl.storage.folder import Folder, cache_folder
 from cfl.storage.formats import digest
+from cfl.storage.kept_values import KeptValues
 
 T = TypeVar("T")
 # Source tokens, times beams, that are searched or scored together.
 BATCH_TOKENS = {"cpu": 4096, "cuda": 32768}
 # So many samples of each input stand for its distribution.
 DISTRIBUTION_SAMPLES = 2
+KEPT_LISTS, MAX_KEPT_LISTS = "lists.sqlite", 1_000_000
 
 
 class NeuralPolicy(Trainable):
@@ -35,7 +40,8 @@ class NeuralPolicy(Trainable):
 
     def __init__(self, network: Network, decoding: Decoding, sharpness: float = 1.0) -> None:
         self.network, self.decoding, self.sharpness = network, decoding, sharpness
-        self.family, self.device = network.family, network.device
+        self.family, self.device = network.family, summing_device(network.device)
+        self._kept_key: str | None = None
 
     @property
     def _sampling(self) -> NextToken:
@@ -64,10 +70,24 @@ class NeuralPolicy(Trainable):
         return self.family if self.network.has_learned else "gibbs"
 
     def configure(self, decoding: Mapping[str, Any]) -> None:
+        # Beside a server, as in a comparison, the server's options are not meant for the network.
+        decoding = {name: value for name, value in decoding.items() if name not in SERVING}
+        refuse_options((name for name in decoding if not self.accepts(name)), "this model")
         self.decoding = replace(self.decoding, **decoding)
-        if "prefix" not in decoding and not self.decoding.prefix and self.network.known_prefixes:
+        is_instructed = "prefix" in decoding or self.decoding.prefix or self.decoding.template
+        if self.network.known_prefixes and not is_instructed:
             known = ", ".join(map(repr, self.network.known_prefixes))
             warn(f"This model expects a --prefix, such as {known}.")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.decoding.stored()
+
+    def accepts(self, option: str) -> bool:
+        return option in (self.network.prompting if option in PROMPTING else vars(self.decoding))
+
+    def keep_lists(self) -> None:
+        self._kept_key = lists_key(self.describe())
 
     def parameters(self) -> list[Tensor]:
         return [weight for weight in self.network.module.parameters() if weight.requires_grad]
@@ -76,13 +96,25 @@ class NeuralPolicy(Trainable):
     def trains(self) -> str:
         return self.network.trains
 
-    def encode_sources(self, texts: Sequence[str]) -> list[Ids]:
-        sources = self.network.encode_sources([self.decoding.prefix + text for text in texts])
-        limit = self.network.max_source_length
+    def whole_sources(self, inputs: Sequence[Input]) -> list[Ids]:
+        return self.network.encode_sources(list(map(self.decoding.prompt, inputs)), self.decoding)
+
+    def encode_sources(self, inputs: Sequence[Input]) -> list[Ids]:
+        sources, limit = self.whole_sources(inputs), self.network.max_source_length
         if cut := sum(len(ids) > limit for ids in sources):
             warn(f"{cut} sources are longer than the model's {limit} tokens, and were cut short.")
-        # The last token closes the source, or opens the assistant's turn.
-        return [[*ids[: limit - 1], ids[-1]] if len(ids) > limit else ids for ids in sources]
+        return [self._shortened(*pair) for pair in zip(inputs, sources, strict=True)]
+
+    def _shortened(self, item: Input, ids: Ids) -> Ids:
+        """Only the source is cut, so that the instructions and the chat's own tokens stay."""
+        while len(ids) > (limit := self.network.max_source_length):
+            if not item.text:
+                raise CflError(
+                    f"Even without a source, the prompt has over the model's {limit} tokens."
+                )
+            item = replace(item, text=item.text[: len(item.text) * limit // len(ids)])
+            (ids,) = self.whole_sources([item])
+        return ids
 
     def _encode_outputs(self, outputs: Sequence[Output | Candidate]) -> list[Ids]:
         """Stored ids win over the text, which may tokenise differently."""
@@ -91,12 +123,12 @@ class NeuralPolicy(Trainable):
         return [next(encoded) if o.token_ids is None else o.token_ids for o in outputs]
 
     def _texts(
-        self, targets: Sequence[Ids], sources: Sequence[str], in_training: bool = False
+        self, targets: Sequence[Ids], inputs: Sequence[Input], in_training: bool = False
     ) -> list[str]:
         replaces = self.decoding.unk == "always" or (
             self.decoding.unk == "test" and not in_training
         )
-        prefixed = [self.decoding.prefix + source for source in sources]
+        prefixed = [self.decoding.prompt(item).text for item in inputs]
         return self.network.decode(targets, prefixed if replaces else None)
 
     def _within_limit(self, ids: Ids) -> Ids:
@@ -122,25 +154,43 @@ class NeuralPolicy(Trainable):
 
     def candidates(self, inputs: Sequence[Input]) -> list[list[Candidate]]:
         check_records(inputs, Input, "inputs")
-        texts = list(dict.fromkeys(item.text for item in inputs if item.text.strip()))
-        found = self._search(self.encode_sources(texts)) if texts else []
-        flat = [(text, h.ids) for text, beam in zip(texts, found, strict=True) for h in beam]
-        decoded = iter(self._texts([ids for _, ids in flat], [text for text, _ in flat]))
+        asked = {self.decoding.prompt(item): item for item in inputs if item.text.strip()}
+        found = self._beams(list(asked.values())) if asked else []
+        flat = [
+            (item, h.ids) for item, beam in zip(asked.values(), found, strict=True) for h in beam
+        ]
+        decoded = iter(self._texts([ids for _, ids in flat], [item for item, _ in flat]))
         lists = {
-            text: [as_candidate(next(decoded), hypothesis) for hypothesis in beam]
-            for text, beam in zip(texts, found, strict=True)
+            prompt: [as_candidate(next(decoded), hypothesis) for hypothesis in beam]
+            for prompt, beam in zip(asked, found, strict=True)
         }
         # An empty line stays empty: asked for a translation of nothing, a network invents one.
         nothing = [as_candidate("", Hypothesis(self.network.end_ids[:1], 0.0))]
-        return [lists.get(item.text, nothing) for item in inputs]
+        return [
+            lists[self.decoding.prompt(item)] if item.text.strip() else nothing for item in inputs
+        ]
+
+    def _beams(self, inputs: Sequence[Input]) -> list[list[Hypothesis]]:
+        sources = self.encode_sources(inputs)
+        # What a network writes while it learns is not worth keeping.
+        if self._kept_key is None or self._kept_key != lists_key(self.describe()):
+            return self._search(sources)
+
+        def search(places: list[int]) -> list[bytes]:
+            beams = self._search([sources[place] for place in places])
+            return [json.dumps(list(map(astuple, beam))).encode() for beam in beams]
+
+        keys = [digest([self._kept_key, list(ids)]) for ids in sources]
+        stored = KeptValues(cache_folder() / KEPT_LISTS, MAX_KEPT_LISTS).computed(keys, search)
+        return [[Hypothesis(*fields) for fields in json.loads(beam)] for beam in stored]
 
     def sample(self, inputs: Sequence[Input], generator: Generator) -> list[Output]:
         check_records(inputs, Input, "inputs")
-        model, texts = self._sampling, [item.text for item in inputs]
+        model = self._sampling
         found = self._in_batches(
-            self.encode_sources(texts), 1, lambda batch: generate(model, batch, generator)
+            self.encode_sources(inputs), 1, lambda batch: generate(model, batch, generator)
         )
-        decoded = self._texts([hypothesis.ids for hypothesis in found], texts)
+        decoded = self._texts([hypothesis.ids for hypothesis in found], inputs)
         return [Output(text, h.log_prob, h.ids) for text, h in zip(decoded, found, strict=True)]
 
     def distribution(self, inputs: Sequence[Input], seed: int) -> Choice:
@@ -152,7 +202,7 @@ class NeuralPolicy(Trainable):
     def log_prob(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> Tensor:
         check_records(inputs, Input, "inputs")
         check_records(outputs, Output, "outputs")
-        sources = self.encode_sources([item.text for item in inputs])
+        sources = self.encode_sources(inputs)
         targets = self._encode_outputs(outputs)
         model, cut = self._sampling, [self._within_limit(ids) for ids in targets]
         lengths = [len(source) + len(ids) for source, ids in zip(sources, cut, strict=True)]
@@ -161,8 +211,16 @@ class NeuralPolicy(Trainable):
             model.of_sequences([sources[i] for i in b], [[cut[i]] for i in b]) for b in batches
         ]
         order = torch.tensor([index for batch in batches for index in batch]).argsort()
-        too_long = torch.tensor([len(ids) > self.max_length for ids in targets], device=self.device)
-        return torch.cat(parts)[order.to(self.device)].masked_fill(too_long, -torch.inf)
+        pairs = zip(outputs, targets, strict=True)
+        unwritable = [o.token_ids is None and self.network.unknown_id in ids for o, ids in pairs]
+        if any(unwritable):
+            warn(
+                f"{sum(unwritable):,} outputs hold characters that the model's tokeniser lacks. It "
+                "cannot write them, so their probability is 0."
+            )
+        too_long = torch.tensor([len(ids) > self.max_length for ids in targets])
+        impossible = (too_long | torch.tensor(unwritable)).to(self.device)
+        return torch.cat(parts)[order.to(self.device)].masked_fill(impossible, -torch.inf)
 
     @torch.no_grad()
     def as_candidates(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> list[Candidate]:
@@ -176,7 +234,7 @@ class NeuralPolicy(Trainable):
         return [as_candidate(o.text, Hypothesis(target, total)) for o, target, total in rows]
 
     def encode(self, features: Features) -> Encoded:
-        sources = self.encode_sources([item.text for item in features.inputs])
+        sources = self.encode_sources(features.inputs)
         targets = [self._within_limit(ids) for ids in self._encode_outputs(features.candidates)]
         sizes = {"sizes": torch.tensor(features.sizes)}
         return _packed(sources, "source") | _packed(targets, "target") | sizes
@@ -202,13 +260,12 @@ class NeuralPolicy(Trainable):
             runs = groupby(zip(sources, sides[0], strict=True), key=lambda pair: pair[0])
             groups = [(source, [ids for _, ids in run]) for source, run in runs]
             log_prob = model.of_sequences([s for s, _ in groups], [ids for _, ids in groups])
-        texts = [item.text for item in inputs]
-        return Drawn([self._texts(side, texts, in_training=True) for side in sides], log_prob)
+        return Drawn([self._texts(side, inputs, in_training=True) for side in sides], log_prob)
 
     def describe(self) -> dict[str, Any]:
         return {
             "family": self.family,
-            "decoding": asdict(self.decoding),
+            "decoding": self.settings,
             **self.network.describe(),
             "weights_key": self.network.weights_key(),
             "vocabulary_key": self.network.vocabulary_key,
@@ -218,11 +275,12 @@ class NeuralPolicy(Trainable):
         return self.network.write_weights(folder)
 
     def fingerprint(self) -> str:
-        return digest([self.network.fingerprint(), asdict(self.decoding)])
+        return digest([self.network.fingerprint(), self.settings])
 
-    def export(self, folder: Folder) -> None:
-        if not self.network.export(folder, replace(self.decoding, max_length=self.max_length)):
-            super().export(folder)
+    def export(self, folder: Folder, form: str = "transformers") -> None:
+        decoding = replace(self.decoding, max_length=self.max_length)
+        if not self.network.export(folder, decoding, form):
+            super().export(folder, form)
 
 
 def as_candidate(text: str, hypothesis: Hypothesis) -> Candidate:

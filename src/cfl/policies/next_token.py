@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from cfl.policies.network import Decoding, Ids, Network
+from cfl.policies.network import Ids, Network
 from cfl.policies.prefix_trees import distinct_steps
-from cfl.runtime.devices import autocast
+from cfl.policies.prompts import Decoding
+from cfl.runtime.devices import autocast, summing_device
 
 # Logits exist for only this many (token, vocabulary entry) pairs at a time.
-LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27}
+LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27, "mps": 1 << 25}
 
 
 class NextToken:
@@ -97,5 +98,5 @@ class NextToken:
         places, numbers = (torch.tensor(part) for part in distinct_steps(targets))
         forced = torch.tensor([i == self.max_length - 1 for t in flat for i in range(len(t))])
         values = self.of_tokens(hidden[places.to(device)], tokens[places].to(device))
-        values = values.double()[numbers.to(device)]
-        return values.masked_fill(forced.to(device), 0.0)
+        exact = summing_device(device)
+        return values.to(exact).double()[numbers.to(exact)].masked_fill(forced.to(exact), 0.0)

@@ -9,7 +9,7 @@ from cfl.errors import CflError
 from cfl.policies.base import Policy, checked_lists
 from cfl.policies.protocols import Decoder
 from cfl.records import Candidate, Input
-from cfl.runtime.devices import CPU
+from cfl.runtime.devices import CPU, summing_device
 from cfl.storage.formats import UNKNOWN_CONTENT
 
 
@@ -20,7 +20,7 @@ class OutsideDecoder(Policy):
     takes_lists = True
 
     def __init__(self, system: Decoder | None = None, device: torch.device = CPU) -> None:
-        self.system, self.device = system, device
+        self.system, self.device = system, summing_device(device)
 
     def __deepcopy__(self, _: Any) -> "OutsideDecoder":
         # The user's object may hold a connection or a large model, so copies share it.

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from cfl.policies.network import Ids
 from cfl.policies.next_token import NextToken
 from cfl.policies.search import generate, sample_tokens
-from cfl.runtime.devices import autocast
+from cfl.runtime.devices import autocast, summing_device
 
 POSITIONS_AT_ONCE = 256
 
@@ -30,9 +30,10 @@ def sample_pairs(
     starts = lengths.cumsum(0) - lengths
     forced = torch.arange(len(hidden), device=device) - starts[owner] == model.max_length - 1
     free = lengths.clamp(max=max(model.max_length - 1, 1))
-    flipped = (torch.rand(len(sources), generator=generator, device=device) * free).long()
+    exact = summing_device(device)
+    flipped = (torch.rand(len(sources), generator=generator, device=exact).to(device) * free).long()
     positive = torch.ones(len(hidden), device=device)
-    sides, log_prob = [], torch.zeros(len(sources), dtype=torch.float64, device=device)
+    sides, log_prob = [], torch.zeros(len(sources), dtype=torch.float64, device=exact)
     for sign in (positive, positive.index_fill(0, starts + flipped, -1.0)):
         with torch.no_grad():
             parts = zip(hidden.split(POSITIONS_AT_ONCE), sign.split(POSITIONS_AT_ONCE), strict=True)
@@ -41,8 +42,8 @@ def sample_pairs(
         ends = model.is_end(tokens).long()
         ends_before = ends.cumsum(0) - ends
         shown = ends_before == ends_before[starts][owner]
-        values = model.of_tokens(hidden, tokens, sign).double().masked_fill(~shown | forced, 0.0)
-        log_prob = log_prob.index_add(0, owner, values)
+        values = model.of_tokens(hidden, tokens, sign).masked_fill(~shown | forced, 0.0)
+        log_prob = log_prob.index_add(0, owner.to(exact), values.to(exact).double())
         kept = torch.zeros_like(lengths).index_add(0, owner, shown.long()).tolist()
         flat = tokens.tolist()
         side: list[Ids] = [flat[s : s + n] for s, n in zip(starts.tolist(), kept, strict=True)]

@@ -17,6 +17,7 @@ from cfl.storage.formats import POLICY
 BACKENDS = {
     "neural": "cfl.policies.backends.huggingface",
     "gru": "cfl.policies.backends.gru",
+    "server": "cfl.policies.backends.server",
     "engines": "cfl.policies.backends.engines",
     "gibbs": "cfl.policies.gibbs",
 }
@@ -42,5 +43,6 @@ def read_policy(folder: Folder, device: torch.device) -> Policy:
             raise CflError(f"{folder} is of the unknown family {header['family']!r}. Upgrade cfl.")
         backend: Backend = resolve_name(BACKENDS[header["family"]])
         policy = backend.read(folder, header, device)
+        policy.was_saved = True
         policy.trained_on = TrainedOn.read(folder, header)
         return policy

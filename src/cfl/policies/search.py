@@ -7,20 +7,20 @@ from torch import Generator, Tensor
 
 from cfl.policies.network import Hypothesis, Ids
 from cfl.policies.next_token import NextToken
-from cfl.runtime.devices import autocast
+from cfl.runtime.devices import autocast, summing_device
 from cfl.runtime.fast_linear import fixed_weights
 
 # How many tokens pass between looks at which outputs have ended.
-CHECK_EVERY = {"cpu": 1, "cuda": 8}
+CHECK_EVERY = {"cpu": 1, "cuda": 8, "mps": 1}
 
 
 def sample_tokens(log_probs: Tensor, generator: Generator) -> Tensor:
     """[B, V] to [B], by inverse transform, in float64 so that rare tokens keep their share."""
-    cumulative = log_probs.exp().cumsum(1, dtype=torch.float64)
-    uniform = torch.rand(
-        len(log_probs), 1, generator=generator, device=log_probs.device, dtype=torch.float64
-    )
-    return torch.searchsorted(cumulative, (1 - uniform) * cumulative[:, -1:])[:, 0]
+    exact = summing_device(log_probs.device)
+    cumulative = log_probs.exp().to(exact).cumsum(1, dtype=torch.float64)
+    uniform = torch.rand(len(log_probs), 1, generator=generator, device=exact, dtype=torch.float64)
+    tokens = torch.searchsorted(cumulative, (1 - uniform) * cumulative[:, -1:])[:, 0]
+    return tokens.to(log_probs.device)
 
 
 @fixed_weights()
@@ -31,7 +31,7 @@ def generate(
     device, count = model.network.device, len(sources)
     written = torch.zeros(count, model.max_length, dtype=torch.long, device=device)
     lengths = torch.zeros(count, dtype=torch.long, device=device)
-    totals = torch.zeros(count, dtype=torch.float64, device=device)
+    steps = torch.zeros(count, model.max_length, device=device)
     rows = torch.arange(count, device=device)
     running = torch.ones(count, dtype=torch.bool, device=device)
     tokens = None
@@ -43,7 +43,7 @@ def generate(
                 log_probs.argmax(1) if generator is None else sample_tokens(log_probs, generator)
             )
             written[rows, position] = tokens
-            totals[rows] += log_probs.gather(1, tokens[:, None])[:, 0] * running
+            steps[rows, position] = log_probs.gather(1, tokens[:, None])[:, 0] * running
             lengths[rows] += running
             running = running & ~model.is_end(tokens)
             if (position + 1) % CHECK_EVERY[device.type] == 0 and not running.all():
@@ -52,7 +52,7 @@ def generate(
                     break
                 state.select(keep)
                 rows, running, tokens = rows[keep], running[keep], tokens[keep]
-    return _hypotheses(written, lengths, totals)
+    return _hypotheses(written, lengths, steps.cpu().double().sum(1))
 
 
 @fixed_weights()

@@ -14,16 +14,17 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cfl.features.lists import Lists
 from cfl.policies.network import length_batches
-from cfl.runtime.devices import choose_device
+from cfl.runtime.devices import choose_device, summing_device
 from cfl.runtime.int8_linear import use_int8
 from cfl.runtime.progress import progress_bar
 from cfl.storage.folder import cache_folder
 from cfl.storage.formats import digest
-from cfl.storage.vector_cache import cached_vectors
+from cfl.storage.kept_values import KeptValues
 
 # As shares of the encoder's depth. Its last layer knows the meaning, and the middle the wording.
 ALIGNED_DEPTHS = (2 / 6, 3 / 6, 4 / 6, 5 / 6, 1.0)
 EMBEDDED = 2
+MAX_KEPT_PAIRS = 250_000
 MEASURES = (
     "sentence_cosine",
     *(f"{side}_{how}_match" for side in ("source", "output") for how in ("mean", "worst", "poor")),
@@ -72,12 +73,13 @@ class Encoder:
         key = digest([CACHE_VERSION, self.fingerprint, self._checkpoint.device.type])[:32]
         with progress_bar("encoding", len(pairs), "output") as bar:
 
-            def compute(places: list[int]) -> NDArray[np.float16]:
+            def compute(places: list[int]) -> list[bytes]:
                 bar.update(len(places))
-                return self._features([pairs[order[place]] for place in places])
+                return [row.tobytes() for row in self._features([pairs[order[k]] for k in places])]
 
-            file = cache_folder() / "encoder" / f"{key}.sqlite"
-            stored = cached_vectors(file, [digest(pairs[k])[:32] for k in order], compute)
+            kept = KeptValues(cache_folder() / "encoder" / f"{key}.sqlite", MAX_KEPT_PAIRS)
+            rows = kept.computed([digest(pairs[k])[:32] for k in order], compute)
+        stored = np.stack([np.frombuffer(row, np.float16) for row in rows])
         source, output = np.split(stored[:, len(NAMES) :], 2, 1)
         # As a difference, the output's embedding takes no credit for what the source's explains.
         parts = [stored[:, : len(NAMES)], source, output - source, abs(output - source)]
@@ -97,7 +99,7 @@ class Encoder:
             texts, truncation=True, max_length=limit, return_special_tokens_mask=True
         )
         ids, found = [torch.tensor(one or [0]) for one in encoded["input_ids"]], {}
-        for batch in length_batches(list(map(len, ids)), BATCH_TOKENS[device.type]):
+        for batch in length_batches(list(map(len, ids)), BATCH_TOKENS[summing_device(device).type]):
             padded = pad_sequence([ids[k] for k in batch], True, tokenizer.pad_token_id or 0)
             mask = pad_sequence([torch.ones_like(ids[k]) for k in batch], True)
             hidden = self._model(

@@ -4,18 +4,23 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 
 import torch
 
 from cfl.errors import CflError
 
 CPU = torch.device("cpu")
-_MIXED_ON_CPU = ContextVar("mixed_on_cpu", default=False)
+_IS_MIXED = ContextVar("is_mixed", default=False)
 
 
 def choose_device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise CflError(f"device must be one of auto, cpu and cuda, not {name!r}.")
+    if name not in ("auto", "cpu", "cuda", "mps"):
+        raise CflError(f"device must be one of auto, cpu, cuda and mps, not {name!r}.")
+    if name == "mps":
+        if not torch.backends.mps.is_available():
+            raise CflError("--device mps: PyTorch finds no Apple GPU here. Use --device cpu.")
+        return torch.device("mps")
     if name == "cuda" and not torch.cuda.is_available():
         raise CflError(
             "--device cuda: PyTorch finds no GPU here. Use --device cpu, or install a CUDA build."
@@ -23,6 +28,11 @@ def choose_device(name: str) -> torch.device:
     if name == "cpu" or not torch.cuda.is_available():
         return CPU
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+
+
+def summing_device(device: torch.device) -> torch.device:
+    """Where the float64 sums of a network on `device` are made. Apple's GPU has no float64."""
+    return CPU if device.type == "mps" else device
 
 
 @contextmanager
@@ -35,15 +45,28 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def mixed_precision(wanted: bool) -> Iterator[None]:
-    """Let a CPU use bfloat16 for a while, if it has instructions for it. Emulation is slower."""
-    token = _MIXED_ON_CPU.set(wanted and torch.cpu._is_avx512_bf16_supported())
+    """Let networks use bfloat16 for a while. Long outputs' probabilities become inexact."""
+    token = _IS_MIXED.set(wanted)
     try:
         yield
     finally:
-        _MIXED_ON_CPU.reset(token)
+        _IS_MIXED.reset(token)
+
+
+def cpu_has(instructions: str) -> bool:
+    """PyTorch answers only through private functions, so one that is gone means no."""
+    return bool(getattr(torch.cpu, f"_is_{instructions}_supported", bool)())
+
+
+@cache
+def _has_bfloat16(kind: str) -> bool:
+    """Emulation is slower than float32."""
+    if kind == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return kind == "cpu" and cpu_has("avx512_bf16")
 
 
 def autocast(device: torch.device) -> torch.autocast:
-    """bfloat16 on a GPU that has it, and on a CPU within `mixed_precision`."""
-    enabled = torch.cuda.is_bf16_supported() if device.type == "cuda" else _MIXED_ON_CPU.get()
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    """bfloat16 within `mixed_precision`, on a device that has it."""
+    kind = summing_device(device).type
+    return torch.autocast(kind, torch.bfloat16, _IS_MIXED.get() and _has_bfloat16(device.type))

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 # Below this many multiplications, the call's overhead outweighs the gain.
 MIN_WORK = 1 << 21
 MIN_PACKED, MAX_PACKED_WEIGHTS = 1 << 17, 1 << 28
-AVAILABLE = platform.machine() in ("x86_64", "AMD64") and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
+AVAILABLE = platform.machine() in ("x86_64", "AMD64") and all(
+    hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
 )
 
 

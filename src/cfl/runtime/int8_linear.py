@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from cfl.runtime.devices import cpu_has
 from cfl.runtime.fast_linear import use_fast_linear
 
 
@@ -29,7 +30,7 @@ def _quantised(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 def use_int8(model: nn.Module) -> None:
     """Only where the processor has VNNI, without which PyTorch's int8 is slower than float32."""
-    if not torch.cpu._is_vnni_supported():
+    if not (cpu_has("vnni") and hasattr(torch, "_int_mm")):
         use_fast_linear(model)
         return
     for module in list(model.modules()):

@@ -17,6 +17,7 @@ from cfl.settings.shared import (
     Computes,
     Decodes,
     Distributes,
+    Mixes,
     Mode,
     PredictsRewards,
     ReadsLogs,
@@ -29,7 +30,7 @@ from cfl.settings.shared import (
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(Distributes, Seeded, Samples, PredictsRewards, ReadsLogs):
+class EvaluateSettings(Distributes, Mixes, Seeded, Samples, PredictsRewards, ReadsLogs):
     """Estimate a policy's value from logs, and say whether it is safe to ship."""
 
     policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
@@ -45,7 +46,7 @@ class EvaluateSettings(Distributes, Seeded, Samples, PredictsRewards, ReadsLogs)
     against: Location | None = path(None, "Or: the other arm of an A/B test.", "LOG")
     systems: bool = option(False, "Or: rank the engines that the log chose among.")
     baseline: PolicyLike | None = path(
-        None, "Compare with this policy under the same decoding, not with the log.", "POLICY"
+        None, "Compare with this policy, or this file of outputs, and not with the log.", "POLICY"
     )
     by: str | None = column("Also report each value of this kept column.")
     cluster: str | None = column(

@@ -17,7 +17,16 @@ from cfl.settings.fields import (
     option,
     path,
 )
-from cfl.settings.shared import Distributes, Mode, Rates, ReadsCorpus, ReadsSystems, Samples, Writes
+from cfl.settings.shared import (
+    Distributes,
+    Mixes,
+    Mode,
+    Rates,
+    ReadsCorpus,
+    ReadsSystems,
+    Samples,
+    Writes,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +45,7 @@ class Responds(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogSettings(Responds, ReadsSystems, Distributes, Rates, Samples, Writes, ReadsCorpus):
+class LogSettings(Responds, Mixes, ReadsSystems, Distributes, Rates, Samples, Writes, ReadsCorpus):
     """Run a policy over sources, and log its outputs with simulated feedback or unrated."""
 
     mode: Mode | None = option(None, "Show the first choice (the default), or a sample.")

@@ -1,13 +1,16 @@
 """Groups of settings that several commands have."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le
 
+from cfl.errors import CflError
 from cfl.policies.protocols import PolicyLike
-from cfl.records import Location
+from cfl.records import Location, ServerAddress
 from cfl.rewards.protocol import Reward
 from cfl.settings.fields import (
     REQUIRED,
@@ -21,14 +24,14 @@ from cfl.settings.fields import (
     path,
 )
 
-Device = Literal["auto", "cpu", "cuda"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
 Family = Literal["gibbs", "neural", "gru"]
 Mode = Literal["deterministic", "stochastic"]
 POLICY_HELP = (
-    "A hub name, a Hugging Face folder, a saved model, or a log (the policy that wrote it)."
+    "A hub name, a Hugging Face folder, a saved model, a log (the policy that wrote it), or a "
+    "chat server's URL with --model."
 )
 NBEST_HELP = "The sources' n-best lists: a file of Moses, Marian or cdec, or a log of them."
-DECODING_OPTIONS = ("prefix", "candidates", "max_length", "engine", "unk", "temperature")
 SOURCE_HELP = "Source texts, one a line."
 REFERENCE_HELP = "References, line by line with the sources. Repeat it for several."
 
@@ -47,12 +50,43 @@ class Seeded(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Computes(Settings):
-    device: Device = option("auto", "auto takes a GPU if there is one.", affects_result=False)
+    device: Device = option("auto", "auto takes a CUDA GPU if there is one.", affects_result=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decodes(Computes):
     prefix: str | None = option(None, "Text put before each source. Logs and models remember it.")
+    template: str | None = option(
+        None, "The prompt around each source, such as 'Translate into {language}: {source}'."
+    )
+    field_values: Sequence[str] = option(
+        (),
+        "A value for the template, where a source has none in a kept column. Repeat it.",
+        many=True,
+        flag="--field",
+        metavar="NAME=VALUE",
+    )
+    system_prompt: str | None = option(None, "For a chat model. Remembered like the prefix.")
+    chat_arguments: Sequence[str] = option(
+        (),
+        "An argument of the chat template, such as enable_thinking=false. Repeat it.",
+        many=True,
+        flag="--chat-argument",
+        metavar="NAME=VALUE",
+    )
+    source_language: str | None = option(
+        None, "For a multilingual model: its own code, or one such as de.", metavar="CODE"
+    )
+    target_language: str | None = option(
+        None, "Likewise. Either may be a field, such as {language}.", metavar="CODE"
+    )
+    model: str | None = option(None, "The model to ask a chat server for.", metavar="NAME")
+    server: str | None = option(
+        None, "The chat server's address, in place of a remembered one.", metavar="URL"
+    )
+    concurrency: Annotated[int, Ge(1), Le(256)] | None = option(
+        None, "The most requests to the server at once; by default 8.", affects_result=False
+    )
     candidates: Annotated[int, Ge(1), Le(1000)] | None = option(
         None, "The beam's width and the list's length: as remembered, or 8."
     )
@@ -69,13 +103,56 @@ class Decodes(Computes):
     @property
     def decoding(self) -> dict[str, Any]:
         """The decoding options that the user gave. The policy remembers the others."""
-        return {k: v for k, v in vars(self).items() if k in DECODING_OPTIONS and v is not None}
+        names = [*(item.name for item in fields(Decodes) if item.name != "device"), "temperature"]
+        given = {k: v for k, v in vars(self).items() if k in names and v not in (None, ())}
+        if self.field_values:
+            given["field_values"] = named_values(self.field_values, "--field")
+        if self.chat_arguments:
+            texts = named_values(self.chat_arguments, "--chat-argument")
+            given["chat_arguments"] = {name: _as_json(text) for name, text in texts.items()}
+        return given
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in (
+            {"policy", "policies", "baseline"}.intersection(vars(self)) if self.model else ()
+        ):
+            given = getattr(self, name)
+            marked = (
+                tuple(map(_as_address, given)) if isinstance(given, tuple) else _as_address(given)
+            )
+            object.__setattr__(self, name, marked)
+
+
+def _as_address(policy: Any) -> Any:
+    is_url = isinstance(policy, str) and policy.lower().startswith(("http://", "https://"))
+    return ServerAddress(policy) if is_url else policy
+
+
+def _as_json(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    return text
+
+
+def named_values(texts: Sequence[str], flag: str) -> dict[str, str]:
+    values = dict(text.partition("=")[::2] for text in texts if "=" in text[1:])
+    if len(values) < len(texts):
+        raise CflError(f"Each {flag} takes NAME=VALUE, with a name of its own.")
+    return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixes(Settings):
+    mixed_precision: bool = option(
+        False, "Run a network in bfloat16 where the device has it: faster, and less exact."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Samples(Decodes):
     temperature: Positive | None = option(
-        None, "Divides a sampling network's logits; remembered like the prefix."
+        None, "Divides the logits of a network or a server that samples; remembered."
     )
 
 
@@ -133,7 +210,7 @@ class ReadsCorpus(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Optimises(Seeded, Decodes):
+class Optimises(Mixes, Seeded, Decodes):
     family: Family | None = option(
         None, "What learns: a reranker of the lists, or the network itself."
     )
@@ -142,9 +219,6 @@ class Optimises(Seeded, Decodes):
     )
     batch_tokens: Count | None = option(
         None, "Tokens in one forward pass; lower it to save memory."
-    )
-    mixed_precision: bool = option(
-        False, "Run a network in bfloat16 on a CPU that has it, as a GPU always does."
     )
     steps: Count | None = option(None, "How many updates to make at most.")
     epochs: Positive | None = option(None, "The same, as passes over the data.")

@@ -1,18 +1,26 @@
 """Settings of the commands that put a policy to use."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
 
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Location
 from cfl.settings.fields import REQUIRED, Natural, Positive, option, path
-from cfl.settings.shared import NBEST_HELP, POLICY_HELP, SOURCE_HELP, Decodes, ReadsSystems, Writes
+from cfl.settings.shared import (
+    NBEST_HELP,
+    POLICY_HELP,
+    SOURCE_HELP,
+    Decodes,
+    Mixes,
+    ReadsSystems,
+    Writes,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class TranslateSettings(ReadsSystems, Decodes):
+class TranslateSettings(ReadsSystems, Mixes, Decodes):
     """Print a policy's best output for each line of a file."""
 
     policy: PolicyLike = path(REQUIRED, POLICY_HELP, "POLICY")
@@ -34,6 +42,9 @@ class ServeSettings(Decodes):
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSettings(Writes):
-    """Write a learned network as a plain Hugging Face folder."""
+    """Write a learned network in a form that runs without cfl."""
 
     model: Location = path(REQUIRED, "A saved model.", "MODEL", positional=True)
+    format: Literal["transformers", "ctranslate2", "peft"] = option(
+        "transformers", "A whole model, the same in int8 for CTranslate2, or the adapter alone."
+    )

@@ -4,8 +4,7 @@ import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -102,12 +101,20 @@ class Folder:
             if file.is_file():
                 self.write(file.relative_to(directory).as_posix(), file.read_bytes())
 
-    @contextmanager
-    def on_disk(self) -> Iterator[Path]:
-        """The folder as a local path, for libraries that read nothing else."""
+    def on_disk(self, key: str) -> Path:
+        """The folder as a local path, for libraries that read nothing else, and read it twice.
+
+        A copy is kept in the cache, under a `key` that stands for the content.
+        """
         if self.is_local:
-            yield Path(self.path)
-            return
-        with tempfile.TemporaryDirectory() as directory:
-            self.fs.get(f"{self.path}/", f"{directory}/", recursive=True)
-            yield Path(directory)
+            return Path(self.path)
+        copy = cache_folder() / "copies" / key[:32]
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=copy.parent) as scratch:
+                for name in self.names():
+                    Folder(Path(scratch, key)).write(name, self.read(name))
+                # Another process may have been quicker.
+                with suppress(OSError):
+                    Path(scratch, key).rename(copy)
+        return copy

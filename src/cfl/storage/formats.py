@@ -6,12 +6,13 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import safetensors.numpy
 from numpy.typing import NDArray
 
 from cfl.errors import CflError, first_line
+from cfl.records import Location, ServerAddress
 from cfl.storage.folder import Folder
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -65,7 +66,7 @@ class Format:
 
 
 LOG = Format("cfl-log", 3, "_manifest.json", "log")
-POLICY = Format("cfl-policy", 2, "policy.json", "saved model")
+POLICY = Format("cfl-policy", 3, "policy.json", "saved model")
 REWARD_MODEL = Format("cfl-reward-model", 2, "reward_model.json", "reward model")
 # A log keeps the policy that wrote it in this folder.
 POLICY_FOLDER = "_policy"
@@ -78,7 +79,8 @@ UNKNOWN_CONTENT = "unknown"
 
 
 def is_log(given: object) -> bool:
-    return isinstance(given, str | os.PathLike) and Folder(given).has(LOG.header)
+    is_place = isinstance(given, str | os.PathLike) and not isinstance(given, ServerAddress)
+    return is_place and Folder(cast(Location, given)).has(LOG.header)
 
 
 def write_arrays(folder: Folder, name: str, arrays: Arrays) -> str:

@@ -48,7 +48,7 @@ def maximise_likelihood(
     user: Overrides,
     training: Training,
 ) -> Trace:
-    pairs, skipped = encode_pairs(policy, [item.text for item in inputs], references)
+    pairs, skipped = encode_pairs(policy, inputs, references)
     validator = training.bleu_validator(policy)
     held = held_out_lines(inputs, 0 if validator else min(MAX_HELD_OUT, len(inputs) // 10))
     taught, held_out = (

@@ -86,9 +86,9 @@ class NetworkTutor:
 
     def prepare(self, block: Taught, unusable: Counter[str]) -> Iterator[tuple[Exercise, int]]:
         texts = [_texts_of(lesson) for lesson in block.lessons]
-        sources = [i.text for i, some in zip(block.rows.inputs, texts, strict=True) for _ in some]
+        inputs = [i for i, some in zip(block.rows.inputs, texts, strict=True) for _ in some]
         flat = [text for some in texts for text in some]
-        pairs = encode_pairs(self._neural, sources, flat)[0] if flat else []
+        pairs = encode_pairs(self._neural, inputs, flat)[0] if flat else []
         if not self._typical_length and any(pairs):
             self._typical_length = float(np.mean([len(pair[1]) for pair in pairs if pair]))
         encoded, compared = iter(pairs), []

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from cfl.policies.backends.gru.network import Gru
-from cfl.policies.network import Decoding
+from cfl.policies.prompts import Decoding
 from cfl.policies.neural import NeuralPolicy
 from cfl.storage.folder import Folder
 

@@ -21,6 +21,7 @@ from cfl.policies.backends.gru.vocabulary import (
     spaced_words,
 )
 from cfl.policies.network import DecoderState, Ids, Network
+from cfl.policies.prompts import Decoding, Prompt
 from cfl.runtime.progress import chunks
 from cfl.storage.folder import Folder
 from cfl.storage.formats import WEIGHTS, digest, read_arrays, read_checked, write_arrays
@@ -66,8 +67,8 @@ class Gru(Network):
             raise CflError("The GRU has no adapter: all its weights learn. Leave out --lora-rank.")
         self._model.requires_grad_(True)
 
-    def encode_sources(self, texts: Sequence[str]) -> list[Ids]:
-        return [[*ids, END] for ids in self.source.encode(texts)]
+    def encode_sources(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[Ids]:
+        return [[*ids, END] for ids in self.source.encode([prompt.text for prompt in prompts])]
 
     def encode_targets(self, texts: Sequence[str]) -> list[Ids]:
         return [[*ids, END] for ids in self.target.encode(texts)]

@@ -11,7 +11,7 @@ from cfl.policies.backends.gru.lexicon import learn_lexicon, read_lexicon
 from cfl.policies.backends.gru.model import PRESETS
 from cfl.policies.backends.gru.network import Gru
 from cfl.policies.backends.gru.vocabulary import VOCABULARY_KINDS
-from cfl.policies.network import Decoding
+from cfl.policies.prompts import Decoding
 from cfl.policies.neural import NeuralPolicy
 from cfl.records import Location
 from cfl.runtime.devices import seeded

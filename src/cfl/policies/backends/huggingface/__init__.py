@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from cfl.policies.network import Decoding
 from cfl.policies.neural import NeuralPolicy
+from cfl.policies.prompts import Decoding
 from cfl.records import Location
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
@@ -20,17 +20,22 @@ def from_name(name: Location, device: torch.device) -> NeuralPolicy | None:
     if not (is_model or _could_be_on_hub(name)):
         return None
     from cfl.policies.backends.huggingface.checkpoint import Checkpoint
-    from cfl.policies.backends.huggingface.network import pretrained_network
 
-    return NeuralPolicy(pretrained_network(Checkpoint(os.fspath(name), None, device)), Decoding())
+    return _policy(Checkpoint(os.fspath(name), None, device), Decoding())
 
 
 def read(folder: Folder, header: Mapping[str, Any], device: torch.device) -> NeuralPolicy:
     from cfl.policies.backends.huggingface.checkpoint import Checkpoint
-    from cfl.policies.backends.huggingface.network import pretrained_network
 
-    network = pretrained_network(Checkpoint.read(folder, header, device))
-    return NeuralPolicy(network, Decoding(**header["decoding"]))
+    return _policy(Checkpoint.read(folder, header, device), Decoding(**header["decoding"]))
+
+
+def _policy(checkpoint: Any, decoding: Decoding) -> NeuralPolicy:
+    from cfl.policies.backends.huggingface.causal import Causal
+    from cfl.policies.backends.huggingface.seq2seq import Seq2Seq
+
+    kind = Seq2Seq if checkpoint.config.is_encoder_decoder else Causal
+    return NeuralPolicy(kind(checkpoint), decoding)
 
 
 def _could_be_on_hub(name: Location) -> bool:

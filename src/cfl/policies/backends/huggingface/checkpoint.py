@@ -22,6 +22,10 @@ from cfl.storage.text_files import file_digest
 ADAPTER = "adapter.safetensors"
 NETWORK_FOLDER = "network"
 DEFAULT_LORA_RANK = 16
+TOKEN_SETTINGS = (
+    *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"),
+    *("forced_bos_token_id", "bad_words_ids", "suppress_tokens"),
+)
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -61,16 +65,33 @@ class Checkpoint:
                 "Give a hub name, a Hugging Face folder, a saved model or a log."
             ) from None
 
+    @property
+    def text_config(self) -> Any:
+        """The settings of the part that writes, which some models nest."""
+        return self._part("decoder")
+
+    @property
+    def source_config(self) -> Any:
+        return self._part("encoder")
+
+    def _part(self, name: str) -> Any:
+        part: Any = getattr(self.config, name, None)
+        return (part if hasattr(part, "get_text_config") else self.config).get_text_config()
+
     @cached_property
     def model(self) -> Any:
         seq2seq = self.config.is_encoder_decoder
         kind = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-        model = self._load(kind, dtype=torch.float32)
+        # Kernels from the hub would be code from elsewhere, and need not give the same numbers.
+        model = self._load(kind, dtype=torch.float32, use_kernels=False)
         use_fast_linear(model)
+        # Only the settings that cfl follows. Others may be ones that transformers will not save.
+        known = {name: getattr(self.generation, name, None) for name in TOKEN_SETTINGS}
+        model.generation_config = transformers.GenerationConfig(**known)
         return model.to(self.device).eval().requires_grad_(False)
 
     def bare_encoder(self) -> Any:
-        model = self._load(transformers.AutoModel, dtype=torch.float32)
+        model = self._load(transformers.AutoModel, dtype=torch.float32, use_kernels=False)
         model = model.get_encoder() if self.config.is_encoder_decoder else model
         return model.to(self.device).eval().requires_grad_(False)
 
@@ -102,7 +123,10 @@ class Checkpoint:
             self._adapted, self.lora_rank, self.owns_weights = None, 0, True
         if lora_rank == 0:
             self.owns_weights = True
-            self.model.requires_grad_(True)
+            # Marian's sinusoidal tables are never saved, so they must not learn.
+            unsaved = self.model._keys_to_ignore_on_save or ()
+            for name, weight in self.model.named_parameters():
+                weight.requires_grad_(name not in unsaved)
         elif not self.lora_rank:
             self._add_adapter(lora_rank)
 
@@ -110,6 +134,9 @@ class Checkpoint:
         import peft
 
         settings = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+        # A state-space layer uses its weights without calling them, so an adapter would do nothing.
+        names = (name for name, _ in self.model.named_modules())
+        settings.exclude_modules = {n for n in names if ".mamba." in n} or None
         # peft rewires `self.model` in place, and the wrapper serves to merge and to store.
         self._adapted = peft.get_peft_model(self.model, settings).eval()
         self.lora_rank = rank
@@ -156,17 +183,31 @@ class Checkpoint:
                 key.update(weight.detach().cpu().contiguous().numpy().data)
         return key.hexdigest()
 
-    def search_by_default(self, beams: int, max_length: int) -> None:
-        """Make a bare `generate` search as the policy does."""
-        search = {"num_beams": beams, "max_new_tokens": max_length, "do_sample": False}
-        self.model.generation_config.update(**search, early_stopping=beams > 1)
-
     @contextmanager
-    def plain_folder(self) -> Iterator[Path]:
+    def plain_folder(self, search: Mapping[str, Any] | None = None) -> Iterator[Path]:
         """The model with its adapter merged in, as `from_pretrained` reads it."""
         model = copy.deepcopy(self._adapted).merge_and_unload() if self.lora_rank else self.model
+        # peft unties the output layer where it is the decoder's embedding alone, and so loses it.
+        model.config.tie_word_embeddings = getattr(self.model.config, "tie_word_embeddings", False)
         with self._saved(model, None) as path:
+            if search:
+                settings = model.generation_config.to_diff_dict() | search
+                transformers.GenerationConfig(**settings).save_pretrained(path)
             yield path
+
+    @contextmanager
+    def adapter_folder(self) -> Iterator[Path]:
+        """The adapter alone, as peft writes it."""
+        if self.owns_weights or not self.lora_rank:
+            raise CflError(
+                "This model is not an adapter on an unchanged network, so it has no peft form. "
+                "Leave out --format, to export all its weights."
+            )
+        with tempfile.TemporaryDirectory() as scratch:
+            self._adapted.peft_config["default"].revision = self.revision
+            self._adapted.save_pretrained(scratch, save_embedding_layers=False)
+            Path(scratch, "README.md").unlink(missing_ok=True)
+            yield Path(scratch)
 
     @contextmanager
     def _saved(self, model: Any, weights: dict[str, torch.Tensor] | None) -> Iterator[Path]:
@@ -200,9 +241,9 @@ class Checkpoint:
         if header["owns_weights"]:
             for name, checksum in header["sha256"].items():
                 read_checked(folder, name, checksum)
-            with (folder / NETWORK_FOLDER).on_disk() as path:
-                checkpoint = cls(str(path), None, device)
-                checkpoint.model.eval()
+            path = (folder / NETWORK_FOLDER).on_disk(digest(header["sha256"]))
+            checkpoint = cls(str(path), None, device)
+            checkpoint.model.eval()
             checkpoint.name, checkpoint.is_folder = header["name"], False
             checkpoint.owns_weights = True
         else:

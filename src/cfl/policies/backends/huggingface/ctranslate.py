@@ -1,18 +1,21 @@
 """Beam search with CTranslate2, on a model that is converted once and cached."""
 
 import importlib.util
+import json
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock
 
-from cfl.errors import first_line
-from cfl.policies.network import Decoding, Hypothesis
+from cfl.errors import CflError, first_line
+from cfl.policies.network import Hypothesis
+from cfl.policies.prompts import Decoding
 from cfl.runtime.progress import tracked
 from cfl.storage.folder import cache_folder
 
@@ -21,61 +24,86 @@ CACHED_MODELS = 8
 BEAMS_AT_ONCE = {"cpu": 128, "cuda": 1024}
 
 
-class Unavailable(Exception):
-    """CTranslate2 is not installed, or cannot run this model."""
+class Unavailable(CflError):
+    """CTranslate2 is not installed, or cannot run this model here."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"CTranslate2 is of no use: {reason}.")
+
+
+@dataclass(frozen=True)
+class Request:
+    sources: Sequence[Sequence[str]]
+    prefixes: Sequence[Sequence[str]]
+    """The tokens that each output is made to start with."""
+    forced_steps: int
+    """How many steps those take."""
+    banned: Sequence[str]
+
+
+@contextmanager
+def _library() -> Iterator[Any]:
+    if importlib.util.find_spec("ctranslate2") is None:
+        raise Unavailable("it is not installed")
+    import ctranslate2
+
+    try:
+        yield ctranslate2
+    except (ValueError, RuntimeError, NotImplementedError, AttributeError, KeyError) as error:
+        raise Unavailable(first_line(error)) from error
 
 
 class Translator:
     def __init__(
         self,
         key: str,
-        plain_model: Callable[[], AbstractContextManager[Path]],
+        converted: Callable[[], AbstractContextManager[Path]],
         device: torch.device,
+        trial: Request,
     ) -> None:
-        """`key` identifies the weights; `plain_model` gives them as a Hugging Face folder."""
-        if importlib.util.find_spec("ctranslate2") is None:
-            raise Unavailable("it is not installed")
-        import ctranslate2
-
-        self._device = device
-        name = f"{key[:32]}-{PRECISION}-{ctranslate2.__version__}"
-        folder = cache_folder() / "ctranslate2" / name
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        """`key` identifies the weights, and `converted` gives them as a CTranslate2 folder."""
+        self._kind = "cuda" if device.type == "cuda" else "cpu"
+        with _library() as ctranslate2:
+            folder = (
+                cache_folder() / "ctranslate2" / f"{key[:32]}-{PRECISION}-{ctranslate2.__version__}"
+            )
+            folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.parent / ".lock"):
                 if not folder.exists():
-                    _convert(ctranslate2, plain_model, folder)
+                    _keep(converted, folder)
                 folder.touch()
                 self._translator = ctranslate2.Translator(
                     str(folder),
-                    device=device.type,
+                    device=self._kind,
                     device_index=device.index or 0,
                     compute_type=PRECISION,
                     # One batch a core is faster than all cores on one batch.
-                    inter_threads=torch.get_num_threads() if device.type == "cpu" else 1,
+                    inter_threads=torch.get_num_threads() if self._kind == "cpu" else 1,
                     intra_threads=1,
                 )
-        except (ValueError, RuntimeError, NotImplementedError, AttributeError) as error:
-            raise Unavailable(first_line(error)) from error
+            # A GPU's libraries load only now, and may be of another CUDA version than PyTorch's.
+            self._translator.translate_batch(
+                trial.sources[:1], trial.prefixes[:1], beam_size=1, max_decoding_length=3
+            )
 
     def search(
         self,
-        sources: Sequence[Sequence[str]],
+        request: Request,
         decoding: Decoding,
-        banned: Sequence[str],
         to_ids: Callable[[list[str]], list[int]],
         end_id: int,
     ) -> list[list[Hypothesis]]:
         pending = self._translator.translate_batch(
-            sources,
+            request.sources,
+            request.prefixes if any(request.prefixes) else None,
             asynchronous=True,
             beam_size=decoding.candidates,
             num_hypotheses=decoding.candidates,
-            max_batch_size=max(1, BEAMS_AT_ONCE[self._device.type] // decoding.candidates),
+            max_batch_size=max(1, BEAMS_AT_ONCE[self._kind] // decoding.candidates),
             max_input_length=0,
             min_decoding_length=0,
-            max_decoding_length=decoding.max_length - 1,
-            suppress_sequences=[[token] for token in banned],
+            max_decoding_length=decoding.max_length - 1 + request.forced_steps,
+            suppress_sequences=[[token] for token in request.banned],
             return_scores=True,
             return_end_token=True,
         )
@@ -84,21 +112,27 @@ class Translator:
             result = future.result()
             found = []
             for tokens, mean in zip(result.hypotheses, result.scores, strict=True):
-                ids = to_ids(tokens)
-                # Its scores are means over tokens, and at the limit it adds no end token.
+                ids = to_ids(tokens[request.forced_steps :])
+                # Its scores are means over steps, and at the limit it adds no end token.
                 closed = ids if ids[-1:] == [end_id] else [*ids, end_id]
-                found.append(Hypothesis(closed, mean * len(ids)))
+                found.append(Hypothesis(closed, mean * (len(ids) + request.forced_steps)))
+            if request.forced_steps:
+                found.sort(key=lambda one: -one.log_prob / len(one.ids))
             lists.append(found)
         return lists
 
 
-def _convert(
-    ctranslate2: Any, plain_model: Callable[[], AbstractContextManager[Path]], folder: Path
-) -> None:
-    with plain_model() as source, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        converter = ctranslate2.converters.TransformersConverter(str(source))
-        converter.convert(f"{scratch}/model", quantization=PRECISION)
-        Path(scratch, "model").rename(folder)
+def convert(plain: Path, folder: Path, settings: Mapping[str, Any]) -> None:
+    with _library() as ctranslate2:
+        converter = ctranslate2.converters.TransformersConverter(str(plain))
+        converter.convert(str(folder), quantization=PRECISION)
+    file = folder / "config.json"
+    file.write_text(json.dumps({**json.loads(file.read_text()), **settings}, indent=2))
+
+
+def _keep(converted: Callable[[], AbstractContextManager[Path]], folder: Path) -> None:
+    with converted() as source, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        Path(shutil.move(source, scratch)).rename(folder)
     cached = [path for path in folder.parent.iterdir() if path.is_dir()]
     for stale in sorted(cached, key=lambda path: path.stat().st_mtime)[:-CACHED_MODELS]:
         shutil.rmtree(stale, ignore_errors=True)

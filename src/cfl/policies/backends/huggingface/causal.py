@@ -1,0 +1,116 @@
+"""Causal models, with or without a chat template."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+from typing import Any
+
+import torch
+from jinja2 import TemplateError
+from torch import Tensor
+
+from cfl.errors import CflError, first_line
+from cfl.policies.backends.huggingface.checkpoint import Checkpoint
+from cfl.policies.backends.huggingface.network import Pretrained
+from cfl.policies.network import DecoderState, Ids, pad, real_positions
+from cfl.policies.prefix_trees import PrefixTrees
+from cfl.policies.prompts import Decoding, Prompt
+
+# Models that take any attention mask and any positions.
+TREE_READERS = ("llama", "gpt2", "mistral", "qwen2", "qwen3")
+# A template that printed today's date would change every probability overnight.
+FIXED_DAY = date(2025, 1, 1)
+TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+ANSWER = "An answer."
+
+
+class Causal(Pretrained):
+    """The source is the user's turn of a chat, or a plain prompt without a chat template."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint)
+        self.max_source_length = self.max_target_length = self.positions // 2
+        config = checkpoint.text_config
+        has_window = getattr(config, "sliding_window", None)
+        self.may_read_trees = config.model_type in TREE_READERS and not has_window
+        closing = (
+            self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in self.end_ids else None
+        )
+        if self.tokenizer.chat_template is not None:
+            self.prompting = [*self.prompting, "system_prompt", "chat_arguments"]
+            closing = next(iter(self._end_of_turn()), closing)
+        if closing is not None:
+            self.end_ids = list(dict.fromkeys([closing, *self.end_ids]))
+
+    def _end_of_turn(self) -> list[int]:
+        """The special tokens that the chat template puts after an answer."""
+        chat = [
+            {"role": "user", "content": "A question?"},
+            {"role": "assistant", "content": ANSWER},
+        ]
+        _, found, after = self._rendered([chat], {})[0].rpartition(ANSWER)
+        ids = self.tokenizer(after if found else "", add_special_tokens=False)["input_ids"]
+        added = self.tokenizer.added_tokens_decoder
+        return [one for one in ids if one in added and added[one].content.strip()]
+
+    def _rendered(self, chats: Sequence[Any], arguments: dict[str, Any]) -> list[str]:
+        try:
+            template = self.tokenizer.get_chat_template()
+            template = TODAY.sub(lambda call: repr(FIXED_DAY.strftime(call[2])), template)
+            named = {**arguments, "chat_template": template, "tokenize": False}
+            return self.tokenizer.apply_chat_template(chats, **named)
+        except (TemplateError, TypeError) as error:
+            raise CflError(
+                f"The chat template of {self.checkpoint.name} fails: {first_line(error)} Check "
+                "--system-prompt and --chat-argument."
+            ) from None
+
+    def encode_sources(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[Ids]:
+        if self.tokenizer.chat_template is None:
+            encoded = self.tokenizer([prompt.text for prompt in prompts])["input_ids"]
+            return [ids or self.end_ids[:1] for ids in encoded]
+        arguments = {**(decoding.chat_arguments or {}), "add_generation_prompt": True}
+        texts = self._rendered(list(map(decoding.messages, prompts)), arguments)
+        return self.tokenizer(texts, add_special_tokens=False)["input_ids"]
+
+    def encode_targets(self, texts: Sequence[str]) -> list[Ids]:
+        encoded = self.tokenizer(list(texts), add_special_tokens=False)["input_ids"]
+        return [[*ids, self.end_ids[0]] for ids in encoded]
+
+    def start(self, sources: Sequence[Ids]) -> DecoderState:
+        return _State(self, *pad(sources, self.device, left=True))
+
+    def hidden_states(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
+        pairs = [(s, ids) for s, group in zip(sources, targets, strict=True) for ids in group]
+        if len(pairs) > len(sources) and self.shortcuts.reads_trees:
+            trees = PrefixTrees.of(sources, targets, self.device)
+            hidden = self.run(
+                input_ids=trees.tokens,
+                attention_mask=trees.attention_bias(),
+                position_ids=trees.depths,
+            )
+            return hidden.flatten(0, 1)[trees.predictors]
+        # Padding comes last, where causal attention cannot see it.
+        joined, _ = pad([[*source, *ids[:-1]] for source, ids in pairs], self.device)
+        hidden = self.run(input_ids=joined)
+        starts, lengths = [len(s) - 1 for s, _ in pairs], [len(ids) for _, ids in pairs]
+        return hidden.flatten(0, 1)[real_positions(starts, lengths, hidden.shape[1], self.device)]
+
+
+class _State(DecoderState):
+    def __init__(self, network: Causal, prompts: Tensor, mask: Tensor) -> None:
+        self.network, self.prompts, self.mask = network, prompts, mask.long()
+        self.cache = network.checkpoint.new_cache()
+
+    def next_hidden(self, previous: Tensor | None) -> Tensor:
+        ids = self.prompts if previous is None else previous[:, None]
+        if previous is not None:
+            self.mask = torch.cat([self.mask, torch.ones_like(ids)], 1)
+        positions = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        return self.network.run(
+            self.cache, input_ids=ids, attention_mask=self.mask, position_ids=positions
+        )[:, -1]
+
+    def select(self, rows: Tensor) -> None:
+        self.mask = self.mask[rows]
+        self.cache.reorder_cache(rows)

@@ -1,0 +1,60 @@
+"""The languages of a multilingual model, which are tokens of its vocabulary."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import langcodes
+
+from cfl.errors import CflError
+
+# As NLLB, mBART and M2M100 write them, and Marian those of its targets.
+TOKEN = re.compile(r"([a-z]{3}_[A-Z][a-z]{3})|([a-z]{2}_[A-Z]{2})|__([a-z]{2,3})__|>>(\w+)<<")
+# Up to here, two tags are variants of one language.
+MAX_DISTANCE = 9
+
+
+@dataclass(frozen=True)
+class Languages:
+    tokens: dict[str, str]
+    """By the model's own code."""
+
+    @classmethod
+    def of(cls, tokenizer: Any) -> "Languages":
+        if hasattr(tokenizer, "src_lang"):
+            listed = [*tokenizer.get_added_vocab(), *getattr(tokenizer, "lang_token_to_id", ())]
+        else:
+            listed = getattr(tokenizer, "supported_language_codes", [])
+        found = filter(None, map(TOKEN.fullmatch, listed))
+        return cls({match.group(match.lastindex or 0): match.group() for match in found})
+
+    def __bool__(self) -> bool:
+        return bool(self.tokens)
+
+    def code_for(self, name: str | None, flag: str) -> str:
+        """From the model's own code in any letter case, or from a tag such as de or zh-TW."""
+        exact = [code for code in self.tokens if code.casefold() == (name or "").casefold()]
+        if len(found := exact or self._closest(name or "")) == 1:
+            return found[0]
+        fault = f"This model has no language {name!r}" if name else f"This model needs {flag}"
+        if found:
+            fault = f"{name!r} could be several of this model's languages"
+        known = ", ".join(sorted(found or self.tokens))
+        raise CflError(f"{fault}. Give {flag} one of: {known}.")
+
+    def _closest(self, name: str) -> list[str]:
+        if not langcodes.tag_is_valid(name):
+            return []
+        distances = {}
+        for code in self.tokens:
+            # mBART's regions, such as XX, say nothing.
+            if langcodes.tag_is_valid(tag := re.sub(r"_[A-Z]{2}$", "", code)):
+                distances[code] = langcodes.tag_distance(name, tag)
+        wanted = langcodes.get(name).prefer_macrolanguage().language
+        own = {
+            code: distance
+            for code, distance in distances.items()
+            if distance <= MAX_DISTANCE
+            and langcodes.get(code.split("_")[0]).prefer_macrolanguage().language == wanted
+        }
+        return [code for code, distance in own.items() if distance == min(own.values())]

@@ -1,0 +1,39 @@
+"""Where the key and the user's text may be sent."""
+
+import os
+import re
+from contextlib import suppress
+from ipaddress import ip_address
+
+from cfl.errors import CflError
+
+# Strict, so that no client can read another host in it than this module does.
+ADDRESS = re.compile(
+    r"https?://(?P<host>[a-z0-9._-]+|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w.~%/-]*)?",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def checked_address(address: str) -> str:
+    if not ADDRESS.fullmatch(address):
+        raise CflError(
+            "A server's address looks like http://127.0.0.1:8080/v1, with no password and no "
+            "query. The key goes in the environment variable OPENAI_API_KEY."
+        )
+    return address.rstrip("/")
+
+
+def is_loopback(address: str) -> bool:
+    host = match["host"].strip("[]").lower() if (match := ADDRESS.fullmatch(address)) else ""
+    with suppress(ValueError):
+        return host == "localhost" or ip_address(host).is_loopback
+    return False
+
+
+def check_remembered(address: str) -> None:
+    """A folder may come from someone else, so its word alone sends nothing off this machine."""
+    if not (is_loopback(address) or address == os.environ.get("OPENAI_BASE_URL", "").rstrip("/")):
+        raise CflError(
+            f"This policy remembers the server {address}, which would get your texts and your "
+            f"key. If you trust it, add --server {address}, or set OPENAI_BASE_URL to it."
+        )

@@ -1,0 +1,163 @@
+"""A chat server as a decoder. Its samples are the candidates."""
+
+import json
+import math
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import astuple, replace
+from typing import Any
+
+import torch
+
+from cfl.checks import check_records
+from cfl.errors import warn
+from cfl.policies.backends.server.addresses import check_remembered, checked_address
+from cfl.policies.backends.server.client import Answer, Client
+from cfl.policies.base import Policy
+from cfl.policies.prompts import SERVING, Decoding, Prompt, refuse_options
+from cfl.records import Candidate, Input
+from cfl.runtime.devices import summing_device
+from cfl.runtime.progress import tracked
+from cfl.storage.folder import cache_folder
+from cfl.storage.formats import digest
+from cfl.storage.kept_values import KeptValues
+from cfl.texts import canonical
+
+ANSWERS, MAX_KEPT_SOURCES = "answers.sqlite", 50_000_000
+CONCURRENCY = 8
+NOT_FOR_SERVERS = ("source_language", "target_language", "engine", "unk")
+
+
+class ServerPolicy(Policy):
+    family = "server"
+    samples_lists = True
+    without_network = (
+        "--family {family} changes a network's weights, and a server gives only text. Leave it "
+        "out, to learn a reranker of the server's samples. Or, if you have the weights, name them "
+        "with --policy NAME, and give the server the adapter from cfl export --format peft."
+    )
+
+    def __init__(
+        self, address: str, model: str, decoding: Decoding, device: torch.device, was_typed: bool
+    ) -> None:
+        self.address, self.model, self.decoding = checked_address(address), model, decoding
+        self.device, self._was_typed = summing_device(device), was_typed
+        self._concurrency = CONCURRENCY
+        self._client: Client | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker makes a client of its own, with the key in its own environment."""
+        return vars(self) | {"_client": None}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.decoding.stored()
+
+    def accepts(self, option: str) -> bool:
+        return option not in NOT_FOR_SERVERS
+
+    def configure(self, decoding: Mapping[str, Any]) -> None:
+        own = {name: value for name, value in decoding.items() if name not in ("engine", "unk")}
+        refuse_options((name for name in own if not self.accepts(name)), "a chat server")
+        if "server" in own:
+            self.address, self._was_typed = checked_address(own["server"]), True
+        self.model, self._client = own.get("model", self.model), None
+        self._concurrency = own.get("concurrency", self._concurrency)
+        self.decoding = replace(self.decoding, **{k: v for k, v in own.items() if k not in SERVING})
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "family": self.family,
+            "address": self.address,
+            "model": self.model,
+            "decoding": self.settings,
+            "weights_key": digest(self.model),
+        }
+
+    def candidates(self, inputs: Sequence[Input]) -> list[list[Candidate]]:
+        check_records(inputs, Input, "inputs")
+        prompts = [self.decoding.prompt(item) if item.text.strip() else None for item in inputs]
+        answers = self._answers(list(dict.fromkeys(filter(None, prompts))))
+        written = [[one for one in some if one.text] for some in answers.values()]
+        if refused := written.count([]):
+            warn(
+                f"The server refused {refused:,} sources or said nothing. Their outputs are empty."
+            )
+        if cut := sum(all(one.is_cut for one in some) for some in written if some):
+            limit = self.decoding.max_length
+            warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
+        lists = dict(zip(answers, map(_listed, written), strict=True))
+        return [lists[prompt] if prompt else _listed([]) for prompt in prompts]
+
+    def _options(self) -> dict[str, Any]:
+        decoding = self.decoding
+        options = {"temperature": decoding.temperature, "max_tokens": decoding.max_length}
+        arguments = (
+            {"chat_template_kwargs": decoding.chat_arguments} if decoding.chat_arguments else {}
+        )
+        return {**options, "logprobs": True, **arguments}
+
+    def _answers(self, prompts: Sequence[Prompt]) -> dict[Prompt, list[Answer]]:
+        """Answers cost money, so each is stored as it comes, and none is asked for twice."""
+        kept, wanted = (
+            KeptValues(cache_folder() / ANSWERS, MAX_KEPT_SOURCES),
+            self.decoding.candidates,
+        )
+        options, messages = self._options(), self.decoding.messages
+        keys = {one: digest([self.address, self.model, messages(one), options]) for one in prompts}
+        stored = kept.get(keys.values())
+        answers = {
+            prompt: [Answer(*fields) for fields in json.loads(stored.get(key, "[]"))][:wanted]
+            for prompt, key in keys.items()
+        }
+        if not (lacking := [prompt for prompt in prompts if len(answers[prompt]) < wanted]):
+            return answers
+        client, stop = self._connected(), threading.Event()
+
+        def complete(prompt: Prompt) -> None:
+            # A server that ignores n is asked again for the rest.
+            while len(known := answers[prompt]) < wanted and not stop.is_set():
+                seed = int(keys[prompt][:7], 16) + len(known)
+                try:
+                    known += client.ask(
+                        messages(prompt), options | {"n": wanted - len(known), "seed": seed}
+                    )
+                except Exception:
+                    stop.set()
+                    raise
+                kept.put({keys[prompt]: json.dumps(list(map(astuple, known))).encode()})
+
+        with ThreadPoolExecutor(self._concurrency) as pool:
+            try:
+                jobs = [pool.submit(complete, prompt) for prompt in lacking]
+                for job in tracked(as_completed(jobs), "asking the server", len(jobs), "line"):
+                    job.result()
+            finally:
+                stop.set()
+        return answers
+
+    def _connected(self) -> Client:
+        if not self._was_typed:
+            check_remembered(self.address)
+        self._client = self._client or Client(self.address, self.model)
+        return self._client
+
+
+def _listed(answers: Sequence[Answer]) -> list[Candidate]:
+    """Each text once, best first: by its mean log-probability, or else by how often it came."""
+    if not (answers := [one for one in answers if not one.is_cut] or answers):
+        return [Candidate("")]
+    votes = Counter(canonical(one.text) for one in answers)
+    distinct = {canonical(one.text): one for one in reversed(answers)}
+    are_scored = all(one.log_prob is not None for one in answers)
+    listed = []
+    for text, count in votes.items():
+        one, share = distinct[text], math.log(count / len(answers))
+        features = {"log_share": share}
+        if are_scored:
+            features |= {"log_prob": one.log_prob or 0.0, "tokens": float(one.tokens)}
+        score = features["log_prob"] / one.tokens if are_scored else share
+        listed.append(Candidate(one.text, score, features))
+    return sorted(listed, key=lambda candidate: -candidate.score)
