@@ -12,8 +12,8 @@ import cfl
 from cfl.policies.backends.gru.model import PRESETS
 from cfl.policies.backends.gru.network import Gru
 from cfl.policies.backends.gru.vocabulary import SPECIAL, Words
-from cfl.policies.prompts import Decoding
 from cfl.policies.neural import NeuralPolicy
+from cfl.policies.prompts import Decoding
 from cfl.storage.folder import Folder
 
 END, UNKNOWN = 0, 1

@@ -275,7 +275,8 @@ def _learning_policy(
     drift = measure_drift(policy, rows_for(start, newest))
     tutor = NetworkTutor(policy, user.tokens_a_pass(policy))
     batching = network_batching(policy, user, stored)
-    if logs.stand_in and not (settings.estimator or settings.published):
+    is_usual = settings.estimator in (None, estimator_for(None, logs.are_stochastic).name)
+    if logs.stand_in and is_usual and not settings.published:
         # Its lessons tell a network all that implied ratings could, so lists only anchor it.
         batching = replace(batching, share=min(ANCHORING_ROWS / logs.rated, 1.0))
     return policy, batching, tutor, drift

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from cfl.policies.backends.gru.network import Gru
-from cfl.policies.prompts import Decoding
 from cfl.policies.neural import NeuralPolicy
+from cfl.policies.prompts import Decoding
 from cfl.storage.folder import Folder
 
 

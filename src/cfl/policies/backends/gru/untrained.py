@@ -11,8 +11,8 @@ from cfl.policies.backends.gru.lexicon import learn_lexicon, read_lexicon
 from cfl.policies.backends.gru.model import PRESETS
 from cfl.policies.backends.gru.network import Gru
 from cfl.policies.backends.gru.vocabulary import VOCABULARY_KINDS
-from cfl.policies.prompts import Decoding
 from cfl.policies.neural import NeuralPolicy
+from cfl.policies.prompts import Decoding
 from cfl.records import Location
 from cfl.runtime.devices import seeded
 
