@@ -54,7 +54,7 @@ def test_documented_commands_parse_and_links_resolve(page):
         text = (page.parent / target if target else page).read_text()
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert not anchor or anchor in [
-            heading.lower().replace(".", "").replace(" ", "-") for heading in headings
+            re.sub("[.,]", "", heading.lower()).replace(" ", "-") for heading in headings
         ]
 
 

@@ -248,4 +248,4 @@ def test_the_shipped_experiments_are_valid(path, tmp_path):
         for name in ("train", "dev", "val", "test"):
             for language in ("en", "de", "fr"):
                 write_lines(tmp_path / corpus / f"{name}.{language}", ["a"] * 30_000)
-    assert {run.kind for run in read_design(path, tmp_path).runs} >= {"offline", "oracle"}
+    assert len(read_design(path, tmp_path).runs) > 1

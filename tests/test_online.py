@@ -115,7 +115,7 @@ def test_a_networks_pairs_follow_algorithm_3_and_point_uphill(world):
     # With one free position the history is empty, so p⁻ is the softmax of the negated logits.
     negated = (-world.log_probs).log_softmax(0)
     index = {output.token_ids[0]: k for k, output in enumerate(all_outputs(policy))}
-    sources = policy.encode_sources([SOURCE.text] * count)
+    sources = policy.encode_sources([SOURCE] * count)
     model = NextToken(policy.network, policy.decoding)
     sides, log_prob = sample_pairs(model, sources, policy.generator(0))
     first, second = (torch.tensor([index[ids[0]] for ids in side]) for side in sides)

@@ -14,6 +14,7 @@ from toy import write_lines
 
 import cfl
 from cfl.experiments.demo_data import software_strings
+from cfl.experiments.demo_design import DECODING
 from cfl.policies.backends.huggingface import ctranslate
 
 MODEL, PREFIX = "google-t5/t5-small", "translate English to German: "
@@ -53,7 +54,7 @@ def test_candidates_carry_the_whole_sequences_log_probability(engine, max_length
 @pytest.mark.skipif(not importlib.util.find_spec("ctranslate2"), reason="no CTranslate2")
 def test_the_model_is_converted_once(monkeypatch):
     first = t5().best([cfl.Input(SOURCES[0])])
-    monkeypatch.setattr(ctranslate, "_convert", lambda *_: pytest.fail("converted again"))
+    monkeypatch.setattr(ctranslate, "convert", lambda *_: pytest.fail("converted again"))
     again = t5()
     assert again.best([cfl.Input(SOURCES[0])]) == first
     assert "model" not in vars(again.network.checkpoint)
@@ -73,6 +74,7 @@ def test_a_missing_prefix_is_pointed_out(run):
 
 def test_the_demo_and_the_commands_that_it_prints_agree(run, monkeypatch):
     pytest.importorskip("jupyterlab_language_pack_fr_FR")
+    monkeypatch.setitem(DECODING, "candidates", 3)
     report = json.loads(run("demo", "--json", rows=40, out="demo").stdout)
     systems = report["comparison"]["systems"]
     assert [system["policy"] for system in systems][:3] == ["logging policy", "DPM", "DC"]
