@@ -11,6 +11,7 @@ from tiny_models import tiny_policy
 
 import cfl
 from cfl.learners.offline.lessons.networks import NetworkTutor
+from cfl.learners.offline.objective import Objective
 from cfl.logging.feedback.base import Implausible
 from cfl.logging.feedback.marks import Marks
 from cfl.logging.feedback.screen import FOREIGN, SPAM, UNRELATED, Screen
@@ -26,6 +27,11 @@ def learn(run):
     return lambda *words, **options: json.loads(
         run("learn", "log", "--json", *words, **{"out": "model"} | options).stdout
     )
+
+
+@pytest.fixture
+def lessons_alone(monkeypatch):
+    monkeypatch.setattr(Objective, "backward", lambda *_: {})
 
 
 def gain(toy):
@@ -68,10 +74,10 @@ def test_simulated_users_give_their_shares_and_make_their_mistakes(run, toy):
     assert np.mean([p["chosen"].count("good") >= p["rejected"].count("good") for p in pairs]) > 0.9
 
 
+@pytest.mark.usefixtures("lessons_alone")
 @pytest.mark.parametrize("kind", SHARES)
-def test_a_reranker_learns_from_each_kind_alone(run, learn, toy, kind):
+def test_a_reranker_learns_from_each_kind_alone(run, toy, kind):
     run("log", **toy.train, rated=0, **{SHARES[kind]: 1}, out="log")
-    # A reward model that knows little leaves the learning to the lessons' own term.
     result = cfl.learn(
         cfl.LearnSettings(
             logs="log", dm=lambda _, ys: [0.5 + 1e-4 * y.count("good") for y in ys], out="model"
@@ -163,6 +169,7 @@ def test_a_log_of_corrections_goes_with_one_of_ratings(run, toy, logs):
         ("llama", "preferences"),
     ],
 )
+@pytest.mark.usefixtures("lessons_alone")
 def test_a_network_learns_from_each_kind(run, tiny_models, letters, model, kind):
     draw = random.Random(0)
     frame = pd.DataFrame({"x": letters["source"].read_text().splitlines()})
