@@ -8,7 +8,7 @@ setup: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit("cfl needs Python 3.11 or later" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo,dev,cluster,openai,s3]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo,dev,cluster,openai,s3,serve]'
 	touch $@
 
 test: setup
@@ -21,7 +21,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 # It needs no setup, since a GPU's machine may have no network.
-OFFLINE := PYTHONPATH=src HF_HUB_OFFLINE=1 $(or $(wildcard $(BIN)/python),$(PYTHON))
+OFFLINE := PYTHONPATH=src$(addprefix :,$(PYTHONPATH)) HF_HUB_OFFLINE=1 $(or $(wildcard $(BIN)/python),$(PYTHON))
 gpu:
 	$(OFFLINE) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch finds no GPU")'
 	$(OFFLINE) -m pytest -q -m gpu $(shell grep -l mark.gpu tests/test_*.py)

@@ -13,8 +13,7 @@ from toy import write_lines
 import cfl
 from cfl.experiments import trials
 from cfl.experiments.design import read_design
-from cfl.reports.page import marked
-from cfl.reports.results import Example
+from cfl.reports.html import marked
 
 SCRIPT = "<script>alert(1)</script>"
 DATA = """
@@ -123,7 +122,7 @@ def test_users_text_stays_text_and_the_page_needs_no_other_file(finished):
 
 
 def test_changed_words_are_marked_and_none_is_lost():
-    before, after = marked(Example("", "Open the  file.", "Open a  file now.", ""))
+    before, after = marked("Open the  file.", "Open a  file now.")
     assert ["".join(text for text, _ in side) for side in (before, after)] == [
         "Open the  file.",
         "Open a  file now.",

@@ -119,3 +119,31 @@ def test_a_version_1_change_that_was_killed_while_moving_is_finished(run):
     write_lines(Path("late.csv"), ["id,reward", "2,1"])
     run("import", "late.csv", id="id", reward="reward", out="log")
     assert pd.read_parquet("log")["reward"].tolist() == [0.5, 1]
+
+
+def test_log_adds_a_day_once_and_learn_then_starts_from_its_policy(run, toy):
+    run("log", **toy.train, explore=0.5, out="live")
+    run("learn", "live", steps=20, out="model")
+    day = {**toy.test, "policy": "model", "explore": 0.5, "out": "live"}
+    assert "Added 150 rows to live" in run("log", **day).stdout
+    assert "nothing to do" in run("log", **day).stderr
+    rows = pd.read_parquet("live")
+    assert (len(rows), rows["id"].is_unique) == (750, True)
+    assert rows["cfl_model_version"].str[:6].fillna("").tolist() == [""] * 600 + ["model-"] * 150
+    texts = {"source": toy.test["source"], "nbest": toy.test["nbest"]}
+    assert len({run("translate", policy=name, **texts).stdout for name in ("live", "model")}) == 1
+    assert "is sound" in run("inspect", "live").stdout
+    other = toy.write("third", 20, seed=3)
+    run("log", **other, out="live", fails="mode is stochastic, and not deterministic")
+    run("log", **other, explore=0.5, metric="chrf", out="live", fails="feedback is bleu")
+    run("log", **day, seed=1, fails="logged with other settings")
+    assert not list(Path("live").glob("_adding*"))
+
+
+def test_sources_that_have_only_grown_are_not_logged_twice(run, toy):
+    for size in (40, 60):
+        run("log", **toy.write("growing", size, seed=4), shard_rows=20, alpha=1, out="live")
+    assert (
+        pd.read_parquet("live")["x"].tolist()
+        == (toy.folder / "growing.source").read_text().splitlines()
+    )

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from cfl.pipelines.inspect_log import inspect_log as inspect_log
     from cfl.pipelines.learn import learn as learn
     from cfl.pipelines.log import log as log
+    from cfl.pipelines.report import report as report
     from cfl.pipelines.review import review as review
+    from cfl.pipelines.samples import samples as samples
+    from cfl.pipelines.serve import serve as serve
     from cfl.pipelines.train import train as train
     from cfl.pipelines.translate import translate as translate
     from cfl.policies.loading import load_policy as load_policy
@@ -36,7 +39,9 @@ if TYPE_CHECKING:
     from cfl.settings.judging import DemoSettings as DemoSettings
     from cfl.settings.judging import EvaluateSettings as EvaluateSettings
     from cfl.settings.judging import ExperimentSettings as ExperimentSettings
+    from cfl.settings.judging import ReportSettings as ReportSettings
     from cfl.settings.judging import ReviewSettings as ReviewSettings
+    from cfl.settings.judging import SamplesSettings as SamplesSettings
     from cfl.settings.learning import BanditSettings as BanditSettings
     from cfl.settings.learning import FitDmSettings as FitDmSettings
     from cfl.settings.learning import LearnSettings as LearnSettings
@@ -50,7 +55,8 @@ if TYPE_CHECKING:
 
 _COMMANDS = (
     *("log", "import_log", "inspect_log", "fit_dm", "learn", "bandit", "train"),
-    *("evaluate", "review", "compare", "experiment", "demo", "translate", "export"),
+    *("evaluate", "review", "compare", "experiment", "demo", "translate", "export", "serve"),
+    *("report", "samples"),
 )
 _NAMES = {
     **{f"pipelines.{name}": [name] for name in _COMMANDS},
@@ -62,6 +68,8 @@ _NAMES = {
         "CompareSettings",
         "ExperimentSettings",
         "DemoSettings",
+        "ReportSettings",
+        "SamplesSettings",
     ],
     "settings.shipping": ["TranslateSettings", "ServeSettings", "ExportSettings"],
     "serving.server": ["Server", "Response"],

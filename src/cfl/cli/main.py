@@ -20,22 +20,27 @@ from cfl.settings.judging import (
     DemoSettings,
     EvaluateSettings,
     ExperimentSettings,
+    ReportSettings,
     ReviewSettings,
+    SamplesSettings,
 )
 from cfl.settings.learning import BanditSettings, FitDmSettings, LearnSettings, TrainSettings
 from cfl.settings.logs import ImportSettings, InspectSettings, LogSettings
-from cfl.settings.shipping import ExportSettings, TranslateSettings
+from cfl.settings.shipping import ExportSettings, ServeSettings, TranslateSettings
 
 # Each command's pipeline has the name of its module.
 COMMANDS: dict[str, tuple[str, type[Settings]]] = {
     "demo": ("demo", DemoSettings),
+    "samples": ("samples", SamplesSettings),
     "log": ("log", LogSettings),
     "import": ("import_log", ImportSettings),
     "inspect": ("inspect_log", InspectSettings),
     "fit-dm": ("fit_dm", FitDmSettings),
     "learn": ("learn", LearnSettings),
     "evaluate": ("evaluate", EvaluateSettings),
+    "report": ("report", ReportSettings),
     "review": ("review", ReviewSettings),
+    "serve": ("serve", ServeSettings),
     "bandit": ("bandit", BanditSettings),
     "train": ("train", TrainSettings),
     "translate": ("translate", TranslateSettings),
@@ -43,6 +48,10 @@ COMMANDS: dict[str, tuple[str, type[Settings]]] = {
     "experiment": ("experiment", ExperimentSettings),
     "export": ("export", ExportSettings),
 }
+
+# 1 is for errors, and 2 for a wrong command line.
+EXIT_CODES = {"better": 0, "cannot tell": 3, "worse": 4}
+EXIT_CODE_HELP = "Exit with 0 for better, 3 for cannot tell, and 4 for worse or nothing learned."
 
 
 class _InOrder(click.Group):
@@ -101,7 +110,7 @@ def _is_first_rank() -> bool:
 
 
 def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
-    def run(as_json: bool, **values: Any) -> None:
+    def run(as_json: bool, exit_code: bool = False, **values: Any) -> None:
         from cfl.reports.escaping import printable
         from cfl.reports.terminal import render
 
@@ -134,8 +143,12 @@ def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
         stdout.flush()
         if getattr(result, "problems", None):
             sys.exit(1)
+        if exit_code:
+            sys.exit(EXIT_CODES["worse" if getattr(result, "why_unchanged", 0) else result.verdict])
 
     as_json = click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
+    exit_code = click.Option(["--exit-code"], is_flag=True, help=EXIT_CODE_HELP)
+    shared = [as_json, *[exit_code] * (name in ("learn", "evaluate"))]
     own = inspect.get_annotations(kind)
     ordered = sorted(
         command_line_fields(kind),
@@ -144,7 +157,7 @@ def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
     return _Command(
         name,
         callback=run,
-        params=[*(_parameter(item, annotations_of(kind)[item.name]) for item in ordered), as_json],
+        params=[*(_parameter(item, annotations_of(kind)[item.name]) for item in ordered), *shared],
         help=kind.__doc__,
         short_help=kind.__doc__,
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cfl.records import Reference
+from cfl.results import Result
 from cfl.rewards.corpus_metrics import CorpusMetric
 
 TRIALS = 10_000
@@ -26,7 +27,7 @@ class System:
 
 
 @dataclass(frozen=True)
-class CompareResult:
+class CompareResult(Result):
     sentences: int
     systems: list[System]
     signatures: dict[str, str]

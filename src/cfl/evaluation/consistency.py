@@ -41,7 +41,7 @@ def marks_p_value(survey: Survey, seed: int) -> float:
 
 
 def _words(survey: Survey, seed: int) -> Iterator[tuple[object, ...]]:
-    blocks = (block for log in survey.logs for block in survey.blocks(log, SAMPLED_OUTPUTS, seed))
+    blocks = survey.all_blocks(SAMPLED_OUTPUTS, seed)
     lessons = (pair for b in blocks for pair in zip(b.rows.buckets, b.lessons, strict=True))
     for row, (bucket, lesson) in enumerate(lessons):
         if marked := lesson.marked:

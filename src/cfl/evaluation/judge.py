@@ -16,8 +16,8 @@ from cfl.evaluation.verdict import (
     assess_deterministic,
     no_estimate,
 )
-from cfl.logging.rated_logs import RatedLogs
 
+AT_RANDOM = "An A/B test holds only if requests were split between the two logs at random."
 ALL_SEEN = (
     "Every rated row trained the policy or the baseline, so none can judge it. Evaluate it on a "
     "new log, or have its outputs rated with cfl review."
@@ -64,19 +64,23 @@ class Judge:
 
         return self._judgement(ours, assessed)
 
-    def ab_test(self, control: RatedLogs) -> Judgement:
-        """The logs' mean reward against that of the other arm."""
-        kind = control.newest.manifest.reward
+    def ab_test(self, control: Evidence) -> Judgement:
+        """The mean reward of these rows against that of the other arm."""
+        kind = control.logs.newest.manifest.reward
         for other in {log.manifest.reward for log in self.evidence.logs} - {kind}:
             warn(f"The logs' rewards differ in kind: {other} and {kind}.")
-        ours = self.evidence.sums(OnPolicy())
-        theirs = replace(self.evidence, logs=control).sums(OnPolicy())
+        ours, theirs = self.evidence.sums(OnPolicy()), control.sums(OnPolicy())
+        if not (ours.rated and theirs.rated):
+            return Judgement(no_estimate("One of the two models has no rated rows yet."))
         for name in ours.rated.keys() - theirs.rated:
-            warn(f"{control.newest} has no rated row in the group {name!r}, which is left out.")
+            warn(f"The other arm has no rated row in the group {name!r}, which is left out.")
             del ours.rated[name]
-        return self._judgement(
+        found = self._judgement(
             ours, lambda name, rule: assess_ab_test(_side(ours, name), _side(theirs, name), rule)
         )
+        if control.choice.arm is None:
+            found.whole.notes.insert(0, AT_RANDOM)
+        return found
 
     def _judgement(
         self, sums: Sums, assessed: Callable[[str | None, Standard], Assessment]

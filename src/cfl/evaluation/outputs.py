@@ -9,11 +9,12 @@ from cfl.errors import CflError, warn
 from cfl.logging.corpus import Corpus, best_lines
 from cfl.logging.store import Log
 from cfl.policies.base import lists_key, lists_origin
-from cfl.policies.loading import open_baseline, open_policy
+from cfl.policies.loading import check_lists_are_given, open_baseline, open_policy
 from cfl.policies.prompts import PROMPTING
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Input, Location
 from cfl.storage.formats import digest, is_log
+from cfl.storage.held import HeldTexts
 from cfl.storage.text_files import line_key, single_line
 
 # Options that change which outputs a search finds.
@@ -21,7 +22,8 @@ SEARCH_OPTIONS = (*PROMPTING, "candidates", "max_length", "engine")
 
 
 def is_outputs_file(given: object) -> bool:
-    return isinstance(given, str | os.PathLike) and Path(given).is_file()
+    is_file = isinstance(given, str | os.PathLike) and Path(given).is_file()
+    return is_file or isinstance(given, HeldTexts)
 
 
 def outputs_of(
@@ -48,6 +50,7 @@ def outputs_of(
         else:
             policy = open_policy(given, device, options)
         listed = inputs
+        check_lists_are_given(policy, corpus.has_lists)
         if not policy.takes_lists and corpus.source is None:
             raise CflError(f"{given} is a network, and needs --source FILE.")
         description = policy.describe()

@@ -21,11 +21,11 @@ from cfl.records import Candidate, Input, Output
 from cfl.rewards.base import RewardModel
 from cfl.runtime.progress import chunks
 from cfl.storage.folder import Folder
-from cfl.storage.formats import Format, digest
+from cfl.storage.formats import REVIEW_FILE, Format, digest
 from cfl.storage.jobs import Job
 from cfl.texts import canonical
 
-REVIEW = Format("cfl-review", 1, "_review.json", "review")
+REVIEW = Format("cfl-review", 1, REVIEW_FILE, "review")
 SIDES = ("policy", "baseline")
 # With fewer pairs than this, the reward model's weight would be fitted to noise.
 MIN_PAIRS_FOR_PREDICTIONS = 30

@@ -37,8 +37,7 @@ class Signals:
         def has_signal(survey: Survey) -> bool:
             if survey in tested:
                 return p_values[survey.kind] < rate
-            blocks = (block for log in survey.logs for block in survey.blocks(log))
-            return any(lesson.pair for block in blocks for lesson in block.lessons)
+            return any(lesson.pair for block in survey.all_blocks() for lesson in block.lessons)
 
         telling = list(filter(has_signal, logs.surveys))
         others = (survey.tally for survey in logs.surveys if survey not in telling)

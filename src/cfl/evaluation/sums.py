@@ -1,6 +1,6 @@
 """One pass over logs, which gives the sums of every estimator and every group."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -17,6 +17,8 @@ from cfl.evaluation.seen_rows import IDENTITY_COLUMNS, SeenRows
 from cfl.evaluation.targets import LINES, Piece, Target
 from cfl.evaluation.terms import Terms
 from cfl.logging.rated_logs import RatedLogs
+from cfl.logging.schema import TIME, VERSION
+from cfl.logging.store import Split
 from cfl.records import RATER
 from cfl.rewards.base import RewardModel
 from cfl.runtime import ranks
@@ -46,6 +48,19 @@ class Sums:
 
 
 @dataclass(frozen=True)
+class Arm:
+    """The rows that one version wrote while the traffic was split."""
+
+    version: str
+    split: Split
+
+    def among(self, table: pa.Table) -> NDArray[np.bool_]:
+        seconds = table[TIME].cast("int64").to_numpy() / 1e6
+        is_during = (seconds >= self.split.since) & (seconds < (self.split.until or np.inf))
+        return is_during & (table[VERSION].to_numpy() == self.version)
+
+
+@dataclass(frozen=True)
 class RowChoice:
     """Which rows count, and which of them belong together."""
 
@@ -55,6 +70,9 @@ class RowChoice:
     has_raters: bool = False
     held_out_only: bool = False
     seen: SeenRows = field(default_factory=SeenRows)
+    arm: Arm | None = None
+    label: Callable[[pa.ChunkedArray], pa.Array] | None = None
+    """Makes groups of the values of `by`, where they are not to be a group each."""
 
     @property
     def clusters(self) -> list[str]:
@@ -82,7 +100,7 @@ class Evidence:
 
     def sums(self, target: Target) -> Sums:
         """Under torchrun, the ranks share each shard's rows."""
-        for column in {self.choice.by, *self.choice.clusters} - {None, RATER}:
+        for column in {self.choice.by, *self.choice.clusters} - {None, RATER, TIME, VERSION}:
             self.logs.is_numeric(str(column))
         spread = self.workers.map_arrays if target.columns() else self.workers.map
         work = partial(_sum_shard, target, self.model, self.choice, self.unrated_share(target))
@@ -105,11 +123,16 @@ def _sum_shard(
     wanted[ranks.share(len(table))] = True
     if choice.held_out_only:
         wanted &= is_held_out(table["bucket"].to_numpy())
+    if choice.arm:
+        wanted &= choice.arm.among(table)
     seen = np.zeros(len(table), dtype=bool)
     if choice.seen:
         seen = wanted & choice.seen.among(*(table[n].to_pylist() for n in IDENTITY_COLUMNS))
     buckets = _buckets(table, choice, int(random.integers(BUCKETS)))
-    labels = table[choice.by].cast("string").fill_null("").to_numpy() if choice.by else None
+    labels = None
+    if choice.by:
+        values = choice.label(table[choice.by]) if choice.label else table[choice.by]
+        labels = values.cast("string").fill_null("").to_numpy(zero_copy_only=False)
 
     def grouped(parts: Sequence[tuple[NDArray[np.bool_], Terms | None]]) -> Groups:
         if not (blocks := [terms for _, terms in parts if terms is not None]):
@@ -146,6 +169,7 @@ def _as_answer(terms: Terms | None, answer: int) -> Terms | None:
 def _read(target: Target, choice: RowChoice, piece: Piece) -> pa.Table:
     if columns := target.columns():
         further = [choice.by, *choice.clusters, *IDENTITY_COLUMNS * bool(choice.seen)]
+        further += [TIME, VERSION] * bool(choice.arm)
         columns = list(dict.fromkeys([*columns, *filter(None, further)]))
     table = piece.log.read_shard(piece.shard, columns)
     if piece.lines is None:

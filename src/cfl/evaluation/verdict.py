@@ -196,7 +196,7 @@ def assess_ab_test(tested: Side, control: Side, standard: Standard) -> Assessmen
     """Compare the mean rewards of two logs."""
     ours, theirs = mean_reward(tested.rated), mean_reward(control.rated)
     gain, gap, wary = ours - theirs, None, None
-    notes = ["An A/B test holds only if requests were split between the two logs at random."]
+    notes = []
     if RATER in standard.clusters:
         gain = difference_within_raters(tested.rated, control.rated)
         notes.append("The difference allows for each rater's strictness; the two means do not.")

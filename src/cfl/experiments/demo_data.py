@@ -26,7 +26,7 @@ def software_strings() -> tuple[Pairs, Pairs]:
         catalogues = resources.files(PACKAGE) / "locale" / "fr_FR" / "LC_MESSAGES"
     except ModuleNotFoundError:
         raise CflError(
-            "The demo needs its data. Install it: pip install jupyterlab-language-pack-fr-FR"
+            "The sample data is missing. Install it: pip install jupyterlab-language-pack-fr-FR"
         ) from None
     pairs: dict[str, tuple[str, str]] = {}
     for catalogue in sorted(catalogues.iterdir(), key=lambda file: file.name):

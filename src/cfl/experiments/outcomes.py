@@ -2,25 +2,19 @@
 
 import json
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from cfl.evaluation.comparison import Scorer
 from cfl.learners.training import METRICS_FILE
 from cfl.logging.corpus import Corpus
-from cfl.logging.store import Log
 from cfl.reports.results import Example, Outcome
 from cfl.rewards.corpus_metrics import CorpusMetric
 from cfl.rewards.references import each_of
-from cfl.rewards.registry import load_reward_model
 from cfl.rewards.simulated import SentenceMetric
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
 
-CALIBRATION_BLOCKS, CALIBRATION_BINS = 2, 10
 EXAMPLES_THAT_GAINED, EXAMPLES_THAT_LOST = 4, 1
 
 
@@ -74,14 +68,6 @@ def outcome_of(
         model=str(model),
         **details,
     )
-
-
-def calibration_of(log: Path, dm: Path) -> list[tuple[float, float]]:
-    """The mean predicted and observed reward in each tenth of the out-of-fold predictions."""
-    model, blocks = load_reward_model(dm), islice(Log(log).rated_rows(), CALIBRATION_BLOCKS)
-    pairs = np.concatenate([np.c_[model.of_logged(rows), rows.rewards] for rows in blocks])
-    parts = np.array_split(pairs[np.argsort(pairs[:, 0], kind="stable")], CALIBRATION_BINS)
-    return [(float(part[:, 0].mean()), float(part[:, 1].mean())) for part in parts if len(part)]
 
 
 def changes(test: TestSet, outputs: Sequence[str]) -> list[Example]:

@@ -2,11 +2,14 @@
 
 import json
 
+from cfl.evaluation.calibration import calibration_of
 from cfl.experiments.design import Design, Run
-from cfl.experiments.outcomes import TestSet, calibration_of, changes, outcome_of
+from cfl.experiments.outcomes import TestSet, changes, outcome_of
 from cfl.experiments.trials import Trials
 from cfl.logging.corpus import Corpus
+from cfl.logging.store import Log
 from cfl.reports.results import Outcome, Report
+from cfl.rewards.registry import load_reward_model
 from cfl.runtime.progress import tracked
 
 
@@ -69,7 +72,7 @@ def _calibration(trial: Trials, run: Run, seed: int) -> list[tuple[float, float]
     written, dm = trial.logged(run, seed)
     stored = trial.steps.file(
         f"calibration of {dm.path.name}",
-        lambda: json.dumps(calibration_of(written.path, dm.path)).encode(),
+        lambda: json.dumps(calibration_of(Log(written.path), load_reward_model(dm.path))).encode(),
         of=dm,
     )
     return json.loads(stored.read_bytes())

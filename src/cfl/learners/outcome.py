@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from cfl.checks import parse
 from cfl.estimators.intervals import Interval
 from cfl.evaluation.edits import Edits
 from cfl.evaluation.verdict import Assessment, no_estimate
@@ -11,12 +12,15 @@ from cfl.learners.offline.likeness import Likeness
 from cfl.logging.feedback.survey import Tally
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
+from cfl.results import Result
+from cfl.storage.folder import Folder
+from cfl.storage.formats import POLICY
 
 RATED_WORSE = "The held-out ratings say that what was learned is worse"
 
 
 @dataclass(frozen=True)
-class LearnResult:
+class LearnResult(Result):
     out: str
     family: str
     estimator: str
@@ -80,3 +84,14 @@ def concluded(
         "scale": logs.scale,
         "stand_in": logs.stand_in and logs.stand_in.name,
     }
+
+
+def learned_from(model: Folder, logs: RatedLogs) -> LearnResult | None:
+    """What `learn` reported, if it made this model from these very rows."""
+    if not model.has(POLICY.header):
+        return None
+    with POLICY.read(model) as header:
+        job = header.get("made_by", {})
+        if job.get("command") != "learn" or job.get("inputs", [None])[0] != logs.fingerprint:
+            return None
+        return parse(header["result"], LearnResult)

@@ -22,7 +22,7 @@ class Corpus:
     source: Location | None
     reference: Location | Sequence[Location] | None = None
     nbest: Location | None = None
-    systems: Sequence[str] = ()
+    systems: Sequence[str | tuple[str, Location]] = ()
     """NAME=FILE for each engine's outputs, which make the lists in place of `nbest`."""
 
     def __post_init__(self) -> None:
@@ -44,8 +44,8 @@ class Corpus:
         return self.reference or []
 
     @property
-    def _engines(self) -> dict[str, str]:
-        return dict(text.partition("=")[::2] for text in self.systems)
+    def _engines(self) -> dict[str, Location]:
+        return dict(s.partition("=")[::2] if isinstance(s, str) else s for s in self.systems)
 
     def __iter__(self) -> Iterator[tuple[Input, Reference]]:
         """Each input with its reference, which is empty where there is no such file."""

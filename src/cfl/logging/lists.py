@@ -1,14 +1,15 @@
 """Giving logged rows the candidate lists that a learner needs."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from cfl.errors import CflError
 from cfl.logging.nbest import without_marks
-from cfl.logging.schema import Rows
+from cfl.logging.schema import VERSION, Rows
 from cfl.logging.store import Log
 from cfl.policies.base import Policy, add_candidates, lists_key, lists_origin
-from cfl.records import Input
+from cfl.records import Input, Output
 from cfl.storage.text_files import line_key
 
 
@@ -18,26 +19,44 @@ def rows_for(policy: Policy, log: Log) -> Iterator[Rows]:
 
 def adapted(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
     """A log's rows, less any lists and token ids that mean nothing to this policy's decoder."""
-    descriptions = policy.describe(), log.manifest.policy
-    ours, theirs = (lists_origin(one).get("vocabulary_key") for one in descriptions)
-    # Lists from an outside decoder are kept: they are what the users could have seen.
-    same_lists = len({lists_key(one) for one in descriptions} - {None}) < 2
     by_name = not (policy.decoder.writes_text or log.has_candidates)
     if by_name and not log.manifest.systems:
         raise CflError(f"{log} does not name its engines, which a router needs. Import --system.")
+    ours = policy.describe()
+    usual = _Fit.of(ours, log.manifest.policy)
+    by_version: dict[Any, _Fit] = {a.version: _Fit.of(ours, a.policy) for a in log.manifest.authors}
     for rows in blocks:
         if by_name:
             rows = replace(rows, outputs=[replace(o, text=o.system or "") for o in rows.outputs])
-        rows = rows if same_lists else rows.without_lists()
-        yield rows if ours in (None, theirs) else _without_token_ids(rows)
+        fits = [by_version.get(item.context.get(VERSION), usual) for item in rows.inputs]
+        yield replace(
+            rows,
+            inputs=list(map(_Fit.input, fits, rows.inputs)),
+            outputs=list(map(_Fit.output, fits, rows.outputs)),
+        )
 
 
-def _without_token_ids(rows: Rows) -> Rows:
-    inputs = [
-        replace(item, candidates=[replace(c, token_ids=None) for c in item.candidates])
-        for item in rows.inputs
-    ]
-    return replace(rows, inputs=inputs, outputs=[replace(o, token_ids=None) for o in rows.outputs])
+@dataclass(frozen=True)
+class _Fit:
+    """What one policy can use of the rows that another wrote."""
+
+    lists: bool
+    token_ids: bool
+
+    @classmethod
+    def of(cls, reader: Mapping[str, Any], writer: Mapping[str, Any] | None) -> "_Fit":
+        ours, theirs = (lists_origin(one).get("vocabulary_key") for one in (reader, writer))
+        # Lists from an outside decoder are kept: they are what the users could have seen.
+        return cls(len({lists_key(reader), lists_key(writer)} - {None}) < 2, ours in (None, theirs))
+
+    def input(self, item: Input) -> Input:
+        if self.lists and self.token_ids:
+            return item
+        listed = item.candidates if self.lists else ()
+        return replace(item, candidates=[replace(c, token_ids=None) for c in listed])
+
+    def output(self, output: Output) -> Output:
+        return output if self.token_ids else replace(output, token_ids=None)
 
 
 def complete_lists(policy: Policy, rows: Rows) -> Rows:

@@ -29,7 +29,7 @@ class RatedLogs:
     def __init__(self, locations: Location | Sequence[Location]) -> None:
         is_one = isinstance(locations, str | os.PathLike)
         self.logs = [
-            Log(one) for one in cast(Sequence[Location], [locations] if is_one else locations)
+            Log(one).pin() for one in cast(Sequence[Location], [locations] if is_one else locations)
         ]
         for index, log in enumerate(self.logs):
             if not (log.rated or kinds_in(log)):
@@ -55,7 +55,7 @@ class RatedLogs:
 
     def comparisons(self, limit: int, seed: int) -> Iterator[Compared]:
         for survey in self.surveys:
-            for block in (block for log in self for block in survey.blocks(log, limit, seed)):
+            for block in survey.all_blocks(limit, seed):
                 yield from comparisons_in(block, self.has_candidates)
 
     def __iter__(self) -> Iterator[Log]:

@@ -43,9 +43,12 @@ class Scale:
     def width(self) -> float:
         return abs(self.best - self.worst)
 
+    def unscaled(self, reward: float) -> float:
+        return self.worst + reward * (self.best - self.worst)
+
     def rating(self, reward: float, precision: float = 0.01) -> str:
         """`precision` is the smallest difference in the stored reward that should show."""
-        return f"{self.worst + reward * (self.best - self.worst):z.{self._digits(precision)}f}"
+        return f"{self.unscaled(reward):z.{self._digits(precision)}f}"
 
     def gain(self, difference: float, precision: float = 0.01) -> str:
         """A gain is positive whichever end of the scale is best."""

@@ -15,7 +15,8 @@ from cfl.records import RATER, Candidate, Input, Output
 from cfl.storage.folds import source_buckets
 from cfl.texts import canonical
 
-SYSTEM, EDITOR = "cfl_system", "cfl_editor"
+SYSTEM, EDITOR, TIME, VERSION = "cfl_system", "cfl_editor", "cfl_time", "cfl_model_version"
+MAX_SYSTEMS = 200
 WHOLE_FLOAT = r"^(-?\d+)\.0$"
 TOKEN_IDS = pa.list_(pa.int32())
 # A map would be the natural type, but pandas cannot write one back.
@@ -44,9 +45,9 @@ SCHEMA = pa.schema(
         ("token_ids", TOKEN_IDS),
         ("candidates", pa.list_(CANDIDATE)),
         # The prefix leaves names such as `time` and `system` to the user's own columns.
-        ("cfl_time", pa.timestamp("us", "UTC")),
+        (TIME, pa.timestamp("us", "UTC")),
         (SYSTEM, pa.string()),
-        ("cfl_model_version", pa.string()),
+        (VERSION, pa.string()),
         (RATER, pa.string()),
         ("cfl_correction", pa.string()),
         ("cfl_spans", pa.list_(SPAN)),
@@ -175,8 +176,9 @@ class Rows:
     @classmethod
     def from_table(cls, table: pa.Table, sampled_by_token: bool = False) -> "Rows":
         kept = {n: table[n].to_pylist() for n in table.column_names if n not in SCHEMA.names}
-        if table[RATER].null_count < len(table):
-            kept[RATER] = table[RATER].to_pylist()
+        for name in (RATER, VERSION):
+            if table[name].null_count < len(table):
+                kept[name] = table[name].to_pylist()
         sources = zip(table["x"].to_pylist(), _candidate_lists(table["candidates"]), strict=True)
         inputs = [
             Input(text, candidates, context={name: cells[row] for name, cells in kept.items()})

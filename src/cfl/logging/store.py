@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from typing import IO, Any
 
 import pyarrow as pa
@@ -17,10 +18,12 @@ from cfl.logging.schema import SCHEMA, Rows, schema_with
 from cfl.logging.versions import stored_schema, upgraded
 from cfl.records import Location
 from cfl.storage.folder import Folder
-from cfl.storage.formats import LOG, digest
+from cfl.storage.formats import LOG, POLICY_FOLDER, digest
 
 PENDING_FOLDER = "_pending"
 RETIRED_FOLDER = "_retired"
+JOURNAL_FOLDER = "_journal"
+PINNED_SHARDS = 128
 ROW_GROUP_ROWS = 65_536
 BLOCK_ROWS = 2048
 # With long lists, fewer rows make a block.
@@ -51,6 +54,26 @@ class Retired:
 
 
 @dataclass(frozen=True)
+class Author:
+    """A policy that wrote some of a log's rows."""
+
+    version: str | None
+    """As those rows have it."""
+    policy: dict[str, Any] | None
+    folder: str | None
+
+
+@dataclass(frozen=True)
+class Split:
+    """The versions that shared the traffic at random, and when, in seconds since 1970."""
+
+    policy: str
+    baseline: str
+    since: float
+    until: float | None = None
+
+
+@dataclass(frozen=True)
 class Manifest:
     mode: str
     """deterministic or stochastic."""
@@ -71,6 +94,18 @@ class Manifest:
     revision: int = 0
     """How many times the log has changed since it was first written."""
     retired: list[Retired] = field(default_factory=list)
+    policy_folder: str = POLICY_FOLDER
+    authors: list[Author] = field(default_factory=list)
+    """Where rows were added over time. `policy` is the last of them."""
+    split: Split | None = None
+    """The latest A/B test that a server ran."""
+    journals: dict[str, int] = field(default_factory=dict)
+    """For each journal of a server, the last entry that the shards hold."""
+
+    @property
+    def written_by(self) -> str | None:
+        """The command that started the log."""
+        return self.history[0].get("command") if self.history else None
 
     def write(self, folder: Folder) -> None:
         LOG.write(folder, asdict(self))
@@ -119,6 +154,12 @@ def _describe(name: str, table: pa.Table, data: bytes) -> Shard:
     return Shard(name, len(table), rated, candidates, len(data), digest(data))
 
 
+class _Pins(dict[str, pa.NativeFile]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Open files cannot travel to a worker.
+        return _Pins, ()
+
+
 class Log:
     """A finished log, as it stood when it was opened. Each shard is checked as it is read."""
 
@@ -133,6 +174,15 @@ class Log:
         if len(self._places) == 1:
             self._read_manifest(self.folder)
         self._places.append(self.folder / RETIRED_FOLDER)
+        self._pins = _Pins()
+
+    def pin(self) -> "Log":
+        """Hold a served log's newest shards open, since it can replace them every minute."""
+        if self.manifest.journals and self.folder.is_local:
+            for shard, place in product(self.manifest.shards[-PINNED_SHARDS:], self._places):
+                with suppress(OSError):
+                    self._pins[shard.name] = pa.OSFile(f"{place.path}/{shard.name}")
+        return self
 
     def _read_manifest(self, folder: Folder) -> None:
         with LOG.read(folder) as header:
@@ -199,6 +249,8 @@ class Log:
                 raise CflError(
                     f"{self}/{shard.name} is damaged: {first_line(error)}. Restore it from a copy."
                 ) from None
+        if (pinned := self._pins.get(shard.name)) is not None:
+            return self._checked(pa.BufferReader(pinned.read_at(shard.bytes, 0)), shard, columns)
         if shard not in Log(self.folder.url).manifest.shards:
             raise CflError(f"{self} has changed since it was opened. Run the command again.")
         raise CflError(f"{self}/{shard.name} is missing. Restore it from a copy.")

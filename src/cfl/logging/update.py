@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from cfl.errors import CflError
 from cfl.logging.schema import with_all_columns
 from cfl.logging.store import (
+    JOURNAL_FOLDER,
     PENDING_FOLDER,
     RETIRED_FOLDER,
     Log,
@@ -38,6 +39,8 @@ MERGED_SHARDS = 8
 RETIRED_SECONDS = 24 * 3600
 # Retired shards may take twice the log's own size, or this much.
 RETIRED_BYTES = 256 << 20
+# A server writes to its log every minute, so it and an import wait this long for each other.
+TURN_SECONDS = 30
 
 
 class Change:
@@ -103,7 +106,7 @@ class Change:
 @contextmanager
 def updating(location: Location) -> Iterator[Change]:
     folder = Folder(location)
-    with sole_writer(folder):
+    with sole_writer(folder, TURN_SECONDS * folder.has(JOURNAL_FOLDER)):
         _settle(folder)
         if contents(folder) and not (folder.has(LOG.header) or folder.has(JOB_FILE)):
             raise CflError(f"{folder} already holds files, and is not a log. Choose another --out.")

@@ -17,6 +17,7 @@ from cfl.logging.corpus import Corpus
 from cfl.policies.base import Policy, Trainable
 from cfl.policies.loading import check_lists_are_used, open_policy
 from cfl.records import Input
+from cfl.results import Result
 from cfl.rewards.protocol import Reward
 from cfl.rewards.simulated import SimulatedFeedback, Simulation
 from cfl.settings.learning import BanditSettings
@@ -29,7 +30,7 @@ MIN_HELD_OUT = 10
 
 
 @dataclass(frozen=True)
-class BanditResult:
+class BanditResult(Result):
     out: str
     family: str
     objective: str

@@ -12,15 +12,16 @@ from cfl.experiments.demo_design import MODEL, demo_design
 from cfl.experiments.runner import carry_out
 from cfl.experiments.steps import Steps
 from cfl.experiments.trials import Trials
-from cfl.reports.page import write_report
+from cfl.reports.experiment_page import write_report
 from cfl.reports.results import Example, summarise
+from cfl.results import Result
 from cfl.settings.judging import CompareSettings, DemoSettings
 from cfl.storage.folder import Folder
 from cfl.storage.jobs import claim_output, finished_result
 
 
 @dataclass(frozen=True)
-class DemoResult:
+class DemoResult(Result):
     title: str
     ratings: int
     comparison: CompareResult

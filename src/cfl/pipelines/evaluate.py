@@ -1,6 +1,6 @@
 """`cfl evaluate`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import torch
@@ -15,7 +15,7 @@ from cfl.evaluation.outputs import is_outputs_file
 from cfl.evaluation.ranking import Standing, rank_engines
 from cfl.evaluation.review import REVIEW, assess_review
 from cfl.evaluation.seen_rows import SeenRows
-from cfl.evaluation.sums import Evidence, RowChoice
+from cfl.evaluation.sums import Arm, Evidence, RowChoice
 from cfl.evaluation.targets import (
     ColumnTarget,
     OnPolicy,
@@ -32,13 +32,14 @@ from cfl.evaluation.verdict import (
 )
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
-from cfl.logging.store import Log
+from cfl.logging.store import Log, Split
 from cfl.logging.usage import Usage
 from cfl.policies.base import lists_key
 from cfl.policies.loading import open_baseline, open_policy
 from cfl.records import Location
-from cfl.reports.advice import to_add_ratings, to_learn, to_review, to_ship
+from cfl.reports.advice import command, to_add_ratings, to_learn, to_review, to_ship
 from cfl.reports.verdict_text import AGAINST
+from cfl.results import Result
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
 from cfl.runtime.devices import mixed_precision
@@ -47,6 +48,7 @@ from cfl.settings.judging import EvaluateSettings
 
 TARGETS = ("policy", "target_propensity", "target_log_propensity", "target_outputs", "against")
 REVIEW_OPTIONS = ("confidence", "sequential", "interval", "seed", "device")
+SPLIT_OPTIONS = (*REVIEW_OPTIONS, "by", "cluster", "workers", "scheduler")
 EXPLORATION_NOTE = (
     "The logging policy paid for exploring and the target does not. To compare best outputs with "
     "best outputs, name the old policy as --baseline."
@@ -54,7 +56,7 @@ EXPLORATION_NOTE = (
 
 
 @dataclass(frozen=True)
-class EvaluateResult(Assessment):
+class EvaluateResult(Assessment, Result):
     target: str = ""
     unrated: int = 0
     confidence: float = 0.95
@@ -93,6 +95,11 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
         judge = Judge(evidence, level, settings.interval == "robust")
         standings, judgement, rival = rank_engines(judge, Usage.of(logs).shares)
         names = standings[0].system, rival
+    elif (split := logs.newest.manifest.split) and settings.given(
+        *SPLIT_OPTIONS
+    ) == settings.given():
+        judgement = _judge_split(logs, split, level, settings)
+        names = split.policy, split.baseline
     else:
         _check_choices(logs, settings)
         with mixed_precision(settings.mixed_precision):
@@ -111,6 +118,18 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
         systems=standings,
         edits=edits,
     )
+
+
+def _judge_split(
+    logs: RatedLogs, split: Split, level: Level, settings: EvaluateSettings
+) -> Judgement:
+    """The latest A/B test that a server ran."""
+    choice = RowChoice(settings.by, settings.cluster, logs.have_raters)
+    tested, control = (
+        Evidence(logs, None, replace(choice, arm=Arm(version, split)), settings.pick(Workers))
+        for version in (split.policy, split.baseline)
+    )
+    return Judge(tested, level, settings.interval == "robust").ab_test(control)
 
 
 def _judge_logs(
@@ -132,7 +151,7 @@ def _judge_logs(
     judge = Judge(evidence, level, settings.interval == "robust")
     if control is not None:
         name = f"{target.name}{AGAINST}{settings.against}"
-        return judge.ab_test(control), (name, "the other arm"), None
+        return judge.ab_test(replace(evidence, logs=control)), (name, "the other arm"), None
     judgement = judge.off_policy(target, baseline)
     if logs.are_stochastic and settings.policy and not (baseline or target.samples):
         judgement.whole.notes.append(EXPLORATION_NOTE)
@@ -172,16 +191,28 @@ def _next_command(found: Assessment, logs: RatedLogs, settings: EvaluateSettings
     newest, candidate = logs.newest, settings.policy or settings.target_outputs
     if newest.folder.has(REVIEW.header):
         return _after_review(found, newest)
+    if newest.manifest.split and not settings.given(*TARGETS, "systems"):
+        return _after_split(found, newest)
     logger = newest.manifest.policy
     needs_lists = newest.has_candidates and lists_key(logger) is None
     if found.verdict == BETTER and settings.policy:
-        return to_ship(settings.policy, needs_lists)
+        return to_ship(settings.policy, needs_lists, logs.systems)
     if found.verdict != CANNOT_TELL or settings.systems:
         return to_learn(list(map(str, logs)), newest.can_start_learning)
     if candidate:
         baseline = settings.baseline or (str(newest) if logger else None)
-        return to_review(candidate, baseline, needs_lists)
+        return to_review(candidate, baseline, needs_lists, engines=logs.systems)
     return to_add_ratings(str(newest))
+
+
+def _after_split(found: Assessment, log: Log) -> str:
+    split = log.manifest.split
+    assert split is not None
+    if found.verdict == CANNOT_TELL:
+        return ""
+    winner = split.policy if found.verdict == BETTER else split.baseline
+    folder = next(one.folder for one in log.manifest.authors if one.version == winner)
+    return command("serve", "--policy", f"{log}/{folder}", "--out", str(log)) if folder else ""
 
 
 def _after_review(found: Assessment, review: Log) -> str:

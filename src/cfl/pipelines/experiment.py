@@ -11,8 +11,9 @@ from cfl.experiments.design import read_design
 from cfl.experiments.runner import carry_out
 from cfl.experiments.steps import Steps
 from cfl.experiments.trials import Trials
-from cfl.reports.page import write_report
+from cfl.reports.experiment_page import write_report
 from cfl.reports.results import Row, as_csv, as_json, summarise
+from cfl.results import Result
 from cfl.runtime.devices import choose_device
 from cfl.settings.judging import ExperimentSettings
 from cfl.storage.folder import Folder, cache_folder
@@ -24,7 +25,7 @@ EXPERIMENT = Format("cfl-experiment", 1, "experiment.json", "experiment")
 
 
 @dataclass(frozen=True)
-class ExperimentResult:
+class ExperimentResult(Result):
     title: str
     split: str
     sentences: int

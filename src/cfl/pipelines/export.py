@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from cfl.checks import checks_arguments
+from cfl.errors import CflError
 from cfl.policies.loading import load_policy
 from cfl.policies.prompts import PROMPTING
+from cfl.results import Result
 from cfl.settings.shipping import ExportSettings
+from cfl.storage.folder import Folder
 from cfl.storage.jobs import claim_output, finished_result
 
 
 @dataclass(frozen=True)
-class ExportResult:
+class ExportResult(Result):
     out: str
     prefix: str
     """Callers of the exported model must put this before each source themselves."""
@@ -27,6 +30,8 @@ class ExportResult:
 @checks_arguments
 def export(settings: ExportSettings) -> ExportResult:
     """Write a learned network in a form that runs without cfl."""
+    if not Folder(settings.model).has():
+        raise CflError(f"{settings.model}: no such model. Name a folder that cfl learn wrote.")
     policy = load_policy(settings.model, "cpu")
     job = settings.job("export", policy.fingerprint())
     if done := finished_result(settings.out, job, ExportResult):

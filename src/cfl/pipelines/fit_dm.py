@@ -14,6 +14,7 @@ from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
 from cfl.logging.store import Log
 from cfl.reports.advice import to_learn
+from cfl.results import Result
 from cfl.rewards.base import Accuracy, FitOptions, RewardModel
 from cfl.rewards.registry import fit_reward_model, save_reward_model
 from cfl.settings.learning import FitDmSettings
@@ -21,7 +22,7 @@ from cfl.storage.jobs import claim_output, finished_result
 
 
 @dataclass(frozen=True)
-class FitDmResult:
+class FitDmResult(Result):
     out: str
     rated: int
     out_of_fold: Accuracy

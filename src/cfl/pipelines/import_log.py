@@ -14,11 +14,14 @@ from cfl.logging.importing.cells import RewardScale
 from cfl.logging.importing.conditions import Condition
 from cfl.logging.importing.incoming import Incoming, Layout
 from cfl.logging.importing.merging import Merger
-from cfl.logging.schema import SCHEMA, SYSTEM
+from cfl.logging.schema import MAX_SYSTEMS, SCHEMA, SYSTEM
 from cfl.logging.store import Log, Manifest
 from cfl.logging.update import updating
 from cfl.records import Location
+from cfl.reports.advice import command, to_use
+from cfl.results import Result
 from cfl.settings.logs import ImportSettings
+from cfl.storage.formats import REVIEW_FILE
 from cfl.storage.text_files import file_digest
 
 ROLES = ("x", "y", "reward", "rater", "system", "shown", "score")
@@ -31,11 +34,10 @@ ABOUT_THE_OUTPUT = (
     "system",
     "shown",
 )
-MAX_SYSTEMS = 200
 
 
 @dataclass(frozen=True)
-class ImportResult:
+class ImportResult(Result):
     out: str
     mode: str
     read: int
@@ -51,6 +53,7 @@ class ImportResult:
     """These two count the whole log."""
     feedback: dict[str, int] = field(default_factory=dict)
     """The rows that got each other kind of feedback."""
+    next_command: str = ""
 
 
 @checks_arguments
@@ -102,6 +105,7 @@ def import_log(settings: ImportSettings) -> ImportResult:
         written.rows,
         written.rows - written.rated,
         {joiner.kind.name: joiner.joined for joiner in merger.joiners},
+        command("evaluate", str(written)) if written.folder.has(REVIEW_FILE) else to_use(written),
     )
 
 

@@ -11,9 +11,10 @@ from cfl.logging.scale import Scale
 from cfl.logging.store import Log
 from cfl.logging.survey import RepeatCounter, SampledValues, Spread
 from cfl.reports.advice import to_add_ratings, to_learn
+from cfl.results import Result
 from cfl.runtime.progress import tracked
 from cfl.settings.logs import InspectSettings
-from cfl.storage.formats import POLICY_FOLDER, damage_in
+from cfl.storage.formats import damage_in, policy_folder
 
 # Quantiles and repeats are exact up to this many rows, and come from a sample above it.
 SAMPLE_ROWS = 500_000
@@ -21,7 +22,7 @@ REPEATS = {"ids": ["id"], "sources": ["x"], "pairs": ["x", "y"]}
 
 
 @dataclass(frozen=True)
-class InspectResult:
+class InspectResult(Result):
     log: str
     mode: str
     support: str
@@ -61,7 +62,7 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
         if name.endswith(".parquet") and name not in listed
     ]
     if manifest.policy is not None:
-        problems += damage_in(log.folder / POLICY_FOLDER)
+        problems += damage_in(policy_folder(log.folder, manifest.policy_folder))
     feedback = Counter[str]()
     for shard in tracked(manifest.shards, "checking", len(manifest.shards), "shard"):
         try:

@@ -29,7 +29,7 @@ from cfl.learners.offline.lessons.networks import NetworkTutor
 from cfl.learners.offline.lessons.rerankers import RerankerTutor
 from cfl.learners.offline.lessons.syllabus import Syllabus, Tutor
 from cfl.learners.offline.likeness import measure_likeness
-from cfl.learners.offline.safeguards import Safeguards, make_plan, weights_are_sound
+from cfl.learners.offline.safeguards import Safeguards, distilling, make_plan, weights_are_sound
 from cfl.learners.offline.selection import HeldOutValidator, WithLessons
 from cfl.learners.outcome import RATED_WORSE, LearnResult, concluded, no_dependence
 from cfl.learners.recipes import Overrides
@@ -51,7 +51,7 @@ from cfl.runtime.workers import Workers
 from cfl.settings.learning import LearnSettings
 from cfl.storage.jobs import finished_result
 
-STORED_CANDIDATES = 6
+STORED_CANDIDATES, DRAWN_CANDIDATES = 6, 4
 FRESH_SAMPLES = 4
 ANCHORING_ROWS = 256
 STEP_OPTIONS = (
@@ -152,7 +152,7 @@ def _choose(
             "The log has no propensities, so learning takes it that engines were chosen without "
             "regard to the request. If they were chosen at random, import it with --propensity."
         )
-    following = to_ship(settings.out, policy.needs_lists)
+    following = to_ship(settings.out, policy.needs_lists, logs.systems)
     if why or judged.verdict != BETTER:
         following = command("evaluate", *map(str, logs), "--systems")
     conclusion = concluded(logs, judged, why)
@@ -199,6 +199,8 @@ def _descend(
     if signals.surveys and not settings.published:
         syllabus = Syllabus(tutor, signals.surveys, seen, data.reward_deviation)
     plan, by_feedback = _plan(logs, data, model, syllabus, signals.in_ratings, settings)
+    if batching.draws_candidates and signals.in_ratings:
+        plan = distilling(plan, data.reward_deviation)
     validator, held_out_rows = (
         by_bleu or by_feedback,
         round(data.held_out.rows / batching.share) * plan.holds_out,
@@ -279,6 +281,8 @@ def _learning_policy(
     if logs.stand_in and is_usual and not settings.published:
         # Its lessons tell a network all that implied ratings could, so lists only anchor it.
         batching = replace(batching, share=min(ANCHORING_ROWS / logs.rated, 1.0))
+    elif not (fresh or settings.direct_candidates or settings.published):
+        batching = replace(batching, max_candidates=DRAWN_CANDIDATES, draws_candidates=True)
     return policy, batching, tutor, drift
 
 
@@ -316,6 +320,6 @@ def _plan(
 def _next_command(judged: Assessment, policy: Policy, newest: Log, settings: LearnSettings) -> str:
     is_production = settings.policy is None
     if judged.verdict == BETTER and is_production:
-        return to_ship(settings.out, policy.needs_lists)
+        return to_ship(settings.out, policy.needs_lists, newest.manifest.systems)
     baseline = str(newest) if newest.manifest.policy else None
-    return to_review(settings.out, baseline, policy.needs_lists)
+    return to_review(settings.out, baseline, policy.needs_lists, engines=newest.manifest.systems)

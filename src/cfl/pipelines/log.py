@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import islice
+from typing import Any
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
+from cfl.logging.authors import version_of
 from cfl.logging.corpus import Corpus
+from cfl.logging.days import DAY_FOLDER, add_day, check_can_add, has_done
 from cfl.logging.feedback.base import Mistakes
 from cfl.logging.feedback.registry import KINDS, rows_with_feedback
 from cfl.logging.feedback.simulation import Audience
@@ -18,19 +21,22 @@ from cfl.logging.store import Log, Manifest
 from cfl.policies.base import Policy, Trainable
 from cfl.policies.flaws import warn_of_flaws
 from cfl.policies.gibbs import CALIBRATION_INPUTS, reranker_of
-from cfl.policies.loading import check_lists_are_used, open_policy
+from cfl.policies.loading import check_lists_are_given, check_lists_are_used, open_policy
 from cfl.policies.neural import network_of
 from cfl.records import Input
+from cfl.reports.advice import to_use
+from cfl.results import Result
 from cfl.rewards.simulated import Simulation
 from cfl.runtime.devices import mixed_precision
 from cfl.runtime.workers import Workers
 from cfl.settings.logs import LogSettings, Responds
-from cfl.storage.formats import POLICY_FOLDER, is_log
-from cfl.storage.jobs import claim_output, finished_result
+from cfl.storage.folder import Folder
+from cfl.storage.formats import POLICY_FOLDER, digest, is_log
+from cfl.storage.jobs import claim_output, is_finished
 
 
 @dataclass(frozen=True)
-class LogResult:
+class LogResult(Result):
     out: str
     rows: int
     rated: int
@@ -40,23 +46,47 @@ class LogResult:
     """The signature of the simulated feedback."""
     feedback: dict[str, int] = field(default_factory=dict)
     """The rows that have each other kind of it."""
+    added: int | None = None
+    """Where the rows joined an earlier log. The other counts are of that whole log."""
+    next_command: str = ""
 
 
 @checks_arguments
 def log(settings: LogSettings) -> LogResult:
-    """Run a policy over sources, and write what it showed, with feedback, as a log."""
+    """Run a policy over sources, and write what it showed as a log, or add it to one."""
     _check_choices(settings)
-    rater, workers = settings.pick(Simulation).rater(), settings.pick(Workers)
-    audience = _audience(settings)
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)
     start = open_policy(settings.policy, settings.device, settings.decoding)
     _check_sampling(start, settings)
     check_lists_are_used(start, corpus.has_lists)
-    job = settings.job("log", corpus.fingerprint(), start.fingerprint())
-    if done := finished_result(settings.out, job, LogResult):
-        return done
+    check_lists_are_given(start, corpus.has_lists)
+    job, out = settings.job("log", corpus.fingerprint(), start.fingerprint()), Folder(settings.out)
+    if not (is_log(settings.out) and is_finished(out)):
+        return _record(out, corpus, start, job, settings)
+    earlier, day = Log(settings.out), f"{DAY_FOLDER}-{digest(job)[:12]}"
+    if has_done(earlier, job):
+        warn(f"{out} already holds the result of this command, so there is nothing to do.")
+    else:
+        version = version_of(settings.policy, start)
+        if not is_finished(out / day):
+            _record(out / day, corpus, start, job, settings, earlier)
+        add_day(earlier, Log((out / day).url), version)
+    out.remove(day)
+    written = Log(settings.out)
+    return replace(_summary(written), added=written.rows - earlier.rows or None)
+
+
+def _record(
+    folder: Folder,
+    corpus: Corpus,
+    start: Policy,
+    job: dict[str, Any],
+    settings: LogSettings,
+    earlier: Log | None = None,
+) -> LogResult:
+    rater, audience = settings.pick(Simulation).rater(), _audience(settings)
     stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
-    with claim_output(settings.out, job) as claim, mixed_precision(settings.mixed_precision):
+    with claim_output(folder.url, job) as claim, mixed_precision(settings.mixed_precision):
         # A first pass finds any fault in the files before the slow work starts.
         kinds = Counter(frozenset(c.system for c in item.candidates) for item, _ in corpus)
         rows, systems = kinds.total(), sorted(filter(None, frozenset().union(*kinds)))
@@ -66,17 +96,10 @@ def log(settings: LogSettings) -> LogResult:
             warn("Without --source, no feature can compare an output with its source.")
         given = settings.decoding.get("field_values", {})
         policy, head = _logging_policy(start, corpus, settings)
-        recorder, size = (
-            Recorder(policy, stochastic, rater, settings.seed, audience, given),
-            settings.shard_rows,
-        )
-        portions = recorder.portions(corpus, head, size)
-        shards = recorder.write_shards(claim.folder, portions, -(-rows // size), workers)
-        policy.save(claim.folder / POLICY_FOLDER)
-        Manifest(
+        manifest = Manifest(
             "stochastic" if stochastic else "deterministic",
             policy.support if stochastic else "one",
-            shards,
+            [],
             policy.describe(),
             settings.seed,
             rater.signature if rater and settings.rated else None,
@@ -84,16 +107,21 @@ def log(settings: LogSettings) -> LogResult:
             history=[job],
             filled=sorted([*[SYSTEM] * bool(systems), *(audience.shares if audience else ())]),
             systems=systems,
-        ).write(claim.folder)
-        result = _summary(Log(settings.out))
+        )
+        if earlier:
+            check_can_add(earlier, manifest)
+        recorder = Recorder(policy, stochastic, rater, settings.seed, audience, given)
+        size, workers = settings.shard_rows, settings.pick(Workers)
+        portions = recorder.portions(corpus, head, size)
+        shards = recorder.write_shards(folder, portions, -(-rows // size), workers)
+        policy.save(folder / POLICY_FOLDER)
+        replace(manifest, shards=shards).write(folder)
+        result = _summary(written := Log(folder.url))
         claim.finish(result)
-    columns = ["x", "y", "token_ids"]
-    shown = (
-        row
-        for t in Log(settings.out).tables(columns)
-        for row in zip(*t.to_pydict().values(), strict=True)
+    tables = written.tables(["x", "y", "token_ids"])
+    warn_of_flaws(
+        policy, (row for t in tables for row in zip(*t.to_pydict().values(), strict=True))
     )
-    warn_of_flaws(policy, shown)
     return result
 
 
@@ -178,4 +206,5 @@ def _summary(written: Log) -> LogResult:
         mean,
         manifest.reward,
         rows_with_feedback(written),
+        next_command=to_use(written),
     )

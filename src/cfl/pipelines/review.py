@@ -11,6 +11,7 @@ from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.store import Log
 from cfl.records import Location
 from cfl.reports.escaping import csv_bytes
+from cfl.results import Result
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
 from cfl.settings.judging import ReviewSettings
@@ -21,7 +22,7 @@ SHEET = "sheet.csv"
 
 
 @dataclass(frozen=True)
-class ReviewResult:
+class ReviewResult(Result):
     out: str
     sheet: str
     lines: int

@@ -19,6 +19,7 @@ from cfl.policies.backends.gru.untrained import GruOptions, new_gru
 from cfl.policies.base import Policy
 from cfl.policies.loading import check_lists_are_used, open_policy
 from cfl.records import Input, Reference
+from cfl.results import Result
 from cfl.rewards.corpus_metrics import CorpusMetric
 from cfl.rewards.references import each_of
 from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
@@ -29,7 +30,7 @@ from cfl.storage.text_files import file_digest
 
 
 @dataclass(frozen=True)
-class TrainResult:
+class TrainResult(Result):
     out: str
     family: str
     objective: str

@@ -2,7 +2,7 @@
 
 from cfl.checks import checks_arguments
 from cfl.logging.corpus import Corpus, best_lines
-from cfl.policies.loading import check_lists_are_used, open_policy
+from cfl.policies.loading import check_lists_are_given, check_lists_are_used, open_policy
 from cfl.runtime.devices import mixed_precision
 from cfl.settings.shipping import TranslateSettings
 
@@ -14,5 +14,6 @@ def translate(settings: TranslateSettings) -> list[str]:
     inputs = [item for item, _ in corpus]
     policy = open_policy(settings.policy, settings.device, settings.decoding)
     check_lists_are_used(policy, corpus.has_lists)
+    check_lists_are_given(policy, corpus.has_lists)
     with mixed_precision(settings.mixed_precision):
         return best_lines(policy, inputs)

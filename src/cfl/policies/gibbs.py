@@ -186,12 +186,17 @@ class GibbsPolicy(Trainable):
 
         return best
 
-    @torch.no_grad()
     def sample(self, inputs: Sequence[Input], generator: Generator) -> list[Output]:
+        return self.choose(inputs, generator)[0]
+
+    @torch.no_grad()
+    def choose(self, inputs: Sequence[Input], generator: Generator) -> tuple[list[Output], Tensor]:
+        """A sample for each input, and the log-probability [N] that each candidate had."""
         features = Features(self.with_lists(inputs))
-        chosen, total = _pick(features, *self._behaviour(features), generator)
+        log_probs, lists = self._behaviour(features)
+        chosen, total = _pick(features, log_probs, lists, generator)
         pairs = zip(chosen, total.tolist(), strict=True)
-        return [Output(c.text, log_prob, c.token_ids, c.system) for c, log_prob in pairs]
+        return [Output(c.text, log_prob, c.token_ids, c.system) for c, log_prob in pairs], log_probs
 
     def log_prob(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> Tensor:
         check_records(outputs, Output, "outputs")

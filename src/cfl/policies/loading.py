@@ -17,7 +17,7 @@ from cfl.policies.registry import named_policy, read_policy
 from cfl.records import Location
 from cfl.runtime.devices import choose_device
 from cfl.storage.folder import Folder
-from cfl.storage.formats import JOB_FILE, LOG, POLICY, POLICY_FOLDER, is_log
+from cfl.storage.formats import JOB_FILE, LOG, POLICY, POLICY_FOLDER, is_log, policy_folder
 
 
 @checks_arguments
@@ -36,7 +36,8 @@ def load_policy(name: Location, device: str = "auto") -> Policy:
                     f"{name} was imported, so its policy is unknown. Give --policy NAME, or name "
                     "the model itself in its place."
                 )
-        return read_policy(folder / POLICY_FOLDER, target)
+            place = policy_folder(folder, manifest.get("policy_folder", POLICY_FOLDER))
+        return read_policy(place, target)
     if not folder.has():
         raise CflError(f"{name}: no such model or log.")
     if not (folder.has(POLICY.header) or folder.has(JOB_FILE)):
@@ -90,4 +91,13 @@ def check_lists_are_used(policy: Policy, lists: object) -> None:
     if lists and not policy.takes_lists:
         raise CflError(
             "A network writes its own candidates. Leave out --nbest and --system, or the network."
+        )
+
+
+def check_lists_are_given(policy: Policy, lists: object) -> None:
+    """For the commands that read lists from files."""
+    if policy.needs_lists and not lists:
+        raise CflError(
+            "This policy reranks the lists of an outside decoder, and has none for these "
+            "sources. Give them with --nbest, or each engine's outputs with --system NAME=FILE."
         )

@@ -34,8 +34,8 @@ class OutsideDecoder(Policy):
     def _decode(self, inputs: Sequence[Input]) -> Sequence[Sequence[Candidate]]:
         if self.system is None:
             raise CflError(
-                "This policy reranks the lists of an outside decoder, and has none for these "
-                "sources. Give them with --nbest, or each engine's outputs with --system NAME=FILE."
+                "This policy reranks the lists of an outside decoder, and these sources have none. "
+                "Send each request with its candidates, or use a log imported with --shown."
             )
         return checked_lists(self.system.candidates(inputs), len(inputs))
 

@@ -4,14 +4,18 @@ import os
 import shlex
 from collections.abc import Sequence
 
+from cfl.logging.feedback.registry import kinds_in
+from cfl.logging.store import Log
 from cfl.reports.layout import next_step
 
 PURPOSES = {
     "review": "Next, have people rate the two where they differ",
     "translate": "Next, put it to use",
+    "serve": "Next, give the winner all the traffic",
     "import": "Next, add ratings",
     "learn": "Next, learn from the log",
-    "evaluate": "Next, see how the single engines compare",
+    "evaluate": "Next, compare the two models",
+    "--systems": "Next, see how the single engines compare",
 }
 
 
@@ -21,21 +25,26 @@ def command(*words: object) -> str:
     return shlex.join(["cfl", *named])
 
 
-def _texts(needs_lists: bool) -> list[str]:
-    return ["--source", "SOURCES.txt", *["--nbest", "LISTS"] * needs_lists]
+def _texts(needs_lists: bool, engines: Sequence[str]) -> list[str]:
+    lists = [word for name in engines for word in ("--system", f"{name}=FILE")]
+    return ["--source", "SOURCES.txt", *(lists or ["--nbest", "LISTS"]) * needs_lists]
 
 
-def to_ship(policy: object, needs_lists: bool = False) -> str:
-    return command("translate", "--policy", policy, *_texts(needs_lists))
+def to_ship(policy: object, needs_lists: bool = False, engines: Sequence[str] = ()) -> str:
+    return command("translate", "--policy", policy, *_texts(needs_lists, engines))
 
 
 def to_review(
-    policy: object, baseline: object | None, needs_lists: bool = False, rows: int | None = None
+    policy: object,
+    baseline: object | None,
+    needs_lists: bool = False,
+    rows: int | None = None,
+    engines: Sequence[str] = (),
 ) -> str:
     """Without a baseline that cfl can run, a file of the present system's outputs serves."""
     sides = ("--policy", policy, "--baseline", baseline or "PRESENT_OUTPUTS.txt")
     size = ("larger-review/", "--rows", str(rows)) if rows else ("review/",)
-    return command("review", *sides, *_texts(needs_lists), "--out", *size)
+    return command("review", *sides, *_texts(needs_lists, engines), "--out", *size)
 
 
 def to_add_ratings(log: object) -> str:
@@ -47,5 +56,16 @@ def to_learn(logs: Sequence[object], has_policy: bool, *options: object) -> str:
     return command("learn", *logs, *options, *start, "--out", "model/")
 
 
+def to_use(log: Log) -> str:
+    """What follows the writing of a log."""
+    name, split = str(log), log.manifest.split
+    if split and split.until is None:
+        return command("evaluate", name, "--sequential")
+    has_feedback = log.rated or kinds_in(log)
+    return to_learn([name], log.can_start_learning) if has_feedback else to_add_ratings(name)
+
+
 def what_next(line: str) -> list[str]:
-    return [next_step(PURPOSES[line.split()[1]], line)] if line else []
+    if not line:
+        return []
+    return [next_step(PURPOSES["--systems" if "--systems" in line else line.split()[1]], line)]

@@ -9,7 +9,9 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib
+import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
@@ -66,7 +68,7 @@ def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], height: f
 def gains(axes: Axes, rows: Sequence[Row]) -> None:
     colours = [COLOURS[feedback_of(row)] for row in rows]
     values, errors = [row.gain or 0 for row in rows], [row.deviation or 0 for row in rows]
-    bars = axes.barh(range(len(rows)), values, xerr=errors, color=colours)
+    bars = axes.barh(range(len(rows)), values, xerr=errors if any(errors) else None, color=colours)
     axes.bar_label(bars, [f"{value:+z.2f}" for value in values], padding=3)
     counts = [row.ratings for row in rows if row.ratings]
     unequal = bool(counts) and max(counts) > 1.1 * min(counts)
@@ -86,14 +88,19 @@ def curves(axes: Axes, lines: Sequence[Sequence[Row]], oracle: Row | None) -> No
     for rows, marker in zip(lines, cycle(MARKERS)):
         points = sorted((row.ratings or 0, row.gain or 0) for row in rows)
         feedback = feedback_of(rows[0])
-        axes.plot(*zip((0, 0), *points, strict=True), marker=marker, color=COLOURS[feedback])
-        labels.append(f"{rows[0].learner} ({feedback})")
+        axes.plot(*zip(*points, strict=True), marker=marker, color=COLOURS[feedback])
+        labels.append(_with_feedback(rows[0]))
     if oracle:
         axes.axhline(oracle.gain or 0, linestyle="--", color=COLOURS["references"])
-        labels.append(f"{oracle.learner} (references)")
-    axes.set(xlabel="ratings", ylabel="BLEU gain")
+        labels.append(_with_feedback(oracle))
+    axes.set(xlabel="ratings", ylabel="BLEU gain", xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _legend(axes, axes.get_lines(), labels, 3.0)
+
+
+def _with_feedback(row: Row) -> str:
+    feedback = feedback_of(row)
+    return row.learner if feedback in row.learner else f"{row.learner} ({feedback})"
 
 
 @chart
@@ -108,10 +115,26 @@ def weights(axes: Axes, runs: Sequence[Outcome], name: str, meaning: str) -> Non
 
 
 @chart
-def calibration(axes: Axes, points: Mapping[str, Sequence[tuple[float, float]]]) -> None:
+def calibration(
+    axes: Axes, points: Mapping[str, Sequence[tuple[float, float]]], noun: str = "reward"
+) -> None:
     for pairs, marker in zip(points.values(), cycle(MARKERS)):
         axes.plot(*zip(*pairs, strict=True), marker=marker)
     middle = sum(axes.get_xlim()) / 2
     axes.axline((middle, middle), slope=1, linestyle="--", color=COLOURS["references"])
-    axes.set(xlabel="predicted reward", ylabel="observed reward")
+    axes.set(xlabel=_label(f"predicted {noun}"), ylabel=_label(f"observed {noun}"))
     _legend(axes, axes.get_lines(), [*points, "perfect"], 3.0)
+
+
+@chart
+def over_time(
+    axes: Axes, labels: Sequence[str], means: Sequence[Sequence[float]], noun: str
+) -> None:
+    """Each mean comes with the ends of its interval."""
+    values, lows, highs = zip(*means, strict=True)
+    starts = date2num(pd.to_datetime(list(labels)))
+    axes.plot(starts, values, "o", color=COLOURS["deterministic"], markersize=4)
+    axes.vlines(starts, lows, highs, color=COLOURS["deterministic"], alpha=0.45)
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=7))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.set(ylabel=_label(noun))

@@ -34,18 +34,39 @@ def cell(value: Any) -> str:
     return "" if value is None else printable(str(value))
 
 
-def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> str:
+class Table(str):
+    """Each kind of section is its terminal text, and keeps its parts for a page."""
+
+    headers: Sequence[str]
+    cells: list[list[str]]
+
+
+class Paragraph(str):
+    pass
+
+
+class NextStep(str):
+    purpose: str
+    commands: list[str]
+
+
+def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> Table:
     cells = [[cell(value) for value in row] for row in rows]
     align = ["left", *["right"] * (len(headers) - 1)] if headers and cells else None
-    return tabulate(
-        cells, headers, "simple" if headers else "plain", disable_numparse=True, colalign=align
-    )
+    form = "simple" if headers else "plain"
+    headers = list(map(printable, headers))
+    text = Table(tabulate(cells, headers, form, disable_numparse=True, colalign=align))
+    text.headers, text.cells = headers, cells
+    return text
 
 
-def paragraph(*sentences: str | None) -> str:
+def paragraph(*sentences: str | None) -> Paragraph:
     text = printable(" ".join(filter(None, sentences)))
-    return textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False)
+    return Paragraph(textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False))
 
 
-def next_step(purpose: str, *commands: str) -> str:
-    return "\n  ".join([f"{purpose}:", *map(printable, commands)])
+def next_step(purpose: str, *commands: str) -> NextStep:
+    lines = list(map(printable, commands))
+    text = NextStep("\n  ".join([f"{purpose}:", *lines]))
+    text.purpose, text.commands = purpose, lines
+    return text

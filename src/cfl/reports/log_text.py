@@ -1,14 +1,18 @@
-"""What `inspect` prints."""
+"""What the commands that write and describe logs print."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from cfl.reports.advice import what_next
 from cfl.reports.layout import paragraph, table
 
 if TYPE_CHECKING:
+    from cfl.pipelines.import_log import ImportResult
     from cfl.pipelines.inspect_log import InspectResult
+    from cfl.pipelines.log import LogResult
+    from cfl.pipelines.serve import ServeResult
 
 
 def inspect_text(result: InspectResult) -> list[str]:
@@ -22,7 +26,7 @@ def inspect_text(result: InspectResult) -> list[str]:
         else "It never explores, so it can teach a model, but cannot prove that one is better."
     )
     answer = paragraph(
-        f"{result.log} {health} It holds {result.rows:,} rows, and {result.rated:,} are rated.",
+        f"{result.log} {health} It holds {result.rows:,} rows, {result.rated:,} of them rated.",
         f"The mean rating is {scale.rating(rewards.mean)} ({scale})." if rewards else None,
         ability if result.learn_with else None,
     )
@@ -57,3 +61,46 @@ def inspect_text(result: InspectResult) -> list[str]:
     ]
     following = [] if result.problems else what_next(result.next_command)
     return [answer, table(row for row in facts if row[1]), *following]
+
+
+def import_text(result: ImportResult) -> list[str]:
+    news = {"rows": result.added, "ratings": result.ratings_joined, **result.feedback}
+    left_out = {
+        "left out by --where": result.filtered_out,
+        "in the log already": result.repeated,
+        "with an id that the log lacks": result.unknown_ids,
+    }
+    return [
+        paragraph(
+            f"Added {_listed(news) or 'nothing'} to {result.out}.",
+            _holdings(result.mode, result.rows, result.rows - result.unrated),
+            f"Of {result.read:,} rows read, there were {_listed(left_out)}."
+            * any(left_out.values()),
+        ),
+        *what_next(result.next_command),
+    ]
+
+
+def log_text(result: LogResult) -> list[str]:
+    done = f"Added {result.added:,} rows to" if result.added else "The log is in"
+    facts = {"mean reward": result.mean_reward, "feedback": result.reward, **result.feedback}
+    known = [row for row in facts.items() if row[1] is not None]
+    return [
+        paragraph(f"{done} {result.out}.", _holdings(result.mode, result.rows, result.rated)),
+        *[table(known)] * bool(known),
+        *what_next(result.next_command),
+    ]
+
+
+def serve_text(result: ServeResult) -> list[str]:
+    holdings = f"{result.out} holds {result.rows:,} rows, {result.rated:,} of them rated."
+    return [paragraph("The server has stopped.", holdings), *what_next(result.next_command)]
+
+
+def _holdings(mode: str, rows: int, rated: int) -> str:
+    return f"It is a {mode} log of {rows:,} rows, {rated:,} of them rated."
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    parts = [f"{count:,} {name}" for name, count in counts.items() if count]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

@@ -6,10 +6,11 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from cfl.reports.advice import what_next
 from cfl.reports.escaping import printable
-from cfl.reports.layout import plain, table
+from cfl.reports.layout import paragraph, plain, table
 from cfl.reports.learning_text import fit_dm_text, learn_text
-from cfl.reports.log_text import inspect_text
+from cfl.reports.log_text import import_text, inspect_text, log_text, serve_text
 from cfl.reports.results import shown
 from cfl.reports.verdict_text import evaluate_text, review_text
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from cfl.evaluation.comparison import CompareResult, Score
     from cfl.pipelines.demo import DemoResult
     from cfl.pipelines.experiment import ExperimentResult
+    from cfl.pipelines.report import ReportResult
+    from cfl.pipelines.samples import SamplesResult
 
 
 def render(command: str, result: Any, as_json: bool, to_terminal: bool) -> str:
@@ -24,7 +27,11 @@ def render(command: str, result: Any, as_json: bool, to_terminal: bool) -> str:
         return json.dumps(plain(result), indent=1, allow_nan=False) + "\n"
     if command == "translate":
         return "".join((printable(line) if to_terminal else line) + "\n" for line in result)
-    return "\n\n".join(SECTIONS.get(command, _fields)(result)) + "\n"
+    return "\n\n".join(sections_of(command, result)) + "\n"
+
+
+def sections_of(command: str, result: Any) -> list[str]:
+    return SECTIONS.get(command, _fields)(result)
 
 
 def _fields(result: Any) -> list[str]:
@@ -65,6 +72,16 @@ def _demo(result: DemoResult) -> list[str]:
     ]
 
 
+def report_text(result: ReportResult) -> list[str]:
+    answer = paragraph(f"Wrote {result.out}.", result.conclusion)
+    return [answer, *what_next(result.next_command)]
+
+
+def samples_text(result: SamplesResult) -> list[str]:
+    answer = f"Wrote sample files to {result.out}. The texts are real, and their users simulated."
+    return [paragraph(answer), table(result.files.items())]
+
+
 def _experiment(result: ExperimentResult) -> list[str]:
     headers, rows = shown(result.rows)
     return [
@@ -78,6 +95,11 @@ def _experiment(result: ExperimentResult) -> list[str]:
 
 SECTIONS: dict[str, Callable[[Any], list[str]]] = {
     "fit-dm": fit_dm_text,
+    "log": log_text,
+    "import": import_text,
+    "serve": serve_text,
+    "report": report_text,
+    "samples": samples_text,
     "inspect": inspect_text,
     "evaluate": evaluate_text,
     "review": review_text,

@@ -57,7 +57,7 @@ def evaluate_text(result: EvaluateResult) -> list[str]:
     if result.bounds:
         ends = sorted((scale.rating(end, precision) for end in result.bounds), key=float)
         rows.append(["target, whatever the unseen ratings", "", " to ".join(ends), "", ""])
-    sections = [
+    sections: list[str] = [
         answer,
         *edits,
         _rests_on(result),
@@ -69,9 +69,8 @@ def evaluate_text(result: EvaluateResult) -> list[str]:
             for name, one in result.groups.items()
         ]
         sections.append(table(groups, ("group", "rows", "gain", "interval", "verdict")))
-    if result.notes:
-        sections.append("\n".join(paragraph("Note:", note) for note in result.notes))
-    return [*sections, *what_next(result.next_command)]
+    notes = (paragraph("Note:", note) for note in result.notes)
+    return [*sections, *notes, *what_next(result.next_command)]
 
 
 def _ranking_text(result: EvaluateResult) -> list[str]:

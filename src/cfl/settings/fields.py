@@ -7,14 +7,16 @@ import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, cast, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, cast, get_type_hints
 
 from annotated_types import Ge, Gt, Le
 
 from cfl.checks import admits_paths, check
 from cfl.errors import CflError
+from cfl.storage.held import held, lists_texts
 
 Part = TypeVar("Part")
 REQUIRED: Any = MISSING
@@ -39,6 +41,8 @@ class Option:
     metavar: str | None = None
     affects_result: bool = True
     python_only: bool = False
+    holds: Literal["texts", "table"] | None = None
+    """What Python may give in place of a file."""
 
 
 def option(default: Any, help: str, **details: Any) -> Any:
@@ -46,11 +50,12 @@ def option(default: Any, help: str, **details: Any) -> Any:
 
 
 def path(default: Any, help: str, metavar: str = "FILE", **details: Any) -> Any:
-    return option(default, help, metavar=metavar, **details)
+    usual = {"holds": "texts"} if metavar == "FILE" else {}
+    return option(default, help, metavar=metavar, **usual | details)
 
 
 def one_or_more(default: Any, help: str, metavar: str = "FILE") -> Any:
-    return option(default, help, metavar=metavar, many=True, keeps_one=True)
+    return path(default, help, metavar, many=True, keeps_one=True)
 
 
 def chance(default: float, help: str) -> Any:
@@ -138,7 +143,7 @@ class Settings:
 def _checked(item: Field[Any], annotation: Any, value: Any) -> Any:
     details = item.metadata["option"]
     label = item.name if details.positional else flag_of(item.name, details)
-    values = tuple(map(_native, value if isinstance(value, list | tuple) else [value]))
+    values = _values(item.name, details, value)
     if item.default is MISSING and (value is None or not values):
         raise CflError(f"{label} is required.")
     if value is None and item.default is None:
@@ -152,6 +157,21 @@ def _checked(item: Field[Any], annotation: Any, value: Any) -> Any:
     if admits_paths(annotation) and "" in values:
         raise CflError(f"{label} is empty.")
     return value
+
+
+def _values(name: str, details: Option, value: Any) -> tuple[Any, ...]:
+    if details.holds and isinstance(value, Mapping):
+        value = list(value.items())
+    is_plural = details.many and not details.keeps_one
+    is_one = details.holds and not is_plural and lists_texts(value)
+    values = value if isinstance(value, list | tuple) and not is_one else [value]
+    if not details.holds:
+        return tuple(map(_native, values))
+    hold = partial(held, role=name, as_table=details.holds == "table")
+    return tuple(
+        (one[0], hold(one[1])) if isinstance(one, tuple) and len(one) == 2 else hold(one)
+        for one in values
+    )
 
 
 def _native(value: Any) -> Any:

@@ -46,7 +46,10 @@ class EvaluateSettings(Distributes, Mixes, Seeded, Samples, PredictsRewards, Rea
     against: Location | None = path(None, "Or: the other arm of an A/B test.", "LOG")
     systems: bool = option(False, "Or: rank the engines that the log chose among.")
     baseline: PolicyLike | None = path(
-        None, "Compare with this policy, or this file of outputs, and not with the log.", "POLICY"
+        None,
+        "Compare with this policy, or this file of outputs, and not with the log.",
+        "POLICY",
+        holds="texts",
     )
     by: str | None = column("Also report each value of this kept column.")
     cluster: str | None = column(
@@ -66,11 +69,27 @@ class EvaluateSettings(Distributes, Mixes, Seeded, Samples, PredictsRewards, Rea
 class ReviewSettings(ReadsSystems, Seeded, Decodes, PredictsRewards, Writes):
     """Write a blind sheet on which people compare a new system with the present one."""
 
-    policy: PolicyLike = path(REQUIRED, f"{POLICY_HELP} Or a file of outputs.", "POLICY")
-    baseline: PolicyLike = path(REQUIRED, "The present system, in any of those forms.", "POLICY")
+    policy: PolicyLike = path(
+        REQUIRED, f"{POLICY_HELP} Or a file of outputs.", "POLICY", holds="texts"
+    )
+    baseline: PolicyLike = path(
+        REQUIRED, "The present system, in any of those forms.", "POLICY", holds="texts"
+    )
     source: Location = path(REQUIRED, "A sample of the traffic, one source a line.")
     nbest: Location | None = path(None, NBEST_HELP)
     rows: Count = option(300, "How many sources to have rated, with two outputs each.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings(Seeded, Decodes, PredictsRewards, ReadsLogs):
+    """Write one HTML page about a log, and about what a new model would change."""
+
+    out: Location = path(REQUIRED, "The page. Only an earlier report is replaced.", "FILE.html")
+    policy: PolicyLike | None = path(None, "A new model to judge on the log.", "POLICY")
+    baseline: PolicyLike | None = path(
+        None, "The model to compare it with; by default the log's own.", "POLICY"
+    )
+    cluster: str | None = column("A kept column, such as the user, whose rows belong together.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +102,7 @@ class CompareSettings(ReadsSystems, Seeded, Decodes, Scores):
         "POLICY",
         many=True,
         flag="--policy",
+        holds="texts",
     )
     source: Location | None = path(None, SOURCE_HELP)
     reference: Location | Sequence[Location] = one_or_more(REQUIRED, REFERENCE_HELP)
@@ -110,4 +130,13 @@ class DemoSettings(Computes):
     out: Location | None = path(None, "Keep the data, log and models in this folder.", "DIR")
     rows: Annotated[int, Ge(40)] | None = option(
         None, "Log only this many strings, for a quicker run."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplesSettings(Computes, Writes):
+    """Write the sample files for one of the guide's stories: one-engine, engines or daily-loop."""
+
+    story: Literal["one-engine", "engines", "daily-loop"] = option(
+        REQUIRED, "Which of them.", positional=True, metavar="STORY"
     )

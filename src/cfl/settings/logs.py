@@ -65,7 +65,12 @@ class ImportSettings(Settings):
     """Bring your own system's outputs and ratings into a log, or join late feedback by id."""
 
     files: Location | Sequence[Location] = path(
-        REQUIRED, "CSV, TSV, JSON, Parquet or a workbook.", "FILE...", many=True, positional=True
+        REQUIRED,
+        "CSV, TSV, JSON, Parquet or a workbook.",
+        "FILE...",
+        many=True,
+        positional=True,
+        holds="table",
     )
     out: Location = path(REQUIRED, "A new log, or one to add to.", "LOG", affects_result=False)
     x: str | None = column("The source text.")

@@ -250,12 +250,13 @@ class PredictsRewards(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ReadsSystems(Settings):
-    systems: Sequence[str] = option(
+    systems: Sequence[str | tuple[str, Location]] = option(
         (),
         "An engine's name and its outputs, line by line with the sources. Repeat it.",
         many=True,
         flag="--system",
         metavar="NAME=FILE",
+        holds="texts",
     )
 
 

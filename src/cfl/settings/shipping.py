@@ -1,5 +1,6 @@
 """Settings of the commands that put a policy to use."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -30,7 +31,7 @@ class TranslateSettings(ReadsSystems, Mixes, Decodes):
 
 @dataclass(frozen=True, kw_only=True)
 class ServeSettings(Decodes):
-    """How a `Server` answers requests."""
+    """Answer requests with a policy, explore a little, and log them with their feedback."""
 
     policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
     explore: Annotated[float, Ge(0), Le(1)] = option(
@@ -38,6 +39,19 @@ class ServeSettings(Decodes):
     )
     alpha: Positive | None = option(None, "The Gibbs policy's sharpness.")
     seed: Natural | None = option(None, "By default, each server draws differently.")
+    out: Location | None = path(None, "A new log, or one that was served before.", "LOG")
+    baseline: PolicyLike | None = path(
+        None, "Give this policy half of the requests, at random.", "POLICY"
+    )
+    reward_range: Sequence[float] | None = option(
+        None, "The ratings' scale: as remembered, or 0 to 1.", count=2, metavar="WORST BEST"
+    )
+    host: str = option(
+        "127.0.0.1", "Any but a loopback address needs a token in CFL_TOKEN.", affects_result=False
+    )
+    port: Annotated[int, Ge(0), Le(65_535)] = option(
+        8000, "0 takes a free one.", affects_result=False
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -73,6 +74,7 @@ POLICY_FOLDER = "_policy"
 # And a reranker keeps the policy that writes its lists in this one.
 DECODER_FOLDER = "decoder"
 WEIGHTS, TRAINED_ON = "weights.safetensors", "trained_on.safetensors"
+REVIEW_FILE = "_review.json"
 JOB_FILE = "_job.json"
 # The fingerprint of a user's own Python object, whose content cfl cannot read.
 UNKNOWN_CONTENT = "unknown"
@@ -81,6 +83,13 @@ UNKNOWN_CONTENT = "unknown"
 def is_log(given: object) -> bool:
     is_place = isinstance(given, str | os.PathLike) and not isinstance(given, ServerAddress)
     return is_place and Folder(cast(Location, given)).has(LOG.header)
+
+
+def policy_folder(log: Folder, name: str) -> Folder:
+    """Where a log keeps a policy. A manifest cannot point outside its log."""
+    if not re.fullmatch(rf"{POLICY_FOLDER}(-[0-9a-f]+)?", name):
+        raise CflError(f"{log}/{LOG.header} is damaged: {name!r} is no policy's folder.")
+    return log / name
 
 
 def write_arrays(folder: Folder, name: str, arrays: Arrays) -> str:

@@ -19,8 +19,9 @@ LOCK_FILE = ".lock"
 LEASE_SECONDS = 120
 
 
-def sole_writer(folder: Folder) -> AbstractContextManager[None]:
-    return _file_lock(folder) if folder.is_local else _lease(folder)
+def sole_writer(folder: Folder, patience: float = 0.0) -> AbstractContextManager[None]:
+    """On a disk, it waits up to `patience` seconds for another writer."""
+    return _file_lock(folder, patience) if folder.is_local else _lease(folder)
 
 
 def _in_use(folder: Folder) -> CflError:
@@ -30,14 +31,14 @@ def _in_use(folder: Folder) -> CflError:
 
 
 @contextmanager
-def _file_lock(folder: Folder) -> Iterator[None]:
+def _file_lock(folder: Folder, patience: float) -> Iterator[None]:
     """The system frees it if the process dies."""
     path = Path(folder.path)
     if path.exists() and not path.is_dir():
         raise CflError(f"{folder} is a file. Choose another --out.")
     created = not path.exists()
     path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / LOCK_FILE, timeout=0)
+    lock = FileLock(path / LOCK_FILE, timeout=patience)
     try:
         lock.acquire()
     except Timeout:

@@ -12,6 +12,7 @@ import fsspec
 
 from cfl.errors import CflError, first_line
 from cfl.records import Location
+from cfl.storage.held import Held, HeldTexts
 from cfl.texts import canonical
 
 MAX_LINE_CHARACTERS = 1_000_000
@@ -62,6 +63,9 @@ def bounded_lines(stream: TextIO, path: Location) -> Iterator[str]:
 
 def iter_lines(path: Location) -> Iterator[str]:
     """Only a line feed ends a line, so U+2028, U+0085 and a stray CR keep files aligned."""
+    if isinstance(path, HeldTexts):
+        yield from path.texts
+        return
     with open_text(path) as stream:
         for number, line in enumerate(bounded_lines(stream, path), 1):
             text = line.rstrip("\r\n")
@@ -85,6 +89,8 @@ def as_lines(texts: Iterable[str]) -> bytes:
 
 
 def file_digest(path: Location) -> str:
+    if isinstance(path, Held):
+        return path.digest
     if Path(path).exists() and not Path(path).is_file():
         raise CflError(f"{path} is a folder or a pipe. This command needs a file to read twice.")
     try:

@@ -39,6 +39,8 @@ class Batch(Observed):
     """[N]: the starting policy's log-probabilities within each list."""
     start_log_prob: Tensor
     """[B]: its log-probability of the logged output."""
+    start_log_probs: Tensor
+    """[N]: and of each entry, as `ListScores.log_probs`."""
     rows: Rows | None = None
     """Kept only where the candidates will be replaced."""
 
@@ -64,6 +66,8 @@ class Batching:
     seed: int = 0
     share: float = 1.0
     """Of the rows."""
+    draws_candidates: bool = False
+    """Whether a shortened list has entries from all of it, and not its first ones."""
 
 
 def reranker_batching(user: Overrides) -> Batching:
@@ -114,11 +118,11 @@ class Preparer:
             yield [make_batch(self.policy, rows, features, predictions)]
             return
         by_row = np.split(predictions, features.starts[1:])
-        if self.batching.max_candidates is not None:
-            rows, by_row = _shorten(rows, by_row, self.batching.max_candidates)
-        order = np.random.default_rng([self.batching.seed, *rows.buckets[:4]]).permutation(
-            len(rows)
-        )
+        random = np.random.default_rng([self.batching.seed, *rows.buckets[:4]])
+        order = random.permutation(len(rows))
+        if (limit := self.batching.max_candidates) is not None:
+            draws = random if self.batching.draws_candidates else None
+            rows, by_row = _shorten(rows, by_row, limit, draws)
         for members in np.array_split(order, -(-len(rows) // self.batching.unit_rows)):
             unit = []
             for part in token_batches(rows.take(members), self.batching.batch_tokens):
@@ -151,18 +155,25 @@ def make_batch(
         sampled_by_token=rows.sampled_by_token,
         anchor=scores.within_list,
         start_log_prob=torch.zeros(0),
+        start_log_probs=scores.log_probs,
     )
     return replace(batch, start_log_prob=batch.log_target(scores))
 
 
 def _shorten(
-    rows: Rows, predictions: Sequence[NDArray[np.float64]], limit: int
+    rows: Rows,
+    predictions: Sequence[NDArray[np.float64]],
+    limit: int,
+    random: np.random.Generator | None,
 ) -> tuple[Rows, list[NDArray[np.float64]]]:
-    """Keep each list's first entries, and the logged output wherever it stands."""
+    """Keep each list's first entry, the next ones or random others, and the logged output."""
     inputs, shortened = [], []
     for item, output, predicted in zip(rows.inputs, rows.outputs, predictions, strict=True):
         shown = canonical(output.text)
-        kept = [k for k, c in enumerate(item.candidates) if k < limit or canonical(c.text) == shown]
+        size = len(item.candidates)
+        places = [0, *(1 + random.permutation(size - 1))] if random else range(size)
+        is_shown = [canonical(c.text) == shown for c in item.candidates]
+        kept = [k for k in range(size) if places[k] < limit or is_shown[k]]
         inputs.append(replace(item, candidates=[item.candidates[k] for k in kept]))
         shortened.append(predicted[kept])
     return replace(rows, inputs=inputs), shortened

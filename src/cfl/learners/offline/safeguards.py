@@ -7,6 +7,7 @@ from cfl.errors import CflError, warn
 from cfl.estimators.table import Estimator
 from cfl.evaluation.doubts import HEAVY_WEIGHTS, WEIGHT_LIMITS
 from cfl.learners.offline.dataset import Dataset
+from cfl.learners.offline.distillation import Distillation
 from cfl.learners.offline.learner import Plan
 from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.objective import Objective
@@ -101,6 +102,14 @@ def make_plan(
     schedule = replace(recipe, max_gradient_norm=norm).schedule(longest, user)
     weight = syllabus.scale / min(recipe.batch_rows, rows)
     return replace(plan, schedule=schedule, syllabus=syllabus, lesson_weight=weight)
+
+
+def distilling(plan: Plan, reward_deviation: float) -> Plan:
+    """An objective that does without the reward model stays so."""
+    if not plan.objectives[0].estimator.uses_reward_model:
+        return plan
+    term = Distillation(reward_deviation)
+    return replace(plan, objectives=[replace(one, distillation=term) for one in plan.objectives])
 
 
 def weights_are_sound(data: Dataset, logs: RatedLogs) -> bool:

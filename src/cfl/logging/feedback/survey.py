@@ -107,6 +107,9 @@ class Survey:
             except Implausible:
                 yield (), weight
 
+    def all_blocks(self, limit: float = np.inf, seed: int = 0) -> Iterator[Taught]:
+        return (block for log in self.logs for block in self.blocks(log, limit, seed))
+
     def blocks(self, log: Log, limit: float = np.inf, seed: int = 0) -> Iterator[Taught]:
         """With a `limit`, a random sample that has about so many rows in all the logs."""
         random = np.random.default_rng(seed)

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from cfl.errors import CflError
 from cfl.logging.importers.protocol import Importer
 from cfl.records import Location
+from cfl.storage.held import HeldTable
 
 # Each module is an `Importer`. A file whose suffix none of them knows is read as CSV.
 IMPORTERS = {
@@ -18,6 +19,8 @@ COMPRESSIONS = ("gz", "bz2", "xz")
 
 
 def importer_for(path: Location, format: str | None) -> Importer:
+    if isinstance(path, HeldTable):
+        return resolve_name("cfl.logging.importers.frames")
     importers: dict[str, Importer] = {name: resolve_name(to) for name, to in IMPORTERS.items()}
     if format is not None:
         if format.lower() not in importers:

@@ -56,7 +56,7 @@ class Condition:
         orders = self.sign[0] in "<>"
         if orders and is_blank(cell):
             return False
-        if self._time and (moment := _as_time(text)):
+        if self._time and (moment := as_time(text)):
             return compare(
                 moment if isinstance(self._time, datetime) else moment.date(), self._time
             )
@@ -78,7 +78,7 @@ def _are_same_kind(text: str, value: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _as_time(text: str) -> datetime | None:
+def as_time(text: str) -> datetime | None:
     if re.fullmatch(r"\d{10}(\d{3}|\.\d+)?", text):
         return datetime.fromtimestamp(float(text) / (1000 if text[10:].isdigit() else 1), UTC)
     with suppress(ValueError):

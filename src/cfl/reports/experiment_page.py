@@ -1,31 +1,16 @@
-"""One HTML page that needs no other file, and runs no script."""
+"""An experiment's report."""
 
-import base64
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from difflib import SequenceMatcher
-
-import jinja2
 
 from cfl.reports import charts
-from cfl.reports.escaping import printable
-from cfl.reports.results import Example, Outcome, Report, Row, by_learner, shown
+from cfl.reports.html import Chart, filled
+from cfl.reports.results import Outcome, Report, Row, by_learner, shown
 from cfl.storage.folder import Folder
 
-WORD = re.compile(r"\s+|\w+|.")
 WEIGHT_CHARTS = {"mean_weight": "mean weight", "effective_share": "effective share of rows"}
-Marked = list[tuple[str, bool]]
-
-
-@dataclass(frozen=True)
-class Chart:
-    caption: str
-    svg: bytes
-
-    @property
-    def url(self) -> str:
-        return "data:image/svg+xml;base64," + base64.b64encode(self.svg).decode()
+# Fewer runs than this make no curve.
+CURVE_POINTS = 3
+MEANS = {"offline": "From a log", "online": "Online", "oracle": "With references"}
 
 
 def write_report(report: Report, rows: Sequence[Row], folder: Folder, suffix: str = "") -> str:
@@ -37,14 +22,8 @@ def write_report(report: Report, rows: Sequence[Row], folder: Folder, suffix: st
     }
     gains = [Chart(policy, charts.gains(_at_full_budget(own))) for policy, own in learned.items()]
     offline = [seeds[0] for seeds in by_learner(report.outcomes) if seeds[0].weights]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("cfl.reports", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    page = templates.get_template("report.html").render(
+    page = filled(
+        "experiment.html",
         report=report,
         table=shown(rows),
         gains=gains,
@@ -54,7 +33,8 @@ def write_report(report: Report, rows: Sequence[Row], folder: Folder, suffix: st
         calibrations=[Chart("Reward model", charts.calibration(report.calibrations))]
         if report.calibrations
         else [],
-        examples=[(example, *marked(example)) for example in report.examples],
+        conclusions=[_conclusion(policy, own) for policy, own in learned.items()],
+        has_whiskers=any(row.deviation is not None for row in rows),
     )
     folder.write(f"gains{suffix}.svg", gains[0].svg)
     folder.write(f"report{suffix}.html", page.encode())
@@ -74,16 +54,23 @@ def _at_full_budget(rows: Sequence[Row]) -> list[Row]:
     return sorted((line[-1] for line in _lines(rows)), key=lambda row: order.index(row.mode))
 
 
-def _is_usual(line: Sequence[Row]) -> bool:
-    return line[0].learner.lower() in ("dc", "el, baseline")
+def _conclusion(policy: str, rows: Sequence[Row]) -> str:
+    """The best learner of each kind, and whether its gain is more than chance."""
+    said = []
+    for kind, means in MEANS.items():
+        own = [row for row in _at_full_budget(rows) if row.kind == kind]
+        if best := max(own, key=lambda row: row.gain or 0, default=None):
+            is_clear = best.p_value is not None and best.p_value < 0.05
+            among = f", the best of {len(own)}," * (len(own) > 1)
+            said.append(
+                f"{means}, {best.learner}{among} changes BLEU by {best.gain or 0:+z.2f}"
+                f"{'' if is_clear else ', which could be chance'}."
+            )
+    return " ".join([f"{policy}:", *said])
 
 
 def _curves(policy: str, rows: Sequence[Row]) -> Iterator[Chart]:
-    """Learners that ran at several budgets; of a kind and family with none such, just one."""
-    lines = []
-    for group in dict.fromkeys((row.kind, row.family) for row in rows if row.ratings):
-        own = _lines([row for row in rows if (row.kind, row.family) == group])
-        lines += [line for line in own if len(line) > 1] or [max(own, key=_is_usual)]
+    lines = [line for line in _lines(rows) if len(line) >= CURVE_POINTS and line[0].ratings]
     oracles = [row for row in rows if row.kind == "oracle"]
     if lines:
         yield Chart(policy, charts.curves(lines, max(oracles, key=lambda r: r.bleu, default=None)))
@@ -98,13 +85,3 @@ def _weights(runs: Sequence[Outcome]) -> Iterator[Chart]:
         for name, meaning in WEIGHT_CHARTS.items():
             svg = charts.weights(list(own.values()), name, meaning)
             yield Chart(f"{policy}, {mode} log, {family}: {meaning}", svg)
-
-
-def marked(example: Example) -> tuple[Marked, Marked]:
-    """The two outputs in pieces, each with whether the other output lacks it."""
-    before, after = WORD.findall(example.before), WORD.findall(example.after)
-    edits = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
-    return (
-        [("".join(before[i:j]), tag != "equal") for tag, i, j, _, _ in edits if j > i],
-        [("".join(after[i:j]), tag != "equal") for tag, _, _, i, j in edits if j > i],
-    )

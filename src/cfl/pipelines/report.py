@@ -1,0 +1,165 @@
+"""`cfl report`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from cfl.checks import checks_arguments
+from cfl.errors import CflError
+from cfl.evaluation.after_learning import CANNOT_JUDGE
+from cfl.evaluation.calibration import calibration_of
+from cfl.evaluation.cases import changes_by, most_corrected, worst_rated
+from cfl.evaluation.overview import by_column, over_time
+from cfl.evaluation.sums import Evidence, RowChoice
+from cfl.evaluation.verdict import CANNOT_TELL
+from cfl.learners.outcome import learned_from
+from cfl.logging.rated_logs import RatedLogs
+from cfl.pipelines.evaluate import evaluate
+from cfl.policies.base import Policy
+from cfl.policies.loading import open_baseline, open_policy
+from cfl.records import Location
+from cfl.reports.advice import to_learn, what_next
+from cfl.reports.layout import paragraph
+from cfl.reports.log_page import HEADLINES, SIGNATURE, Findings, log_page
+from cfl.reports.terminal import sections_of
+from cfl.results import Result
+from cfl.rewards.base import RewardModel
+from cfl.rewards.registry import default_reward_model, open_reward_model
+from cfl.settings.judging import EvaluateSettings, ReportSettings
+from cfl.settings.shared import Decodes
+from cfl.storage.folder import Folder
+
+
+@dataclass(frozen=True)
+class ReportResult(Result):
+    out: str
+    rows: int
+    rated: int
+    verdict: str | None
+    """On the policy, or on a server's latest A/B test."""
+    conclusion: str
+    next_command: str
+
+
+@dataclass(frozen=True)
+class _Answer:
+    verdict: str | None
+    sections: Sequence[str]
+    """The conclusion, and then its evidence."""
+    next_command: str
+
+
+@checks_arguments
+def report(settings: ReportSettings) -> ReportResult:
+    """Write one page about some logs, and about what a policy would change."""
+    folder, name = _place_for(settings.out)
+    logs = RatedLogs(settings.logs)
+    policy, baseline = _policies(logs, settings)
+    if settings.dm is None:
+        model = default_reward_model(logs, settings.seed)
+    else:
+        model = open_reward_model(settings.dm, settings.device)
+    answer = _answer(logs, policy, baseline, model, settings)
+    ranking: Sequence[str] = ()
+    if len(logs.systems) > 1 and (logs.stand_in is None or logs.stand_in.can_judge):
+        engines = EvaluateSettings(logs=settings.logs, cluster=settings.cluster, systems=True)
+        ranking = sections_of("evaluate", replace(evaluate(engines), next_command=""))
+    evidence = Evidence(logs, None, RowChoice(None, settings.cluster, logs.have_raters))
+    trend, rated = over_time(evidence), "have feedback" if logs.stand_in else "are rated"
+    found = Findings(
+        f"Report on {', '.join(map(str, logs))}",
+        f"{logs.rows:,} rows, of which {logs.rated:,} {rated} ({logs.scale}).",
+        logs.scale,
+        answer.verdict,
+        [answer.sections[0], *what_next(answer.next_command)],
+        answer.sections[1:],
+        ranking,
+        trend,
+        by_column(evidence, trend.column if trend else None),
+        calibration_of(logs.newest_rated, model) if model else (),
+        worst_rated(logs),
+        most_corrected(logs),
+        changes_by(policy, baseline, logs, settings.seed) if policy else None,
+    )
+    folder.write(name, log_page(found))
+    conclusion = f"{HEADLINES[answer.verdict]}."
+    return ReportResult(
+        os.fspath(settings.out),
+        logs.rows,
+        logs.rated,
+        answer.verdict,
+        conclusion,
+        answer.next_command,
+    )
+
+
+def _place_for(page: Location) -> tuple[Folder, str]:
+    parent, name = os.path.split(page)
+    folder = Folder(parent or ".")
+    if not name or folder.fs.isdir(f"{folder.path}/{name}"):
+        raise CflError(f"{page} is a folder. Name the page itself, such as report.html.")
+    if folder.has(name):
+        with folder.open(name) as stream:
+            if SIGNATURE not in stream.read(1000):
+                raise CflError(f"{page} exists, and is no report of cfl's. Choose another --out.")
+    return folder, name
+
+
+def _policies(logs: RatedLogs, settings: ReportSettings) -> tuple[Policy | None, Policy | None]:
+    """A log that explores pays for it, so its own policy's best outputs are the fair baseline."""
+    if settings.policy is None:
+        if settings.baseline is not None:
+            raise CflError("--baseline is what --policy is compared with. Give both.")
+        return None, None
+    policy = open_policy(settings.policy, settings.device, settings.decoding)
+    given = settings.baseline
+    if given is None and logs.are_stochastic and logs.newest.manifest.policy:
+        given = str(logs.newest)
+    if given is None:
+        return policy, None
+    return policy, open_baseline(given, settings.device, settings.decoding, policy)
+
+
+def _answer(
+    logs: RatedLogs,
+    policy: Policy | None,
+    baseline: Policy | None,
+    model: RewardModel | None,
+    settings: ReportSettings,
+) -> _Answer:
+    learning = to_learn(list(map(str, logs)), logs.newest.can_start_learning)
+    if policy is None and logs.newest.manifest.split is None:
+        ability = (
+            "This log explores, so it can teach a model and also judge it."
+            if logs.are_stochastic
+            else "This log never explores, so it can teach a model, but not prove it better."
+        )
+        return _Answer(None, [paragraph(ability, "To have one judged, add --policy.")], learning)
+    if logs.stand_in and not logs.stand_in.can_judge:
+        return _Answer(CANNOT_TELL, [paragraph(f"The {logs.stand_in.name} {CANNOT_JUDGE}")], "")
+    if learned := _as_learned(logs, settings):
+        return learned
+    wanted = EvaluateSettings(logs=settings.logs, cluster=settings.cluster, seed=settings.seed)
+    if policy is None:
+        judged = evaluate(replace(wanted, sequential=True))
+    else:
+        decoding = {item.name: getattr(settings, item.name) for item in fields(Decodes)}
+        against = settings.baseline or (str(logs.newest) if baseline else None)
+        sides: dict[str, Any] = {"policy": settings.policy, "baseline": against, "dm": model}
+        judged = evaluate(replace(wanted, mode="deterministic", **sides, **decoding))
+    sections = sections_of("evaluate", replace(judged, next_command=""))
+    return _Answer(judged.verdict, sections, judged.next_command)
+
+
+def _as_learned(logs: RatedLogs, settings: ReportSettings) -> _Answer | None:
+    """Where every row trained the model, the rows that `learn` held out have the only verdict."""
+    if settings.baseline or not isinstance(settings.policy, str | os.PathLike):
+        return None
+    if (learned := learned_from(Folder(settings.policy), logs)) is None:
+        return None
+    origin = paragraph("Every rated row has trained the model, so this verdict is that of learn.")
+    first, *others = sections_of(
+        "learn", replace(learned, out=str(settings.policy), next_command="")
+    )
+    return _Answer(learned.verdict, [first, origin, *others], learned.next_command)

@@ -1,0 +1,36 @@
+"""`cfl serve`."""
+
+from dataclasses import dataclass
+
+from cfl.checks import checks_arguments
+from cfl.errors import CflError
+from cfl.logging.store import Log
+from cfl.reports.advice import to_use
+from cfl.results import Result
+from cfl.serving.server import Server
+from cfl.settings.shipping import ServeSettings
+
+
+@dataclass(frozen=True)
+class ServeResult(Result):
+    out: str
+    rows: int
+    rated: int
+    next_command: str
+
+
+@checks_arguments
+def serve(settings: ServeSettings) -> ServeResult:
+    """Answer requests over HTTP and log them, until the process is told to stop."""
+    if settings.out is None:
+        raise CflError("Name the log with --out DIR.")
+    try:
+        from cfl.serving import listening
+    except ModuleNotFoundError as error:
+        raise CflError(
+            f"cfl serve needs {error.name}. Run: pip install fastapi prometheus-client uvicorn"
+        ) from None
+    with listening.bind(settings.host, settings.port) as listener, Server(settings) as server:
+        listening.run(server, listener, [settings.policy, settings.baseline])
+    log = Log(settings.out)
+    return ServeResult(str(log), log.rows, log.rated, to_use(log))

@@ -1,0 +1,62 @@
+"""Answering together the requests that wait together. It starts no thread of its own."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+from cfl.errors import CflError
+
+Request = TypeVar("Request")
+Answer = TypeVar("Answer")
+MAX_BATCH, MAX_WAITING = 32, 256
+
+
+class Busy(CflError):
+    pass
+
+
+class Batcher(Generic[Request, Answer]):
+    def __init__(self, answer: Callable[[Sequence[Request]], Sequence[Answer]]) -> None:
+        self._answer, self._waiting = answer, deque[tuple[Request, Future[Answer]]]()
+        self.turn = threading.Lock()
+        """Held while a batch is answered."""
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def ask(self, request: Request) -> Answer:
+        """Whichever waiting thread has the turn works for the others too."""
+        self._waiting.append((request, future := Future[Answer]()))
+        while not future.done():
+            self.work()
+        return future.result()
+
+    def submit(self, request: Request) -> Future[Answer]:
+        """For a caller that cannot wait. It must see that `work` is called."""
+        if len(self._waiting) >= MAX_WAITING:
+            raise Busy(f"{MAX_WAITING} requests are waiting already. Try again shortly.")
+        self._waiting.append((request, future := Future[Answer]()))
+        return future
+
+    def work(self) -> None:
+        with self.turn:
+            taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), MAX_BATCH))]
+            if batch := [pair for pair in taken if pair[1].set_running_or_notify_cancel()]:
+                self._settle(batch)
+
+    def _settle(self, batch: Sequence[tuple[Request, Future[Answer]]]) -> None:
+        try:
+            answers = self._answer([request for request, _ in batch])
+        except BaseException as error:
+            if len(batch) > 1 and isinstance(error, Exception):
+                # One bad request must not fail the others.
+                for pair in batch:
+                    self._settle([pair])
+            else:
+                for _, future in batch:
+                    future.set_exception(error)
+        else:
+            for (_, future), answer in zip(batch, answers, strict=True):
+                future.set_result(answer)

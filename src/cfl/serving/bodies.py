@@ -1,0 +1,89 @@
+"""The bodies of the HTTP requests and answers, with their limits."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from cfl.records import Candidate, Input
+
+MAX_BODY_BYTES, MAX_CHARACTERS, MAX_CANDIDATES = 1 << 20, 10_000, 256
+Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Number = Annotated[float, Field(ge=-1e15, le=1e15)]
+Offset = Annotated[int, Field(ge=0, le=2 * MAX_CHARACTERS)]
+Kept = Annotated[str, Field(max_length=1000)] | bool | int | float | None
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Entry(Body):
+    """One output to choose from."""
+
+    text: Text
+    score: Number = Field(0.0, description="The decoder's score; higher is better.")
+    system: Name | None = Field(None, description="The engine that wrote it.")
+    features: dict[Name, Number] = Field({}, max_length=64)
+
+
+class Request(Body):
+    """Any further field, such as `language` or `user`, is kept as a column of the log."""
+
+    model_config = ConfigDict(
+        extra="allow", json_schema_extra={"examples": [{"source": "Save all files"}]}
+    )
+    __pydantic_extra__: dict[str, Kept] = Field(init=False)
+
+    source: Text
+    candidates: list[Entry | Text] | None = Field(
+        None, max_length=MAX_CANDIDATES, description="Your own outputs, your first choice first."
+    )
+
+    def as_input(self) -> Input:
+        listed = [
+            Candidate(one)
+            if isinstance(one, str)
+            else Candidate(one.text, one.score, one.features, system=one.system)
+            for one in self.candidates or ()
+        ]
+        return Input(self.source, listed, context=self.__pydantic_extra__)
+
+
+class Mark(Body):
+    start: Offset
+    end: Offset
+    severity: Name | Number | None = None
+
+
+class Feedback(Body):
+    """At least one of `reward`, `correction` and `spans`."""
+
+    id: Name
+    reward: Number | bool | None = Field(None, description="On the log's scale, or a thumb.")
+    correction: Text | None = Field(None, description="The output as the user edited it.")
+    spans: list[Mark] | None = Field(None, max_length=1000, description="Errors in the output.")
+    offsets: Literal["code-points", "utf-16"] = "code-points"
+    rater: Name | int | None = None
+
+
+class Stored(BaseModel):
+    id: str
+    changed: bool = Field(description="False for a repeated call.")
+
+
+class Swap(Body):
+    """Folders on the server's own disk, or the names that it was started with."""
+
+    policy: Annotated[str, Field(min_length=1, max_length=1000)]
+    baseline: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+
+
+class Health(BaseModel):
+    status: Literal["ok", "behind"] = Field(description="Behind: the shards cannot be written.")
+    model_version: str
+    baseline_version: str | None
+
+
+class Problem(BaseModel):
+    detail: str

@@ -1,0 +1,66 @@
+"""A server's socket, and running it until it is told to stop."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Collection
+
+import uvicorn
+
+from cfl.errors import CflError
+from cfl.serving.gate import TOKEN_VARIABLE, is_loopback
+from cfl.serving.routes import make_app
+from cfl.serving.server import Server
+
+SHUTDOWN_SECONDS = 20
+
+
+def bind(host: str, port: int) -> socket.socket:
+    if not (is_loopback(host) or _token()):
+        raise CflError(
+            f"Other machines could reach {host}, so it needs a bearer token. Put a long random "
+            f"one in {TOKEN_VARIABLE}, or leave out --host."
+        )
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise CflError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port."
+        ) from None
+    # Without it, each answer on a kept connection waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run(server: Server, listener: socket.socket, names: Collection[object]) -> None:
+    """Until SIGTERM or Ctrl-C, after which the requests in hand are still answered."""
+    web = uvicorn.Server(
+        uvicorn.Config(
+            make_app(server, _token(), names),
+            log_level="warning",
+            access_log=False,
+            lifespan="off",
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        )
+    )
+    # uvicorn raises the signal again as it ends, before the last rows have been moved.
+    is_main = threading.current_thread() is threading.main_thread()
+    stops = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+    handlers = {stop: signal.signal(stop, web.handle_exit) for stop in stops}
+    host, port = listener.getsockname()[:2]
+    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    print(f"Serving {' and '.join(server.versions)} at {address}", file=sys.stderr, flush=True)
+    try:
+        web.run([listener])
+        server.close()
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+
+
+def _token() -> str | None:
+    return os.environ.get(TOKEN_VARIABLE, "").strip() or None

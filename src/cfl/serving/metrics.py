@@ -1,0 +1,58 @@
+"""A server's counts and timings, for Prometheus."""
+
+import time
+
+import prometheus_client as prometheus
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cfl.serving.server import Server
+
+CONTENT_TYPE = prometheus.CONTENT_TYPE_LATEST
+
+
+class Metrics:
+    def __init__(self, server: Server) -> None:
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        self.requests = prometheus.Counter(
+            "cfl_requests", "HTTP requests.", ["route", "status"], registry=registry
+        )
+        self.seconds = prometheus.Histogram(
+            "cfl_request_seconds", "Time to answer.", ["route"], registry=registry
+        )
+        self.responses = prometheus.Counter(
+            "cfl_responses", "Outputs shown.", ["model_version"], registry=registry
+        )
+        gauges = {
+            "cfl_queued_requests": ("Requests that wait for the model.", server.queue.__len__),
+            "cfl_journal_entries": (
+                "Rows and feedback that the shards lack so far.",
+                server.log.waiting if server.log else int,
+            ),
+        }
+        for name, (meaning, read) in gauges.items():
+            prometheus.Gauge(name, meaning, registry=registry).set_function(read)
+
+    def text(self) -> bytes:
+        return prometheus.generate_latest(self._registry)
+
+
+class Timing:
+    def __init__(self, app: ASGIApp, metrics: Metrics, routes: set[str]) -> None:
+        self.app, self._metrics, self._routes = app, metrics, routes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start, status = time.perf_counter(), 500
+
+        async def noted(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self.app(scope, receive, noted)
+        finally:
+            # A label for every path that is tried would grow without end.
+            route = scope["path"] if scope.get("path") in self._routes else "other"
+            self._metrics.requests.labels(route, status).inc()
+            self._metrics.seconds.labels(route).observe(time.perf_counter() - start)

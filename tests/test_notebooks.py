@@ -1,0 +1,65 @@
+"""Lists and DataFrames in, and tables out."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cfl
+
+
+def test_a_dataframe_imports_as_its_file_does(run):
+    frame = pd.DataFrame(
+        {
+            "id": [1.0, 2.0, 3.0],
+            "Source": ["NA", "two\nlines", "007"],
+            "data": [{"text": "a"}, {"text": "b"}, {"text": "c"}],
+            "stars": pd.array([5, None, 1], "Int64"),
+            "spans": [np.array([{"start": 0, "end": 1}]), None, []],
+        }
+    )
+    frame.to_json("rows.jsonl", orient="records", lines=True)
+    roles = {"id": "id", "x": "source", "y": "data.text", "reward": "stars", "spans": "spans"}
+    for files, out in [(frame.set_index("id"), "held"), ("rows.jsonl", "file")]:
+        cfl.import_log(cfl.ImportSettings(files=files, **roles, reward_range=(1, 5), out=out))
+    pd.testing.assert_frame_equal(pd.read_parquet("held"), pd.read_parquet("file"))
+    with pytest.raises(cfl.CflError, match="the DataFrame, row 0: the reward 5 is outside"):
+        cfl.import_log(cfl.ImportSettings(files=frame, **roles, out="wrong"))
+
+
+@pytest.mark.parametrize("form", [list, pd.Series, np.array, pd.DataFrame])
+def test_lists_of_texts_log_as_their_files_do(run, toy, form):
+    held = {name: form(path.read_text().splitlines()) for name, path in toy.test.items()}
+    for given, out in [(held, "held"), (toy.test, "file")]:
+        cfl.log(cfl.LogSettings(**given, out=out))
+    pd.testing.assert_frame_equal(pd.read_parquet("held"), pd.read_parquet("file"))
+
+
+def test_engines_and_outputs_may_be_lists_and_a_line_break_stays(run):
+    sources, good, bad = ["a\nb", "c"], ["un deux trois quatre", "cinq"], ["x", "y"]
+    cfl.log(cfl.LogSettings(source=sources, systems={"good": good, "bad": bad}, out="log"))
+    assert pd.read_parquet("log")[["x", "y"]].to_dict("list") == {"x": sources, "y": good}
+    found = cfl.compare(cfl.CompareSettings(policies=[bad, good], source=sources, reference=good))
+    assert found.to_frame()["bleu.value"].tolist() == pytest.approx([0, 100])
+    with pytest.raises(cfl.CflError, match="Item 1 of the list given as source is nan"):
+        cfl.LogSettings(source=["a", np.nan], out="other")
+    with pytest.raises(cfl.CflError, match="given as source has 2 lines"):
+        cfl.compare(cfl.CompareSettings(policies=[good], source=sources, reference=["a", "b", "c"]))
+
+
+def test_a_list_of_file_names_still_names_files(toy):
+    files = [str(toy.test["reference"])] * 2
+    assert cfl.LogSettings(reference=files, out="log").reference == tuple(files)
+
+
+def test_results_show_as_tables_with_their_text_escaped(run, logs):
+    judged = cfl.evaluate(
+        cfl.EvaluateSettings(logs=logs["stochastic"], policy=logs["deterministic"])
+    )
+    frame, shown = judged.to_frame().set_index("estimate"), judged._repr_html_()
+    assert frame.loc["dr", "gain.low"] == judged.differences["dr"].low
+    assert (f"Verdict: {judged.verdict}" in shown, "<table>" in shown) == (True, True)
+    rows = pd.DataFrame({"x": ["a"], "y": ["b"], "<img>": ["c"]})
+    cfl.import_log(cfl.ImportSettings(files=rows, x="x", y="y", keep="<img>", out="log"))
+    described = cfl.inspect_log(cfl.InspectSettings(log="log"))
+    assert described.to_frame()["rows"].tolist() == [1]
+    assert "&lt;img&gt; (text)" in described._repr_html_()

@@ -1,0 +1,111 @@
+"""The page about a user's own log."""
+
+import json
+import random
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import cfl
+
+SCRIPT, ARABIC = "<script>alert(1)</script>", "احفظ الملف"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.source = [], [], Path(path).read_text()
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts += [" ".join(data.split())] * bool(data.strip())
+
+    def after(self, text, count):
+        return self.texts[(start := self.texts.index(text) + 1) : start + count]
+
+
+def imported(days):
+    draw = random.Random(0)
+    rows = [
+        {"x": f"open file {k}", "y": f"ouvrir le fichier {k}", "stars": 2 + 2 * (k % 2) + k // 60}
+        | {"team": [SCRIPT, ARABIC][k % 2], "user": draw.randrange(10**9, 2 * 10**9)}
+        | {"created": days[k // 60], "fixed": f"ouvrez le fichier {k}" * (k < 5)}
+        for k in range(120)
+    ]
+    rows += [rows[0] | {"x": SCRIPT, "y": ARABIC, "stars": 1, "fixed": "", "team": None}] * 2
+    rows += [rows[3]]
+    roles = {"x": "x", "y": "y", "reward": "stars", "reward_range": (1, 5), "correction": "fixed"}
+    kept = ["user", "team", "created"]
+    cfl.import_log(cfl.ImportSettings(files=pd.DataFrame(rows), **roles, keep=kept, out="log"))
+    return pd.DataFrame(rows)
+
+
+@pytest.mark.parametrize(
+    "days",
+    [("2026-03-14", "2026-03-20"), ("14 March 2026", "20/03/2026"), (1773446400, 1773964800)],
+)
+def test_the_page_has_the_logs_own_figures_and_runs_none_of_its_text(run, days):
+    rows = imported(days)
+    assert run("report", "log", out="report.html").stdout.startswith("Wrote report.html. No new")
+    page = Page("report.html")
+    assert "script" not in {tag for tag, _ in page.tags}
+    links = [own[key] for _, own in page.tags for key in ("src", "href") if key in own]
+    assert len(links) == 3
+    assert all(link.startswith("data:") for link in links)
+    assert all(own == {"dir": "auto"} for tag, own in page.tags if tag == "dd" and own)
+    for name, chosen in [
+        ("2026-03-20", rows["created"] == days[1]),
+        (SCRIPT, rows["team"] == SCRIPT),
+    ]:
+        count, mean = page.after(name, 2)
+        assert (int(count), float(mean)) == (
+            chosen.sum(),
+            pytest.approx(rows["stars"][chosen].mean(), abs=0.01),
+        )
+    assert page.after("Worst-rated outputs", 6)[1::2] == [SCRIPT, ARABIC, "1, the mean of 2"]
+    assert page.after("Most-corrected outputs", 2)[1] == "open file 3"
+    assert "<del>ouvrir</del> le fichier 3" in page.source
+
+
+def test_a_policy_gets_the_verdict_of_evaluate_or_else_of_learn(run, toy, logs):
+    learned = json.loads(run("learn", logs["stochastic"], "--json", steps=20, out="m").stdout)
+    run("log", **toy.test, mode="stochastic", out="fresh")
+    judged = json.loads(run("evaluate", "fresh", "--json", policy="m", baseline="fresh").stdout)
+    for log, expected in [(logs["stochastic"], learned), ("fresh", judged)]:
+        found = json.loads(run("report", log, "--json", policy="m", out="report.html").stdout)
+        page = Page("report.html")
+        assert found["verdict"] == expected["verdict"]
+        assert expected["reason"] in " ".join(page.texts)
+        assert int(re.search(r"It changes (\d+) of", page.source)[1]) > 50
+        assert "<ins>good" in page.source
+
+
+def test_the_model_in_production_is_not_praised_for_ceasing_to_explore(run, logs):
+    run("learn", logs["deterministic"], steps=20, out="m")
+    toy = {
+        name: logs["stochastic"].with_name(f"test.{name}")
+        for name in ("source", "reference", "nbest")
+    }
+    run("log", **toy, policy="m", alpha=0.05, mode="stochastic", out="live")
+    assert (
+        json.loads(run("evaluate", "live", "--json", policy="m").stdout)["difference"]["value"]
+        > 0.1
+    )
+    assert (
+        cfl.report(cfl.ReportSettings(logs="live", policy="m", out="r.html")).verdict
+        == "cannot tell"
+    )
+    assert "It changes 0 of" in Path("r.html").read_text()
+
+
+def test_only_a_report_is_replaced(run, logs):
+    Path("mine.html").write_text("mine")
+    run("report", logs["stochastic"], out="mine.html", fails="no report of cfl's")
+    run("report", logs["stochastic"], out=".", fails="is a folder")
+    assert Path("mine.html").read_text() == "mine"
