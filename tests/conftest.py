@@ -1,5 +1,6 @@
 import os
 import random
+import re
 
 import pytest
 import torch
@@ -69,6 +70,14 @@ def reward_models(logs):
     return made
 
 
+def unknown_options(command, message, typed):
+    """A remedy may name only this command's options, or those of a command that it names too."""
+    named = [name for name in main.commands if re.search(rf"(?i)cfl {name}|{name}(ed)? ", message)]
+    options = [p for name in (command, *named) for p in main.commands[name].params]
+    known = {"--help", *typed, *(flag for p in options for flag in p.opts + p.secondary_opts)}
+    return set(re.findall(r"--[a-z][a-z-]*[a-z]|--[xy]\b", message)) - known
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Run the command line in an empty folder; `fails` is text that its one error must hold."""
@@ -83,6 +92,7 @@ def run(tmp_path, monkeypatch):
             assert result.exit_code != 0
             assert fails in result.stderr
             assert result.stdout == ""
+            assert unknown_options(words[0], result.stderr, [*map(str, words), *flags]) == set()
         return result
 
     return invoke

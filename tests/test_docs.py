@@ -1,15 +1,19 @@
 """The README's examples run, and the manual names what exists."""
 
 import json
+import os
 import re
 import shlex
 import shutil
+import socket
+import subprocess
+import sys
+from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
 
 import pandas as pd
 import pytest
-import sacrebleu
 from toy import write_lines
 
 from cfl.cli.main import COMMANDS, main
@@ -27,23 +31,74 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("cfl ")]
+    return [
+        shlex.split(line, comments=True)[1:]
+        for line in lines
+        if line.startswith("cfl ") and "&" not in line and ">" not in line
+    ]
 
 
-def test_the_readmes_examples_run(run, capsys):
-    pytest.importorskip("jupyterlab_language_pack_fr_FR")
-    for name, pairs, size in zip(("train", "test"), software_strings(), (40, 10), strict=True):
+def follow(run, script):
+    """Run a script's lines in this process, which saves each command its start."""
+    printed = []
+    for name, *words in map(shlex.split, script.replace("\\\n", " ").splitlines()):
+        if name == "cd":
+            os.chdir(*words)
+        elif name == "cfl":
+            printed.append(run(*words).stdout)
+        else:
+            printed.append(subprocess.check_output([name, *words], text=True))
+    return "".join(printed)
+
+
+def story(title):
+    text = (ROOT / "docs/guide.md").read_text().split(f"\n## {title}\n")[1].split("\n## ")[0]
+    return [re.findall(rf"```{kind}\n(.*?)```", text, re.DOTALL) for kind in ("sh", "text")]
+
+
+def opening(text):
+    """Its first words. Figures differ between processors, and ids between runs."""
+    return re.sub(r"[\da-f]{8,}|\d[\d,.-]*", "", " ".join(text.split()[:8]))[:40]
+
+
+@pytest.mark.parametrize("title", ["One engine", "Several engines"])
+def test_a_story_runs_as_printed(run, title):
+    scripts, outputs = story(title)
+    for script, shown in zip(scripts, outputs, strict=True):
+        printed = follow(run, script).splitlines()
+        assert opening(shown.splitlines()[0]) in map(opening, printed)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="no curl")
+def test_the_daily_loop_runs_as_printed(run):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    script = "".join(["trap 'kill $! 2>&- || true' EXIT\n", *story("The daily loop")[0]])
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    words = ["bash", "-ec", script.replace("8000", port)]
+    printed = subprocess.check_output(words, text=True, env=os.environ | {"PATH": path})
+    first, second = map(float, re.findall(r"got ([\d.]+) stars", printed))
+    assert (second > first + 0.3, "801 rows, 801 of them rated" in printed) == (True, True)
+
+
+def test_the_readme_starts_with_the_guides_story():
+    scripts, outputs = ("".join(part) for part in story("Several engines"))
+    assert all(line in scripts for line in blocks(PAGES[0], "sh")[0].splitlines())
+    assert blocks(PAGES[0], "text")[0] in outputs
+
+
+def test_the_readmes_other_examples_run(run, capsys):
+    for name, pairs, size in zip(("train", "test"), software_strings(), (30, 5), strict=True):
         for side, suffix in enumerate(("en", "fr")):
-            write_lines(Path(f"{name}.{suffix}"), [pair[side] for pair in pairs[:size]])
-    printed = {words[0]: run(*words).stdout for words in commands(PAGES[0])}
-    assert len(printed["translate"].splitlines()) == 10
+            short = (pair[side] for pair in pairs if 4 <= len(pair[0].split()) <= 6)
+            write_lines(Path(f"{name}.{suffix}"), islice(short, size))
+    printed = follow(run, blocks(PAGES[0], "sh")[-1])
     exec("\n".join(blocks(PAGES[0], "python")), {})
-    gain = float(capsys.readouterr().out)
-    assert json.loads(Path("cdc/policy.json").read_text())["result"]["estimator"] == "cdc"
-    references = [Path("test.fr").read_text().splitlines()]
-    outputs = (run("translate", policy=name, source="test.en").stdout for name in ("log", "cdc"))
-    old, new = (sacrebleu.corpus_bleu(text.splitlines(), references).score for text in outputs)
-    assert (gain, old > 5) == (pytest.approx(new - old), True)
+    before, after = (
+        float(value) for value in re.findall(r"(?m)^(?:log|model)/ +([\d.]+)", printed)
+    )
+    assert before > 5
+    assert float(capsys.readouterr().out) == pytest.approx(after - before, abs=0.011)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -51,10 +106,10 @@ def test_documented_commands_parse_and_links_resolve(page):
     for name, *words in commands(page):
         assert main.commands[name].make_context(name, words).args == []
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
+        text = (page.parent / target if target else page).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert not anchor or anchor in [
-            re.sub("[.,]", "", heading.lower()).replace(" ", "-") for heading in headings
+            re.sub("[.,/']", "", heading.lower()).replace(" ", "-") for heading in headings
         ]
 
 

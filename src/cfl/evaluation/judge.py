@@ -113,7 +113,9 @@ class Judge:
                 "systems that different raters saw. Import the ratings again, to keep them raw."
             )
         if groups > 1:
-            notes.append(f"The groups' intervals are widened, so that all {groups} hold together.")
+            notes.append(
+                f"The intervals of the {groups} groups are widened, so that they hold together."
+            )
         return notes
 
 

@@ -72,12 +72,12 @@ def over_time(evidence: Evidence) -> Trend | None:
             ends = pd.Series(list(_ends(evidence.logs, column)))
             span = (ends.max() - ends.min()).total_seconds() if len(ends) else 0
             fitting = (k for k, (_, size, _) in PERIODS.items() if span <= MAX_PERIODS * size)
-            if span and (period := next(fitting, None)):
+            if len(ends) and (period := next(fitting, None)):
                 if period in ("minute", "hour") and (ends == ends.dt.normalize()).all():
                     period = "day"
                 groups = _groups(evidence, by=column, label=partial(_periods, period))
                 dated = sorted((one for one in groups if one.name), key=lambda one: one.name)
-                if len(dated) > 1:
+                if dated:
                     return Trend(column, period, dated)
     return None
 

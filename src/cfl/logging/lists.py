@@ -21,7 +21,10 @@ def adapted(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
     """A log's rows, less any lists and token ids that mean nothing to this policy's decoder."""
     by_name = not (policy.decoder.writes_text or log.has_candidates)
     if by_name and not log.manifest.systems:
-        raise CflError(f"{log} does not name its engines, which a router needs. Import --system.")
+        raise CflError(
+            f"{log} does not name its engines, which a router needs. Import the rows into a new "
+            "log, with --system."
+        )
     ours = policy.describe()
     usual = _Fit.of(ours, log.manifest.policy)
     by_version: dict[Any, _Fit] = {a.version: _Fit.of(ours, a.policy) for a in log.manifest.authors}

@@ -232,7 +232,8 @@ class Log:
         if column not in self.manifest.kept:
             known = ", ".join(self.manifest.kept) or "none"
             raise CflError(
-                f"{self} has no kept column {column!r} (it has: {known}). Import it with --keep."
+                f"{self} has no kept column {column!r} (it has: {known}). Import the rows "
+                f"into a new log, with --keep {column}."
             )
         return self.manifest.kept[column]
 

@@ -238,7 +238,10 @@ def _check_ranking(logs: RatedLogs, settings: EvaluateSettings) -> None:
     if given := settings.given(*TARGETS, "target_sources", "mode", "baseline", "dm", "by"):
         raise CflError(f"--systems does not go with {given[0]}.")
     if not logs.systems:
-        raise CflError("--systems needs logs that name their engines. Import them with --system.")
+        raise CflError(
+            "--systems needs logs that name their engines. Import the rows into a new log, "
+            "with --system."
+        )
 
 
 def _check_choices(logs: RatedLogs, settings: EvaluateSettings) -> None:

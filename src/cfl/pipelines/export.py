@@ -30,9 +30,14 @@ class ExportResult(Result):
 @checks_arguments
 def export(settings: ExportSettings) -> ExportResult:
     """Write a learned network in a form that runs without cfl."""
-    if not Folder(settings.model).has():
-        raise CflError(f"{settings.model}: no such model. Name a folder that cfl learn wrote.")
-    policy = load_policy(settings.model, "cpu")
+    try:
+        policy = load_policy(settings.model, "cpu")
+    except CflError:
+        if Folder(settings.model).has():
+            raise
+        raise CflError(
+            f"{settings.model}: no such model. Name a folder that cfl learn wrote."
+        ) from None
     job = settings.job("export", policy.fingerprint())
     if done := finished_result(settings.out, job, ExportResult):
         return done

@@ -6,7 +6,7 @@ from functools import partial
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.estimators.degeneracy import degeneracy
-from cfl.estimators.table import estimator_for
+from cfl.estimators.table import DETERMINISTIC_TWIN, estimator_for
 from cfl.evaluation.after_learning import ERROR_RATE, edits_on_held_out, verdict_on_held_out
 from cfl.evaluation.seen_rows import SeenRows, rows_of
 from cfl.evaluation.signals import Signals, ratings_tally
@@ -97,6 +97,16 @@ def learn(settings: LearnSettings) -> LearnResult:
 def _check_choices(logs: RatedLogs, settings: LearnSettings) -> None:
     for checked_as_made in (Overrides, Safeguards):
         settings.pick(checked_as_made)
+    exploring = [str(log) for log in logs if log.is_stochastic]
+    if (
+        exploring
+        and not logs.are_stochastic
+        and (twin := DETERMINISTIC_TWIN.get(settings.estimator or ""))
+    ):
+        raise CflError(
+            f"{settings.estimator} needs stochastic logs, and some of these are deterministic. "
+            f"Use --estimator {twin}, or give only {', '.join(exploring)}."
+        )
     estimator_for(settings.estimator, logs.are_stochastic)
     if settings.dm is not None and settings.encoder:
         raise CflError("--encoder is for the reward model that learn fits. Leave out --dm, or it.")

@@ -33,8 +33,8 @@ def load_policy(name: Location, device: str = "auto") -> Policy:
         with LOG.read(folder) as manifest:
             if manifest["policy"] is None:
                 raise CflError(
-                    f"{name} was imported, so its policy is unknown. Give --policy NAME, or name "
-                    "the model itself in its place."
+                    f"{name} was imported, or served without a model, so its policy is unknown. "
+                    "Give --policy NAME, or name the model itself in its place."
                 )
             place = policy_folder(folder, manifest.get("policy_folder", POLICY_FOLDER))
         return read_policy(place, target)
