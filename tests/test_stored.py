@@ -4,9 +4,11 @@ Each folder in `stored/` was written once, by `write_examples`, and must never b
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from toy import ToyCorpus
 
@@ -78,3 +80,16 @@ def chances_of_engines(model):
         .log_prob(inputs, list(map(cfl.Output, texts.values())))
         .tolist()
     )
+
+
+def test_a_log_whose_server_was_killed_gets_the_rows_in_its_journal(tmp_path):
+    log = shutil.copytree(Path(__file__).with_name("stored") / "served-v3", tmp_path / "log")
+    assert Log(log).rows == 1
+    with cfl.Server(cfl.ServeSettings(out=log)) as server:
+        assert server.versions[0].startswith("gibbs-")
+    rows = (
+        pd.read_parquet(log)[["x", "reward", "cfl_correction", "language"]]
+        .astype(object)
+        .fillna("")
+    )
+    assert rows.to_numpy().tolist() == [["s1", 0.75, "", ""], ["s2", "", "good2", "fr"]]

@@ -7,6 +7,10 @@ class CflError(Exception):
     """A mistake in the input or the settings. The message names the cause and the remedy."""
 
 
+class Outage(CflError):
+    """No fault of the input: something that cfl depends on has failed, and may come back."""
+
+
 class CflWarning(UserWarning):
     """The result stands, but something about it deserves a look."""
 

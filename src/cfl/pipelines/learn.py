@@ -1,7 +1,6 @@
 """`cfl learn`."""
 
 from dataclasses import replace
-from functools import partial
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
@@ -19,30 +18,22 @@ from cfl.evaluation.verdict import (
 )
 from cfl.learners.engines.learner import EngineLearner
 from cfl.learners.engines.wording import preferences
-from cfl.learners.loop import Validator
-from cfl.learners.offline.batches import Batching, network_batching, reranker_batching
-from cfl.learners.offline.dataset import Dataset, prepare_logs
-from cfl.learners.offline.drift import Drift, measure_drift
-from cfl.learners.offline.fresh_samples import FreshCandidates
-from cfl.learners.offline.learner import OfflineLearner, Plan
-from cfl.learners.offline.lessons.networks import NetworkTutor
-from cfl.learners.offline.lessons.rerankers import RerankerTutor
-from cfl.learners.offline.lessons.syllabus import Syllabus, Tutor
+from cfl.learners.offline.dataset import prepare_logs
+from cfl.learners.offline.learner import OfflineLearner
+from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.likeness import measure_likeness
-from cfl.learners.offline.safeguards import Safeguards, distilling, make_plan, weights_are_sound
-from cfl.learners.offline.selection import HeldOutValidator, WithLessons
+from cfl.learners.offline.safeguards import Safeguards, distilling
+from cfl.learners.offline.setting_up import Wishes, learning_policy, plan_for
 from cfl.learners.outcome import RATED_WORSE, LearnResult, concluded, no_dependence
 from cfl.learners.recipes import Overrides
-from cfl.learners.starting import learning_network, learning_reranker
 from cfl.learners.training import Training, Venue, start_training
 from cfl.logging.lists import rows_for
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.schema import Rows
 from cfl.logging.store import Log
-from cfl.policies.base import Policy, Trainable, add_candidates
-from cfl.policies.gibbs import CALIBRATION_INPUTS, reranker_of
+from cfl.policies.base import Policy, add_candidates
+from cfl.policies.gibbs import CALIBRATION_INPUTS
 from cfl.policies.loading import open_policy
-from cfl.policies.neural import network_of
 from cfl.reports.advice import command, to_add_ratings, to_review, to_ship
 from cfl.rewards.base import FitOptions, RewardModel
 from cfl.rewards.registry import fit_reward_model, open_reward_model
@@ -51,9 +42,6 @@ from cfl.runtime.workers import Workers
 from cfl.settings.learning import LearnSettings
 from cfl.storage.jobs import finished_result
 
-STORED_CANDIDATES, DRAWN_CANDIDATES = 6, 4
-FRESH_SAMPLES = 4
-ANCHORING_ROWS = 256
 STEP_OPTIONS = (
     *("estimator", "family", "published", "kl", "clip", "refit", "direct", "direct_candidates"),
     *("steps", "epochs", "learning_rate", "batch_size", "lora_rank", "valid_reference"),
@@ -197,7 +185,15 @@ def _descend(
         raise CflError("A router is learned anew from all its logs. Leave out --policy.")
     head = Rows.head_of(rows_for(start, logs.newest_rated), CALIBRATION_INPUTS)
     head = replace(head, inputs=add_candidates(start.decoder, head.inputs))
-    policy, batching, tutor, drift = _learning_policy(start, logs, head, settings)
+    wishes = Wishes(
+        settings.pick(Overrides),
+        settings.pick(Safeguards),
+        settings.estimator,
+        settings.direct,
+        settings.direct_candidates,
+        bool(settings.valid_reference),
+    )
+    policy, batching, tutor, drift = learning_policy(start, logs, head, wishes)
     by_bleu, seen = training.bleu_validator(policy), SeenRows.of(start.trained_on, logs)
     likeness = (
         None if settings.policy is None else measure_likeness(policy, head, model, logs.scale)
@@ -208,7 +204,7 @@ def _descend(
     syllabus = None
     if signals.surveys and not settings.published:
         syllabus = Syllabus(tutor, signals.surveys, seen, data.reward_deviation)
-    plan, by_feedback = _plan(logs, data, model, syllabus, signals.in_ratings, settings)
+    plan, by_feedback = plan_for(logs, data, model, syllabus, signals.in_ratings, wishes)
     if batching.draws_candidates and signals.in_ratings:
         plan = distilling(plan, data.reward_deviation)
     validator, held_out_rows = (
@@ -264,67 +260,6 @@ def _descend(
     )
     training.finish(policy, outcome.metrics, result)
     return result
-
-
-def _learning_policy(
-    start: Policy, logs: RatedLogs, head: Rows, settings: LearnSettings
-) -> tuple[Trainable, Batching, Tutor, Drift | None]:
-    """A reranker of the start's lists, or its network where the log sampled from that."""
-    user, network, fresh = settings.pick(Overrides), network_of(start), settings.direct == "fresh"
-    newest = logs.newest_rated
-    usual = network.family if network and newest.is_sampled_from_network else "gibbs"
-    if (family := settings.family or usual) == "gibbs":
-        if fresh or settings.direct_candidates:
-            raise CflError(
-                "--direct and --direct-candidates are for networks. Add --family neural."
-            )
-        reranker, batching = learning_reranker(start, head.inputs, user)[0], reranker_batching(user)
-        return reranker, batching, RerankerTutor(reranker, batching.unit_rows), None
-    policy = learning_network(start, family, user)
-    # The same α as the Gibbs policy's, so that both start with the same distribution on a list.
-    policy.sharpness = reranker_of(start, head.inputs)[0].alpha
-    stored = None if fresh else settings.direct_candidates or STORED_CANDIDATES
-    drift = measure_drift(policy, rows_for(start, newest))
-    tutor = NetworkTutor(policy, user.tokens_a_pass(policy))
-    batching = network_batching(policy, user, stored)
-    is_usual = settings.estimator in (None, estimator_for(None, logs.are_stochastic).name)
-    if logs.stand_in and is_usual and not settings.published:
-        # Its lessons tell a network all that implied ratings could, so lists only anchor it.
-        batching = replace(batching, share=min(ANCHORING_ROWS / logs.rated, 1.0))
-    elif not (fresh or settings.direct_candidates or settings.published):
-        batching = replace(batching, max_candidates=DRAWN_CANDIDATES, draws_candidates=True)
-    return policy, batching, tutor, drift
-
-
-def _plan(
-    logs: RatedLogs,
-    data: Dataset,
-    model: RewardModel,
-    syllabus: Syllabus | None,
-    uses_ratings: bool,
-    settings: LearnSettings,
-) -> tuple[Plan, Validator | None]:
-    """What to optimise, and how the held-out feedback chooses among the iterates."""
-    policy, weighs = data.policy, logs.are_stochastic and weights_are_sound(data, logs)
-    estimator = estimator_for(settings.estimator, weighs or bool(settings.estimator))
-    user, guards = settings.pick(Overrides), settings.pick(Safeguards)
-    plan = make_plan(estimator, data, user, guards, syllabus, uses_ratings)
-    if settings.direct == "fresh":
-        samples = settings.direct_candidates or FRESH_SAMPLES
-        by_text = partial(model.predict, listed=False)
-        plan = replace(plan, refresh=FreshCandidates(policy, by_text, samples, settings.seed))
-    if settings.valid_reference and policy.takes_lists:
-        # A reranker is quick to validate, and a published objective peaks within a few steps.
-        plan = replace(plan, schedule=replace(plan.schedule, validate_every=1))
-    if settings.published or settings.valid_reference:
-        return plan, None
-    # A falling rate averages the last iterates, which a noisy score would only undo.
-    plan = replace(plan, schedule=replace(plan.schedule, keeps_last=plan.schedule.decays))
-    robust = estimator_for(None, weighs).without_reweighting()
-    by_ratings = HeldOutValidator(policy, data.held_out, robust)
-    if syllabus is None:
-        return plan, by_ratings
-    return plan, WithLessons(syllabus, by_ratings if uses_ratings else None)
 
 
 def _next_command(judged: Assessment, policy: Policy, newest: Log, settings: LearnSettings) -> str:

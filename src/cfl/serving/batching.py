@@ -6,15 +6,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
-from cfl.errors import CflError
+from cfl.errors import Outage
 
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 MAX_BATCH, MAX_WAITING = 32, 256
-
-
-class Busy(CflError):
-    pass
 
 
 class Batcher(Generic[Request, Answer]):
@@ -36,7 +32,7 @@ class Batcher(Generic[Request, Answer]):
     def submit(self, request: Request) -> Future[Answer]:
         """For a caller that cannot wait. It must see that `work` is called."""
         if len(self._waiting) >= MAX_WAITING:
-            raise Busy(f"{MAX_WAITING} requests are waiting already. Try again shortly.")
+            raise Outage(f"{MAX_WAITING} requests are waiting already. Try again shortly.")
         self._waiting.append((request, future := Future[Answer]()))
         return future
 
@@ -50,7 +46,7 @@ class Batcher(Generic[Request, Answer]):
         try:
             answers = self._answer([request for request, _ in batch])
         except BaseException as error:
-            if len(batch) > 1 and isinstance(error, Exception):
+            if len(batch) > 1 and isinstance(error, Exception) and type(error) is not Outage:
                 # One bad request must not fail the others.
                 for pair in batch:
                     self._settle([pair])

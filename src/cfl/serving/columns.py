@@ -26,7 +26,7 @@ class Columns:
     def admit(self, fields: Mapping[str, Any], candidates: Sequence[Candidate]) -> dict[str, Any]:
         """The fields as they are stored. New ones, and new engines, are added."""
         named = {candidate.system for candidate in candidates}
-        if None in named and len(named) > 1:
+        if named != {None} and not all(name and isinstance(name, str) for name in named):
             raise CflError("Name the system of every candidate, or of none.")
         if self.has_rows and bool(self.systems) == (None in named):
             did = "named" if self.systems else "did not name"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from cfl.errors import CflError
+from cfl.errors import Outage
 
 FEEDBACK_DAYS = 30
 ENTRIES_AT_ONCE, BYTES_AT_ONCE = 65_536, 32 << 20
@@ -25,10 +25,6 @@ CREATE TABLE IF NOT EXISTS responses (
     id TEXT NOT NULL UNIQUE, time REAL NOT NULL, y TEXT NOT NULL, feedback TEXT NOT NULL);
 """
 EntryKind = Literal["row", "feedback", "columns"]
-
-
-class JournalFailed(CflError):
-    """Nothing was acknowledged, so the caller may try again."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ class Journal:
             with self._lock, self._database:
                 yield
         except sqlite3.Error as error:
-            raise JournalFailed(f"{self._path} cannot be used: {error}.") from None
+            raise Outage(f"{self._path} cannot be used: {error}.") from None
 
     def add(self, kind: EntryKind, body: dict[str, Any]) -> None:
         entry = kind, json.dumps(body, ensure_ascii=False, allow_nan=False)

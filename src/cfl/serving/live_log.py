@@ -4,6 +4,7 @@ import copy
 import math
 import threading
 import time
+from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -208,8 +209,12 @@ def _row(shown: Shown, has_lists: bool) -> dict[str, Any]:
         {
             "text": c.text,
             "score": float(c.score),
-            "features": [{"name": k, "value": float(v)} for k, v in c.features.items()],
-            "token_ids": c.token_ids and list(c.token_ids),
+            "features": [
+                {"name": str(k), "value": float(v)}
+                for k, v in c.features.items()
+                if math.isfinite(v)
+            ],
+            "token_ids": _ids(c.token_ids),
             "system": c.system,
             "probability": chance,
         }
@@ -219,8 +224,13 @@ def _row(shown: Shown, has_lists: bool) -> dict[str, Any]:
         "x": shown.request.text,
         "y": output.text,
         "log_propensity": output.log_prob,
-        "token_ids": output.token_ids and list(output.token_ids),
+        "token_ids": _ids(output.token_ids),
         "candidates": entries if has_lists else None,
         SYSTEM: output.system,
         VERSION: shown.version,
     }
+
+
+def _ids(token_ids: Sequence[int] | None) -> list[int] | None:
+    """An id that no shard could hold must fail now, and not jam the journal."""
+    return None if token_ids is None else array("i", token_ids).tolist()

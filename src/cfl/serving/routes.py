@@ -13,17 +13,15 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 
-from cfl.errors import CflError
+from cfl.errors import CflError, Outage
 from cfl.reports.escaping import printable
-from cfl.serving.batching import Busy
 from cfl.serving.bodies import Feedback, Health, Problem, Request, Stored, Swap
 from cfl.serving.gate import Gate
-from cfl.serving.journal import JournalFailed
 from cfl.serving.live_log import Contradiction, UnknownId
 from cfl.serving.metrics import CONTENT_TYPE, Metrics, Timing
 from cfl.serving.server import Response, Server
 
-STATUSES: dict[type, int] = {UnknownId: 404, Contradiction: 409, Busy: 503, JournalFailed: 503}
+STATUSES: dict[type, int] = {UnknownId: 404, Contradiction: 409, Outage: 503}
 MEANINGS = {
     400: "The body cannot be read",
     401: "The token is missing or wrong",

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cfl.errors import CflError, first_line
+from cfl.errors import CflError, Outage, first_line
 from cfl.policies.backends.server.addresses import is_loopback
 
 RETRIES = 6
@@ -92,7 +92,8 @@ class Client:
             remedy = "Check --model and the other options."
         elif status == 429:
             remedy = f"Lower --concurrency, or wait. {remedy}"
-        return CflError(f"The request to {self.address} failed: {said.rstrip('.')}. {remedy}")
+        kind = CflError if status in (400, 413, 422) else Outage
+        return kind(f"The request to {self.address} failed: {said.rstrip('.')}. {remedy}")
 
 
 def _plainer(sent: Mapping[str, Any], complaint: str) -> dict[str, str | None]:

@@ -1,0 +1,105 @@
+"""Which policy learns from some logs, and by what plan."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from cfl.errors import CflError
+from cfl.estimators.table import estimator_for
+from cfl.learners.loop import Validator
+from cfl.learners.offline.batches import Batching, network_batching, reranker_batching
+from cfl.learners.offline.dataset import Dataset
+from cfl.learners.offline.drift import Drift, measure_drift
+from cfl.learners.offline.fresh_samples import FreshCandidates
+from cfl.learners.offline.learner import Plan
+from cfl.learners.offline.lessons.networks import NetworkTutor
+from cfl.learners.offline.lessons.rerankers import RerankerTutor
+from cfl.learners.offline.lessons.syllabus import Syllabus, Tutor
+from cfl.learners.offline.safeguards import Safeguards, make_plan, weights_are_sound
+from cfl.learners.offline.selection import HeldOutValidator, WithLessons
+from cfl.learners.recipes import Overrides
+from cfl.learners.starting import learning_network, learning_reranker
+from cfl.logging.lists import rows_for
+from cfl.logging.rated_logs import RatedLogs
+from cfl.logging.schema import Rows
+from cfl.policies.base import Policy, Trainable
+from cfl.policies.gibbs import reranker_of
+from cfl.policies.neural import network_of
+from cfl.rewards.base import RewardModel
+
+STORED_CANDIDATES, DRAWN_CANDIDATES = 6, 4
+FRESH_SAMPLES = 4
+ANCHORING_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user chose."""
+
+    user: Overrides
+    guards: Safeguards
+    estimator: str | None
+    direct: str | None
+    direct_candidates: int | None
+    has_references: bool
+    """To validate on."""
+
+
+def learning_policy(
+    start: Policy, logs: RatedLogs, head: Rows, wishes: Wishes
+) -> tuple[Trainable, Batching, Tutor, Drift | None]:
+    """A reranker of the start's lists, or its network where the log sampled from that."""
+    user, network, fresh = wishes.user, network_of(start), wishes.direct == "fresh"
+    newest = logs.newest_rated
+    usual = network.family if network and newest.is_sampled_from_network else "gibbs"
+    if (family := user.family or usual) == "gibbs":
+        if fresh or wishes.direct_candidates:
+            raise CflError(
+                "--direct and --direct-candidates are for networks. Add --family neural."
+            )
+        reranker, batching = learning_reranker(start, head.inputs, user)[0], reranker_batching(user)
+        return reranker, batching, RerankerTutor(reranker, batching.unit_rows), None
+    policy = learning_network(start, family, user)
+    # The same α as the Gibbs policy's, so that both start with the same distribution on a list.
+    policy.sharpness = reranker_of(start, head.inputs)[0].alpha
+    stored = None if fresh else wishes.direct_candidates or STORED_CANDIDATES
+    drift = measure_drift(policy, rows_for(start, newest))
+    tutor = NetworkTutor(policy, user.tokens_a_pass(policy))
+    batching = network_batching(policy, user, stored)
+    is_usual = wishes.estimator in (None, estimator_for(None, logs.are_stochastic).name)
+    if logs.stand_in and is_usual and not wishes.guards.published:
+        # Its lessons tell a network all that implied ratings could, so lists only anchor it.
+        batching = replace(batching, share=min(ANCHORING_ROWS / logs.rated, 1.0))
+    elif not (fresh or wishes.direct_candidates or wishes.guards.published):
+        batching = replace(batching, max_candidates=DRAWN_CANDIDATES, draws_candidates=True)
+    return policy, batching, tutor, drift
+
+
+def plan_for(
+    logs: RatedLogs,
+    data: Dataset,
+    model: RewardModel,
+    syllabus: Syllabus | None,
+    uses_ratings: bool,
+    wishes: Wishes,
+) -> tuple[Plan, Validator | None]:
+    """What to optimise, and how the held-out feedback chooses among the iterates."""
+    policy, weighs = data.policy, logs.are_stochastic and weights_are_sound(data, logs)
+    estimator = estimator_for(wishes.estimator, weighs or bool(wishes.estimator))
+    user, guards = wishes.user, wishes.guards
+    plan = make_plan(estimator, data, user, guards, syllabus, uses_ratings)
+    if wishes.direct == "fresh":
+        samples = wishes.direct_candidates or FRESH_SAMPLES
+        by_text = partial(model.predict, listed=False)
+        plan = replace(plan, refresh=FreshCandidates(policy, by_text, samples, user.seed))
+    if wishes.has_references and policy.takes_lists:
+        # A reranker is quick to validate, and a published objective peaks within a few steps.
+        plan = replace(plan, schedule=replace(plan.schedule, validate_every=1))
+    if wishes.guards.published or wishes.has_references:
+        return plan, None
+    # A falling rate averages the last iterates, which a noisy score would only undo.
+    plan = replace(plan, schedule=replace(plan.schedule, keeps_last=plan.schedule.decays))
+    robust = estimator_for(None, weighs).without_reweighting()
+    by_ratings = HeldOutValidator(policy, data.held_out, robust)
+    if syllabus is None:
+        return plan, by_ratings
+    return plan, WithLessons(syllabus, by_ratings if uses_ratings else None)
