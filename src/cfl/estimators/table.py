@@ -18,6 +18,7 @@ from cfl.estimators.moments import (
     WEIGHTED_REWARD,
     Moments,
 )
+from cfl.estimators.names import DETERMINISTIC_TWIN
 
 # Below this variance the control variate is constant, and ĉ is 0/0.
 NEGLIGIBLE_VARIANCE = 1e-14
@@ -85,7 +86,6 @@ def optimal_control(moments: Moments) -> Tensor:
     return torch.where(variance > NEGLIGIBLE_VARIANCE, with_y[WEIGHTED_REWARD] / variance, 1.0)
 
 
-DETERMINISTIC_TWIN = {"ips": "dpm", "ips-r": "dpm-r", "dr": "dc", "cdr": "cdc"}
 _STOCHASTIC = (
     Estimator("ips", uses_propensity=True, reweighted=False, control=0.0),
     Estimator("ips-r", uses_propensity=True, reweighted=True, control=0.0),

@@ -90,7 +90,9 @@ def hash_columns(table: pa.Table, columns: Sequence[str]) -> NDArray[np.uint64]:
 
 def id_hashes(table: pa.Table) -> NDArray[np.uint64]:
     """The ids 1.0 and 1 are the same. Only logs from format version 1 hold the first kind."""
-    ids = pc.replace_substring_regex(table["id"], WHOLE_FLOAT, r"\1")
+    ids = table["id"]
+    if pc.any(pc.ends_with(ids, ".0")).as_py():
+        ids = pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
     return hash_columns(pa.table({"id": ids}), ["id"])
 
 

@@ -6,7 +6,7 @@ that it replaces moves to `_retired/`, where those who opened the log earlier st
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -27,6 +27,7 @@ from cfl.logging.store import (
     write_shard,
 )
 from cfl.records import Location
+from cfl.runtime.threads import in_threads
 from cfl.storage.folder import Folder
 from cfl.storage.formats import JOB_FILE, LOG
 from cfl.storage.jobs import contents
@@ -60,8 +61,13 @@ class Change:
         self.shards[self.shards.index(shard)] = self._write(shard.index, table)
 
     def append(self, table: pa.Table) -> None:
-        self.shards.append(self._write(self.shards[-1].index + 1 if self.shards else 0, table))
-        self._has_appended = True
+        self.extend([table])
+
+    def extend(self, tables: Iterable[pa.Table]) -> None:
+        numbered = enumerate(tables, self.shards[-1].index + 1 if self.shards else 0)
+        for shard in in_threads(lambda pair: self._write(*pair), numbered):
+            self.shards.append(shard)
+            self._has_appended = True
 
     def commit(self, manifest: Manifest) -> None:
         """`manifest` says all but which files the log has."""

@@ -184,8 +184,7 @@ def _described(
 ) -> Manifest:
     """Set the mode and the reward's signature, refusing rows that do not belong in this log."""
     manifest = log.manifest if log else Manifest("deterministic", "one", [])
-    explored = any(chunk["log_propensity"].to_numpy().any() for chunk in incoming)
-    filled = incoming.filled
+    explored, filled = incoming.explored, incoming.filled
     if log is not None and added:
         if log.manifest.policy is not None:
             raise CflError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS
+from cfl.estimators.names import to_evaluate_with, to_learn_with
 from cfl.logging.feedback.registry import kinds_in
 from cfl.logging.scale import Scale
 from cfl.logging.store import Log
@@ -79,7 +79,6 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
     duplicates = {name: counter.count() for name, counter in repeats.items()}
     if duplicates["ids"]:
         problems.append(f"{duplicates['ids']:,} rows repeat an id.")
-    learn_with = [n for n, e in ESTIMATORS.items() if log.is_stochastic or not e.uses_propensity]
     can_teach = log.rated or feedback.total()
     return InspectResult(
         str(log),
@@ -97,8 +96,8 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
         duplicates,
         share < 1,
         problems,
-        learn_with if can_teach else [],
-        [*DETERMINISTIC_TWIN, "dm"] if log.rated and log.is_stochastic else [],
+        to_learn_with(log.is_stochastic) if can_teach else [],
+        to_evaluate_with(log.is_stochastic) if log.rated else [],
         Scale.of([manifest]),
         to_learn([str(log)], log.can_start_learning) if can_teach else to_add_ratings(str(log)),
         manifest.systems,

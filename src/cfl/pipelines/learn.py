@@ -5,7 +5,8 @@ from dataclasses import replace
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.estimators.degeneracy import degeneracy
-from cfl.estimators.table import DETERMINISTIC_TWIN, estimator_for
+from cfl.estimators.names import DETERMINISTIC_TWIN
+from cfl.estimators.table import estimator_for
 from cfl.evaluation.after_learning import ERROR_RATE, edits_on_held_out, verdict_on_held_out
 from cfl.evaluation.seen_rows import SeenRows, rows_of
 from cfl.evaluation.signals import Signals, ratings_tally

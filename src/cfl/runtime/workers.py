@@ -5,20 +5,18 @@ import os
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cfl.errors import CflError, first_line
-from cfl.runtime.progress import chunks
+from cfl.runtime.threads import in_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
 CONNECT_SECONDS = 10
 # Tasks that wait for each worker: enough to keep it busy, and few enough to bound memory.
 QUEUED = 2
-MAX_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -48,13 +46,7 @@ class Workers:
 
     def map_arrays(self, work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
         """As `map`, for work on arrays alone: it lets go of the GIL, so threads can share it."""
-        if self.workers or self.scheduler:
-            yield from self.map(work, tasks)
-            return
-        threads = min(os.cpu_count() or 1, MAX_THREADS)
-        with ThreadPoolExecutor(threads) as pool:
-            for some in chunks(tasks, 8 * threads):
-                yield from pool.map(work, some)
+        return (self.map if self.workers or self.scheduler else in_threads)(work, tasks)
 
     @contextmanager
     def _client(self) -> Iterator[Any]:

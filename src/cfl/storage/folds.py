@@ -13,4 +13,4 @@ HELD_OUT_FOLD = 0
 
 def source_buckets(sources: Iterable[str]) -> NDArray[np.int64]:
     """Rows with one source share a bucket, and so a fold. Stored logs depend on this hash."""
-    return np.array([zlib.crc32(text.encode()) % BUCKETS for text in sources], dtype=np.int64)
+    return np.fromiter(map(zlib.crc32, map(str.encode, sources)), np.int64) % BUCKETS

@@ -48,9 +48,14 @@ def open_text(path: Location, encoding: str = "utf-8-sig", newline: str = "\n") 
         raise CflError(f"{path} cannot be read: {first_line(error)}") from None
 
 
-def bounded_lines(stream: TextIO, path: Location) -> Iterator[str]:
+def next_line(stream: TextIO) -> str:
+    """One that is over the limit is cut, but not so that it would pass."""
+    return stream.readline(MAX_LINE_CHARACTERS + 2)
+
+
+def bounded_lines(stream: TextIO, path: Location, first: int = 1) -> Iterator[str]:
     """Lines with their endings, refusing an over-long one before it is read in full."""
-    for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS + 2), ""), 1):
+    for number, line in enumerate(iter(lambda: next_line(stream), ""), first):
         if len(line.rstrip("\r\n")) > MAX_LINE_CHARACTERS:
             raise CflError(
                 f"{path}, line {number}: longer than the limit of "

@@ -1,10 +1,16 @@
 """CSV and TSV files, as programs and spreadsheets save them."""
 
 import csv
+import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from cfl.errors import CflError
 from cfl.logging.importers.columns import (
@@ -13,14 +19,16 @@ from cfl.logging.importers.columns import (
     locate_all,
     pick,
 )
-from cfl.logging.importers.protocol import Cells, Dialect
+from cfl.logging.importers.protocol import Block, Cells, Dialect
+from cfl.logging.importers.regular_csv import columns_of, doubtful_rows, lines_taken, next_stretch
 from cfl.records import Location
-from cfl.storage.text_files import MAX_LINE_CHARACTERS, bounded_lines, open_text
+from cfl.storage.text_files import MAX_LINE_CHARACTERS, bounded_lines, next_line, open_text
 
 SUFFIXES = ("csv", "tsv")
 DELIMITERS = ",;\t|"
 MAX_FIELD_CHARACTERS = MAX_LINE_CHARACTERS
 QUOTED_FIELD = re.compile(r'"(?:[^"]|"")*"')
+Row = tuple[int, list[Any]]
 
 
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
@@ -85,28 +93,56 @@ class DelimitedFile:
         following = next((line for line in lines if line.strip()), None)
         return is_open and following is not None and following.count("\t") < len(self.header) - 1
 
-    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+    def __iter__(self) -> Iterator[Row | Block]:
         """The line on which each row starts, and its wanted cells."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
-        with self._lines(self.lines_above) as lines:
-            reader = csv.reader(
-                lines,
-                delimiter=self.delimiter,
-                quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE,
-                skipinitialspace=self._pads_cells(),
-                strict=True,
-            )
-            line = self.lines_above + 1
-            try:
-                for cells in reader:
-                    if self._is_data(cells, line):
-                        yield line, pick(self.columns, cells, self.path, "line", line)
-                    line = self.lines_above + reader.line_num + 1
-            except csv.Error as error:
-                raise CflError(
-                    f"{self.path}, line {line}: {error}. A quote may be left open; if quotes are "
-                    "plain text in this file, add --no-quoting."
-                ) from None
+        line, pads = self.lines_above + 1, self._pads_cells()
+        is_plain = not (pads or any(column.within for column in self.columns))
+        dialect = len(self.header), self.delimiter, bool(self.quoting)
+        with open_text(self.path, self.encoding, newline="") as stream:
+            for _ in range(self.lines_above):
+                next_line(stream)
+            while text := next_stretch(stream):
+                if is_plain and (columns := columns_of(text, *dialect)):
+                    line = yield from self._at_once(columns, lines_taken(columns, text), line)
+                else:
+                    line = yield from self._one_by_one(text, stream, line, pads)
+
+    def _at_once(
+        self, columns: list[pa.Array], taken: NDArray[np.int64], first: int
+    ) -> Generator[Block, None, int]:
+        """Returns the number of the next line."""
+        lines, kept = first + np.cumsum(taken) - taken, np.ones(len(taken), dtype=bool)
+        for row in doubtful_rows(columns, self.header):
+            kept[row] = self._is_data([column[row].as_py() for column in columns], lines[row])
+        yield Block(lines[kept], [columns[one.place].filter(kept) for one in self.columns])
+        return first + int(taken.sum())
+
+    def _one_by_one(
+        self, text: str, rest: TextIO, first: int, pads: bool
+    ) -> Generator[Row, None, int]:
+        """Likewise. The stretch's last record may run on into the rest."""
+        stretch = io.StringIO(text, newline="")
+        line, end = first, first + sum(1 for _ in stretch)
+        stretch.seek(0)
+        reader = csv.reader(
+            chain(bounded_lines(stretch, self.path, first), bounded_lines(rest, self.path, end)),
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE,
+            skipinitialspace=pads,
+            strict=True,
+        )
+        try:
+            while line < end:
+                if self._is_data(cells := next(reader), line):
+                    yield line, pick(self.columns, cells, self.path, "line", line)
+                line = first + reader.line_num
+        except csv.Error as error:
+            raise CflError(
+                f"{self.path}, line {line}: {error}. A quote may be left open; if quotes are "
+                "plain text in this file, add --no-quoting."
+            ) from None
+        return line
 
     def _pads_cells(self) -> bool:
         """Whether the header has a space after every delimiter, as a typed file may."""

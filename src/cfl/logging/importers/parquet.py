@@ -7,16 +7,18 @@ from dataclasses import replace
 from typing import Any
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cfl.errors import CflError, first_line
 from cfl.logging.importers.columns import locate_all, pick
-from cfl.logging.importers.protocol import Cells, Dialect
+from cfl.logging.importers.protocol import Block, Cells, Dialect
 from cfl.logging.schema import DETAILS
 from cfl.records import Location
 
 SUFFIXES = ("parquet", "pq")
+BATCH_ROWS = 16_384
 
 
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
@@ -37,16 +39,17 @@ def _opened(path: Location) -> Iterator[pq.ParquetFile]:
         raise CflError(f"{path} cannot be read as Parquet: {first_line(error)}") from None
 
 
-def _rows(path: Location, names: Sequence[str]) -> Iterator[tuple[int, Sequence[Any]]]:
+def _rows(path: Location, names: Sequence[str]) -> Iterator[tuple[int, Sequence[Any]] | Block]:
     with _opened(path) as file:
-        header = file.schema_arrow.names
+        header, first = file.schema_arrow.names, 1
         located = locate_all(names, header, path)
         wanted = list(dict.fromkeys(header[column.place] for column in located))
         columns = [replace(one, place=wanted.index(header[one.place])) for one in located]
-        rows = (
-            row
-            for batch in file.iter_batches(8192, columns=wanted)
-            for row in zip(*(batch[name].to_pylist() for name in wanted), strict=True)
-        )
-        for number, row in enumerate(rows, 1):
-            yield number, pick(columns, row, path, "row", number)
+        for batch in file.iter_batches(BATCH_ROWS, columns=wanted):
+            arrays = [batch[name] for name in wanted]
+            if any(column.within for column in columns):
+                rows = enumerate(zip(*(one.to_pylist() for one in arrays), strict=True), first)
+                yield from ((k, pick(columns, row, path, "row", k)) for k, row in rows)
+            else:
+                yield Block(first + np.arange(len(batch)), [arrays[one.place] for one in columns])
+            first += len(batch)

@@ -4,6 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
 from cfl.records import Location
 
 
@@ -17,8 +21,16 @@ class Dialect:
 
 
 @dataclass(frozen=True)
+class Block:
+    """Rows that a format can give as whole columns, which is much the quicker way."""
+
+    numbers: NDArray[np.int64]
+    columns: Sequence[pa.Array | list[Any]]
+
+
+@dataclass(frozen=True)
 class Cells:
-    rows: Iterable[tuple[int, Sequence[Any]]]
+    rows: Iterable[tuple[int, Sequence[Any]] | Block]
     """Each row's number, and its cells in the order that they were asked for."""
     unit: str = "line"
     """What those numbers count, for error messages."""

@@ -1,34 +1,28 @@
 """Reading and checking every row of the user's files, before anything is written."""
 
-import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cfl.errors import CflError, first_line, warn
-from cfl.logging.importers.columns import PATH_STEP
-from cfl.logging.importers.protocol import Cells
+from cfl.errors import CflError, first_line
+from cfl.logging.importers.protocol import Block, Cells
 from cfl.logging.importers.registry import importer_for
-from cfl.logging.importing.cells import as_text
+from cfl.logging.importing.blocks import blocks_of, rows_of
+from cfl.logging.importing.columnwise import BadCell, as_list, meanings
 from cfl.logging.importing.kept import KeptColumn
 from cfl.logging.importing.layout import Layout, Row
-from cfl.logging.importing.requests import CANDIDATE_FIELDS, requests_of
+from cfl.logging.importing.requests import requests_of
 from cfl.logging.schema import DETAILS, EDITOR, SCHEMA, SYSTEM
 from cfl.records import RATER, Location
 from cfl.runtime.progress import progress_bar
+from cfl.runtime.threads import in_threads
 from cfl.storage.spool import Spool
 from cfl.storage.text_files import WrongEncoding
 
-CHUNK_ROWS = 16_384
-CHUNK_CHARACTERS = 16 << 20
 SPOOLED_BYTES = 16 << 20
-FOOTER = re.compile(
-    r"((grand |sub)?totals?|sum(me)?|mean|average|avg|gesamt\w*|mittelwert|moyenne)?\W*",
-    re.IGNORECASE,
-)
 READ = [
     *map(SCHEMA.field, ("id", "x", "y", "reward", "log_propensity", RATER, EDITOR, SYSTEM)),
     pa.field("line", pa.int64()),
@@ -41,102 +35,87 @@ class Incoming:
 
     def __init__(self, layout: Layout) -> None:
         self.layout, self.kept = layout, list(map(KeptColumn, layout.kept))
-        self.rows = self.filtered_out = 0
-        self._chunks: Spool[pa.Table] = Spool(SPOOLED_BYTES)
+        self.filtered_out = 0
         self._files: list[tuple[Location, str]] = []
+        self._clear()
+
+    def _clear(self) -> None:
+        self._chunks: Spool[pa.Table] = Spool(SPOOLED_BYTES)
+        self.rows, self.explored = 0, False
+        self.filled: set[str] = set()
+        """The optional columns of a log that some row has a value in."""
+        self.systems: set[str] = set()
 
     def read(self, path: Location, checksum: str) -> None:
         layout = self.layout
         try:
             table = importer_for(path, layout.format).read(path, layout.names, layout.dialect)
             self._files.append((path, table.unit))
-            self._store(self._rows(table, path, checksum), table.carried, path)
+            convert = partial(self._converted, table, path, checksum)
+            with progress_bar("reading", None, "row") as bar:
+                for read, chunk in in_threads(convert, blocks_of(table, layout, path)):
+                    self.filtered_out += read - len(chunk)
+                    for column in self.kept:
+                        texts = chunk[f"kept:{column.name}"].combine_chunks()
+                        column.add(texts, table.decimal_comma_is_usual)
+                    self._append(chunk)
+                    bar.update(read)
         except WrongEncoding as error:
             raise CflError(f"{error} Or name its --encoding, such as utf-16 or cp1252.") from None
 
-    def _rows(self, table: Cells, path: Location, checksum: str) -> Iterator[Row]:
-        layout, comma = self.layout, table.decimal_comma_is_usual
-        empty_paths = set(filter(PATH_STEP.search, layout.names))
-        end: list[Any] = [None]
-        for (number, values), following in pairwise(chain(table.rows, end)):
-            cells = dict(zip(layout.names, values, strict=False))
-            empty_paths = empty_paths and {name for name in empty_paths if cells[name] is None}
-            if following is None and self._is_footer(cells):
-                warn(f"{path}, {table.unit} {number} looks like a total, and is left out.")
-                break
-            try:
-                if not all(one.holds(cells[one.column]) for one in layout.conditions):
-                    self.filtered_out += 1
-                    continue
-                row = layout.row_of(cells, comma)
-                for column in self.kept:
-                    row[f"kept:{column.name}"] = text = as_text(cells[column.name])
-                    column.add(text, comma)
-            except ValueError as error:
-                raise CflError(f"{path}, {table.unit} {number}: {error}.") from None
-            # Without an id column, a row is known by its file's content and its place there.
-            place = {
-                "id": f"{checksum[:16]}-{number}",
-                "line": number,
-                "file": len(self._files) - 1,
+    def _converted(
+        self, table: Cells, path: Location, checksum: str, block: Block
+    ) -> tuple[int, pa.Table]:
+        """The number of its rows, and those that the conditions leave."""
+        layout, read = self.layout, len(block.numbers)
+        try:
+            for one in layout.conditions:
+                holds = meanings(
+                    one.holds, pa.bool_(), block.columns[layout.names.index(one.column)]
+                )
+                block = rows_of(block, np.flatnonzero(holds))
+            cells = dict(zip(layout.names, block.columns, strict=False))
+            found = layout.columns_of(cells, table.decimal_comma_is_usual)
+            carried = {
+                name: pa.array(as_list(column), SCHEMA.field(name).type)
+                for name, column in zip(table.carried, block.columns[len(cells) :], strict=True)
             }
-            yield dict(zip(table.carried, values[len(cells) :], strict=True)) | place | row
-        for name in empty_paths:
-            raise CflError(f"{path} has no value at {name!r} in any {table.unit}. Check the path.")
+        except BadCell as error:
+            raise CflError(f"{path}, {table.unit} {block.numbers[error.row]}: {error}.") from None
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise CflError(
+                f"{path} has the columns of a log, with other types: {first_line(error)}"
+            ) from None
+        size, lines = len(block.numbers), pa.array(block.numbers, pa.int64())
+        found |= {"line": lines, "file": pa.repeat(pa.scalar(len(self._files) - 1, "int32"), size)}
+        if "id" not in found:
+            # Without an id column, a row is known by its file's content and its place there.
+            found["id"] = pc.binary_join_element_wise(checksum[:16], lines.cast("string"), "-")
+        absent = {item.name: pa.nulls(size, item.type) for item in READ}
+        return read, pa.table(absent | carried | found)
 
-    def _is_footer(self, cells: dict[str, Any]) -> bool:
-        roles = self.layout.roles
-        if "y" not in roles or cells[roles["y"]] != "":
-            return False
-        return FOOTER.fullmatch(str(cells[roles["x"]]).strip()[:40]) is not None
-
-    def _store(self, rows: Iterable[Row], carried: Iterable[str], path: Location) -> None:
-        kept = (pa.field(f"kept:{name}", pa.string()) for name in self.layout.kept)
-        listed = CANDIDATE_FIELDS if "shown" in self.layout.roles else []
-        further = [*(kind.column for kind in self.layout.kinds), *carried]
-        schema = pa.schema(dict.fromkeys([*READ, *listed, *kept, *map(SCHEMA.field, further)]))
-        with progress_bar("reading", None, "row") as bar:
-            for chunk in _in_chunks(rows):
-                try:
-                    self._chunks.append(pa.Table.from_pylist(chunk, schema))
-                except (pa.ArrowException, TypeError, ValueError) as error:
-                    raise CflError(
-                        f"{path} has the columns of a log, with other types: {first_line(error)}"
-                    ) from None
-                self.rows += len(chunk)
-                bar.update(len(chunk))
+    def _append(self, chunk: pa.Table) -> None:
+        if not len(chunk):
+            return
+        self._chunks.append(chunk)
+        self.rows += len(chunk)
+        self.explored |= bool(chunk["log_propensity"].to_numpy().any())
+        present = {*DETAILS}.intersection(chunk.column_names)
+        self.filled |= {name for name in present if chunk[name].null_count < len(chunk)}
+        self.systems |= {*chunk[SYSTEM].drop_null().unique().to_pylist()}
+        if "candidates" in present:
+            listed = pc.struct_field(pc.list_flatten(chunk["candidates"]), "system")
+            self.systems |= {*listed.drop_null().unique().to_pylist()}
 
     def gather_requests(self) -> None:
         """Make one row, with its list, of the candidates that share an id."""
         candidates = pa.concat_tables(self._chunks, promote_options="default")
-        self._chunks, self.rows = Spool(SPOOLED_BYTES), 0
-        has_chances = "propensity" in self.layout.roles
-        for chunk in requests_of(candidates, has_chances, self._place_of):
-            self._chunks.append(chunk)
-            self.rows += len(chunk)
+        self._clear()
+        for chunk in requests_of(candidates, "propensity" in self.layout.roles, self._place_of):
+            self._append(chunk)
 
     def __iter__(self) -> Iterator[pa.Table]:
         return iter(self._chunks)
-
-    @property
-    def filled(self) -> set[str]:
-        """The optional columns of a log that some row has a value in."""
-        return {
-            name
-            for chunk in self
-            for name in {*DETAILS}.intersection(chunk.column_names)
-            if chunk[name].null_count < len(chunk)
-        }
-
-    @property
-    def systems(self) -> set[str]:
-        names = set()
-        for chunk in self:
-            names |= {*chunk[SYSTEM].unique().to_pylist()}
-            if "candidates" in chunk.column_names:
-                listed = pc.struct_field(pc.list_flatten(chunk["candidates"]), "system")
-                names |= {*listed.unique().to_pylist()}
-        return names - {None}
 
     def describe_row(self, position: int) -> str:
         """Where in the user's files the row at this position stands."""
@@ -149,15 +128,3 @@ class Incoming:
     def _place_of(self, row: Row) -> str:
         path, unit = self._files[row["file"]]
         return f"{path}, {unit} {row['line']} (id {row['id'][:60]!r})"
-
-
-def _in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    chunk, size = [], 0
-    for row in rows:
-        chunk.append(row)
-        size += len(row["x"]) + len(row["y"])
-        if len(chunk) == CHUNK_ROWS or size > CHUNK_CHARACTERS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk

@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from cfl.errors import CflError, warn
 from cfl.logging.importers.columns import loose
 from cfl.logging.importing.cells import MAYBE_THOUSANDS, is_blank, is_quantity
@@ -11,6 +14,7 @@ from cfl.logging.store import Log
 
 GROUPED_DIGITS = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 ONE_DECIMAL, TENS = re.compile(r"\d+\.\d"), re.compile(r"\d+\.[1-9]0")
+ORDINARY_NUMBER = r"\A-?(0|[1-9]\d{0,14})(\.\d\d\d+)?(e-\d\d)?\z"
 NAMES_OF_VERSIONS = re.compile(r"version|release", re.IGNORECASE)
 
 
@@ -20,10 +24,17 @@ class KeptColumn:
     seen: set[str] = field(default_factory=set)
     """The forms of its values."""
 
-    def add(self, text: str | None, decimal_comma: bool) -> None:
-        if text is None or "text" in self.seen:
+    def add(self, texts: pa.Array, decimal_comma: bool) -> None:
+        if "text" in self.seen:
             return
-        text = text.strip()
+        is_ordinary = pc.match_substring_regex(texts, ORDINARY_NUMBER)
+        if is_ordinary.true_count:
+            self.seen.add("1")
+        for text in texts.filter(pc.invert(is_ordinary)).unique().to_pylist():
+            if "text" not in self.seen:
+                self._add_form(text.strip(), decimal_comma)
+
+    def _add_form(self, text: str, decimal_comma: bool) -> None:
         if is_blank(text):
             self.seen |= {text} & {"NA"}
         elif is_quantity(text) and (decimal_comma or not MAYBE_THOUSANDS.fullmatch(text)):

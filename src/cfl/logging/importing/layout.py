@@ -1,28 +1,31 @@
-"""Which column of the user's files plays which role, and what a row's cells then say."""
+"""Which column of the user's files plays which role, and what their cells then say."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cfl.features.tokens import hash_token
 from cfl.logging.feedback.base import Kind
 from cfl.logging.feedback.preferences import Preferences
 from cfl.logging.feedback.registry import KINDS
 from cfl.logging.importers.protocol import Dialect
+from cfl.logging.importing import columnwise
 from cfl.logging.importing.cells import (
     RewardScale,
     as_flag,
     as_id,
-    as_log_propensity,
-    as_measure,
-    as_message,
     as_text,
     is_blank,
 )
+from cfl.logging.importing.columnwise import BadCell, Column, meanings
 from cfl.logging.importing.conditions import Condition
-from cfl.logging.schema import EDITOR, SYSTEM
+from cfl.logging.schema import EDITOR, FEATURES, SCHEMA, SYSTEM
 from cfl.records import RATER
 from cfl.texts import canonical
 
@@ -54,41 +57,69 @@ class Layout:
         named = [*self.key, *self.roles.values(), *self.features, *self.kept, *tested]
         return list(dict.fromkeys(named))
 
-    def row_of(self, cells: dict[str, Any], decimal_comma: bool) -> Row:
+    def columns_of(self, cells: Mapping[str, Column], decimal_comma: bool) -> dict[str, pa.Array]:
+        """By the names that a `Row` has. Faults are raised as `BadCell`."""
         named = {role: cells[name] for role, name in self.roles.items()}
-        row: Row = {"reward": math.nan, "log_propensity": 0.0}
+        size = len(cells[self.names[0]])
+        found = {"reward": pa.repeat(math.nan, size), "log_propensity": pa.repeat(0.0, size)}
         if self.key:
-            row["id"] = as_id(*map(cells.get, self.key))
+            found["id"] = columnwise.ids([cells[name] for name in self.key])
         for role, speaker in (("x", "user"), ("y", "assistant")):
-            row[role] = as_message(named.get(role, ""), speaker)
-            if row[role] is None:
-                raise ValueError(f"{self.roles[role]!r} is null or missing")
+            found[role] = columnwise.messages(named.get(role, pa.repeat("", size)), speaker)
+            _refuse(found[role].is_null(), f"{self.roles.get(role)!r} is null or missing")
         if "reward" in named:
-            row["reward"] = self.scale(named["reward"], decimal_comma)
+            found["reward"] = columnwise.rewards(named["reward"], self.scale, decimal_comma)
         for kind in self.kinds:
-            row[kind.column] = kind.read(named)
+            found[kind.column] = _feedback(kind, named)
         if "x" in named and "y" not in named:
-            row["y"] = _either_of(row[Preferences.column])
-        if not is_blank(named.get("rater")):
-            if not math.isnan(row["reward"]):
-                row[RATER] = as_id(named["rater"])
-            if any(row[kind.column] is not None for kind in self.kinds):
-                row[EDITOR] = as_id(named["rater"])
+            found["y"] = meanings(_either_of, pa.string(), found[Preferences.column])
+        if "rater" in named:
+            raters = meanings(_as_rater, pa.string(), named["rater"])
+            found[RATER] = pc.if_else(found["reward"].is_nan(), None, raters)
+            if given := [found[kind.column].is_valid() for kind in self.kinds]:
+                found[EDITOR] = pc.if_else(reduce(pc.or_, given), raters, None)
         if "system" in named:
-            row[SYSTEM] = canonical(as_text(named["system"]) or "")
-            if not row[SYSTEM]:
-                raise ValueError(f"{self.roles['system']!r} names no engine")
+            found[SYSTEM] = meanings(_as_engine, pa.string(), named["system"])
+            _refuse(pc.equal(found[SYSTEM], ""), f"{self.roles['system']!r} names no engine")
         if "shown" in named:
-            row["shown"] = as_flag(named["shown"], "the row was shown")
-            row["score"] = as_measure(named.get("score", 0), True)
-            row["features"] = [(name, as_measure(cells[name], True)) for name in self.features]
-            if math.isnan(row["score"]):
-                raise ValueError("the score is empty")
+            was_shown = partial(as_flag, question="the row was shown")
+            found["shown"] = meanings(was_shown, pa.bool_(), named["shown"])
+            found["score"] = columnwise.measures(named.get("score", pa.repeat(0.0, size)))
+            found["features"] = self._features(cells, size)
+            _refuse(found["score"].is_nan(), "the score is empty")
         if "propensity" in named:
-            row["log_propensity"] = as_log_propensity(
-                named["propensity"], self.propensity_is_logarithm, row.get("shown", True)
+            found["log_propensity"] = columnwise.log_propensities(
+                named["propensity"], self.propensity_is_logarithm, found.get("shown")
             )
-        return row
+        return found | {f"kept:{name}": columnwise.texts(cells[name]) for name in self.kept}
+
+    def _features(self, cells: Mapping[str, Column], size: int) -> pa.Array:
+        values = [columnwise.measures(cells[name]).to_numpy() for name in self.features]
+        parts = [pa.array([*self.features] * size, pa.string()), np.ravel(values, order="F")]
+        entries = pa.StructArray.from_arrays(parts, fields=list(FEATURES.value_type))
+        return pa.ListArray.from_arrays(np.arange(size + 1) * len(values), entries, FEATURES)
+
+
+def _refuse(faulty: pa.Array, cause: str) -> None:
+    if faulty.true_count:
+        raise BadCell(faulty.index(True).as_py(), cause)
+
+
+def _feedback(kind: type[Kind], named: Mapping[str, Column]) -> pa.Array:
+    roles = [role for role in kind.roles if role in named]
+    return meanings(
+        lambda *row: kind.read(dict(zip(roles, row, strict=True))),
+        SCHEMA.field(kind.column).type,
+        *(named[role] for role in roles),
+    )
+
+
+def _as_rater(cell: Any) -> str | None:
+    return None if is_blank(cell) else as_id(cell)
+
+
+def _as_engine(cell: Any) -> str:
+    return canonical(as_text(cell) or "")
 
 
 def _either_of(pairs: list[dict[str, Any]] | None) -> str:

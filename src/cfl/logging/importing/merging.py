@@ -1,22 +1,23 @@
 """Adding incoming rows and feedback to a log by id, so that nothing is doubled or lost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
 from cfl.logging.feedback.registry import KINDS
-from cfl.logging.importing.cells import as_number, is_blank
+from cfl.logging.importing.columnwise import kept_numbers
 from cfl.logging.importing.incoming import Incoming
 from cfl.logging.importing.joining import REPEATS_HINT, Joiner
 from cfl.logging.importing.kept import kept_columns
 from cfl.logging.schema import (
     EDITOR,
-    KEPT_TYPES,
     SCHEMA,
     hash_columns,
     id_hashes,
@@ -25,6 +26,7 @@ from cfl.logging.schema import (
 )
 from cfl.logging.update import SHARD_ROWS, Change
 from cfl.records import RATER
+from cfl.runtime.threads import in_threads
 from cfl.storage.folds import source_buckets
 
 # Of the rows in memory; a stored shard is several times smaller.
@@ -46,28 +48,24 @@ class Merger:
         self.brings_rows = "x" in incoming.layout.roles
         # Without --y, a row's output is only one side of its first pair.
         self._content = [name for name in CONTENT if name != "y" or "y" in incoming.layout.roles]
-        parts = [
-            (id_hashes(chunk), hash_columns(chunk, self._content), chunk["reward"].to_numpy())
-            for chunk in incoming
-        ]
-        ids, contents, rewards = (np.concatenate(column) for column in zip(*parts, strict=True))
+        parts = in_threads(_ids_and_ratings, incoming)
+        *numbers, raters = zip(*parts, strict=True)
+        ids, rewards = map(np.concatenate, numbers)
         self.ids, self.positions, group = np.unique(ids, return_index=True, return_inverse=True)
-        self.contents = contents[self.positions]
-        self._refuse(
-            contents != self.contents[group],
-            None,
-            "repeats an id with another source, output or propensity. If its rows are the "
-            "candidates of one request, mark the one that was shown with --shown.",
-        )
+        if len(self.ids) < len(ids):
+            self._refuse(
+                self._contents != self._contents[self.positions[group]],
+                None,
+                "repeats an id with another source, output or propensity. If its rows are the "
+                "candidates of one request, mark the one that was shown with --shown.",
+            )
         rated = np.flatnonzero(~np.isnan(rewards))
         rated = rated[::-1] if repeats == "last" else rated
-        groups, winners = np.unique(group[rated], return_index=True)
-        self.rewards = np.full(len(self.ids), np.nan)
-        self.rewards[groups] = rewards[rated[winners]]
+        winners = rated[~pd.Index(group[rated]).duplicated()]
         # The position of the row whose rating counts, and so whose rater does.
         self._rated_at = self.positions.copy()
-        self._rated_at[groups] = rated[winners]
-        self._raters = pa.concat_arrays([chunk[RATER].combine_chunks() for chunk in incoming])
+        self._rated_at[group[winners]] = winners
+        self.rewards, self._raters = rewards[self._rated_at], pa.concat_arrays(raters)
         if repeats == "refuse":
             differs = ~np.isnan(rewards) & (rewards != self.rewards[group])
             self._refuse(differs, None, f"rates an id again, differently. {REPEATS_HINT}")
@@ -75,6 +73,11 @@ class Merger:
         self.known = np.zeros(len(self.ids), dtype=bool)
         filled = incoming.filled
         self.joiners = [Joiner(k, incoming, group, repeats) for k in KINDS if k.column in filled]
+
+    @cached_property
+    def _contents(self) -> NDArray[np.uint64]:
+        """Of each incoming row. Only an id that is met twice needs them."""
+        return np.concatenate([hash_columns(chunk, self._content) for chunk in self.incoming])
 
     def _refuse(
         self, faulty: NDArray[np.bool_], entries: NDArray[np.intp] | None, reason: str
@@ -104,8 +107,9 @@ class Merger:
         rows = np.flatnonzero(self.ids[entries] == ids)
         entries = entries[rows]
         self.known[entries] = True
-        if self.brings_rows:
-            differs = hash_columns(shard.take(rows), self._content) != self.contents[entries]
+        if self.brings_rows and len(rows):
+            stored = hash_columns(shard.take(rows), self._content)
+            differs = stored != self._contents[self.positions[entries]]
             self._refuse(
                 differs, entries, "is in the log with another source, output or propensity."
             )
@@ -125,28 +129,21 @@ class Merger:
         raters = pc.replace_with_mask(shard[RATER], changed, self._raters_of(entries[changes]))
         return with_columns(shard, {"reward": pa.array(rewards, from_pandas=True), RATER: raters})
 
-    def new_shards(self, kept: dict[str, str]) -> Iterator[pa.Table]:
+    def new_rows(self, kept: dict[str, str]) -> Iterator[pa.Table]:
         """The rows that the log lacks, in the files' order. Call it after `joined`."""
         entry_at = np.full(self.incoming.rows, -1)
         entry_at[self.positions[~self.known]] = np.flatnonzero(~self.known)
-        start, waiting = 0, []
+        start = 0
         for chunk in self.incoming:
             entries = entry_at[start : start + len(chunk)]
             start += len(chunk)
             if (entries >= 0).any():
                 new = entries[entries >= 0]
-                rows = chunk.filter(entries >= 0).drop_columns(RATER)
-                rows = rows.append_column(RATER, self._raters_of(new))
+                rows = chunk if len(new) == len(chunk) else chunk.filter(entries >= 0)
+                rows = with_columns(rows, {RATER: self._raters_of(new)})
                 rows = rows.drop_columns({k.column for k in KINDS} & {*rows.column_names})
                 table = _as_log(rows, self.rewards[new], kept)
-                waiting.append(self._with_feedback(table, np.arange(len(new)), new)[0])
-            is_full = (
-                sum(map(len, waiting)) >= SHARD_ROWS
-                or sum(t.nbytes for t in waiting) >= SHARD_BYTES
-            )
-            if waiting and (is_full or start == self.incoming.rows):
-                yield pa.concat_tables(waiting)
-                waiting = []
+                yield self._with_feedback(table, np.arange(len(new)), new)[0]
 
     def apply(self, change: Change) -> dict[str, str]:
         """Write every shard that is new or changed, and return the log's kept columns."""
@@ -157,9 +154,28 @@ class Merger:
             if (joined := self.joined(log.read_shard(shard, ["id", *CONTENT, *given]))) is not None:
                 table = with_all_columns(log.read_shard(shard), kept)
                 change.replace(shard, with_columns(table, {name: joined[name] for name in given}))
-        for table in self.new_shards(kept) if self.brings_rows else ():
-            change.append(table)
+        if self.brings_rows:
+            change.extend(_as_shards(self.new_rows(kept)))
         return kept
+
+
+def _ids_and_ratings(chunk: pa.Table) -> tuple[NDArray[np.uint64], NDArray[np.float64], pa.Array]:
+    """Copies, since a view would keep the chunk in memory."""
+    raters = pa.concat_arrays(chunk[RATER].chunks)
+    return id_hashes(chunk), chunk["reward"].to_numpy().copy(), raters
+
+
+def _as_shards(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    waiting = None
+    for table in tables:
+        waiting = table if waiting is None else pa.concat_tables([waiting, table])
+        while len(waiting) >= SHARD_ROWS or (len(waiting) and waiting.nbytes >= SHARD_BYTES):
+            yield waiting[:SHARD_ROWS]
+            waiting = (
+                waiting[SHARD_ROWS:] if len(waiting) > SHARD_ROWS else table.schema.empty_table()
+            )
+    if waiting:
+        yield waiting
 
 
 def _as_log(chunk: pa.Table, rewards: NDArray[np.float64], kept: dict[str, str]) -> pa.Table:
@@ -169,8 +185,6 @@ def _as_log(chunk: pa.Table, rewards: NDArray[np.float64], kept: dict[str, str])
     columns["bucket"] = pa.array(source_buckets(chunk["x"].to_pylist()), pa.int16())
     for name, kind in kept.items():
         if f"kept:{name}" in chunk.column_names:
-            cells = chunk[f"kept:{name}"].to_pylist()
-            if kind == "number":
-                cells = [None if is_blank(cell) else as_number(cell, True) for cell in cells]
-            columns[name] = pa.array(cells, KEPT_TYPES[kind])
+            cells = chunk[f"kept:{name}"].combine_chunks()
+            columns[name] = kept_numbers(cells) if kind == "number" else cells
     return with_all_columns(pa.table(columns), kept)
