@@ -8,6 +8,7 @@ from measuring import Run, run
 
 import cfl
 from cfl.features.space import Features, FeatureSpace
+from cfl.features.tokens import TOKEN
 from cfl.logging.corpus import Corpus
 from cfl.logging.store import Log
 
@@ -17,8 +18,8 @@ RATES = (0.005, 0.05, 0.5)
 def actions(space: FeatureSpace, inputs: list[cfl.Input]) -> list[list[str]]:
     """Dense features and word n-grams up to 2, as one line for each candidate."""
     lists, written = Features(inputs), [[] for _ in inputs]
-    for row, dense, words in zip(lists.row, space.dense(lists), lists.output_words, strict=True):
-        words = [word.replace(":", "COLON").replace("|", "BAR") for word in words]
+    for row, dense, text in zip(lists.row, space.dense(lists), lists.texts, strict=True):
+        words = [word.replace(":", "COLON").replace("|", "BAR") for word in TOKEN.findall(text)]
         ngrams = [*words, *map("_".join, zip(["^", *words], [*words, "$"], strict=True))]
         numbers = " ".join(f"{index}:{value:.3f}" for index, value in enumerate(dense))
         written[row].append(f"|d {numbers} |w {' '.join(ngrams)}")

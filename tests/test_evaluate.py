@@ -130,7 +130,7 @@ def test_a_column_of_probabilities_by_group(ads, evaluate, run):
     verdicts = {name: group["verdict"] for name, group in report["groups"].items()}
     assert (report["verdict"], verdicts) == ("better", {"de": "better", "fr": "worse"})
     assert "Verdict: better" in run("evaluate", "ads", target_propensity="p_new", by="lang").stdout
-    run("evaluate", "ads", target_propensity="absent", fails="Import it with --keep")
+    run("evaluate", "ads", target_propensity="absent", fails="with --keep absent")
     run("evaluate", "ads", target_propensity="lang", fails="holds text")
     run("evaluate", "ads", target_log_propensity="p_new", fails="is 1, which is no log-probability")
     run("evaluate", "ads", fails="Name one target")

@@ -22,7 +22,7 @@ from cfl.rewards.base import FitOptions
 from cfl.rewards.corpus_metrics import CorpusMetric, bleu_of_totals
 from cfl.rewards.forest.cross_fitting import cross_fit, shown_examples
 from cfl.rewards.forest.regressor import Examples
-from cfl.rewards.forest.training import choose_exponent, export_forest, fit_regressor
+from cfl.rewards.forest.training import choose_exponent, export_forest, fit_regressor, fitting
 from cfl.rewards.simulated import SentenceMetric
 from cfl.storage.folds import FOLDS
 
@@ -165,7 +165,7 @@ def test_the_fit_does_not_depend_on_the_number_of_threads():
     words = csr_array((np.ones(20 * rows, np.float32), places), shape=(rows, SPARSE_SIZE))
     dense, rewards, fitted = draw.normal(size=(rows, 3)).astype(np.float32), draw.random(rows), []
     for threads in (1, 2):
-        with threadpool_limits(threads, "blas"):
+        with threadpool_limits(threads, "blas"), fitting():
             fitted.append(
                 fit_regressor(plain_examples(dense, words), rewards, 2.0, 10, 0)[0].linear.dense
             )

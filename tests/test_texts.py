@@ -60,3 +60,8 @@ def test_lost_markup_and_cut_outputs_are_counted(run, tiny_models):
     assert "1 outputs lost a tag or placeholder of their source, such as {name}" in said
     options = {"policy": tiny_models["t5"], "max_length": 1, "engine": "torch"}
     assert "3 outputs were cut" in run("translate", source=source, **options).stderr
+
+
+def test_a_long_text_is_composed_but_an_endless_run_of_accents_is_not_sorted_whole():
+    assert canonical("e\u0301-" * 1000) == "é-" * 1000
+    assert canonical("x" + "\u0301\u0323" * 2000)[1:65] == ("\u0323" * 16 + "\u0301" * 16) * 2

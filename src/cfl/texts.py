@@ -2,12 +2,17 @@
 
 import re
 import unicodedata
+from functools import partial
 
 ODD_SPACE = re.compile("[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]")
+# Composing a run of accents takes the square of its length, so in a long text such runs are cut.
+MANY_MARKS, LONG_TEXT = re.compile(r"([^\w\s]{32})"), 2000
+_NFC = partial(unicodedata.normalize, "NFC")
 
 
 def canonical(text: str) -> str:
     """Without outer white space, in composed Unicode, and with one kind of space and line end."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", ODD_SPACE.sub(" ", text))
+        text = ODD_SPACE.sub(" ", text)
+        text = "".join(map(_NFC, MANY_MARKS.split(text))) if len(text) > LONG_TEXT else _NFC(text)
     return text.strip().replace("\r\n", "\n")

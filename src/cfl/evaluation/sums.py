@@ -102,10 +102,10 @@ class Evidence:
         """Under torchrun, the ranks share each shard's rows."""
         for column in {self.choice.by, *self.choice.clusters} - {None, RATER, TIME, VERSION}:
             self.logs.is_numeric(str(column))
-        spread = self.workers.map_arrays if target.columns() else self.workers.map
+        threads = target.shares_threads(self.logs) and (not self.model or self.model.shares_threads)
         work = partial(_sum_shard, target, self.model, self.choice, self.unrated_share(target))
         shards = sum(len(log.manifest.shards) for log in self.logs)
-        parts = spread(work, enumerate(target.pieces(self.logs)))
+        parts = self.workers.map(work, enumerate(target.pieces(self.logs)), threads)
         return ranks.total(sum(tracked(parts, "evaluating", shards, "shard"), Sums()))
 
 

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from cfl.errors import CflError
 from cfl.evaluation.terms import Terms, only, terms_of_choice
-from cfl.logging.lists import adapted
+from cfl.features.space import Features
+from cfl.logging.lists import adapted, only_reranks
 from cfl.logging.schema import SYSTEM, Rows
 from cfl.logging.store import Log, Shard, only_rated
 from cfl.policies.base import Policy
@@ -65,6 +66,10 @@ class Target(ABC):
     def columns(self) -> list[str] | None:
         """What to read of each shard; None for all of it."""
         return None
+
+    def shares_threads(self, logs: Iterable[Log]) -> bool:
+        """Whether several threads may ask it about these logs at once."""
+        return True
 
     def covers(self, table: pa.Table) -> NDArray[np.bool_]:
         """Which rows it has anything to say about. It must cover the rated ones."""
@@ -249,6 +254,9 @@ class PolicyTarget(Target):
     def has_outputs(self) -> bool:
         return self.policy.decoder.writes_text
 
+    def shares_threads(self, logs: Iterable[Log]) -> bool:
+        return only_reranks(self.policy, logs)
+
     def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
         for rows in adapted(self.policy, piece.log, piece.log.blocks_of(piece.shard, table)):
             yield self._terms(rows, model)
@@ -256,8 +264,9 @@ class PolicyTarget(Target):
     @torch.no_grad()
     def _terms(self, rows: Rows, model: RewardModel | None) -> Terms:
         if not self.samples:
-            best = [listed[0] for listed in self.policy.candidates(rows.inputs)]
-            return terms_of_choice(rows, only(best), model)
+            features = Features(rows.inputs)
+            best = [listed[0] for listed in self.policy.ranked(features)]
+            return terms_of_choice(rows, only(best), model, features=features)
         sampler = sampler_of(self.policy)
         choice = sampler.distribution(rows.inputs, derive_seed(self.seed, *rows.buckets))
         log_target = None if choice.is_complete else sampler.log_prob(rows.inputs, rows.outputs)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cfl.estimators.moments import Moments
 from cfl.features.lists import Lists
+from cfl.features.space import Features
 from cfl.logging.schema import Rows
 from cfl.policies.base import Choice
 from cfl.policies.ragged import Ragged
@@ -101,7 +102,11 @@ def only(outputs: Sequence[Candidate]) -> Choice:
 
 
 def terms_of_choice(
-    rows: Rows, choice: Choice, model: RewardModel | None, log_target: Tensor | None = None
+    rows: Rows,
+    choice: Choice,
+    model: RewardModel | None,
+    log_target: Tensor | None = None,
+    features: Features | None = None,
 ) -> Terms:
     """`log_target` is log π of each logged output, [B], where the choice is not complete."""
     # The logged output closes each list with probability 0, so that its reward is predicted too.
@@ -115,8 +120,9 @@ def terms_of_choice(
     log_probs[torch.tensor(lists.rank < lists.sizes[lists.row] - 1)] = choice.log_probs.cpu()
     observed, predicted = Observed.of(rows, lists), None
     if model is not None:
-        owners = [rows.inputs[row] for row in lists.row]
-        predicted = torch.tensor(model(owners, [entry.text for entry in lists.candidates]))
+        known = Features(rows.inputs) if features is None else features
+        texts = [entry.text for entry in lists.candidates]
+        predicted = torch.tensor(model.of_outputs(known, lists.row.tolist(), texts))
     if log_target is None:
         log_target = observed.log_prob_of_shown(log_probs)
     return observed.terms(log_target.cpu() - observed.log_propensity, log_probs, predicted)

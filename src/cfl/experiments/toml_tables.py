@@ -1,5 +1,6 @@
 """Reading a TOML file so that every complaint names the file, the table and the key."""
 
+import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from cfl.records import Location
 from cfl.storage.text_files import open_text
 
 MAX_CHARACTERS = 1_000_000
+FLAG = re.compile(r"(?<!\S)--([a-z][a-z-]*)")
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,11 @@ class Table:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """An error in the block is told as this table's."""
+        """An error in the block is told as this table's, in which options are keys."""
         try:
             yield
         except CflError as error:
-            self.refuse(str(error))
+            self.refuse(FLAG.sub(lambda flag: flag[1].replace("-", "_"), str(error)))
 
     def allow(self, keys: Collection[str]) -> "Table":
         for key in self.values:

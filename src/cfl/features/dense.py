@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from cfl.features.grams import Grams
 from cfl.features.lists import Lists
-from cfl.features.tokens import combine
 
 Columns = dict[str, NDArray[np.float64]]
 DECODER_PREFIX = "decoder:"
@@ -18,7 +18,7 @@ def text_features(lists: Lists) -> Columns:
     """What the source and the output say by themselves."""
     outputs, row = lists.outputs, lists.row
     words, source_words = outputs.lengths.astype(float), lists.sources.lengths[row].astype(float)
-    characters = np.array(list(map(len, lists.texts)), dtype=float)
+    characters = lists.characters
     source_characters = np.array(list(map(len, lists.source_texts)), dtype=float)[row]
     word_ratio = np.log((words + 1) / (source_words + 1))
     character_ratio = np.log((characters + 1) / (source_characters + 1))
@@ -34,38 +34,37 @@ def text_features(lists: Lists) -> Columns:
         "character_mismatch": np.abs(character_ratio),
     }
     for order in (1, 2):
-        hashes, owner = outputs.ngrams(order)
-        in_source = np.isin(combine(hashes, row[owner]), combine(*lists.sources.ngrams(order)))
-        repeated = np.ones(len(hashes))
-        repeated[np.unique(combine(hashes, owner), return_index=True)[1]] = 0
-        columns[f"copied_{order}grams"] = outputs.mean(in_source, owner)
-        columns[f"repeated_{order}grams"] = outputs.mean(repeated, owner)
-    watched = list(map(_watched, lists.source_words))
-    pairs = zip(lists.output_words, row.tolist(), strict=True)
-    faults = np.array([_faults(watched[r], words) for words, r in pairs], dtype=float)
-    return columns | dict(zip(FAULTS, faults.reshape(-1, len(FAULTS)).T, strict=True))
+        grams, count = lists.grams(order), np.maximum(words - order + 1, 1)
+        copied = grams.times * grams.among(*lists.sources.ngrams(order))
+        columns[f"copied_{order}grams"] = lists.total(copied, grams) / count
+        columns[f"repeated_{order}grams"] = lists.total(grams.times - 1, grams) / count
+    return columns | dict(zip(FAULTS, _faults(lists), strict=True))
 
 
-def _watched(source: list[str]) -> tuple[set[str], set[str]]:
-    """The words that should not reach the output, and the names and numbers that should."""
-    return (
-        {word for word in source if len(word) > 2 and word.islower()},
-        {word for word in source[1:] if word[0].isupper() or word[0].isdigit()},
-    )
-
-
-def _faults(watched: tuple[set[str], set[str]], output: list[str]) -> tuple[int, int, int]:
+def _faults(lists: Lists) -> list[NDArray[np.float64]]:
     """Counts of what raters notice at once, in the order of FAULTS."""
-    plain, names = watched
-    written, long_words = set(output), [word for word in output if len(word) > 3]
-    return len(plain & written), len(long_words) - len(set(long_words)), len(names - written)
+    sources, outputs, written = lists.sources, lists.outputs, lists.grams(1)
+    # Plain words should not reach the output, and names and numbers should.
+    is_plain = lists.source_words.each(lambda word: len(word) > 2 and word.islower())
+    is_name = lists.source_words.each(lambda word: word[0].isupper() or word[0].isdigit())
+    is_name &= sources.positions > 0
+    is_long = lists.output_words.each(lambda word: len(word) > 3)
+    hashes, rows = sources.ngrams(1)
+    plain, names = (written.among(hashes[some], rows[some]) for some in (is_plain, is_name))
+    wanted = Grams.of(hashes[is_name], rows[is_name], np.arange(len(lists.inputs))).owner
+    long_words = Grams.of(outputs.hashes[is_long], outputs.owner[is_long], lists.row)
+    return [
+        lists.total(plain, written),
+        lists.total(long_words.times - 1, long_words),
+        np.bincount(wanted, minlength=len(lists.inputs))[lists.row] - lists.total(names, written),
+    ]
 
 
 def list_features(lists: Lists) -> Columns:
     """How a candidate stands among the others of its list."""
     outputs, row, scores = lists.outputs, lists.row, lists.scores
     log_words = np.log1p(outputs.lengths)
-    log_characters = np.log1p(list(map(len, lists.texts)))
+    log_characters = np.log1p(lists.characters)
     columns = {
         "score": scores,
         "score_below_first": scores - scores[lists.starts[row]],
@@ -74,16 +73,11 @@ def list_features(lists: Lists) -> Columns:
         "characters_above_mean": log_characters - lists.list_mean(log_characters),
     }
     for order in (1, 2, 3, 4):
-        hashes, owner = outputs.ngrams(order)
-        distinct = np.unique(combine(hashes, owner), return_index=True)[1]
-        hashes, owner = hashes[distinct], owner[distinct]
-        _, group, holders = np.unique(
-            combine(hashes, row[owner]), return_inverse=True, return_counts=True
-        )
-        support = holders[group] / lists.sizes[row[owner]]
-        columns[f"agreement_{order}grams"] = outputs.mean(support, owner)
+        grams = lists.grams(order)
+        covered = lists.total(grams.holders, grams) / lists.sizes[row]
+        distinct = np.bincount(grams.owner, minlength=len(lists))
+        columns[f"agreement_{order}grams"] = covered / np.maximum(distinct, 1)
         if order <= 2:
-            covered = np.bincount(owner, support, len(lists))
             columns[f"coverage_{order}grams"] = covered / np.maximum(lists.list_mean(covered), 1e-9)
     return columns
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfl.features.tokens import TOKEN, Indices, Tokens
+from cfl.features.grams import Grams
+from cfl.features.tokens import Indices, Tokens
+from cfl.features.words import Words
 from cfl.records import Input
 from cfl.texts import canonical
 
@@ -22,6 +24,7 @@ class Lists:
         self.starts: Indices = np.cumsum(self.sizes) - self.sizes
         self.row: Indices = np.repeat(np.arange(len(inputs)), self.sizes)
         self.rank: Indices = np.arange(len(self.row)) - self.starts[self.row]
+        self._grams: dict[int, Grams] = {}
 
     def __len__(self) -> int:
         return len(self.candidates)
@@ -39,24 +42,37 @@ class Lists:
         return [canonical(candidate.text) for candidate in self.candidates]
 
     @cached_property
-    def source_words(self) -> list[list[str]]:
-        return list(map(TOKEN.findall, self.source_texts))
+    def characters(self) -> NDArray[np.float64]:
+        return np.fromiter(map(len, self.texts), float)
 
     @cached_property
-    def output_words(self) -> list[list[str]]:
-        return list(map(TOKEN.findall, self.texts))
+    def source_words(self) -> Words:
+        return Words.of(self.source_texts)
+
+    @cached_property
+    def output_words(self) -> Words:
+        return Words.of(self.texts)
 
     @cached_property
     def sources(self) -> Tokens:
-        return Tokens.of(self.source_words)
+        return self.source_words.hashed()
 
     @cached_property
     def lowered_sources(self) -> Tokens:
-        return Tokens.of([[word.lower() for word in words] for words in self.source_words])
+        return self.source_words.hashed(str.lower)
 
     @cached_property
     def outputs(self) -> Tokens:
-        return Tokens.of(self.output_words)
+        return self.output_words.hashed()
+
+    def grams(self, order: int) -> Grams:
+        if order not in self._grams:
+            self._grams[order] = Grams.of(*self.outputs.ngrams(order), self.row)
+        return self._grams[order]
+
+    def total(self, values: NDArray[Any], grams: Grams) -> NDArray[np.float64]:
+        """For each candidate, the sum of the values of its n-grams."""
+        return np.bincount(grams.owner, values, len(self)).astype(float, copy=False)
 
     def list_mean(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """For each candidate, the mean of `values` over its list."""
@@ -69,3 +85,10 @@ class Lists:
             zip(self.texts, self.row.tolist(), strict=True),
         )
         return np.array([text == wanted[row] for text, row in pairs], dtype=bool)
+
+    def entries_of(self, rows: Sequence[int], outputs: Sequence[str]) -> Indices:
+        """Where each output first stands in the list of its row, or -1."""
+        keys = zip(reversed(self.row.tolist()), reversed(self.texts), strict=True)
+        first = dict(zip(keys, reversed(range(len(self))), strict=True))
+        wanted = zip(rows, map(canonical, outputs), strict=True)
+        return np.array([first.get(key, -1) for key in wanted], dtype=np.int64)

@@ -102,9 +102,8 @@ class FeatureSpace:
         matrix = np.zeros((len(features), len(self.means)), dtype=np.float32)
         for index, name in enumerate(self.means):
             if name in columns:
-                standard = (columns[name] - self.means[name]) / self.deviations[name]
-                matrix[:, index] = np.nan_to_num(standard)
-        return matrix.clip(-self.max_deviations, self.max_deviations)
+                matrix[:, index] = (columns[name] - self.means[name]) / self.deviations[name]
+        return np.nan_to_num(matrix).clip(-self.max_deviations, self.max_deviations)
 
     def sparse(self, features: Features, lengths: NDArray[np.generic]) -> csr_array:
         """Word features count by their share of `lengths`, as one wrong word does in a rating."""

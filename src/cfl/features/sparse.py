@@ -1,13 +1,13 @@
 """Hashed features of candidates: n-grams, word pieces, and source words tied to target words."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from cfl.features.lists import Lists
-from cfl.features.tokens import Hashes, Indices, Tokens, combine, hash_token
+from cfl.features.tokens import Hashes, Indices, Tokens, combine, hash_token, runs
 
 SPARSE_SIZE = 1 << 20
 PIECE_LENGTH = 4
@@ -49,9 +49,8 @@ def engine_word_features(lists: Lists) -> sparse.csr_array:
     words = lists.lowered_sources
     counts = words.lengths[lists.row]
     owner = np.repeat(np.arange(len(lists)), counts)
-    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     engines = np.array([hash_token(f"engine {c.system}") for c in lists.candidates], np.uint64)
-    hashes = combine(words.hashes[words.starts[lists.row[owner]] + within], engines[owner])
+    hashes = combine(words.hashes[runs(words.starts[lists.row], counts)], engines[owner])
     return _matrix([(hashes, owner, 1 / np.sqrt(counts[owner], dtype=float))], len(lists))
 
 
@@ -61,12 +60,14 @@ def _source_words(lists: Lists, value: float | NDArray[np.float64]) -> sparse.cs
 
 
 def named_features(
-    lists: Lists, dense_decoder: Collection[str] | None, categories: Sequence[str]
+    lists: Lists, dense_decoder: frozenset[str] | None, categories: Sequence[str]
 ) -> sparse.csr_array:
     """The decoder's features that are not dense (None: no decoder), and categories of the log."""
     named: list[tuple[str, int, float]] = []
-    for index, (candidate, row) in enumerate(zip(lists.candidates, lists.row, strict=True)):
-        if dense_decoder is not None:
+    for index, (candidate, row) in enumerate(
+        zip(lists.candidates, lists.row.tolist(), strict=True)
+    ):
+        if dense_decoder is not None and not dense_decoder.issuperset(candidate.features):
             rare = (item for item in candidate.features.items() if item[0] not in dense_decoder)
             # Their scale is unknown, so large values are damped.
             named += [(f"decoder {name}", index, np.arcsinh(value)) for name, value in rare]
@@ -98,11 +99,7 @@ def _pairs(lists: Lists, sources: Tokens) -> Iterator[Entries]:
 
 def _pieces(lists: Lists) -> Entries:
     """Character 4-grams let the forms of a word share evidence."""
-    vocabulary: dict[str, int] = {}
-    word = np.array(
-        [vocabulary.setdefault(w, len(vocabulary)) for words in lists.output_words for w in words],
-        dtype=np.int64,
-    )
+    vocabulary, word = lists.output_words.vocabulary, lists.output_words.codes
     pieces = Tokens.of(
         [
             [f"<{w}>"[i : i + PIECE_LENGTH] for i in range(max(1, len(w) + 3 - PIECE_LENGTH))]
@@ -110,8 +107,7 @@ def _pieces(lists: Lists) -> Entries:
         ]
     )
     counts = pieces.lengths[word]
-    within_word = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    hashes = combine(pieces.hashes, 5)[np.repeat(pieces.starts[word], counts) + within_word]
+    hashes = combine(pieces.hashes, 5)[runs(pieces.starts[word], counts)]
     return hashes, np.repeat(lists.outputs.owner, counts), PIECE_VALUE
 
 

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,9 +28,19 @@ def hash_token(token: str) -> int:
 
 def combine(left: NDArray[np.integer], right: NDArray[np.integer] | int) -> Hashes:
     """An order-sensitive hash of two arrays, well mixed in every bit."""
-    mixed = (left.astype(np.uint64) + np.uint64(1)) * _MULTIPLIER
-    mixed = (mixed ^ (mixed >> np.uint64(29)) ^ np.asarray(right, dtype=np.uint64)) * _MULTIPLIER
-    return mixed ^ (mixed >> np.uint64(32))
+    mixed = left.astype(np.uint64)
+    mixed += np.uint64(1)
+    mixed *= _MULTIPLIER
+    mixed ^= mixed >> np.uint64(29)
+    mixed ^= np.asarray(right, dtype=np.uint64)
+    mixed *= _MULTIPLIER
+    mixed ^= mixed >> np.uint64(32)
+    return mixed
+
+
+def runs(starts: Indices, counts: Indices) -> Indices:
+    """Each start and the places after it, so many in all, end to end."""
+    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
 
 
 @dataclass(frozen=True)
@@ -42,8 +53,8 @@ class Tokens:
 
     @classmethod
     def of(cls, texts: Sequence[Sequence[str]]) -> "Tokens":
-        lengths = np.array([len(text) for text in texts], dtype=np.int64)
-        hashes = np.array([hash_token(token) for text in texts for token in text], dtype=np.uint64)
+        lengths = np.fromiter(map(len, texts), np.int64)
+        hashes = np.fromiter(map(hash_token, chain.from_iterable(texts)), np.uint64)
         return cls(hashes, np.repeat(np.arange(len(texts)), lengths), lengths)
 
     @property
@@ -56,11 +67,12 @@ class Tokens:
 
     def ngrams(self, order: int) -> tuple[Hashes, Indices]:
         """The hash of every n-gram, and the text that it is in."""
-        first = np.flatnonzero(self.positions + order <= self.lengths[self.owner])
-        hashes = combine(self.hashes[first], order)
+        count = max(len(self.hashes) - order + 1, 0)
+        hashes, owner = combine(self.hashes[:count], order), self.owner[:count]
         for offset in range(1, order):
-            hashes = combine(hashes, self.hashes[first + offset])
-        return hashes, self.owner[first]
+            hashes = combine(hashes, self.hashes[offset : offset + count])
+        within = owner == self.owner[order - 1 :]
+        return hashes[within], owner[within]
 
     def with_boundaries(self) -> "Tokens":
         """The same texts, each between two boundary marks."""

@@ -39,6 +39,16 @@ def adapted(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
         )
 
 
+def only_reranks(policy: Policy, logs: Iterable[Log]) -> bool:
+    """Whether the logs have all the lists that it needs, so that its decoder never runs."""
+    ours = policy.describe()
+    return policy.takes_lists and all(
+        log.has_candidates and _Fit.of(ours, writer).lists
+        for log in logs
+        for writer in (log.manifest.policy, *(author.policy for author in log.manifest.authors))
+    )
+
+
 @dataclass(frozen=True)
 class _Fit:
     """What one policy can use of the rows that another wrote."""

@@ -15,7 +15,7 @@ MAX_CANDIDATES = 10_000
 SUBWORD_JOINT = re.compile(r"(?<=\S)@@(?: |$)")
 PIECE_START = "\u2581"
 # Moses's report of a phrase's source span, its factors of an unknown word, and end tokens.
-DECODER_MARK = re.compile(r"(?<!\S)(\|\d+-\d+(,[^|]*)?\||</s>$)(?: |$)|(\|UNK)+(?!\S)")
+DECODER_MARK = re.compile(r"(?<!\S)(\|\d+-\d+(,[^|]*)?\||</s>$)(?: |$)|(\|UNK){1,20}(?!\S)")
 # The last four are also ordinary HTML, so they count only as tokens of their own.
 ESCAPE = re.compile(r"&(apos|#124|#91|#93);|(?<!\S)&(quot|amp|lt|gt);(?!\S)")
 LINE_FORM = "ID ||| TEXT ||| FEATURES ||| SCORE"

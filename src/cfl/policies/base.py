@@ -93,6 +93,10 @@ class Policy(ABC):
         pairs = zip(inputs, outputs, strict=True)
         return [replace(item.candidates[-1], text=o.text, token_ids=None) for item, o in pairs]
 
+    def ranked(self, features: Features) -> list[list[Candidate]]:
+        """`candidates`, for inputs whose features another will need too."""
+        return self.candidates(features.inputs)
+
     def best(self, inputs: Sequence[Input]) -> list[str]:
         return [candidates[0].text for candidates in self.candidates(inputs)]
 

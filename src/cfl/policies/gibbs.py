@@ -29,6 +29,7 @@ from cfl.policies.base import (
 from cfl.policies.outside import OutsideDecoder
 from cfl.policies.ragged import Ragged
 from cfl.policies.registry import read_policy
+from cfl.policies.sparse_rows import as_tensors, product
 from cfl.records import Candidate, Input, Output
 from cfl.runtime.devices import CPU, summing_device
 from cfl.storage.folder import Folder
@@ -115,7 +116,7 @@ class GibbsPolicy(Trainable):
         return self.family
 
     def encode(self, features: Features, with_words: bool = True) -> Encoded:
-        """Scores [N], dense features [N, D], and the sparse ones as (entry, column, value)."""
+        """Scores [N], dense features [N, D], and the sparse ones as compressed rows."""
         scores = features.scores * (self.space is None or self.space.follows_scores)
         # A list's first line is the decoder's choice, even where its scores say otherwise.
         scores[features.starts] = np.maximum.reduceat(scores, features.starts)
@@ -129,27 +130,22 @@ class GibbsPolicy(Trainable):
         sparse = csr_array((len(features), SPARSE_SIZE))
         if with_words:
             sparse = self.space.sparse(features, features.list_mean(features.outputs.lengths))
-        differences = (sparse - sparse[first]).tocoo()
-        return encoded | {
-            "dense": torch.tensor(DENSE_SCALE * (dense - dense[first])),
-            "entry": torch.tensor(differences.row, dtype=torch.int32),
-            "column": torch.tensor(differences.col, dtype=torch.int32),
-            "value": torch.tensor(differences.data, dtype=torch.float32),
-        }
+        dense_differences = {"dense": torch.tensor(DENSE_SCALE * (dense - dense[first]))}
+        return encoded | dense_differences | as_tensors(sparse - sparse[first])
 
     def logits(self, encoded: Encoded) -> tuple[Tensor, Ragged]:
         """α·score + θ·φ as [N] in float64, and the lists that those entries form."""
         here = {name: tensor.to(self.device) for name, tensor in encoded.items()}
         logits = self.alpha * here["scores"]
         if "dense" in here:
-            terms = self.sparse_weights.index_select(0, here["column"]) * here["value"]
-            learned = (here["dense"] @ self.dense_weights).index_add(0, here["entry"], terms)
+            learned = here["dense"] @ self.dense_weights + product(here, self.sparse_weights)
             logits = logits + learned.double()
         return logits, Ragged.of(encoded["sizes"], self.device)
 
     def _present_logits(self, features: Features) -> tuple[Tensor, Ragged]:
         """Word features take most of the time, and need none while their weights are all 0."""
-        return self.logits(self.encode(features, bool(self.sparse_weights.any())))
+        has_words = self.space is not None and any(self.sparse_weights.detach().aminmax())
+        return self.logits(self.encode(features, has_words))
 
     def list_scores(self, encoded: Encoded) -> ListScores:
         logits, lists = self.logits(encoded)
@@ -170,11 +166,17 @@ class GibbsPolicy(Trainable):
         listed = self.with_lists(inputs)
         return Choice([item.candidates for item in listed], self._behaviour(Features(listed))[0])
 
-    @torch.no_grad()
     def candidates(self, inputs: Sequence[Input]) -> list[list[Candidate]]:
-        features = Features(self.with_lists(inputs))
+        return self.ranked(Features(self.with_lists(inputs)))
+
+    @torch.no_grad()
+    def ranked(self, features: Features) -> list[list[Candidate]]:
+        if not features.sizes.all():
+            features = Features(self.with_lists(features.inputs))
         logits = self._present_logits(features)[0].cpu().numpy()
-        ranked = (features.candidates[entry] for entry in np.lexsort((-logits, features.row)))
+        ranked = (
+            features.candidates[entry] for entry in np.lexsort((-logits, features.row)).tolist()
+        )
         return [list(islice(ranked, size)) for size in features.sizes]
 
     def chooser(self, features: Features) -> Callable[[], list[str]]:

@@ -3,7 +3,6 @@
 import base64
 import re
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from typing import Any
 
 import jinja2
@@ -44,7 +43,7 @@ def _shown(text: str) -> str:
 def marked(before: str, after: str) -> tuple[Pieces, Pieces]:
     """Two texts in pieces, each with whether the other text lacks it."""
     old, new = WORD.findall(before), WORD.findall(after)
-    edits = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    edits = Indel.opcodes(old, new)
     return (
         [("".join(old[i:j]), tag != "equal") for tag, i, j, _, _ in edits if j > i],
         [("".join(new[i:j]), tag != "equal") for tag, _, _, i, j in edits if j > i],

@@ -30,6 +30,17 @@ class RewardModel(ABC):
     @abstractmethod
     def __call__(self, inputs: Sequence[Input], outputs: Sequence[str]) -> NDArray[np.float64]: ...
 
+    @property
+    def shares_threads(self) -> bool:
+        """Whether several threads may ask it at once."""
+        return False
+
+    def of_outputs(
+        self, features: Features, rows: Sequence[int], outputs: Sequence[str]
+    ) -> NDArray[np.float64]:
+        """As a call on these rows of the inputs, whose features may be known already."""
+        return self([features.inputs[row] for row in rows], outputs)
+
     def predict(self, features: Features, listed: bool = True) -> NDArray[np.float64]:
         """[N, 2]: each candidate's FULL prediction, and one that is BLIND to the held-out rows.
 
@@ -115,6 +126,8 @@ class FitOptions:
     seed: int = 0
     encoder: Location | None = None
     device: str = "auto"
+    only_judges: bool = False
+    """Whether no policy will learn from it, so that it needs no blind predictions."""
 
 
 class TooFewSources(CflError):

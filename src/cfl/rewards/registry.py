@@ -50,7 +50,7 @@ def default_reward_model(ratings: Ratings, seed: int) -> RewardModel | None:
     if ratings.rated < MIN_RATINGS:
         return None
     try:
-        return fit_reward_model(ratings, FitOptions(seed=seed))[1].model
+        return fit_reward_model(ratings, FitOptions(seed=seed, only_judges=True))[1].model
     except TooFewSources:
         return None
 

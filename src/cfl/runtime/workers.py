@@ -29,10 +29,13 @@ class Workers:
         if self.workers and self.scheduler:
             raise CflError("Give --workers for a local cluster, or --scheduler for a running one.")
 
-    def map(self, work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
-        """Results in the tasks' order. `work`, with any model in it, reaches each worker once."""
+    def map(self, work: Callable[[T], R], tasks: Iterable[T], threads: bool = False) -> Iterator[R]:
+        """Results in the tasks' order. `work`, with any model in it, reaches each worker once.
+
+        With `threads`, this process's own may share the work where there is no cluster.
+        """
         if self.workers is None and self.scheduler is None:
-            yield from map(work, tasks)
+            yield from (in_threads if threads else map)(work, tasks)
             return
         with self._client() as client, _installed(client, work) as name:
             waiting: deque[Any] = deque()
@@ -43,10 +46,6 @@ class Workers:
                     yield _result(waiting.popleft())
             while waiting:
                 yield _result(waiting.popleft())
-
-    def map_arrays(self, work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
-        """As `map`, for work on arrays alone: it lets go of the GIL, so threads can share it."""
-        return (self.map if self.workers or self.scheduler else in_threads)(work, tasks)
 
     @contextmanager
     def _client(self) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from cfl.records import Location
 from cfl.storage.folder import Folder
 from cfl.storage.formats import Format, digest, read_checked
 
-CACHE = Format("cfl-cache", 3, "cache.json", "cache")
+CACHE = Format("cfl-cache", 4, "cache.json", "cache")
 
 
 def cached(

@@ -13,7 +13,7 @@ from cfl.evaluation.dependence import contrasts, dependence_p_value
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.learners.offline.batches import Batch, Batching, Prepared, Preparer
 from cfl.learners.offline.cache import cached
-from cfl.logging.lists import rows_for
+from cfl.logging.lists import only_reranks, rows_for
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.schema import Rows
 from cfl.policies.base import Trainable
@@ -86,7 +86,8 @@ def prepare_logs(
         if log.manifest.support == "truncated":
             warn(f"{log} was sampled with truncation, so it says nothing of the outputs cut off.")
     blocks = own_rows(rows for log in logs for rows in rows_for(policy, log))
-    prepare = partial(workers.map, Preparer(policy, model.predict, batching, seen), blocks)
+    threads = model.shares_threads and only_reranks(policy, logs)
+    prepare = partial(workers.map, Preparer(policy, model.predict, batching, seen), blocks, threads)
     if cache is None or batching.keeps_rows:
         return Dataset(policy, prepare())
     inputs = [logs.fingerprint, model.fingerprint(), policy.fingerprint()]

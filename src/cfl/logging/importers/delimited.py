@@ -27,6 +27,8 @@ from cfl.storage.text_files import MAX_LINE_CHARACTERS, bounded_lines, next_line
 SUFFIXES = ("csv", "tsv")
 DELIMITERS = ",;\t|"
 MAX_FIELD_CHARACTERS = MAX_LINE_CHARACTERS
+# The sniffer's time grows faster than its input.
+SNIFFED_CHARACTERS = 1000
 QUOTED_FIELD = re.compile(r'"(?:[^"]|"")*"')
 Row = tuple[int, list[Any]]
 
@@ -168,6 +170,6 @@ class DelimitedFile:
 
 def _sniff(line: str) -> str:
     try:
-        return csv.Sniffer().sniff(line[:10_000], DELIMITERS).delimiter
+        return csv.Sniffer().sniff(line[:SNIFFED_CHARACTERS], DELIMITERS).delimiter
     except csv.Error:
         return ","

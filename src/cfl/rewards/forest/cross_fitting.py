@@ -20,8 +20,9 @@ from cfl.rewards.forest.model import ForestModel, examples_of
 from cfl.rewards.forest.reading import fit_reading
 from cfl.rewards.forest.regressor import Examples, Regressor
 from cfl.rewards.forest.spoiling import fit_plausibility
-from cfl.rewards.forest.training import choose_penalty, fit_regressor
+from cfl.rewards.forest.training import choose_penalty, fit_regressor, fitting
 from cfl.runtime.progress import tracked
+from cfl.runtime.threads import in_threads
 from cfl.storage.folds import FOLDS, HELD_OUT_FOLD, source_buckets
 from cfl.texts import canonical
 
@@ -40,8 +41,8 @@ def shown_examples(
 ) -> Examples:
     """The features of one output for each input, which its list holds."""
     lists = Features(inputs)
-    shown = np.flatnonzero(lists.matches(outputs))
-    shown = shown[np.unique(lists.row[shown], return_index=True)[1]]
+    shown = lists.entries_of(range(len(inputs)), outputs)
+    assert (shown >= 0).all()
     pairs = zip(inputs, shown.tolist(), strict=True)
     alone = Features([replace(item, candidates=[lists.candidates[k]]) for item, k in pairs])
     return examples_of(space, alone, space.dense(lists)[shown], encoder)
@@ -75,10 +76,14 @@ def fit_forest(ratings: Ratings, options: FitOptions) -> Fit:
     space = FeatureSpace.fit(Features(head), uses_lists, numeric, categories)
     encoder = Encoder(os.fspath(options.encoder), None, options.device) if options.encoder else None
     parts, rewards, sources, outputs = [], [], list[str](), list[str]()
-    for inputs, block in blocks():
-        parts.append(shown_examples(space, inputs, block.texts, encoder))
+
+    def read(pair: tuple[Sequence[Input], RatedRows]) -> tuple[Examples, RatedRows]:
+        return shown_examples(space, pair[0], pair[1].texts, encoder), pair[1]
+
+    for examples, block in (map if encoder else in_threads)(read, blocks()):
+        parts.append(examples)
         rewards.append(block.rewards)
-        sources += [item.text for item in inputs]
+        sources += [item.text for item in block.inputs]
         outputs += block.texts
     folds = source_buckets(sources) % FOLDS
     comparisons = ratings.comparisons(options.max_rows // ROWS_A_COMPARISON, options.seed)
@@ -92,6 +97,7 @@ def fit_forest(ratings: Ratings, options: FitOptions) -> Fit:
     )
 
 
+@fitting()
 def cross_fit(
     space: FeatureSpace,
     examples: Examples,
@@ -113,21 +119,26 @@ def cross_fit(
         left[usable] = fit_reading(examples.encoded[usable], rewards[usable])[1]
     penalty = choose_penalty(examples.dense, examples.sparse, left, *split)
     full = [frozenset({fold}) for fold in range(FOLDS)]
-    blind = [unseen | {HELD_OUT_FOLD} for unseen in full]
+    blind = full if options.only_judges else [unseen | {HELD_OUT_FOLD} for unseen in full]
     left_out = list(dict.fromkeys(full + blind))
     fitted: dict[frozenset[int], Regressor] = {}
     names = [*space.names, *NAMES][: examples.dense.shape[1]]
     importance = np.zeros(len(names))
-    for unseen in tracked(left_out, "fitting forests", len(left_out), "forest"):
-        rows = ~np.isin(folds, list(unseen))
+
+    def fit_without(unseen: frozenset[int]) -> tuple[Regressor, NDArray[np.float64]]:
+        rows = np.flatnonzero(~np.isin(folds, list(unseen)))
         further = compared and compared.take(~np.isin(compared.folds, list(unseen)))
-        fitted[unseen], share = fit_regressor(
-            examples.of_inputs(rows), rewards[rows], penalty, options.trees, options.seed, further
+        return fit_regressor(
+            examples.take(rows), rewards[rows], penalty, options.trees, options.seed, further
         )
+
+    fits = tracked(in_threads(fit_without, left_out), "fitting forests", len(left_out), "forest")
+    for unseen, (regressor, share) in zip(left_out, fits, strict=True):
+        fitted[unseen] = regressor
         importance += share / len(left_out)
     model = ForestModel(space, [fitted[f] for f in full], [fitted[f] for f in blind])
     predictions = np.zeros(len(rewards))
     for fold, regressor in enumerate(model.regressors):
-        predictions[folds == fold] = regressor.predict(examples.of_inputs(folds == fold))
+        predictions[folds == fold] = regressor.predict(examples.take(np.flatnonzero(folds == fold)))
     ranked = {names[i]: float(importance[i]) for i in np.argsort(-importance, kind="stable")}
     return Fit(model, Accuracy.of(predictions, rewards), ranked)

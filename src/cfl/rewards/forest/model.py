@@ -11,14 +11,13 @@ from cfl.checks import check, check_records
 from cfl.features.partners import Partners
 from cfl.features.space import Features, FeatureSpace
 from cfl.records import Candidate, Input
-from cfl.rewards.base import FULL, RatedRows, RewardModel
+from cfl.rewards.base import BLIND, FULL, RatedRows, RewardModel
 from cfl.rewards.encoder import NAMES, Encoder
 from cfl.rewards.forest.plausibility import Norms, Plausibility
 from cfl.rewards.forest.regressor import Blend, Examples, Forest, Linear, Reading, Regressor
 from cfl.storage.folder import Folder
-from cfl.storage.folds import FOLDS, source_buckets
+from cfl.storage.folds import FOLDS, HELD_OUT_FOLD, source_buckets
 from cfl.storage.formats import digest, read_arrays, write_arrays
-from cfl.texts import canonical
 
 ARRAYS = "regressors.safetensors"
 
@@ -37,37 +36,60 @@ class ForestModel(RewardModel):
     plausibility: Plausibility | None = None
     encoder: Encoder | None = None
 
+    @property
+    def shares_threads(self) -> bool:
+        return self.encoder is None
+
     def __call__(self, inputs: Sequence[Input], outputs: Sequence[str]) -> NDArray[np.float64]:
         check_records(inputs, Input, "inputs")
         check(list(outputs), list[str], "outputs")
         # One input may come with several outputs, and its list is scored once for them all.
-        places = {id(item): (item, _places(item)) for item in {id(i): i for i in inputs}.values()}
-        pairs = [(id(item), canonical(text)) for item, text in zip(inputs, outputs, strict=True)]
-        listed = np.array([text in places[key][1] for key, text in pairs], dtype=bool)
-        predictions = np.zeros(len(pairs))
-        if rows := np.flatnonzero(listed).tolist():
-            keys = list(dict.fromkeys(pairs[row][0] for row in rows))
-            features = Features([places[key][0] for key in keys])
-            starts = dict(zip(keys, features.starts.tolist(), strict=True))
-            entries = [starts[key] + places[key][1][text] for key, text in (pairs[r] for r in rows)]
-            predictions[rows] = self.predict(features)[entries, FULL]
-        if rows := np.flatnonzero(~listed).tolist():
-            alone = [replace(inputs[row], candidates=[Candidate(outputs[row])]) for row in rows]
-            predictions[rows] = self.predict(Features(alone), listed=False)[:, FULL]
+        distinct = {id(item): item for item in inputs}
+        rows = {key: row for row, key in enumerate(distinct)}
+        lists = Features(list(distinct.values()))
+        return self.of_outputs(lists, [rows[id(item)] for item in inputs], outputs)
+
+    def of_outputs(
+        self, features: Features, rows: Sequence[int], outputs: Sequence[str]
+    ) -> NDArray[np.float64]:
+        entries, predictions = features.entries_of(rows, outputs), np.zeros(len(outputs))
+        if unlisted := np.flatnonzero(entries < 0).tolist():
+            alone = [
+                replace(features.inputs[rows[k]], candidates=[Candidate(outputs[k])])
+                for k in unlisted
+            ]
+            everyone = np.arange(len(alone))
+            predictions[unlisted] = self._predict(Features(alone), everyone, False, False)[:, FULL]
+        if len(entries := entries[listed := entries >= 0]):
+            used, row = np.unique(features.row[entries], return_inverse=True)
+            if len(used) < len(features.inputs):
+                rank, features = (
+                    features.rank[entries],
+                    Features([features.inputs[k] for k in used]),
+                )
+                entries = features.starts[row] + rank
+            wanted, place = np.unique(entries, return_inverse=True)
+            predictions[listed] = self._predict(features, wanted, True, False)[place, FULL]
         return predictions
 
     def predict(self, features: Features, listed: bool = True) -> NDArray[np.float64]:
+        return self._predict(features, np.arange(len(features)), listed, with_blind=True)
+
+    def _predict(
+        self, features: Features, entries: NDArray[np.intp], listed: bool, with_blind: bool
+    ) -> NDArray[np.float64]:
         is_familiar = self.space.uses_lists and self.space.knows_decoder_of(features.inputs)
         dense = self.space.dense(features, listed and is_familiar)
         examples = examples_of(self.space, features, dense, self.encoder)
-        folds = source_buckets(item.text for item in features.inputs) % FOLDS
-        predictions = np.zeros((len(features), 2))
-        for fold, pair in enumerate(zip(self.regressors, self.blind, strict=True)):
-            if (wanted := folds == fold).any():
-                some = examples.of_inputs(wanted)
-                predictions[wanted[features.row]] = np.stack([one.predict(some) for one in pair], 1)
+        folds = (source_buckets(i.text for i in features.inputs) % FOLDS)[features.row[entries]]
+        predictions = np.zeros((len(entries), 2))
+        for fold in np.unique(folds).tolist():
+            some = examples.take(entries[wanted := folds == fold])
+            predictions[wanted] = self.regressors[fold].predict(some)[:, None]
+            if with_blind and fold != HELD_OUT_FOLD:
+                predictions[wanted, BLIND] = self.blind[fold].predict(some)
         if self.plausibility is not None:
-            predictions *= self.plausibility.discount(features, listed, is_familiar)[:, None]
+            predictions *= self.plausibility.discount(features, listed, is_familiar)[entries, None]
         return predictions.clip(max=1)
 
     def of_logged(self, rows: RatedRows) -> NDArray[np.float64]:
@@ -129,11 +151,6 @@ class ForestModel(RewardModel):
         space = FeatureSpace(**header["features"])
         encoder = Encoder(**header["encoder"]) if header.get("encoder") else None
         return cls(space, full, blind, Plausibility(**guard) if guard else None, encoder)
-
-
-def _places(item: Input) -> dict[str, int]:
-    """Where each text first stands in the input's list."""
-    return {canonical(c.text): rank for rank, c in reversed(list(enumerate(item.candidates)))}
 
 
 def examples_of(

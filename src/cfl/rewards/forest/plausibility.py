@@ -47,9 +47,7 @@ class Plausibility:
         `listed` outputs come from a real system, so they are measured only against their list:
         by their length and, unless the model `is_familiar` with such lists, by their words.
         """
-        sources = [lists.source_texts[row] for row in lists.row]
-        outputs = lists.texts
-        size, source_size = lengths(outputs), lengths(sources)
+        size, source_size = lengths(lists.texts), lengths(lists.source_texts)[lists.row]
         _, usual, least_chance, least_ratio = (
             np.interp(source_size, self.norms.length, norm) for norm in vars(self.norms).values()
         )
@@ -59,7 +57,8 @@ class Plausibility:
         factor = np.minimum(size / least_size, 1) ** 2
         if listed and is_familiar:
             return factor
-        chance = self.forest.predict(clues(self.forward, self.backward, sources, outputs))
+        sources = [lists.source_texts[row] for row in lists.row]
+        chance = self.forest.predict(clues(self.forward, self.backward, sources, lists.texts))
         if listed:
             least_chance = UNLIKELY * np.maximum.reduceat(chance, lists.starts)[lists.row]
         factor = np.minimum(factor, (chance + 0.01) / (least_chance + 0.01))

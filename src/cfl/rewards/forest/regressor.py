@@ -10,7 +10,10 @@ from scipy.sparse import csr_array
 from cfl.features.sparse import SPARSE_SIZE
 
 LEAF = -1
-ROWS_AT_ONCE = 1024
+# So many paths fit in the processor's cache, with their trees.
+PATHS_AT_ONCE = 32_768
+# Between looks at which paths have ended.
+LEVELS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -23,21 +26,36 @@ class Forest:
     children: NDArray[np.int32]
 
     def predict(self, dense: NDArray[np.float32]) -> NDArray[np.float64]:
-        parts = np.array_split(dense, 1 + len(dense) // ROWS_AT_ONCE)
-        return np.concatenate([self._descend(part) for part in parts])
+        cells, total = dense.astype(float).ravel(), np.zeros(len(dense))
+        starts = np.arange(len(dense)) * dense.shape[1]
+        trees = max(1, PATHS_AT_ONCE // max(len(dense), 1))
+        for first in range(0, len(self.roots), trees):
+            roots = self.roots[first : first + trees].astype(np.intp)
+            leaves = self._descend(np.repeat(roots, len(dense)), np.tile(starts, len(roots)), cells)
+            for values in self.value[leaves].reshape(len(roots), len(dense)):
+                total += values
+        return total / len(self.roots)
 
-    def _descend(self, dense: NDArray[np.float32]) -> NDArray[np.float64]:
-        """Every row goes down every tree at once."""
-        trees, children, cells = len(self.roots), self.children.ravel(), dense.ravel()
-        node = np.repeat(self.roots, len(dense))
-        row_start = np.tile(np.arange(len(dense)) * dense.shape[1], trees)
-        moving = np.flatnonzero(self.feature[node] != LEAF)
+    @cached_property
+    def _steps(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The features and the children, where a leaf leads to itself."""
+        is_leaf = self.feature == LEAF
+        children = np.where(is_leaf[:, None], np.arange(len(is_leaf))[:, None], self.children)
+        return self.feature.clip(min=0).astype(np.intp), children.astype(np.intp).ravel()
+
+    def _descend(
+        self, node: NDArray[np.intp], start: NDArray[np.intp], cells: NDArray[np.float64]
+    ) -> NDArray[np.intp]:
+        """The leaf under each node, for the row whose features begin at `start` in `cells`."""
+        (feature, children), leaves, moving = self._steps, node.copy(), np.arange(len(node))
         while len(moving):
-            at = node[moving]
-            right = cells[row_start[moving] + self.feature[at]] > self.value[at]
-            node[moving] = at = children[2 * at + right]
-            moving = moving[self.feature[at] != LEAF]
-        return self.value[node].reshape(trees, len(dense)).mean(0)
+            for _ in range(LEVELS_AT_ONCE):
+                right = cells.take(start + feature.take(node)) > self.value.take(node)
+                node = children.take(node + node + right)
+            leaves[moving] = node
+            inner = np.flatnonzero(self.feature.take(node) != LEAF)
+            moving, node, start = moving.take(inner), node.take(inner), start.take(inner)
+        return leaves
 
 
 @dataclass(frozen=True)
@@ -95,15 +113,14 @@ class Examples:
     encoded: NDArray[np.float16]
     """[N, E], from a pretrained encoder. Without one, E is 0."""
 
-    def of_inputs(self, wanted: NDArray[np.bool_]) -> "Examples":
-        """`wanted` is [B]."""
-        inputs, outputs = np.flatnonzero(wanted), np.flatnonzero(wanted[self.row])
+    def take(self, outputs: NDArray[np.intp]) -> "Examples":
+        inputs, row = np.unique(self.row[outputs], return_inverse=True)
         return Examples(
             self.dense[outputs],
             self.sparse[outputs],
             self.source_dense[inputs],
             self.source_sparse[inputs],
-            (np.cumsum(wanted) - 1)[self.row[outputs]],
+            row,
             self.encoded[outputs],
         )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cfl.features.partners import Partners, stems
 from cfl.rewards.forest.plausibility import Norms, Plausibility, clues, lengths
-from cfl.rewards.forest.training import export_forest, fit_trees
+from cfl.rewards.forest.training import export_forest, fit_trees, fitting
 from cfl.storage.folds import FOLDS, source_buckets
 
 PLAUSIBILITY_ROWS = 4000
@@ -16,6 +16,7 @@ BANDS = 8
 RARE = 0.002
 
 
+@fitting()
 def fit_plausibility(sources: Sequence[str], outputs: Sequence[str], seed: int) -> Plausibility:
     """It sees no rating. Each fold's clues come from partners that the other folds taught."""
     random = np.random.default_rng(seed)

@@ -1,9 +1,12 @@
 """Fitting a regressor with scikit-learn."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack, vstack
 from sklearn.ensemble import RandomForestRegressor
@@ -22,11 +25,23 @@ RIDGE_PENALTIES = {5.0: 2.0, 60.0: 24.0}
 # Against word features, a dense feature is penalised as if it were this large.
 DENSE_SCALE = 0.2
 MAX_ROWS_A_TREE = 20_000
+ROWS_WORTH_THREADS = 2000
 # Trees rank one source's candidates more noisily than the linear part does.
 FOREST_SHARE = 0.25
 MIN_SKEW_REMOVED = 0.2
 # A feature of this size is hardly penalised.
 CONSTANT = 3.0
+
+
+@contextmanager
+def fitting() -> Iterator[None]:
+    """Settings of the whole process, under which the functions here are to run."""
+    # BLAS's threads would add in an order that depends on their number, and the solver stops
+    # early enough for that to show. A learner then magnifies it into another model.
+    with threadpool_limits(1, "blas"), warnings.catch_warnings():
+        # On a handful of rows, some are in every tree's sample and R² is undefined.
+        warnings.filterwarnings("ignore", category=UserWarning, module="sklearn")
+        yield
 
 
 def fit_regressor(
@@ -78,12 +93,9 @@ def fit_trees(
         max_samples=min(len(targets), MAX_ROWS_A_TREE),
         oob_score=True,
         random_state=seed,
-        n_jobs=-1,
+        n_jobs=-1 if len(targets) > ROWS_WORTH_THREADS else 1,
     )
-    with warnings.catch_warnings():
-        # On a handful of rows, some are in every tree's sample and R² is undefined.
-        warnings.simplefilter("ignore", UserWarning)
-        return forest.fit(dense, targets)
+    return forest.fit(dense, targets)
 
 
 def choose_exponent(rewards: NDArray[np.float64]) -> float:
@@ -143,19 +155,18 @@ def _fit_linear(
         constant = np.r_[np.full(len(targets), CONSTANT), np.zeros(len(compared.grades))][:, None]
         dense, sparse = np.r_[dense, compared.dense], vstack([sparse, compared.sparse], "csr")
         targets = np.r_[targets, compared.grades]
-    columns = np.flatnonzero(np.bincount(sparse.indices)).astype(np.int32)
-    parts = [csr_array(dense * scale), sparse[:, columns], csr_array(constant)]
-    # Threads would add in an order that depends on their number, and the solver stops early
-    # enough for that to show. A learner then magnifies it into another model.
-    with threadpool_limits(1, "blas"):
-        ridge = Ridge(penalty, solver="sparse_cg", fit_intercept=not compared)
-        ridge.fit(hstack(parts, format="csr", dtype=float), targets)
+    column, columns = pd.factorize(sparse.indices, sort=True)
+    shape = len(targets), len(columns)
+    used = csr_array((sparse.data, column.astype(np.int32), sparse.indptr), shape)
+    parts = [csr_array(dense * scale), used, csr_array(constant)]
+    ridge = Ridge(penalty, solver="sparse_cg", fit_intercept=not compared, copy_X=False)
+    ridge.fit(hstack(parts, format="csr", dtype=float), targets)
     dense_weights, sparse_weights, offset = np.split(
         ridge.coef_, np.cumsum([dense.shape[1], len(columns)])
     )
     return Linear(
         np.array([ridge.intercept_ + CONSTANT * offset.sum()]),
         dense_weights * scale,
-        columns,
+        columns.astype(np.int32),
         sparse_weights.astype(np.float32),
     )

@@ -19,7 +19,7 @@ NULL_WEIGHT = 1e-3
 # Alignment holds every (source word, target word) pair of a sentence in memory.
 MAX_WORD_PAIRS = 30_000_000
 MAX_SENTENCE_WORDS = 100
-LINKS = re.compile(r"\s*(\d+-\d+\s*)*")
+LINK = re.compile(r"(\d{1,9})-(\d{1,9})")
 
 
 def learn_lexicon(sources: Sequence[str], targets: Sequence[str]) -> Lexicon:
@@ -85,8 +85,9 @@ def _count_links(
     counts: Counter[tuple[str, str]] = Counter()
     for number, (line, source, target) in enumerate(zip(lines, sources, targets, strict=True), 1):
         x, y = source.split(), target.split()
-        links = [(int(i), int(j)) for i, j in re.findall(r"(\d+)-(\d+)", line)]
-        if not LINKS.fullmatch(line) or any(i >= len(x) or j >= len(y) for i, j in links):
+        found = list(map(LINK.fullmatch, line.split()))
+        links = [(int(one[1]), int(one[2])) for one in found if one]
+        if not all(found) or any(i >= len(x) or j >= len(y) for i, j in links):
             raise CflError(
                 f"{path}, line {number}: expected links from {len(x)} source words to {len(y)} "
                 "reference words, counted from 0. Align these very files, source first."
