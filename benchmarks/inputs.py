@@ -1,4 +1,4 @@
-"""Large input files, made of Multi30k's captions repeated."""
+"""Large input files, made of Multi30k's captions repeated, and the commands that take them."""
 
 from pathlib import Path
 
@@ -27,15 +27,16 @@ def ratings_export(data: Path, rows: int, home: Path) -> Path:
     return home / "in.csv"
 
 
-def lists(data: Path, rows: int, home: Path) -> list[str]:
-    """The stored 8-best lists with their sources and references, as options of `cfl log`."""
+def lists(data: Path, rows: int, home: Path, first: int = 0) -> list[str]:
+    """The stored 8-best lists, as options of `cfl log`. A number makes each source a new one."""
+    home.mkdir(exist_ok=True)
     inputs, references = Corpus(**files(data, "multi30k", "train")).read()
     texts = {
         name: (home / name).open("w", encoding="utf-8") for name in ("source", "reference", "nbest")
     }
     for line in range(rows):
         item = inputs[line % len(inputs)]
-        print(item.text, file=texts["source"])
+        print(item.text, first + line, file=texts["source"])
         print(references[line % len(inputs)], file=texts["reference"])
         for c in item.candidates:
             features = " ".join(f"{name}= {value}" for name, value in c.features.items())
@@ -43,3 +44,24 @@ def lists(data: Path, rows: int, home: Path) -> list[str]:
     for stream in texts.values():
         stream.close()
     return [f"--{name}={home / name}" for name in texts]
+
+
+def on_lists(data: Path, rows: int, home: Path) -> dict[str, list[str]]:
+    """Commands in their order. The policy is evaluated on other rows than it learned from."""
+    log, fresh, model = (str(home / name) for name in ("log", "fresh", "model"))
+    old, new = (lists(data, rows, home / f"texts-{first}", first) for first in (0, rows))
+    return {
+        "log, from lists": ["log", *old, "--mode=stochastic", f"--out={log}"],
+        "": ["log", *new, "--mode=stochastic", "--seed=1", f"--out={fresh}"],
+        "learn": ["learn", log, f"--out={model}"],
+        "evaluate --policy": ["evaluate", fresh, f"--policy={model}"],
+    }
+
+
+def on_a_table(data: Path, rows: int, home: Path) -> dict[str, list[str]]:
+    export, log = str(ratings_export(data, rows, home)), str(home / "imported")
+    return {
+        "import": ["import", export, *COLUMNS, f"--out={log}"],
+        "inspect": ["inspect", log],
+        "evaluate, a column": ["evaluate", log, "--target-propensity=q"],
+    }

@@ -62,3 +62,9 @@ def synthetic_log(folder: Path, rows: int) -> Path:
         shards.append(write_shard(Folder(folder), shard_name(len(shards)), table))
     Manifest("stochastic", "unknown", shards, kept=kept).write(Folder(folder))
     return folder
+
+
+def run_all(commands: dict[str, list[str]]) -> dict[str, Run]:
+    """Commands of cfl by their names. One without a name only prepares for the next."""
+    runs = {name: run("-m", "cfl", *words) for name, words in commands.items()}
+    return {name: one for name, one in runs.items() if name}

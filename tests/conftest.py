@@ -14,7 +14,7 @@ from cfl.policies.backends.huggingface import ctranslate
 from cfl.rewards.forest import training
 
 # These start first, so that both workers end at about the same time.
-SLOW_FILES = ("t5", "scale", "experiment", "docs", "neural_learning", "lessons", "encoder")
+SLOW_FILES = ("scale", "experiment", "docs", "neural_learning", "lessons", "architectures", "learn")
 FIT_TREES = training.fit_trees
 
 

@@ -42,6 +42,7 @@ def complaint(status, text, **headers):
     return status, {"error": {"message": text}}, headers
 
 
+@pytest.mark.slow
 def test_a_server_is_logged_learned_from_judged_and_used(run, server, toy):
     train, test = (
         {k: files[k] for k in ("source", "reference")} for files in (toy.train, toy.test)

@@ -62,6 +62,7 @@ def opening(text):
 
 
 @pytest.mark.parametrize("title", ["One engine", "Several engines"])
+@pytest.mark.slow
 def test_a_story_runs_as_printed(run, title):
     scripts, outputs = story(title)
     for script, shown in zip(scripts, outputs, strict=True):
@@ -70,6 +71,7 @@ def test_a_story_runs_as_printed(run, title):
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="no curl")
+@pytest.mark.slow
 def test_the_daily_loop_runs_as_printed(run):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
@@ -87,6 +89,7 @@ def test_the_readme_starts_with_the_guides_story():
     assert blocks(PAGES[0], "text")[0] in outputs
 
 
+@pytest.mark.slow
 def test_the_readmes_other_examples_run(run, capsys):
     for name, pairs, size in zip(("train", "test"), software_strings(), (30, 5), strict=True):
         for side, suffix in enumerate(("en", "fr")):

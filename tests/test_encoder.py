@@ -30,6 +30,7 @@ def test_int8_is_close_and_does_not_depend_on_the_batch():
     assert torch.equal(quantised(rows)[0], quantised(rows[:1])[0])
 
 
+@pytest.mark.slow
 def test_an_encoder_tells_right_from_wrong_in_words_that_the_log_never_rated(run, monkeypatch):
     pairs, draw = [word.split(":") for word in NOUNS.split()], np.random.default_rng(0)
     for name, words, size in (("log", pairs[:20], 200), ("test", pairs[20:], 80)):

@@ -136,6 +136,7 @@ def test_generated_requests_get_the_documented_answers(server, path, method):
     check()
 
 
+@pytest.mark.slow
 def test_what_was_acknowledged_survives_a_kill_and_a_swap_drops_nothing(run, logs):
     rated, statuses = [], set()
 

@@ -156,6 +156,7 @@ def test_an_over_long_source_is_cut_with_a_warning(run, tiny_models):
     assert result.stdout.count("\n") == 3
 
 
+@pytest.mark.slow
 def test_a_real_chat_model_samples_and_scores_alike():
     policy = cfl.load_policy("HuggingFaceTB/SmolLM2-135M-Instruct", "cpu")
     policy.decoding = replace(policy.decoding, max_length=12, temperature=0.6, candidates=2)

@@ -49,6 +49,7 @@ def scheduler():
         yield cluster.scheduler_address
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_log_estimates_and_model(run, toy, logs, reward_models, scheduler):
     run("log", **toy.train, mode="stochastic", shard_rows=250, scheduler=scheduler, out="log")
     assert Log("log").manifest == Log(logs["stochastic"]).manifest
@@ -61,6 +62,7 @@ def test_a_cluster_gives_the_same_log_estimates_and_model(run, toy, logs, reward
     torch.testing.assert_close(weights("here"), weights("there"))
 
 
+@pytest.mark.slow
 def test_a_network_samples_the_same_on_a_local_cluster(run, tiny_models, letters):
     pytest.importorskip("distributed")
     options = {
@@ -75,6 +77,7 @@ def test_a_network_samples_the_same_on_a_local_cluster(run, tiny_models, letters
     pd.testing.assert_frame_equal(*(pd.read_parquet(name) for name in ("here", "there")))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_no_row_and_doubles_none(scheduler, tmp_path):
     source, marker, driver = tmp_path / "source", tmp_path / "died", os.getpid()
     source.write_text("".join(f"{line}\n" for line in range(900)))
@@ -93,6 +96,7 @@ def test_a_killed_worker_loses_no_row_and_doubles_none(scheduler, tmp_path):
     assert Log(tmp_path / "there").fingerprint == Log(tmp_path / "here").fingerprint
 
 
+@pytest.mark.slow
 def test_a_job_killed_at_random_points_finishes_only_what_is_missing(run, toy):
     options = {**toy.train, "mode": "stochastic", "shard_rows": 2}
     run("log", **options, out="whole")
@@ -123,6 +127,7 @@ def torchrun(*words):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_two_ranks_learn_what_one_process_learns(run, toy, reward_models):
     run("log", **toy.train, mode="stochastic", corrected=0.2, compared=0.5, out="log")
     options = {"dm": reward_models["stochastic"], "estimator": "cdr", "steps": 4, "device": "cpu"}
@@ -134,6 +139,7 @@ def test_two_ranks_learn_what_one_process_learns(run, toy, reward_models):
     torch.testing.assert_close(weights("two"), weights("one"), atol=2e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_ranks_with_unequal_shards_give_one_processs_gradient(
     run, logs, reward_models, tiny_models, letters, toy
 ):
@@ -180,6 +186,7 @@ def bucket():
     server.stop()
 
 
+@pytest.mark.slow
 def test_logs_and_models_live_in_an_object_store(run, toy, bucket, tiny_models, letters):
     files = {"source": toy.train["source"], "nbest": toy.train["nbest"]}
     run("log", **files, mode="stochastic", out=f"{bucket}/log")
@@ -201,6 +208,7 @@ def test_logs_and_models_live_in_an_object_store(run, toy, bucket, tiny_models, 
     assert cfl.load_policy(f"{bucket}/network").network.has_learned
 
 
+@pytest.mark.slow
 def test_an_object_store_has_one_writer_until_its_lease_runs_out(run, toy, bucket):
     folder = Folder(f"{bucket}/contested")
     with locks.sole_writer(folder):

@@ -72,6 +72,7 @@ def test_a_missing_prefix_is_pointed_out(run):
     assert "expects a --prefix" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_and_the_commands_that_it_prints_agree(run, monkeypatch):
     pytest.importorskip("jupyterlab_language_pack_fr_FR")
     monkeypatch.setitem(DECODING, "candidates", 3)

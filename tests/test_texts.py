@@ -10,6 +10,7 @@ from toy import write_lines
 
 import cfl
 from cfl.rewards.simulated import SentenceMetric
+from cfl.texts import canonical
 
 TEXT = "Voilà : la clé ?"
 SPELLINGS = [f" {TEXT} ", TEXT.replace(" ", "\u00a0"), unicodedata.normalize("NFD", TEXT)]

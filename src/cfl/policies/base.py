@@ -93,7 +93,7 @@ class Policy(ABC):
         pairs = zip(inputs, outputs, strict=True)
         return [replace(item.candidates[-1], text=o.text, token_ids=None) for item, o in pairs]
 
-    def ranked(self, features: Features) -> list[list[Candidate]]:
+    def ranked(self, features: Features) -> Sequence[Sequence[Candidate]]:
         """`candidates`, for inputs whose features another will need too."""
         return self.candidates(features.inputs)
 

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, groupby, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfl.errors import CflError, warn
 from cfl.logging.importers.columns import PATH_STEP
@@ -36,14 +38,14 @@ def blocks_of(table: Cells, layout: Layout, path: Location) -> Iterator[Block]:
         raise CflError(f"{path} has no value at {name!r} in any {table.unit}. Check the path.")
 
 
-def rows_of(block: Block, rows: Any) -> Block:
+def rows_of(block: Block, rows: NDArray[np.intp]) -> Block:
     return Block(block.numbers[rows], [taken(column, rows) for column in block.columns])
 
 
 def _gathered(table: Cells) -> Iterator[Block]:
     for are_blocks, items in groupby(table.rows, lambda item: isinstance(item, Block)):
         given: Iterator[Any] = items
-        yield from given if are_blocks else iter(lambda rows=given: _next_block(rows), None)
+        yield from given if are_blocks else iter(partial(_next_block, given), None)
 
 
 def _next_block(rows: Iterator[tuple[int, Any]]) -> Block | None:

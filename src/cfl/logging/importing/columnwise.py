@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from cfl.logging.importing import cells
 from cfl.storage.text_files import MAX_LINE_CHARACTERS
 
-Column = pa.Array | list[Any]
+Column: TypeAlias = pa.Array | list[Any]
 """A list where the cells are of several types."""
 Numbers = NDArray[np.float64]
 PLAIN_NUMBER = r"\A-?\d{1,30}(\.\d{0,30})?([eE][-+]?\d\d?)?\z"

@@ -55,7 +55,7 @@ def read_lexicon(path: Location, sources: Sequence[str], targets: Sequence[str])
     lines = list(iter_lines(path))
     if not any(line.strip() for line in lines):
         raise CflError(f"{path} is empty.")
-    if LINKS.fullmatch(next(line for line in lines if line.strip())):
+    if all(map(LINK.fullmatch, next(line for line in lines if line.strip()).split())):
         scored: Iterable[tuple[tuple[str, str], float]] = _count_links(
             path, lines, sources, targets
         ).items()
