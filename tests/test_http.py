@@ -20,6 +20,7 @@ from starlette.testclient import TestClient
 
 import cfl
 from cfl.serving import batching
+from cfl.serving.bodies import Mark
 from cfl.serving.routes import make_app
 
 ASK = {"source": "a", "candidates": ["un", {"text": "deux", "score": -1}], "language": "fr"}
@@ -171,3 +172,9 @@ def test_what_was_acknowledged_survives_a_kill_and_a_swap_drops_nothing(run, log
     assert (statuses, rows.index.is_unique) == ({200}, True)
     assert rows.loc[rated, "reward"].eq(1).all()
     assert rows["cfl_model_version"].nunique() == 3
+
+
+def test_an_offset_may_be_spelled_with_a_point():
+    assert Mark.model_validate({"start": 1.0, "end": 2}).start == 1
+    with pytest.raises(ValueError, match="fractional"):
+        Mark.model_validate({"start": 1.5, "end": 2})

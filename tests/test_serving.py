@@ -5,7 +5,9 @@ import shutil
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -17,7 +19,7 @@ from cfl.logging.corpus import Corpus
 from cfl.logging.lists import adapted
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.store import Log
-from cfl.serving import journal, live_log
+from cfl.serving import batching, journal, live_log
 
 LISTED = [cfl.Candidate("un 😀 a", -1.0, {"lm": 2.0}), cfl.Candidate("deux", -2.0)]
 
@@ -284,3 +286,21 @@ def test_learn_reads_a_log_that_is_being_served(serve, toy):
     server.flush()
     learned = cfl.learn(cfl.LearnSettings(logs="live", steps=20, out="next"))
     assert (learned.rows, learned.improved) == (600, True)
+
+
+def test_a_batch_waits_for_as_many_callers_as_the_last_had(monkeypatch):
+    sizes, clock = [], count()
+    queue = batching.Batcher(lambda requests: sizes.append(len(requests)) or requests)
+
+    def sleep(_):
+        queue.submit("late")
+
+    # A batch seems to take a second, and then the time stands still.
+    monkeypatch.setattr(
+        batching, "time", SimpleNamespace(monotonic=lambda: min(next(clock), 1), sleep=sleep)
+    )
+    for callers in (3, 1):
+        for _ in range(callers):
+            queue.submit("early")
+        queue.gather_and_work()
+    assert sizes == [3, 3]

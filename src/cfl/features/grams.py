@@ -25,7 +25,8 @@ class Grams:
     @classmethod
     def of(cls, hashes: Hashes, owner: Indices, row: Indices) -> "Grams":
         bits = max(OWNER_BITS, np.uint64(len(row).bit_length()))
-        packed = combine(hashes, row[owner]) >> bits << bits | owner.astype(np.uint64)
+        packed: Hashes = combine(hashes, row[owner]) >> bits << bits
+        packed |= owner.astype(np.uint64)
         packed.sort()
         first, times = _stretches(packed)
         keys = packed[first] >> bits

@@ -44,7 +44,7 @@ def _shown(text: str) -> str:
 def marked(before: str, after: str) -> tuple[Pieces, Pieces]:
     """Two texts in pieces, each with whether the other text lacks it."""
     old, new = WORD.findall(before), WORD.findall(after)
-    edits = Levenshtein.opcodes(old, new)
+    edits = Levenshtein.opcodes(old, new).as_list()
     return (
         [("".join(old[i:j]), tag != "equal") for tag, i, j, _, _ in edits if j > i],
         [("".join(new[i:j]), tag != "equal") for tag, _, _, i, j in edits if j > i],

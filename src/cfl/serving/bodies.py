@@ -10,7 +10,8 @@ MAX_BODY_BYTES, MAX_CHARACTERS, MAX_CANDIDATES = 1 << 20, 10_000, 256
 Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Number = Annotated[float, Field(ge=-1e15, le=1e15)]
-Offset = Annotated[int, Field(ge=0, le=2 * MAX_CHARACTERS)]
+# To JSON, 3.0 is a whole number too.
+Offset = Annotated[int, Field(ge=0, le=2 * MAX_CHARACTERS, strict=False)]
 Kept = Annotated[str, Field(max_length=1000)] | bool | int | float | None
 
 

@@ -52,7 +52,7 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
     async def respond(request: Request) -> Response:
         """Choose an output, and log it."""
         waiting = server.queue.submit(request.as_input())
-        worker.submit(server.queue.work)
+        worker.submit(server.queue.gather_and_work)
         response = await asyncio.wrap_future(waiting)
         metrics.responses.labels(response.model_version).inc()
         return response

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,13 +94,13 @@ class Translator:
         to_ids: Callable[[list[str]], list[int]],
         end_id: int,
     ) -> list[list[Hypothesis]]:
-        pending = self._translator.translate_batch(
-            request.sources,
-            request.prefixes if any(request.prefixes) else None,
+        size = max(1, BEAMS_AT_ONCE[self._kind] // decoding.candidates)
+        submit = partial(
+            self._translator.translate_batch,
             asynchronous=True,
             beam_size=decoding.candidates,
             num_hypotheses=decoding.candidates,
-            max_batch_size=max(1, BEAMS_AT_ONCE[self._kind] // decoding.candidates),
+            max_batch_size=size,
             max_input_length=0,
             min_decoding_length=0,
             max_decoding_length=decoding.max_length - 1 + request.forced_steps,
@@ -107,9 +108,15 @@ class Translator:
             return_scores=True,
             return_end_token=True,
         )
+        pending: dict[int, Any] = {}
+        for part in _shares(request.sources, self._translator.num_translators, size):
+            sources, prefixes = (
+                [side[k] for k in part] for side in (request.sources, request.prefixes)
+            )
+            pending |= zip(part, submit(sources, prefixes if any(prefixes) else None), strict=True)
         lists = []
-        for future in tracked(pending, "decoding", len(pending), "line"):
-            result = future.result()
+        for place in tracked(range(len(pending)), "decoding", len(pending), "line"):
+            result = pending[place].result()
             found = []
             for tokens, mean in zip(result.hypotheses, result.scores, strict=True):
                 ids = to_ids(tokens[request.forced_steps :])
@@ -120,6 +127,14 @@ class Translator:
                 found.sort(key=lambda one: -one.log_prob / len(one.ids))
             lists.append(found)
         return lists
+
+
+def _shares(sources: Sequence[Sequence[str]], cores: int, batch_size: int) -> list[Sequence[int]]:
+    """Sources too few to fill a batch on each core are dealt out, the long and the short alike."""
+    if len(sources) > cores * batch_size:
+        return [range(len(sources))]
+    order = sorted(range(len(sources)), key=lambda place: -len(sources[place]))
+    return [order[core::cores] for core in range(min(cores, len(order)))]
 
 
 def convert(plain: Path, folder: Path, settings: Mapping[str, Any]) -> None:
