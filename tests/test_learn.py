@@ -223,3 +223,14 @@ def test_every_learner_holds_out_the_same_sources_first():
     assert (few.sum(), many.sum()) == pytest.approx((100, 400), abs=3)
     assert fifth[few].all()
     assert many[fifth].all()
+
+
+def test_threads_change_neither_the_model_nor_its_estimates(run, toy, logs, monkeypatch):
+    run("log", **toy.test, mode="stochastic", shard_rows=40, out="fresh")
+    found = []
+    for threads in "13":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        run("learn", logs["stochastic"], steps=3, out=threads)
+        judged = json.loads(run("evaluate", "fresh", "--json", policy=threads).stdout)
+        found.append((cfl.load_policy(threads).fingerprint(), judged["estimates"]))
+    assert found[0] == found[1]

@@ -134,7 +134,9 @@ def _shares(sources: Sequence[Sequence[str]], cores: int, batch_size: int) -> li
     if len(sources) > cores * batch_size:
         return [range(len(sources))]
     order = sorted(range(len(sources)), key=lambda place: -len(sources[place]))
-    return [order[core::cores] for core in range(min(cores, len(order)))]
+    # There and back, so that the first core does not get the longest of every round.
+    turn = 2 * cores
+    return [order[k::turn] + order[turn - 1 - k :: turn] for k in range(min(cores, len(order)))]
 
 
 def convert(plain: Path, folder: Path, settings: Mapping[str, Any]) -> None:
