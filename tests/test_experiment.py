@@ -15,6 +15,7 @@ from cfl.experiments import trials
 from cfl.experiments.design import read_design
 from cfl.reports.html import marked
 
+pytestmark = pytest.mark.slow
 SCRIPT = "<script>alert(1)</script>"
 DATA = """
 [data]

@@ -64,6 +64,7 @@ def test_replacement_at_test_time_or_before_feedback_too(task, unk, in_training)
     assert drawn.texts == [[f"t2 {in_training} t1"]]
 
 
+@pytest.mark.slow
 def test_it_works_in_every_command(run, task):
     model, test = task
     run("log", policy=model, **test, mode="stochastic", candidates=3, out="lists")

@@ -131,7 +131,7 @@ def test_a_bad_cell_among_plain_and_repeated_ones_is_found():
     assert caught.value.row == 4
 
 
-@pytest.mark.parametrize("cell", filter(None, CELLS))
+@pytest.mark.parametrize("cell", [cell for cell in CELLS if cell])
 def test_an_ordinary_number_has_the_form_that_it_would_have_alone(cell):
     whole, single = KeptColumn("n"), KeptColumn("n")
     whole.add(pa.array([cell, None]), False)
