@@ -176,5 +176,6 @@ def test_what_was_acknowledged_survives_a_kill_and_a_swap_drops_nothing(run, log
 
 def test_an_offset_may_be_spelled_with_a_point():
     assert Mark.model_validate({"start": 1.0, "end": 2}).start == 1
-    with pytest.raises(ValueError, match="fractional"):
-        Mark.model_validate({"start": 1.5, "end": 2})
+    for wrong in (1.5, "1", True):
+        with pytest.raises(ValueError, match="valid integer"):
+            Mark.model_validate({"start": wrong, "end": 2})

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from cfl.records import Candidate, Input
 
@@ -11,7 +11,8 @@ Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Number = Annotated[float, Field(ge=-1e15, le=1e15)]
 # To JSON, 3.0 is a whole number too.
-Offset = Annotated[int, Field(ge=0, le=2 * MAX_CHARACTERS, strict=False)]
+Whole = BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)
+Offset = Annotated[int, Field(ge=0, le=2 * MAX_CHARACTERS), Whole]
 Kept = Annotated[str, Field(max_length=1000)] | bool | int | float | None
 
 
