@@ -20,12 +20,17 @@ from cfl.logging.importers.columns import (
     pick,
 )
 from cfl.logging.importers.protocol import Block, Cells, Dialect
-from cfl.logging.importers.regular_csv import columns_of, doubtful_rows, lines_taken, next_stretch
+from cfl.logging.importers.regular_csv import (
+    DELIMITERS,
+    columns_of,
+    doubtful_rows,
+    lines_taken,
+    next_stretch,
+)
 from cfl.records import Location
 from cfl.storage.text_files import MAX_LINE_CHARACTERS, bounded_lines, next_line, open_text
 
 SUFFIXES = ("csv", "tsv")
-DELIMITERS = ",;\t|"
 MAX_FIELD_CHARACTERS = MAX_LINE_CHARACTERS
 # The sniffer's time grows faster than its input.
 SNIFFED_CHARACTERS = 1000

@@ -15,6 +15,7 @@ from pyarrow import csv
 
 from cfl.storage.text_files import MAX_LINE_CHARACTERS, next_line
 
+DELIMITERS = ",;\t|"
 STRETCH_CHARACTERS = 4 << 20
 # The pattern of a record grows with its width.
 MAX_COLUMNS = 500
@@ -33,7 +34,7 @@ def next_stretch(stream: TextIO) -> str:
 def columns_of(text: str, width: int, delimiter: str, quoting: bool) -> list[pa.Array] | None:
     """None unless the stretch is regular."""
     # Arrow would drop a byte order mark.
-    if width > MAX_COLUMNS or delimiter not in ",;\t|" or text.startswith("\ufeff"):
+    if width > MAX_COLUMNS or delimiter not in DELIMITERS or text.startswith("\ufeff"):
         return None
     plain = rf"[^{delimiter}\r\n\0]"
     quoted = rf'"(?:[^"\r\0]|""|\r\n)*"|[^"{delimiter}\r\n\0]{plain}*'

@@ -53,7 +53,7 @@ def _next_block(rows: Iterator[tuple[int, Any]]) -> Block | None:
     for number, row in rows:
         numbers.append(number)
         cells.append(row)
-        size += sum(len(cell) if isinstance(cell, str) else len(str(cell)) for cell in row)
+        size += sum(len(str(cell)) for cell in row)
         if len(numbers) == BLOCK_ROWS or size > BLOCK_CHARACTERS:
             break
     columns = list(map(list, zip(*cells, strict=True)))

@@ -53,24 +53,24 @@ class ForestModel(RewardModel):
         self, features: Features, rows: Sequence[int], outputs: Sequence[str]
     ) -> NDArray[np.float64]:
         entries, predictions = features.entries_of(rows, outputs), np.zeros(len(outputs))
-        if unlisted := np.flatnonzero(entries < 0).tolist():
+        listed = entries >= 0
+        if unlisted := np.flatnonzero(~listed).tolist():
             alone = [
                 replace(features.inputs[rows[k]], candidates=[Candidate(outputs[k])])
                 for k in unlisted
             ]
-            everyone = np.arange(len(alone))
-            predictions[unlisted] = self._predict(Features(alone), everyone, False, False)[:, FULL]
-        if len(entries := entries[listed := entries >= 0]):
-            used, row = np.unique(features.row[entries], return_inverse=True)
-            if len(used) < len(features.inputs):
-                rank, features = (
-                    features.rank[entries],
-                    Features([features.inputs[k] for k in used]),
-                )
-                entries = features.starts[row] + rank
-            wanted, place = np.unique(entries, return_inverse=True)
-            predictions[listed] = self._predict(features, wanted, True, False)[place, FULL]
+            predictions[unlisted] = self._full(Features(alone), np.arange(len(alone)), listed=False)
+        if listed.any():
+            predictions[listed] = self._full(
+                *_lists_holding(features, entries[listed]), listed=True
+            )
         return predictions
+
+    def _full(
+        self, features: Features, entries: NDArray[np.intp], listed: bool
+    ) -> NDArray[np.float64]:
+        wanted, place = np.unique(entries, return_inverse=True)
+        return self._predict(features, wanted, listed, with_blind=False)[place, FULL]
 
     def predict(self, features: Features, listed: bool = True) -> NDArray[np.float64]:
         return self._predict(features, np.arange(len(features)), listed, with_blind=True)
@@ -151,6 +151,17 @@ class ForestModel(RewardModel):
         space = FeatureSpace(**header["features"])
         encoder = Encoder(**header["encoder"]) if header.get("encoder") else None
         return cls(space, full, blind, Plausibility(**guard) if guard else None, encoder)
+
+
+def _lists_holding(
+    features: Features, entries: NDArray[np.intp]
+) -> tuple[Features, NDArray[np.intp]]:
+    """Only the lists that hold these entries, and the entries' places among them."""
+    used, row = np.unique(features.row[entries], return_inverse=True)
+    if len(used) == len(features.inputs):
+        return features, entries
+    fewer = Features([features.inputs[k] for k in used])
+    return fewer, fewer.starts[row] + features.rank[entries]
 
 
 def examples_of(
