@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -24,10 +24,16 @@ def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
         yield from map(work, tasks)
         return
     with ThreadPoolExecutor(threads) as pool:
-        waiting: deque[Future[R]] = deque()
-        for task in tasks:
-            waiting.append(pool.submit(work, task))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        started = (pool.submit(work, task) for task in tasks)
+        yield from (future.result() for future in running_ahead(started, lambda: threads))
+
+
+def running_ahead(started: Iterable[T], most: Callable[[], int]) -> Iterator[T]:
+    """Each in turn, once `most()` later ones have been started or there are no more."""
+    waiting: deque[T] = deque()
+    for one in started:
+        waiting.append(one)
+        if len(waiting) > most():
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()

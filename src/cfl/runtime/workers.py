@@ -3,14 +3,13 @@
 import logging
 import os
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cfl.errors import CflError, first_line
-from cfl.runtime.threads import in_threads
+from cfl.runtime.threads import in_threads, running_ahead
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,14 +37,10 @@ class Workers:
             yield from (in_threads if threads else map)(work, tasks)
             return
         with self._client() as client, _installed(client, work) as name:
-            waiting: deque[Any] = deque()
-            for task in tasks:
-                # In a wrapper, Dask does not search the task's lists and tuples for keys.
-                waiting.append(client.submit(_run, name, _Sealed(task), pure=False))
-                if len(waiting) > QUEUED * max(1, len(client.nthreads())):
-                    yield _result(waiting.popleft())
-            while waiting:
-                yield _result(waiting.popleft())
+            # In a wrapper, Dask does not search the task's lists and tuples for keys.
+            started = (client.submit(_run, name, _Sealed(task), pure=False) for task in tasks)
+            ahead = running_ahead(started, lambda: QUEUED * max(1, len(client.nthreads())))
+            yield from map(_result, ahead)
 
     @contextmanager
     def _client(self) -> Iterator[Any]:
