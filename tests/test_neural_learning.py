@@ -1,8 +1,6 @@
 import json
-import math
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,8 +14,8 @@ from cfl.estimators.table import ESTIMATORS
 from cfl.learners import loop
 from cfl.learners.offline.batches import Batching, Preparer
 from cfl.learners.offline.dataset import Dataset
-from cfl.learners.offline.distillation import Distillation
 from cfl.learners.offline.drift import measure_drift
+from cfl.learners.offline.lessons.rated_words import RatedWords
 from cfl.learners.offline.objective import Objective
 from cfl.logging.lists import complete_lists
 from cfl.logging.store import Log
@@ -295,23 +293,8 @@ def test_a_baseline_takes_the_targets_settings_unless_it_has_its_own(run, tiny_m
         assert json.loads(judged.stdout)["differences"]["ips"]["value"] == 0
 
 
-def test_distillation_moves_each_candidate_toward_its_place_in_the_reward_models_order():
-    row, shown = torch.tensor([0, 0, 0, 1, 1, 2]), torch.tensor([1, 0, 0, 1, 0, 1]).bool()
-    start = torch.tensor([-1.0, -9.0, -30.0, -2.0, -3.0, -1.0])
-    batch = SimpleNamespace(
-        row=row, shown=shown, reward=torch.tensor([0.5, 1.0, 0.0]), start_log_probs=start
-    )
-    now = start.clone().requires_grad_()
-    loss = Distillation(0.2).loss(batch, now, torch.tensor([0.5, 0.0, 1.0, 0.5, 0.5, 0.5]))
-    loss.backward()
-    # Two rows have pairs, each undecided at the start.
-    assert loss.item() == pytest.approx(1.4 * 0.2 * 2 * math.log(2))
-    # The unlikeliest entry rises too, and a rating breaks the second row's tie.
-    assert (-now.grad).round(decimals=6).sign().tolist() == [0, -1, 1, 1, -1, 0]
-
-
 @pytest.mark.parametrize(
-    ("options", "distils"),
+    ("options", "by_words"),
     [
         ({}, True),
         ({"estimator": "ips"}, False),
@@ -319,11 +302,11 @@ def test_distillation_moves_each_candidate_toward_its_place_in_the_reward_models
         ({"published": True}, False),
     ],
 )
-def test_only_the_default_objective_of_a_network_distils(
-    run, tiny_logs, monkeypatch, options, distils
+def test_only_the_default_objective_of_a_network_learns_ratings_word_by_word(
+    run, tiny_logs, monkeypatch, options, by_words
 ):
-    calls, original = [], Distillation.loss
-    monkeypatch.setattr(Distillation, "loss", lambda *given: calls.append(1) or original(*given))
+    calls, original = [], RatedWords.blocks
+    monkeypatch.setattr(RatedWords, "blocks", lambda *given: calls.append(1) or original(*given))
     monkeypatch.setattr(Dataset, "dependence", lambda _: 0.0)
     log = tiny_logs["list"]
     cfl.learn(
@@ -337,4 +320,4 @@ def test_only_the_default_objective_of_a_network_distils(
             out="m",
         )
     )
-    assert bool(calls) == distils
+    assert bool(calls) == by_words

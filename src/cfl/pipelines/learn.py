@@ -21,9 +21,10 @@ from cfl.learners.engines.learner import EngineLearner
 from cfl.learners.engines.wording import preferences
 from cfl.learners.offline.dataset import prepare_logs
 from cfl.learners.offline.learner import OfflineLearner
+from cfl.learners.offline.lessons.rated_words import RatedWords
 from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.likeness import measure_likeness
-from cfl.learners.offline.safeguards import Safeguards, distilling
+from cfl.learners.offline.safeguards import Safeguards
 from cfl.learners.offline.setting_up import Wishes, learning_policy, plan_for
 from cfl.learners.outcome import RATED_WORSE, LearnResult, concluded, no_dependence
 from cfl.learners.recipes import Overrides
@@ -203,11 +204,11 @@ def _descend(
     p_value = data.dependence() if batching.share == 1 else 1.0
     signals = Signals.of(logs, model, p_value, settings.seed)
     syllabus = None
-    if signals.surveys and not settings.published:
-        syllabus = Syllabus(tutor, signals.surveys, seen, data.reward_deviation)
+    by_words = batching.draws_candidates and signals.in_ratings
+    if (signals.surveys or by_words) and not settings.published:
+        words = RatedWords(logs, signals.surveys, settings.seed) if by_words else None
+        syllabus = Syllabus(tutor, signals.surveys, seen, data.reward_deviation, words)
     plan, by_feedback = plan_for(logs, data, model, syllabus, signals.in_ratings, wishes)
-    if batching.draws_candidates and signals.in_ratings:
-        plan = distilling(plan, data.reward_deviation)
     validator, held_out_rows = (
         by_bleu or by_feedback,
         round(data.held_out.rows / batching.share) * plan.holds_out,
@@ -254,7 +255,7 @@ def _descend(
         next_command=following,
         feedback=[
             *ratings_tally(logs, signals.in_ratings or settings.published),
-            *(course.tally for course in (syllabus.courses if syllabus else ())),
+            *(syllabus.tallies if syllabus else ()),
             *signals.unused,
         ],
         edits=edits,

@@ -39,8 +39,6 @@ class Batch(Observed):
     """[N]: the starting policy's log-probabilities within each list."""
     start_log_prob: Tensor
     """[B]: its log-probability of the logged output."""
-    start_log_probs: Tensor
-    """[N]: and of each entry, as `ListScores.log_probs`."""
     rows: Rows | None = None
     """Kept only where the candidates will be replaced."""
 
@@ -155,7 +153,6 @@ def make_batch(
         sampled_by_token=rows.sampled_by_token,
         anchor=scores.within_list,
         start_log_prob=torch.zeros(0),
-        start_log_probs=scores.log_probs,
     )
     return replace(batch, start_log_prob=batch.log_target(scores))
 

@@ -11,7 +11,6 @@ from cfl.estimators.moments import Moments
 from cfl.estimators.table import Estimator
 from cfl.learners.loop import Metrics, gradient_of
 from cfl.learners.offline.batches import Batch
-from cfl.learners.offline.distillation import Distillation
 from cfl.policies.base import Trainable
 from cfl.rewards.base import FULL
 from cfl.runtime import ranks
@@ -23,7 +22,7 @@ MAX_STARTING_WEIGHT = 10.0
 
 @dataclass(frozen=True)
 class Objective:
-    """V − kl·KL(π ‖ π₀) − l2·‖θ‖²/2, with V's weights clipped, less any distillation's loss."""
+    """V − kl·KL(π ‖ π₀) − l2·‖θ‖²/2, with V's weights clipped."""
 
     estimator: Estimator
     clip: float | None = None
@@ -32,7 +31,6 @@ class Objective:
     predictions: int = FULL
     uses_value: bool = True
     """False where the ratings hold no signal, which leaves the penalties."""
-    distillation: Distillation | None = None
 
     def moments(self, batch: Batch, log_prob: Tensor, within_list: Tensor) -> Moments:
         """The sums, from a policy's log-probability of the logged outputs [B] and the lists [N]."""
@@ -44,17 +42,13 @@ class Objective:
         predicted = batch.predictions[:, self.predictions]
         return batch.terms(log_weight, within_list, predicted).moments()
 
-    def _forward(self, policy: Trainable, batch: Batch) -> tuple[Moments, Tensor, Tensor]:
-        """The sums, and those of the divergence and of the distillation's loss."""
+    def _forward(self, policy: Trainable, batch: Batch) -> tuple[Moments, Tensor]:
+        """The sums, and that of the divergence."""
         batch = batch.to(policy.device)
         scores = policy.list_scores(batch.encoded)
         moments = self.moments(batch, batch.log_target(scores), scores.within_list)
         log_ratio = scores.within_list - batch.anchor
-        kl = (scores.within_list.exp() * log_ratio).sum()
-        if self.distillation is None:
-            return moments, kl, kl.new_zeros(())
-        predicted = batch.predictions[:, self.predictions]
-        return moments, kl, self.distillation.loss(batch, scores.log_probs, predicted)
+        return moments, (scores.within_list.exp() * log_ratio).sum()
 
     def backward(self, policy: Trainable, batches: Sequence[Batch]) -> Metrics:
         """Accumulate the gradient of the negated objective over all rows of all ranks together."""
@@ -69,12 +63,12 @@ class Objective:
                 whole = sum(parts, Moments.empty(policy.device)).over_ranks()
         seen, divergence = Moments.empty(policy.device), torch.zeros((), device=policy.device)
         for batch in batches:
-            moments, kl, distilled = self._forward(policy, batch)
+            moments, kl = self._forward(policy, batch)
             if whole is None:
                 value = self.estimator.value(moments) * len(batch) / rows
             else:
                 value = self.estimator.share(moments, whole)
-            ((self.kl * kl + distilled) / rows - self.uses_value * value).backward()
+            (self.kl * kl / rows - self.uses_value * value).backward()
             seen, divergence = seen + moments.detach(), divergence + kl.detach()
         # The ranks' gradients are added up afterwards, so one rank alone adds the penalty.
         if self.l2 and ranks.rank() == 0:

@@ -7,7 +7,6 @@ from cfl.errors import CflError, warn
 from cfl.estimators.table import Estimator
 from cfl.evaluation.doubts import HEAVY_WEIGHTS, WEIGHT_LIMITS
 from cfl.learners.offline.dataset import Dataset
-from cfl.learners.offline.distillation import Distillation
 from cfl.learners.offline.learner import Plan
 from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.objective import Objective
@@ -32,13 +31,16 @@ class Penalties:
     """Reweighted objectives collapse within a few large steps, so they take smaller ones."""
     most_rows_to_refit: float = 5000
     """A network takes as long again, which pays only while a fifth of the rows is much to lose."""
+    rated_words_speedup: float = 1.0
+    """Lessons from ratings push each word gently, so an adapter can take larger steps."""
 
 
-# By `Trainable.trains`. Networks take the defaults.
+# By `Trainable.trains`. Other networks take the defaults.
 PENALTIES = {
     "gibbs": Penalties(
         (0.02, 0.15), 0.015, 0.05, reweighted_slowdown=3, most_rows_to_refit=math.inf
-    )
+    ),
+    "adapter": Penalties(rated_words_speedup=2),
 }
 
 
@@ -96,20 +98,14 @@ def make_plan(
     plan = Plan(objectives, recipe.schedule(rows, user), recipe.batch_rows, holds_out, refits)
     if syllabus is None:
         return plan
+    if syllabus.rated_rows and user.learning_rate is None:
+        recipe = replace(recipe, learning_rate=recipe.learning_rate * penalties.rated_words_speedup)
     # Clipping follows the lessons' own scale, so that the ratings' scale changes nothing.
     norm = recipe.max_gradient_norm and recipe.max_gradient_norm * syllabus.scale
     longest = max(rows, syllabus.rows_an_epoch(not holds_out))
     schedule = replace(recipe, max_gradient_norm=norm).schedule(longest, user)
     weight = syllabus.scale / min(recipe.batch_rows, rows)
     return replace(plan, schedule=schedule, syllabus=syllabus, lesson_weight=weight)
-
-
-def distilling(plan: Plan, reward_deviation: float) -> Plan:
-    """An objective that does without the reward model stays so."""
-    if not plan.objectives[0].estimator.uses_reward_model:
-        return plan
-    term = Distillation(reward_deviation)
-    return replace(plan, objectives=[replace(one, distillation=term) for one in plan.objectives])
 
 
 def weights_are_sound(data: Dataset, logs: RatedLogs) -> bool:

@@ -66,10 +66,12 @@ def learning_policy(
     tutor = NetworkTutor(policy, user.tokens_a_pass(policy))
     batching = network_batching(policy, user, stored)
     is_usual = wishes.estimator in (None, estimator_for(None, logs.are_stochastic).name)
-    if logs.stand_in and is_usual and not wishes.guards.published:
+    is_usual = is_usual and not wishes.guards.published
+    if logs.stand_in and is_usual:
         # Its lessons tell a network all that implied ratings could, so lists only anchor it.
         batching = replace(batching, share=min(ANCHORING_ROWS / logs.rated, 1.0))
-    elif not (fresh or wishes.direct_candidates or wishes.guards.published):
+    elif is_usual and not (fresh or wishes.direct_candidates):
+        # Its ratings teach it word by word too, so a few entries from all of each list suffice.
         batching = replace(batching, max_candidates=DRAWN_CANDIDATES, draws_candidates=True)
     return policy, batching, tutor, drift
 
