@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import optimize, sparse
 from scipy.special import expit
 
-from cfl.features.tokens import TOKEN, Indices, Tokens, combine
+from cfl.features.tokens import TOKEN, Tokens, combine
 from cfl.logging.feedback.marks import dropped_words
 from cfl.logging.schema import Rows
 from cfl.records import Input
@@ -31,8 +31,7 @@ class Words:
     """The W words of B rated outputs."""
 
     features: sparse.csr_array
-    owner: Indices
-    lengths: Indices
+    tokens: Tokens
     right_share: Floats
     """[B]: what the rating implies. One wrong word costs a rating more than its share."""
 
@@ -55,10 +54,7 @@ class Words:
             [sparse.csr_array(np.reshape(traits, (-1, TRAITS))), hashed], "csr"
         )
         share = np.sqrt(rows.rewards.clip(LEAST_RIGHT**2, 1))
-        return cls(features, words.owner, words.lengths, share)
-
-    def mean(self, values: Floats) -> Floats:
-        return np.bincount(self.owner, values, len(self.lengths)) / self.lengths.clip(min=1)
+        return cls(features, words, share)
 
 
 def _traits(item: Input, words: Sequence[str]) -> list[list[float]]:
@@ -80,14 +76,14 @@ class Blame:
     def __init__(self, rows: Rows) -> None:
         words = Words.of(rows)
         used = np.union1d(np.arange(TRAITS), words.features.indices)
-        features, wanted = words.features[:, used], words.right_share
+        features, tokens, wanted = words.features[:, used], words.tokens, words.right_share
         penalty = np.where(used < TRAITS, TRAIT_PENALTY, WORD_PENALTY)
 
         def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
             right = expit(features @ weights)
-            share = words.mean(right).clip(TINY, 1 - TINY)
-            fit = words.lengths @ (wanted * np.log(share) + (1 - wanted) * np.log1p(-share))
-            slope = ((share - wanted) / (share * (1 - share)))[words.owner] * right * (1 - right)
+            share = tokens.mean(right, tokens.owner).clip(TINY, 1 - TINY)
+            fit = tokens.lengths @ (wanted * np.log(share) + (1 - wanted) * np.log1p(-share))
+            slope = ((share - wanted) / (share * (1 - share)))[tokens.owner] * right * (1 - right)
             return penalty @ weights**2 / 2 - fit, features.T @ slope + penalty * weights
 
         found = optimize.minimize(
@@ -99,8 +95,9 @@ class Blame:
     def doubts(self, rows: Rows) -> list[Floats]:
         """Each word's chance of being wrong, shifted in each output to agree with its rating."""
         words = Words.of(rows)
+        tokens, owner = words.tokens, words.tokens.owner
         odds, shift = words.features @ self._weights, np.zeros(len(rows))
         for halvings in range(1, BISECTIONS):
-            lacking = words.right_share - words.mean(expit(odds + shift[words.owner]))
+            lacking = words.right_share - tokens.mean(expit(odds + shift[owner]), owner)
             shift += np.sign(lacking) * MAX_SHIFT / 2**halvings
-        return np.split(expit(-odds - shift[words.owner]), np.cumsum(words.lengths)[:-1])
+        return np.split(expit(-odds - shift[owner]), tokens.starts[1:])
