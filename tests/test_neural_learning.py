@@ -11,11 +11,12 @@ from tiny_models import stored_gradient, tiny_policy
 
 import cfl
 from cfl.estimators.table import ESTIMATORS
+from cfl.evaluation import signals
 from cfl.learners import loop
+from cfl.learners.offline import learner
 from cfl.learners.offline.batches import Batching, Preparer
 from cfl.learners.offline.dataset import Dataset
 from cfl.learners.offline.drift import measure_drift
-from cfl.learners.offline.lessons.rated_words import RatedWords
 from cfl.learners.offline.objective import Objective
 from cfl.logging.lists import complete_lists
 from cfl.logging.store import Log
@@ -293,31 +294,40 @@ def test_a_baseline_takes_the_targets_settings_unless_it_has_its_own(run, tiny_m
         assert json.loads(judged.stdout)["differences"]["ips"]["value"] == 0
 
 
-@pytest.mark.parametrize(
-    ("options", "by_words"),
-    [
-        ({}, True),
-        ({"estimator": "ips"}, False),
-        ({"direct_candidates": 2}, False),
-        ({"published": True}, False),
-    ],
-)
-def test_only_the_default_objective_of_a_network_learns_ratings_word_by_word(
-    run, tiny_logs, monkeypatch, options, by_words
+@pytest.fixture
+def runs(monkeypatch):
+    """The schedule of each run of the optimiser, and the parameters that it ended with."""
+    seen = []
+
+    def optimise(parameters, step, schedule, *others):
+        history = loop.optimise(parameters, step, schedule, *others)
+        seen.append((schedule, loop.snapshot(parameters)))
+        return history
+
+    monkeypatch.setattr(learner, "optimise", optimise)
+    return seen
+
+
+def test_a_network_ends_midway_between_its_run_and_its_refit(run, tiny_logs, runs):
+    log = tiny_logs["network"]
+    run("learn", log, dm=log.with_name("dm"), **QUICKLY, out="model")
+    (_, chosen), (_, refitted) = runs
+    saved = torch.cat([p.flatten() for p in cfl.load_policy("model", "cpu").parameters()])
+    chosen, refitted = (torch.cat([p.flatten() for p in one]) for one in (chosen, refitted))
+    assert not torch.allclose(chosen, refitted, atol=1e-3)
+    assert torch.allclose(saved, (chosen + refitted) / 2, atol=1e-6)
+    rows = map(json.loads, Path("model/metrics.jsonl").read_text().splitlines())
+    validated = [row for row in rows if "score" in row]
+    assert [row["score"] for row in validated] == [row["held_out_gain"] for row in validated]
+
+
+@pytest.mark.parametrize(("p_value", "rate"), [(0.0, 1e-3), (1.0, 2e-3)])
+def test_an_adapter_takes_larger_steps_where_lessons_alone_teach(
+    run, tiny_models, letters, runs, monkeypatch, p_value, rate
 ):
-    calls, original = [], RatedWords.blocks
-    monkeypatch.setattr(RatedWords, "blocks", lambda *given: calls.append(1) or original(*given))
-    monkeypatch.setattr(Dataset, "dependence", lambda _: 0.0)
-    log = tiny_logs["list"]
-    cfl.learn(
-        cfl.LearnSettings(
-            logs=log,
-            dm=log.with_name("dm"),
-            family="neural",
-            steps=1,
-            refit=False,
-            **options,
-            out="m",
-        )
-    )
-    assert bool(calls) == by_words
+    monkeypatch.setattr(Dataset, "dependence", lambda _: p_value)
+    run("log", policy=tiny_models["t5"], **letters, **DECODING, marked=1, out="log")
+    monkeypatch.setattr(signals, "marks_p_value", lambda *_: 0.0)
+    options = {"family": "neural", "steps": 1, "dm": lambda _, ys: [len(y) / 9 for y in ys]}
+    cfl.learn(cfl.LearnSettings(logs="log", **options, out="model"))
+    assert {schedule.learning_rate for schedule, _ in runs} == {rate}

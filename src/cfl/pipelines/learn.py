@@ -21,7 +21,6 @@ from cfl.learners.engines.learner import EngineLearner
 from cfl.learners.engines.wording import preferences
 from cfl.learners.offline.dataset import prepare_logs
 from cfl.learners.offline.learner import OfflineLearner
-from cfl.learners.offline.lessons.rated_words import RatedWords
 from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.likeness import measure_likeness
 from cfl.learners.offline.safeguards import Safeguards
@@ -204,10 +203,8 @@ def _descend(
     p_value = data.dependence() if batching.share == 1 else 1.0
     signals = Signals.of(logs, model, p_value, settings.seed)
     syllabus = None
-    by_words = batching.draws_candidates and signals.in_ratings
-    if (signals.surveys or by_words) and not settings.published:
-        words = RatedWords(logs, signals.surveys, settings.seed) if by_words else None
-        syllabus = Syllabus(tutor, signals.surveys, seen, data.reward_deviation, words)
+    if signals.surveys and not settings.published:
+        syllabus = Syllabus(tutor, signals.surveys, seen, data.reward_deviation)
     plan, by_feedback = plan_for(logs, data, model, syllabus, signals.in_ratings, wishes)
     validator, held_out_rows = (
         by_bleu or by_feedback,
@@ -255,7 +252,7 @@ def _descend(
         next_command=following,
         feedback=[
             *ratings_tally(logs, signals.in_ratings or settings.published),
-            *(syllabus.tallies if syllabus else ()),
+            *(course.tally for course in (syllabus.courses if syllabus else ())),
             *signals.unused,
         ],
         edits=edits,

@@ -59,7 +59,7 @@ class LearnSettings(Distributes, Scores, Optimises, Encodes, PredictsRewards, Wr
         "stored", "A network's candidates for the direct term: the log's, or new samples."
     )
     direct_candidates: Count | None = option(
-        None, "How many of those a row gets: 6 stored, or 4 fresh."
+        None, "How many of those a row gets: 16 stored, or 4 fresh."
     )
     cache: Location | None = path(
         None,

@@ -64,8 +64,6 @@ class Batching:
     seed: int = 0
     share: float = 1.0
     """Of the rows."""
-    draws_candidates: bool = False
-    """Whether a shortened list has entries from all of it, and not its first ones."""
 
 
 def reranker_batching(user: Overrides) -> Batching:
@@ -119,8 +117,7 @@ class Preparer:
         random = np.random.default_rng([self.batching.seed, *rows.buckets[:4]])
         order = random.permutation(len(rows))
         if (limit := self.batching.max_candidates) is not None:
-            draws = random if self.batching.draws_candidates else None
-            rows, by_row = _shorten(rows, by_row, limit, draws)
+            rows, by_row = _shorten(rows, by_row, limit)
         for members in np.array_split(order, -(-len(rows) // self.batching.unit_rows)):
             unit = []
             for part in token_batches(rows.take(members), self.batching.batch_tokens):
@@ -158,19 +155,13 @@ def make_batch(
 
 
 def _shorten(
-    rows: Rows,
-    predictions: Sequence[NDArray[np.float64]],
-    limit: int,
-    random: np.random.Generator | None,
+    rows: Rows, predictions: Sequence[NDArray[np.float64]], limit: int
 ) -> tuple[Rows, list[NDArray[np.float64]]]:
-    """Keep each list's first entry, the next ones or random others, and the logged output."""
+    """Keep each list's first entries, and the logged output."""
     inputs, shortened = [], []
     for item, output, predicted in zip(rows.inputs, rows.outputs, predictions, strict=True):
         shown = canonical(output.text)
-        size = len(item.candidates)
-        places = [0, *(1 + random.permutation(size - 1))] if random else range(size)
-        is_shown = [canonical(c.text) == shown for c in item.candidates]
-        kept = [k for k in range(size) if places[k] < limit or is_shown[k]]
+        kept = [k for k, c in enumerate(item.candidates) if k < limit or canonical(c.text) == shown]
         inputs.append(replace(item, candidates=[item.candidates[k] for k in kept]))
         shortened.append(predicted[kept])
     return replace(rows, inputs=inputs), shortened

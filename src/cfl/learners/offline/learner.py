@@ -41,6 +41,8 @@ class Plan:
     syllabus: Syllabus | None = None
     lesson_weight: float = 0.0
     """Of one lesson's loss, beside the mean over a step's rated rows."""
+    averages_refit: bool = False
+    """Whether the result is the mean of the chosen run's parameters and the refitted ones."""
 
 
 @dataclass
@@ -98,7 +100,11 @@ class OfflineLearner:
             stops_at=round(outcome.history.best_step * growth),
         )
         objective = replace(outcome.objective, predictions=FULL)
+        chosen = snapshot(self._parameters)
         outcome.metrics += _labelled("refit", objective, self._run(objective, True, schedule, None))
+        if self.plan.averages_refit:
+            runs = zip(chosen, snapshot(self._parameters), strict=True)
+            restore(self._parameters, [(first + second) / 2 for first, second in runs])
 
     def logged_mass(self) -> tuple[LoggedMass, LoggedMass]:
         units = self.data.training if self.data.training.rows else self.data.held_out

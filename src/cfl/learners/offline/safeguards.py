@@ -31,16 +31,23 @@ class Penalties:
     """Reweighted objectives collapse within a few large steps, so they take smaller ones."""
     most_rows_to_refit: float = 5000
     """A network takes as long again, which pays only while a fifth of the rows is much to lose."""
-    rated_words_speedup: float = 1.0
-    """Lessons from ratings push each word gently, so an adapter can take larger steps."""
+    lessons_speedup: float = 1.0
+    """Where lessons alone teach. Steps as large would wreck what the ratings' objective learns."""
+    averages_refit: bool = True
+    """From ratings, a network's two runs differ much by chance, and their mean does better."""
 
 
 # By `Trainable.trains`. Other networks take the defaults.
 PENALTIES = {
     "gibbs": Penalties(
-        (0.02, 0.15), 0.015, 0.05, reweighted_slowdown=3, most_rows_to_refit=math.inf
+        (0.02, 0.15),
+        0.015,
+        0.05,
+        reweighted_slowdown=3,
+        most_rows_to_refit=math.inf,
+        averages_refit=False,
     ),
-    "adapter": Penalties(rated_words_speedup=2),
+    "adapter": Penalties(lessons_speedup=2),
 }
 
 
@@ -97,9 +104,9 @@ def make_plan(
     refits = is_small if guards.refit is None else guards.refit
     plan = Plan(objectives, recipe.schedule(rows, user), recipe.batch_rows, holds_out, refits)
     if syllabus is None:
-        return plan
-    if syllabus.rated_rows and user.learning_rate is None:
-        recipe = replace(recipe, learning_rate=recipe.learning_rate * penalties.rated_words_speedup)
+        return replace(plan, averages_refit=penalties.averages_refit)
+    if not uses_ratings and user.learning_rate is None:
+        recipe = replace(recipe, learning_rate=recipe.learning_rate * penalties.lessons_speedup)
     # Clipping follows the lessons' own scale, so that the ratings' scale changes nothing.
     norm = recipe.max_gradient_norm and recipe.max_gradient_norm * syllabus.scale
     longest = max(rows, syllabus.rows_an_epoch(not holds_out))

@@ -46,6 +46,8 @@ class HeldOutValidator:
     policy: Trainable
     units: Units
     estimator: Estimator
+    ranks_iterates: bool = True
+    """Else it only says whether one beats the start."""
 
     def __call__(self) -> Metrics:
         start = now = Moments.empty(self.policy.device)
@@ -59,10 +61,14 @@ class HeldOutValidator:
         gain, error = difference.value, difference.error
         if math.isinf(error):
             return {"score": 0.0}
+        metrics = {"held_out_gain": gain, "held_out_error": error}
+        if not self.ranks_iterates:
+            # The reward model underrates a policy that knows what it does not, as a network may.
+            return metrics | {"score": gain}
         predicted = (ESTIMATORS["dm"].value(now) - ESTIMATORS["dm"].value(start)).item()
         score = predicted + CORRECTION_WEIGHT * (gain - CAUTION * error - predicted)
         # Ratings that clearly contradict the reward model overrule it.
-        return {"held_out_gain": gain, "held_out_error": error, "score": min(score, gain + error)}
+        return metrics | {"score": min(score, gain + error)}
 
     def _moments(self, batch: Batch, within_list: Tensor) -> Moments:
         greedy = batch.lists.greedy(within_list)

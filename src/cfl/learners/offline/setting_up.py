@@ -26,9 +26,9 @@ from cfl.policies.gibbs import reranker_of
 from cfl.policies.neural import network_of
 from cfl.rewards.base import RewardModel
 
-STORED_CANDIDATES, DRAWN_CANDIDATES = 6, 4
+STORED_CANDIDATES = 16
 FRESH_SAMPLES = 4
-ANCHORING_ROWS = 256
+ANCHORING_ROWS, ANCHORING_CANDIDATES = 256, 6
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,11 @@ def learning_policy(
     tutor = NetworkTutor(policy, user.tokens_a_pass(policy))
     batching = network_batching(policy, user, stored)
     is_usual = wishes.estimator in (None, estimator_for(None, logs.are_stochastic).name)
-    is_usual = is_usual and not wishes.guards.published
-    if logs.stand_in and is_usual:
+    if logs.stand_in and is_usual and not wishes.guards.published:
         # Its lessons tell a network all that implied ratings could, so lists only anchor it.
-        batching = replace(batching, share=min(ANCHORING_ROWS / logs.rated, 1.0))
-    elif is_usual and not (fresh or wishes.direct_candidates):
-        # Its ratings teach it word by word too, so a few entries from all of each list suffice.
-        batching = replace(batching, max_candidates=DRAWN_CANDIDATES, draws_candidates=True)
+        few = stored and (wishes.direct_candidates or ANCHORING_CANDIDATES)
+        share = min(ANCHORING_ROWS / logs.rated, 1.0)
+        batching = replace(batching, share=share, max_candidates=few)
     return policy, batching, tutor, drift
 
 
@@ -99,9 +97,10 @@ def plan_for(
     if wishes.guards.published or wishes.has_references:
         return plan, None
     # A falling rate averages the last iterates, which a noisy score would only undo.
-    plan = replace(plan, schedule=replace(plan.schedule, keeps_last=plan.schedule.decays))
+    keeps_last = plan.schedule.decays
+    plan = replace(plan, schedule=replace(plan.schedule, keeps_last=keeps_last))
     robust = estimator_for(None, weighs).without_reweighting()
-    by_ratings = HeldOutValidator(policy, data.held_out, robust)
+    by_ratings = HeldOutValidator(policy, data.held_out, robust, ranks_iterates=not keeps_last)
     if syllabus is None:
         return plan, by_ratings
     return plan, WithLessons(syllabus, by_ratings if uses_ratings else None)

@@ -51,7 +51,7 @@ class Marking(Lesson):
         """A text gains by each marked word that it drops, and loses by each other one."""
         words, gravity = self._words
         gains = (gravity - self.usual_gravity) / max(len(words), 1)
-        return np.array([gains[dropped_words(words, words_of(text))].sum() for text in texts])
+        return np.array([gains[_dropped(words, words_of(text))].sum() for text in texts])
 
     @property
     def pair(self) -> Preference | None:
@@ -68,7 +68,7 @@ class Marking(Lesson):
         return self.shown
 
 
-def dropped_words(words: Sequence[str], others: Sequence[str]) -> list[int]:
+def _dropped(words: Sequence[str], others: Sequence[str]) -> list[int]:
     return [edit.src_pos for edit in Indel.editops(words, others) if edit.tag == "delete"]
 
 
@@ -92,7 +92,7 @@ class Marks(Kind):
         """The words that the reference does not keep. Nobody marks what is missing."""
         found, mistakes = list(TOKEN.finditer(sitting.shown)), sitting.mistakes
         words = [canonical(word.group()) for word in found]
-        wrong = set(dropped_words(words, words_of(sitting.reference)))
+        wrong = set(_dropped(words, words_of(sitting.reference)))
         return [
             {"start": word.start(), "end": word.end(), "severity": None}
             for place, word in enumerate(found)

@@ -58,7 +58,7 @@ class Taught:
 
 class Survey:
     def __init__(self, kind: Kind, logs: Sequence[Log]) -> None:
-        self.kind, self.logs, self.passes = kind, logs, kind.passes
+        self.kind, self.logs = kind, logs
         kind.study(self._usual(), ((texts, value) for texts, value, _ in self._all_values()))
         accepted, rejected, causes = Counter[Any](), Counter[Any](), Counter[str]()
         for texts, value, editor in self._all_values():

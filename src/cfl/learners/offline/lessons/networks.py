@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cfl.features.tokens import gravity_of_pieces
-from cfl.learners.offline.lessons.rated_words import Doubted
 from cfl.learners.targets import Pair, encode_pairs, token_places
 from cfl.logging.feedback.base import Lesson
 from cfl.logging.feedback.survey import Taught
@@ -25,8 +24,6 @@ ERROR_WEIGHT = 2.5
 # A mark on a token that the network is sure of may be a slip, so its push is bounded.
 SLIP = 0.1
 MAX_SKIPS = 8
-# An error that is only inferred from a rating counts for less.
-DOUBT_WEIGHT = 1.2
 # The β of direct preference optimisation: a pair is settled once its odds have moved a few 1/β.
 SHARPNESS = 0.5
 UNWRITABLE = "as empty, too long for the network or outside its vocabulary"
@@ -99,8 +96,6 @@ class NetworkTutor:
             own = [next(encoded) for _ in some]
             if None in own:
                 unusable[UNWRITABLE] += 1
-            elif isinstance(lesson, Doubted):
-                yield self._doubted(lesson.marked, *cast(Pair, own[0])), 1
             elif lesson.marked:
                 yield self._tokenwise(lesson.marked, *cast(Pair, own[0]), weight), 1
             elif lesson.pair:
@@ -133,18 +128,6 @@ class NetworkTutor:
         return Tokenwise(
             source, targets, torch.tensor(scale * right), torch.tensor(scale * ERROR_WEIGHT * wrong)
         )
-
-    def _doubted(self, marked: Marked, source: Ids, target: Ids) -> Tokenwise:
-        """The loss of marks, in expectation over which words are wrong."""
-        starts = [start for start, _ in token_places(self._neural.network, marked.text, target)]
-        word = np.searchsorted([span.end for span in marked.spans], starts, "right")
-        doubt = np.array([*(span.gravity for span in marked.spans), 0.0])[word]
-        right = np.r_[1 - doubt[:-1], 0.0]
-        wrong = doubt * np.r_[1.0, right[:-1] * (word[1:] != word[:-1])]
-        sides = (
-            torch.tensor(side / self._typical_length) for side in (right, DOUBT_WEIGHT * wrong)
-        )
-        return Tokenwise(source, [target], *sides)
 
     def _scored(self, exercises: Sequence[E]) -> Iterator[list[tuple[E, Tensor]]]:
         """Each with its tokens' log-probabilities, one forward pass at a time."""

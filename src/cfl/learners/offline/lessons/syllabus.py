@@ -12,7 +12,6 @@ from cfl.evaluation.held_out import can_judge
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.learners.loop import Epochs
 from cfl.learners.offline.dataset import Units
-from cfl.learners.offline.lessons.rated_words import RatedWords
 from cfl.logging.feedback.survey import Survey, Tally, Taught
 from cfl.logging.lists import adapted
 from cfl.policies.base import Trainable
@@ -63,28 +62,17 @@ class Course:
 
 class Syllabus:
     def __init__(
-        self,
-        tutor: Tutor,
-        surveys: Sequence[Survey],
-        seen: SeenRows,
-        reward_deviation: float,
-        rated_words: RatedWords | None = None,
+        self, tutor: Tutor, surveys: Sequence[Survey], seen: SeenRows, reward_deviation: float
     ) -> None:
         self.tutor = tutor
         self.scale = tutor.weight * reward_deviation
         self.courses = [self._course(survey, seen) for survey in surveys]
-        self.tallies = [course.tally for course in self.courses]
-        self.rated_rows = 0
-        """Those that it learns from by their rating alone."""
-        if rated_words:
-            self.courses.append(course := self._course(rated_words, seen))
-            self.rated_rows = course.training.rows
 
-    def _course(self, survey: Survey | RatedWords, seen: SeenRows) -> Course:
-        course = Course(survey.tally, survey.passes if self.tutor.repeats else 1)
+    def _course(self, survey: Survey, seen: SeenRows) -> Course:
+        course = Course(survey.tally, survey.kind.passes if self.tutor.repeats else 1)
         unusable = Counter[str]()
         blocks = ((log, block) for log in survey.logs for block in survey.blocks(log))
-        for log, block in tracked(blocks, f"preparing {survey.tally.kind}", None, "block"):
+        for log, block in tracked(blocks, f"preparing {survey.kind.name}", None, "block"):
             block = replace(block, rows=next(adapted(self.tutor.policy, log, [block.rows])))
             block = block.take(range(len(block))[ranks.share(len(block))])
             held = can_judge(block.rows, seen)
