@@ -1,5 +1,6 @@
 """Asking a chat server for samples: the one user of the openai package."""
 
+import json
 import math
 import os
 import re
@@ -43,13 +44,14 @@ class Client:
             raise CflError("OPENAI_API_KEY holds a character that no key has. Set it again.")
         # A redirect or a proxy would carry the text past the address that was checked.
         http = openai.DefaultHttpxClient(follow_redirects=False, trust_env=not is_loopback(address))
+        # The library's own reply makes an object of every token, which is most of the work.
         self._chat = openai.OpenAI(
             base_url=address,
             api_key=self._key or "none",
             max_retries=RETRIES,
             timeout=TIMEOUT_SECONDS,
             http_client=http,
-        ).chat.completions
+        ).chat.completions.with_raw_response
         self._renamed: dict[str, str | None] = {}
 
     def ask(self, messages: Sequence[Any], options: Mapping[str, Any]) -> list[Answer]:
@@ -70,8 +72,8 @@ class Client:
                 raise self._failure(error) from None
         self._renamed = renamed
         try:
-            answers = list(map(_answer, reply.choices))[: options["n"]]
-        except (AttributeError, TypeError, ValueError):
+            answers = list(map(_answer, json.loads(reply.content)["choices"]))[: options["n"]]
+        except (AttributeError, KeyError, TypeError, ValueError):
             answers = []
         if not answers:
             raise CflError(
@@ -105,12 +107,12 @@ def _plainer(sent: Mapping[str, Any], complaint: str) -> dict[str, str | None]:
     return dict.fromkeys(named[:1] or ["n"] * (sent.get("n", 1) > 1))
 
 
-def _answer(choice: Any) -> Answer:
-    message = choice.message
-    if getattr(message, "refusal", None) or choice.finish_reason == "content_filter":
+def _answer(choice: Mapping[str, Any]) -> Answer:
+    ending = choice.get("finish_reason")
+    if ending == "content_filter" or (message := choice["message"]).get("refusal"):
         return Answer()
-    steps = [float(step.logprob) for step in getattr(choice.logprobs, "content", None) or ()]
+    steps = [float(step["logprob"]) for step in (choice.get("logprobs") or {}).get("content") or ()]
     total = sum(steps) if steps and math.isfinite(sum(steps)) else None
     # JSON can spell half of a surrogate pair, which no file can store.
-    text = (message.content or "").strip().encode(errors="replace").decode()
-    return Answer(text, choice.finish_reason == "length", total, len(steps))
+    text = (message.get("content") or "").strip().encode(errors="replace").decode()
+    return Answer(text, ending == "length", total, len(steps))
