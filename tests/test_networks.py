@@ -17,6 +17,7 @@ import cfl
 from cfl.features.space import Features
 from cfl.policies import next_token, prefix_trees, search
 from cfl.policies.prompts import Decoding
+from cfl.runtime import fast_linear
 from cfl.runtime.fast_linear import FastLinear
 
 SOURCE = cfl.Input("a b c")
@@ -177,3 +178,18 @@ def test_the_fast_linear_layer_is_a_linear_layer():
     torch.testing.assert_close(
         [values[0], *gradients[0]], [values[1], *gradients[1]], atol=1e-4, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("kind", ["t5", "llama"])
+def test_sampling_follows_an_adapter_as_it_learns(tiny_models, monkeypatch, kind):
+    monkeypatch.setattr(fast_linear, "MIN_PACKED", 1)
+    policy, inputs = tiny_policy(tiny_models[kind], max_length=9), [SOURCE] * 20
+    policy.network.unfreeze(2)
+    for seed in range(2):
+        torch.manual_seed(seed)
+        for weight in policy.parameters():
+            torch.nn.init.normal_(weight, std=0.2)
+        samples = policy.sample(inputs, policy.generator(seed))
+        assert max(len(sample.token_ids) for sample in samples) > 2
+        scored = policy.log_prob(inputs, samples).tolist()
+        assert scored == pytest.approx([sample.log_prob for sample in samples], abs=1e-3)

@@ -1,9 +1,10 @@
 """Float32 linear layers through oneDNN, which on AMD processors can be twice as fast as MKL."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,14 +43,15 @@ class _Packed:
     """Copies of weights in oneDNN's own layout, which it would otherwise make at every call."""
 
     def __init__(self) -> None:
-        self.copies: dict[nn.Linear, Tensor | None] = {}
+        self.copies: dict[nn.Module, Tensor | None] = {}
         self.room = MAX_PACKED_WEIGHTS
 
-    def of(self, layer: nn.Linear, rows: int) -> Tensor | None:
+    def of(self, layer: Any, rows: int, weight: Callable[[], Tensor]) -> Tensor | None:
         """None at a layer's first use, which for an encoder's is the only one."""
-        size = layer.weight.numel()
-        if layer in self.copies and self.copies[layer] is None and MIN_PACKED <= size <= self.room:
-            self.copies[layer] = torch.ops.mkldnn._reorder_linear_weight(layer.weight, rows)
+        if (copy := self.copies.get(layer)) is not None:
+            return copy
+        if layer in self.copies and MIN_PACKED <= (size := layer.weight.numel()) <= self.room:
+            self.copies[layer] = torch.ops.mkldnn._reorder_linear_weight(weight(), rows)
             self.room -= size
         return self.copies.setdefault(layer)
 
@@ -68,15 +70,27 @@ def fixed_weights() -> Iterator[None]:
         _PACKED.reset(token)
 
 
+def _is_plain(input: Tensor) -> bool:
+    plain = input.is_cpu and input.dtype == torch.float32
+    return AVAILABLE and plain and input.numel() > 0 and not torch.is_autocast_enabled("cpu")
+
+
+def _while_decoding(layer: Any, input: Tensor, weight: Callable[[], Tensor]) -> Tensor | None:
+    if (packed := _PACKED.get()) is None or not _is_plain(input):
+        return None
+    rows = input.reshape(-1, input.shape[-1])
+    if (copy := packed.of(layer, len(rows), weight)) is None:
+        return None
+    return _product(rows, copy, layer.bias).view(*input.shape[:-1], -1)
+
+
 class FastLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        plain = input.is_cpu and input.dtype == torch.float32
-        if AVAILABLE and plain and input.numel() and not torch.is_autocast_enabled("cpu"):
-            rows, shape = input.reshape(-1, self.in_features), (*input.shape[:-1], -1)
-            if (packed := _PACKED.get()) and (weight := packed.of(self, len(rows))) is not None:
-                return _product(rows, weight, self.bias).view(shape)
-            if rows.numel() * self.out_features >= MIN_WORK:
-                return _Linear.apply(rows, self.weight, self.bias).view(shape)
+        if (output := _while_decoding(self, input, lambda: self.weight)) is not None:
+            return output
+        if _is_plain(input) and input.numel() * self.out_features >= MIN_WORK:
+            rows = input.reshape(-1, self.in_features)
+            return _Linear.apply(rows, self.weight, self.bias).view(*input.shape[:-1], -1)
         return super().forward(input)
 
 
@@ -84,3 +98,15 @@ def use_fast_linear(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = FastLinear
+
+
+def merge_while_decoding(adapted: nn.Module) -> None:
+    """Let peft's LoRA layers decode with one packed weight, in place of three products."""
+    for layer in adapted.modules():
+        if isinstance(getattr(layer, "base_layer", None), FastLinear):
+            layer.forward = partial(_merged, layer)
+
+
+def _merged(layer: Any, input: Tensor) -> Tensor:
+    output = _while_decoding(layer, input, lambda: layer.weight + layer.get_delta_weight("default"))
+    return type(layer).forward(layer, input) if output is None else output

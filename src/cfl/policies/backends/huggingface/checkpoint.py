@@ -14,7 +14,7 @@ import transformers
 from safetensors import SafetensorError
 
 from cfl.errors import CflError, first_line
-from cfl.runtime.fast_linear import use_fast_linear
+from cfl.runtime.fast_linear import merge_while_decoding, use_fast_linear
 from cfl.storage.folder import Folder
 from cfl.storage.formats import Arrays, digest, read_arrays, read_checked, write_arrays
 from cfl.storage.text_files import file_digest
@@ -139,6 +139,7 @@ class Checkpoint:
         settings.exclude_modules = {n for n in names if ".mamba." in n} or None
         # peft rewires `self.model` in place, and the wrapper serves to merge and to store.
         self._adapted = peft.get_peft_model(self.model, settings).eval()
+        merge_while_decoding(self.model)
         self.lora_rank = rank
 
     def _adapter(self) -> dict[str, torch.Tensor]:
