@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,13 @@ class Candidate:
     """The engine that wrote it, where several did."""
     probability: float | None = None
     """The chance that it had of being shown, where a log states that."""
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Millions are spooled or sent to workers, and a dataclass's own pickling is slow."""
+        return type(self), _FIELDS_OF_CANDIDATE(self)
+
+
+_FIELDS_OF_CANDIDATE = attrgetter(*(item.name for item in fields(Candidate)))
 
 
 @dataclass(frozen=True, slots=True)

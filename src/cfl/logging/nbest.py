@@ -116,6 +116,9 @@ def _is_number(text: str) -> bool:
 
 
 def _finite(text: str) -> float:
-    if not _is_number(text) or not math.isfinite(value := float(text)):
-        raise ValueError(f"{text[:40]!r} is not a finite number")
-    return value
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise ValueError(f"{text[:40]!r} is not a finite number")

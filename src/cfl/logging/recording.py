@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from cfl.logging.corpus import Corpus
 from cfl.logging.feedback.simulation import Audience
 from cfl.logging.schema import Rows
 from cfl.logging.store import Shard, finished_shard, shard_name, write_shard
@@ -16,7 +15,7 @@ from cfl.records import Input, Output, Reference
 from cfl.rewards.asking import ask
 from cfl.rewards.protocol import Reward
 from cfl.rewards.simulated import Rater, SimulatedFeedback
-from cfl.runtime.progress import chunks, tracked
+from cfl.runtime.progress import tracked
 from cfl.runtime.seeds import derive_seed
 from cfl.runtime.workers import Workers
 from cfl.storage.folder import Folder
@@ -108,13 +107,15 @@ class Recorder:
         drawn = sampler_of(self.policy).sample(rows.inputs, self.policy.generator(seed))
         return [[output.text] for output in drawn]
 
-    def portions(self, corpus: Corpus, head: Sequence[Input], size: int) -> Iterator[Portion]:
-        """`head` holds the first inputs, with any lists that were decoded for them already."""
+    def portions(
+        self, blocks: Iterable[Sequence[tuple[Input, Reference]]], head: Sequence[Input], size: int
+    ) -> Iterator[Portion]:
+        """From blocks of `size` lines. `head` holds the first inputs, with any decoded lists."""
         rater = self.rater and self.rater.signature
         recipe = [self.policy.fingerprint(), self.stochastic, rater, self.seed, size]
         recipe += [asdict(self.audience)] if self.audience else []
         recipe += self.kept.items()
-        for index, pairs in enumerate(chunks(corpus, size)):
+        for index, pairs in enumerate(blocks):
             lines = [
                 (item.text, reference, [(c.text, c.score, c.features) for c in item.candidates])
                 for item, reference in pairs

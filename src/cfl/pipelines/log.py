@@ -1,6 +1,5 @@
 """`cfl log`."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import islice
@@ -23,16 +22,18 @@ from cfl.policies.flaws import warn_of_flaws
 from cfl.policies.gibbs import CALIBRATION_INPUTS, reranker_of
 from cfl.policies.loading import check_lists_are_given, check_lists_are_used, open_policy
 from cfl.policies.neural import network_of
-from cfl.records import Input
+from cfl.records import Input, Reference
 from cfl.reports.advice import to_use
 from cfl.results import Result
 from cfl.rewards.simulated import Simulation
 from cfl.runtime.devices import mixed_precision
+from cfl.runtime.progress import chunks
 from cfl.runtime.workers import Workers
 from cfl.settings.logs import LogSettings, Responds
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY_FOLDER, digest, is_log
 from cfl.storage.jobs import claim_output, is_finished
+from cfl.storage.spool import Spool
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,14 @@ def _record(
     rater, audience = settings.pick(Simulation).rater(), _audience(settings)
     stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
     with claim_output(folder.url, job) as claim, mixed_precision(settings.mixed_precision):
-        # A first pass finds any fault in the files before the slow work starts.
-        kinds = Counter(frozenset(c.system for c in item.candidates) for item, _ in corpus)
-        rows, systems = kinds.total(), sorted(filter(None, frozenset().union(*kinds)))
-        if not rows:
+        # Reading it all first finds any fault in the files before the slow work starts.
+        blocks: Spool[list[tuple[Input, Reference]]] = Spool(memory_bytes=0)
+        size, engines = settings.shard_rows, set[str | None]()
+        for pairs in chunks(corpus, size):
+            blocks.append(pairs)
+            engines.update(c.system for item, _ in pairs for c in item.candidates)
+        systems = sorted(filter(None, engines))
+        if not blocks:
             raise CflError(f"{settings.source} is empty.")
         if settings.source is None and not is_log(settings.nbest):
             warn("Without --source, no feature can compare an output with its source.")
@@ -111,9 +116,8 @@ def _record(
         if earlier:
             check_can_add(earlier, manifest)
         recorder = Recorder(policy, stochastic, rater, settings.seed, audience, given)
-        size, workers = settings.shard_rows, settings.pick(Workers)
-        portions = recorder.portions(corpus, head, size)
-        shards = recorder.write_shards(folder, portions, -(-rows // size), workers)
+        portions = recorder.portions(blocks, head, size)
+        shards = recorder.write_shards(folder, portions, len(blocks), settings.pick(Workers))
         policy.save(folder / POLICY_FOLDER)
         replace(manifest, shards=shards).write(folder)
         result = _summary(written := Log(folder.url))
