@@ -191,32 +191,5 @@ def plain_bandit(log: str, device: str) -> dict[str, float]:
     return per_step(step, [p for p in model.parameters() if p.requires_grad], device)
 
 
-def cfl_gibbs_pass(log: str, dm: str) -> dict[str, float]:
-    import cfl
-    from cfl.estimators.table import ESTIMATORS
-    from cfl.learners.offline.batches import Batching, Preparer
-    from cfl.learners.offline.dataset import Dataset
-    from cfl.learners.offline.objective import Objective
-    from cfl.logging.store import Log
-
-    policy, blocks = cfl.load_policy(log, "cpu"), list(Log(log).rated_rows())
-    policy.start_learning(blocks[0].inputs)
-    prepare = Preparer(policy, cfl.load_reward_model(dm).predict, Batching())
-    data = Dataset(policy, (prepare(rows) for rows in blocks))
-    batches = [*data.training.batches(), *data.held_out.batches()]
-    objective = Objective(ESTIMATORS["dc"].without_reweighting(), clip=2.0, kl=0.003, l2=1e-7)
-    return per_step(lambda _: objective.backward(policy, batches), policy.parameters(), "cpu")
-
-
-def vw_pass(examples: str, rate: str, model: str) -> dict[str, float]:
-    from vowpalwabbit import Workspace
-
-    start = time.perf_counter()
-    Workspace(
-        arg_list=["--cb_adf", "--quiet", "-b", "20", "-l", rate, "-d", examples, "-f", model]
-    ).finish()
-    return {"seconds": time.perf_counter() - start}
-
-
 if __name__ == "__main__":
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

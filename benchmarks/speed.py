@@ -11,7 +11,6 @@ from common import parser, scratch, show
 from jobs import BEAM, MODEL, PREFIX
 from measuring import Run, run, synthetic_log
 from reranking import files
-from vowpal import vowpal_wabbit
 
 import cfl
 
@@ -79,19 +78,38 @@ def evaluating(chosen: Namespace, home: Path) -> Iterator[Row]:
 
 
 def reranking(chosen: Namespace, home: Path) -> Iterator[Row]:
+    """Whole jobs. The peer's rate is the best on development data, and that search is not timed."""
+    import vowpal
+
     training, dev, test = (
         files(chosen.data, "multi30k", split) for split in ("train", "dev", "test")
     )
-    log, dm, model = home / "log", home / "dm", home / "model"
-    cfl.log(cfl.LogSettings(**training, out=log))
-    cfl.fit_dm(cfl.FitDmSettings(logs=log, out=dm))
-    cfl.learn(cfl.LearnSettings(logs=log, dm=dm, out=model))
-    before, after = cfl.compare(
-        cfl.CompareSettings(policies=[log, model], trials=1, **test)
-    ).systems
-    theirs, bleu = vowpal_wabbit(log, dev, test, home)
-    note = f"BLEU gain at the end {after.bleu.gain:+.2f}, against {bleu - before.bleu.value:+.2f}"
-    yield row("Gibbs pass", "Vowpal Wabbit", job("cfl_gibbs_pass", log, dm), theirs, note)
+    log, model = home / "log", home / "model"
+    options = [f"--{name}={path}" for name, path in training.items()]
+    steps = [
+        run("-m", "cfl", "log", *options, f"--out={log}"),
+        run("-m", "cfl", "learn", log, f"--out={model}"),
+    ]
+    ours = Run(sum(one.seconds for one in steps), max(one.megabytes for one in steps), None)
+
+    def gain(policy: Path, split: dict[str, str]) -> float:
+        both = cfl.CompareSettings(policies=[log, policy], trials=1, **split)
+        return cfl.compare(both).systems[1].bleu.gain
+
+    def peers_gain(features: str, saved: Path, split: dict[str, str]) -> float:
+        known = training["source"], training["nbest"]
+        given = vowpal.lists(features, split["source"], split["nbest"], known)
+        return gain(vowpal.translate(saved, given), split)
+
+    for features, description in vowpal.FEATURES.items():
+        saved = {rate: home / f"{features}-{rate}" for rate in vowpal.RATES}
+        runs = {
+            path: run(vowpal.__file__, features, rate, *training.values(), path)
+            for rate, path in saved.items()
+        }
+        best = max(runs, key=partial(peers_gain, features, split=dev))
+        note = f"BLEU {gain(model, test):+.2f}, against {peers_gain(features, best, test):+.2f}"
+        yield row("log and learn", f"Vowpal Wabbit, on {description}", ours, runs[best], note)
 
 
 def neural(chosen: Namespace, home: Path) -> Iterator[Row]:
