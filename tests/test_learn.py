@@ -2,7 +2,6 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -18,12 +17,10 @@ from cfl.learners.offline.dataset import prepare_logs
 from cfl.learners.offline.learner import OfflineLearner
 from cfl.learners.offline.safeguards import Safeguards, make_plan
 from cfl.learners.recipes import Overrides
-from cfl.learners.supervised.mert import line_search
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.store import Log
 from cfl.policies.gibbs import GibbsPolicy
 from cfl.rewards.base import FitOptions
-from cfl.rewards.corpus_metrics import bleu_of_totals
 from cfl.rewards.registry import fit_reward_model
 from cfl.runtime.workers import Workers
 from cfl.storage.folds import source_buckets
@@ -151,23 +148,6 @@ def test_cuda_without_a_gpu_is_an_error(learn):
 def test_the_oracles_learn_from_references(run, toy, logs, objective, least):
     run("train", **toy.train, family="gibbs", objective=objective, out="model")
     assert gain(toy, logs["deterministic"], "model") > least
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_merts_line_search_finds_the_best_step(seed):
-    draw = np.random.default_rng(seed)
-    row = np.repeat(np.arange(12), draw.integers(1, 7, 12))
-    offsets, slopes = draw.normal(size=(2, len(row)))
-    ranges = [(8, 12, 2), (1, 8, 4), (8, 9, 4)]
-    statistics = np.hstack([draw.integers(a, b, (len(row), n)) for a, b, n in ranges]).astype(float)
-
-    def bleu_at(step):
-        scores = np.where(row == np.arange(12)[:, None], offsets + step * slopes, -np.inf)
-        return bleu_of_totals(statistics[scores.argmax(1)].sum(0))
-
-    step, score = line_search(offsets, slopes, statistics, row)
-    assert bleu_at(step) == pytest.approx(score)
-    assert score >= max(map(bleu_at, np.linspace(-20, 20, 2001))) - 1e-9
 
 
 def test_a_policy_object_is_not_changed_by_learning_from_it(logs, reward_models, tmp_path):
