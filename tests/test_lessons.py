@@ -10,6 +10,7 @@ import pytest
 from tiny_models import tiny_policy
 
 import cfl
+from cfl.learners.offline.learner import OfflineLearner
 from cfl.learners.offline.lessons.networks import NetworkTutor
 from cfl.learners.offline.objective import Objective
 from cfl.logging.feedback.base import Implausible
@@ -276,3 +277,21 @@ def test_no_rater_decides_alone_and_one_who_mostly_spams_is_ignored(run):
     tally = survey.tally
     assert (tally.used, sum(tally.left_out.values()), tally.limited_raters) == (108 + 540, 27, 1)
     assert block.weights[108:].sum() / block.weights.sum() == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize(("corrected", "rate"), [(0, 2e-3), (0.5, 1e-3)])
+def test_an_adapters_steps_are_doubled_for_marks_but_not_beside_corrections(
+    run, tiny_models, letters, monkeypatch, corrected, rate
+):
+    def stop(learner, _):
+        raise cfl.CflError(f"rate {learner.plan.schedule.learning_rate}")
+
+    monkeypatch.setattr(OfflineLearner, "select", stop)
+    monkeypatch.setattr("cfl.learners.offline.setting_up.ANCHORING_ROWS", 50)
+    frame = pd.DataFrame({"x": letters["source"].read_text().splitlines()})
+    fixed = ["a a" if row < corrected * len(frame) else None for row in frame.index]
+    frame["y"] = [["a b", "b a", "a a"][row % 3] for row in frame.index]
+    spans = [[{"start": y.find("b"), "end": y.find("b") + 1}] * ("b" in y) for y in frame["y"]]
+    join(run, frame.assign(spans=spans, **{"correction": fixed} if corrected else {}))
+    options = {"policy": tiny_models["t5"], "family": "neural", "lora_rank": 2, **DECODING}
+    run("learn", "log", **options, out="model", fails=f"rate {rate}")

@@ -32,7 +32,8 @@ class Penalties:
     most_rows_to_refit: float = 5000
     """A network takes as long again, which pays only while a fifth of the rows is much to lose."""
     lessons_speedup: float = 1.0
-    """Where lessons alone teach. Steps as large would wreck what the ratings' objective learns."""
+    """Where lessons alone teach, each once. Steps as large would wreck what the ratings' objective
+    learns, and with corrections the network would forget other domains."""
     averages_refit: bool = True
     """From ratings, a network's two runs differ much by chance, and their mean does better."""
 
@@ -105,7 +106,8 @@ def make_plan(
     plan = Plan(objectives, recipe.schedule(rows, user), recipe.batch_rows, holds_out, refits)
     if syllabus is None:
         return replace(plan, averages_refit=penalties.averages_refit)
-    if not uses_ratings and user.learning_rate is None:
+    repeats = any(course.most_passes > 1 for course in syllabus.courses)
+    if not (uses_ratings or repeats) and user.learning_rate is None:
         recipe = replace(recipe, learning_rate=recipe.learning_rate * penalties.lessons_speedup)
     # Clipping follows the lessons' own scale, so that the ratings' scale changes nothing.
     norm = recipe.max_gradient_norm and recipe.max_gradient_norm * syllabus.scale
