@@ -7,6 +7,7 @@ from cfl.checks import parse
 from cfl.estimators.intervals import Interval
 from cfl.evaluation.edits import Edits
 from cfl.evaluation.verdict import Assessment, no_estimate
+from cfl.learners.anchor import Anchored
 from cfl.learners.offline.drift import Drift
 from cfl.learners.offline.likeness import Likeness
 from cfl.logging.feedback.survey import Tally
@@ -59,6 +60,7 @@ class LearnResult(Result):
     """The kind of feedback that served as ratings, where there were next to none."""
     edits: Edits | None = None
     """On held-out corrections, before any refit."""
+    anchor: Anchored | None = None
 
 
 def no_dependence(logs: RatedLogs, p_value: float) -> str:

@@ -8,6 +8,7 @@ from typing import cast
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.evaluation.held_out import held_out_lines
+from cfl.learners.anchor import Anchor, Anchored, anchor_sources, fingerprint_of
 from cfl.learners.online.bandit import BanditLearner, FeedbackValidator
 from cfl.learners.online.meter import Journal, Meter
 from cfl.learners.recipes import Overrides, recipe_for
@@ -45,6 +46,7 @@ class BanditResult(Result):
     step: int
     held_out_gain: float | None
     valid_bleu: float | None
+    anchor: Anchored | None = None
 
 
 @checks_arguments
@@ -59,7 +61,9 @@ def bandit(settings: BanditSettings) -> BanditResult:
     start = open_policy(settings.policy, settings.device, settings.decoding)
     check_lists_are_used(start, settings.nbest)
     fingerprints = corpus.fingerprint(), start.fingerprint(), venue.fingerprint()
-    job = settings.job("bandit", *fingerprints, None if rater else UNKNOWN_CONTENT)
+    anchored = anchor_sources(settings.anchor, start)
+    rated_by = None if rater else UNKNOWN_CONTENT
+    job = settings.job("bandit", *fingerprints, rated_by, *fingerprint_of(anchored))
     if done := finished_result(settings.out, job, BanditResult):
         return done
     with start_training(venue, job) as training:
@@ -83,7 +87,9 @@ def bandit(settings: BanditSettings) -> BanditResult:
         )
         if meter.remaining < learner.ratings_a_row + 2 * held.sum() or held.all():
             raise CflError("Nothing is left to learn from. Raise --budget, or lower --held-out.")
-        history = learner.run(list(compress(listed, ~held)), validator, training.checkpoints)
+        anchor = Anchor(policy, anchored, settings.seed) if anchored else None
+        taught = list(compress(listed, ~held))
+        history = learner.run(taught, validator, training.checkpoints, anchor)
         totals = meter.totals()
         result = BanditResult(
             str(training.folder),
@@ -98,6 +104,7 @@ def bandit(settings: BanditSettings) -> BanditResult:
             history.best_step,
             history.best_score if validator and not by_bleu else None,
             history.best_score if by_bleu else None,
+            anchor.outcome() if anchor else None,
         )
         if journal:
             journal.keep_in(training.folder)

@@ -1,5 +1,6 @@
 """`cfl learn`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cfl.checks import checks_arguments
@@ -17,6 +18,7 @@ from cfl.evaluation.verdict import (
     Assessment,
     no_estimate,
 )
+from cfl.learners.anchor import Anchor, anchor_sources, fingerprint_of
 from cfl.learners.engines.learner import EngineLearner
 from cfl.learners.engines.wording import preferences
 from cfl.learners.offline.dataset import prepare_logs
@@ -35,6 +37,7 @@ from cfl.logging.store import Log
 from cfl.policies.base import Policy, add_candidates
 from cfl.policies.gibbs import CALIBRATION_INPUTS
 from cfl.policies.loading import open_policy
+from cfl.records import Input
 from cfl.reports.advice import command, to_add_ratings, to_review, to_ship
 from cfl.rewards.base import FitOptions, RewardModel
 from cfl.rewards.registry import fit_reward_model, open_reward_model
@@ -46,6 +49,7 @@ from cfl.storage.jobs import finished_result
 STEP_OPTIONS = (
     *("estimator", "family", "published", "kl", "clip", "refit", "direct", "direct_candidates"),
     *("steps", "epochs", "learning_rate", "batch_size", "lora_rank", "valid_reference"),
+    "anchor",
 )
 
 
@@ -60,7 +64,8 @@ def learn(settings: LearnSettings) -> LearnResult:
     start.decoder.keep_lists()
     given = None if settings.dm is None else open_reward_model(settings.dm, settings.device)
     inputs = logs.fingerprint, start.fingerprint(), given.fingerprint() if given else None
-    job = settings.job("learn", *inputs, venue.fingerprint())
+    anchored = anchor_sources(settings.anchor, start)
+    job = settings.job("learn", *inputs, venue.fingerprint(), *fingerprint_of(anchored))
     if done := finished_result(settings.out, job, LearnResult):
         return done
     with start_training(venue, job) as training:
@@ -73,7 +78,8 @@ def learn(settings: LearnSettings) -> LearnResult:
             model = _fitted(logs, settings) if settings.encoder else given
             result = _choose(engines, model, training, settings)
         else:
-            result = _descend(logs, start, given or _fitted(logs, settings), training, settings)
+            model = given or _fitted(logs, settings)
+            result = _descend(logs, start, model, anchored, training, settings)
     if result.start and result.start.warning:
         warn(result.start.warning)
     if result.degeneracy:
@@ -179,7 +185,12 @@ def _choose(
 
 
 def _descend(
-    logs: RatedLogs, start: Policy, model: RewardModel, training: Training, settings: LearnSettings
+    logs: RatedLogs,
+    start: Policy,
+    model: RewardModel,
+    anchored: Sequence[Input],
+    training: Training,
+    settings: LearnSettings,
 ) -> LearnResult:
     """Optimise a counterfactual objective, and a term for each other kind of feedback."""
     if not start.decoder.writes_text:
@@ -210,7 +221,8 @@ def _descend(
         by_bleu or by_feedback,
         round(data.held_out.rows / batching.share) * plan.holds_out,
     )
-    learner, judged, edits = OfflineLearner(data, plan, training.checkpoints), None, None
+    anchor = Anchor(policy, anchored, settings.seed) if anchored else None
+    learner, judged, edits = OfflineLearner(data, plan, training.checkpoints, anchor), None, None
     if signals or settings.published:
         choice = RowChoice(has_raters=logs.have_raters, held_out_only=True, seen=seen)
         evidence = Evidence(logs, model, choice)
@@ -256,6 +268,7 @@ def _descend(
             *signals.unused,
         ],
         edits=edits,
+        anchor=anchor.outcome() if anchor else None,
     )
     training.finish(policy, outcome.metrics, result)
     return result

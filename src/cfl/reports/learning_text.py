@@ -9,6 +9,7 @@ from cfl.reports.feedback_text import edits_text, tallies_text
 from cfl.reports.layout import paragraph, table
 
 if TYPE_CHECKING:
+    from cfl.learners.anchor import Anchored
     from cfl.learners.outcome import LearnResult
     from cfl.pipelines.fit_dm import FitDmResult
 
@@ -57,6 +58,7 @@ def learn_text(result: LearnResult) -> list[str]:
         ),
         ("objective", None if result.preferences else objective),
         ("validation BLEU", None if result.valid_bleu is None else f"{result.valid_bleu:.2f}"),
+        ("the anchor's outputs", result.anchor and _unchanged(result.anchor)),
         ("drift from the logged log-probabilities", drift and f"{drift.per_token:.2g} a token"),
     ]
     caution = [paragraph(result.start.warning)] if result.start and result.start.warning else []
@@ -67,6 +69,14 @@ def learn_text(result: LearnResult) -> list[str]:
         *edits_text(result.edits, "held-out corrections", ("before", "after")),
     ]
     return [answer, *caution, *habits, *told, facts, *what_next(result.next_command)]
+
+
+def anchor_text(anchor: Anchored | None) -> list[str]:
+    return [f"The anchor's outputs: {_unchanged(anchor)}."] if anchor else []
+
+
+def _unchanged(anchor: Anchored) -> str:
+    return f"{anchor.unchanged:,} unchanged, of {anchor.checked:,} checked"
 
 
 def fit_dm_text(result: FitDmResult) -> list[str]:

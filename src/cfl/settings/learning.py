@@ -9,7 +9,7 @@ from annotated_types import Ge, Le
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Location
 from cfl.rewards.protocol import Reward
-from cfl.settings.fields import Count, Natural, NonNegative, option, path
+from cfl.settings.fields import Count, Natural, NonNegative, Settings, option, path
 from cfl.settings.shared import (
     Computes,
     Distributes,
@@ -48,7 +48,16 @@ class FitDmSettings(Encodes, Computes, Seeded, Writes, ReadsLogs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearnSettings(Distributes, Scores, Optimises, Encodes, PredictsRewards, Writes, ReadsLogs):
+class Anchors(Settings):
+    anchor: Location | None = path(
+        None, "Sources, or a log of them, on which the outputs should stay as they are."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnSettings(
+    Distributes, Scores, Anchors, Optimises, Encodes, PredictsRewards, Writes, ReadsLogs
+):
     """Learn a better policy from logged feedback, without references."""
 
     estimator: EstimatorName | None = option(None, "By default dc, or dr on stochastic logs.")
@@ -82,7 +91,7 @@ class LearnSettings(Distributes, Scores, Optimises, Encodes, PredictsRewards, Wr
 
 
 @dataclass(frozen=True, kw_only=True)
-class BanditSettings(Samples, Rates, Optimises, Writes, ReadsCorpus):
+class BanditSettings(Samples, Rates, Anchors, Optimises, Writes, ReadsCorpus):
     """Learn online from live feedback, which references simulate."""
 
     objective: Literal["el", "pr-bin", "pr-cont"] = option(

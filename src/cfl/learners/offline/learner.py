@@ -7,6 +7,7 @@ from itertools import islice
 import torch
 
 from cfl.estimators.degeneracy import LoggedMass
+from cfl.learners.anchor import Anchor
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import (
     Epochs,
@@ -59,8 +60,14 @@ class Selection:
 
 
 class OfflineLearner:
-    def __init__(self, data: Dataset, plan: Plan, checkpoints: Checkpoints | None = None) -> None:
-        self.data, self.plan, self.checkpoints = data, plan, checkpoints
+    def __init__(
+        self,
+        data: Dataset,
+        plan: Plan,
+        checkpoints: Checkpoints | None = None,
+        anchor: Anchor | None = None,
+    ) -> None:
+        self.data, self.plan, self.checkpoints, self.anchor = data, plan, checkpoints, anchor
         self._parameters = data.policy.parameters()
         self._start = snapshot(self._parameters)
 
@@ -150,7 +157,8 @@ class OfflineLearner:
                 metrics["lessons"] = loss
             return metrics
 
-        return optimise(self._parameters, step, schedule, validator, self.checkpoints)
+        held = self.anchor.holding(step) if self.anchor else step
+        return optimise(self._parameters, held, schedule, validator, self.checkpoints)
 
 
 def _labelled(phase: str, objective: Objective, history: History) -> list[dict[str, float | str]]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from cfl.features.space import Features
+from cfl.learners.anchor import Anchor
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Epochs, History, Metrics, Schedule, Validator, optimise
 from cfl.learners.offline.selection import best_outputs
@@ -82,7 +83,11 @@ class BanditLearner:
         return self.recipe.schedule(sources, user)
 
     def run(
-        self, inputs: Sequence[Input], validator: Validator | None, checkpoints: Checkpoints | None
+        self,
+        inputs: Sequence[Input],
+        validator: Validator | None,
+        checkpoints: Checkpoints | None,
+        anchor: Anchor | None = None,
     ) -> History:
         schedule = self._schedule(len(inputs))
         batches = self._batches(inputs, self.recipe.batch_rows, schedule.seed)
@@ -112,7 +117,7 @@ class BanditLearner:
         state = control.state | self.meter.state | (paid_validator.state if paid_validator else {})
         return optimise(
             self.policy.parameters(),
-            step,
+            anchor.holding(step) if anchor else step,
             schedule,
             validator,
             checkpoints,

@@ -1,0 +1,156 @@
+"""Sources on which a policy is to keep its outputs while it learns from others."""
+
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from heapq import nsmallest
+
+import torch
+from torch import Tensor
+from torch.nn.utils import get_total_norm
+
+from cfl.errors import CflError
+from cfl.features.space import Features
+from cfl.learners.loop import Epochs, Metrics, Step, gradient_of, snapshot
+from cfl.logging.corpus import Corpus
+from cfl.logging.lists import adapted
+from cfl.logging.store import Log
+from cfl.policies.base import Policy, Trainable
+from cfl.policies.network import Ids, length_batches
+from cfl.policies.neural import NeuralPolicy
+from cfl.policies.ragged import Ragged
+from cfl.records import Input, Location
+from cfl.runtime import ranks
+from cfl.runtime.devices import autocast
+from cfl.runtime.progress import chunks
+from cfl.storage.formats import digest, is_log
+
+MAX_SOURCES, CHECKED_SOURCES = 1000, 200
+# What one step looks at.
+NETWORK_TOKENS, RERANKER_ROWS = 256, 256
+# At each position, the likeliest tokens are remembered one by one, and the others as a whole.
+LIKELIEST_TOKENS, LEAST_PROBABILITY = 8, 1e-6
+# A reranker's choice must keep this share of its lead over each other candidate.
+LEAD_KEPT = 0.5
+# At this shortfall, the pull is as strong as the step's own gradient.
+TOLERANCE, MOST_PULL = 0.02, 10
+
+Shortfall = Callable[[], Tensor]
+"""How far the policy has moved from its first outputs on a few sources."""
+
+
+@dataclass(frozen=True)
+class Anchored:
+    sources: int
+    checked: int
+    unchanged: int
+    """Of those checked, how many still get the very same output."""
+
+
+def anchor_sources(location: Location | None, start: Policy) -> list[Input]:
+    """The distinct sources of a text file or a log, as many as are used, in a fixed shuffle."""
+    if location is None:
+        return []
+    found: Iterable[Input] = (item for item, _ in Corpus(location))
+    if is_log(location):
+        log = Log(location)
+        found = (item for rows in adapted(start, log, log.all_rows()) for item in rows.inputs)
+    kept: dict[str, Input] = {}
+    for block in chunks((item for item in found if item.text.strip()), MAX_SOURCES):
+        kept |= {item.text: item for item in block}
+        kept = dict(nsmallest(MAX_SOURCES, kept.items(), lambda p: zlib.crc32(p[0].encode())))
+    if not kept:
+        raise CflError(f"--anchor {location} holds no source.")
+    if start.needs_lists and not all(item.candidates for item in kept.values()):
+        raise CflError(
+            "This policy reranks the lists of an outside decoder, so --anchor must be a log that "
+            "holds them. Make one with: cfl log --source FILE --nbest FILE --out anchor/"
+        )
+    return list(kept.values())
+
+
+def fingerprint_of(sources: Sequence[Input]) -> list[str]:
+    """What the sources add to a job's inputs."""
+    texts = [[item.text, *(c.text for c in item.candidates)] for item in sources]
+    return [digest(texts)] if sources else []
+
+
+class Anchor:
+    """Make it while the policy still has its starting parameters."""
+
+    def __init__(self, policy: Trainable, inputs: Sequence[Input], seed: int) -> None:
+        self.policy, self.sources = policy, len(inputs)
+        own = policy.with_lists(inputs[ranks.share(len(inputs))])
+        best = [listed[0] for listed in policy.candidates(own)] if own else []
+        self._checked = own[: CHECKED_SOURCES // ranks.world()]
+        self._first = [candidate.text for candidate in best]
+        if isinstance(policy, NeuralPolicy):
+            sources, targets = policy.encode_sources(own), [c.token_ids or () for c in best]
+            self._shortfalls = [
+                _of_tokens(policy, [sources[i] for i in some], [targets[i] for i in some])
+                for some in length_batches(list(map(len, targets)), NETWORK_TOKENS)
+            ]
+        else:
+            self._shortfalls = [_of_choices(policy, some) for some in chunks(own, RERANKER_ROWS)]
+        self._start = snapshot(policy.parameters()) if policy.takes_lists else None
+        self._turns = Epochs(len(self._shortfalls), len(self._shortfalls), seed)
+
+    def holding(self, step: Step) -> Step:
+        return partial(self._step, step) if self._shortfalls else step
+
+    def _step(self, step: Step, index: int) -> Metrics:
+        """The pull is measured in the step's own gradient, so it suits any objective and scale."""
+        metrics, parameters = step(index), self.policy.parameters()
+        shortfall = self._shortfalls[self._turns.at(index)[0]]()
+        pull = torch.autograd.grad(shortfall, parameters, materialize_grads=True)
+        if self._start is not None:
+            # Only back toward the start: else a reranker learns these very sources' words.
+            for part, now, first in zip(pull, parameters, self._start, strict=True):
+                part *= part * (now.detach() - first) > 0
+        own = [gradient_of(parameter) for parameter in parameters]
+        if size := get_total_norm(pull).item():
+            strength = min(shortfall.item() / TOLERANCE, MOST_PULL) * get_total_norm(own).item()
+            for gradient, part in zip(own, pull, strict=True):
+                gradient.add_(part, alpha=strength / size)
+        return metrics | {"anchor": shortfall.item()}
+
+    def outcome(self) -> Anchored:
+        now = self.policy.best(self._checked) if self._checked else []
+        unchanged = sum(map(str.__eq__, now, self._first))
+        return Anchored(self.sources, ranks.total(len(now)), ranks.total(unchanged))
+
+
+def _of_tokens(policy: NeuralPolicy, sources: Sequence[Ids], targets: Sequence[Ids]) -> Shortfall:
+    """The mean KL divergence from the first next-token distributions, along the first outputs."""
+    network, groups = policy.network, [[ids] for ids in targets]
+
+    def log_probs() -> Tensor:
+        with autocast(network.device):
+            hidden = network.hidden_states(sources, groups)
+        return policy.untempered.log_probs(hidden)
+
+    def coarse(whole: Tensor) -> Tensor:
+        some = whole.gather(1, likeliest).exp()
+        return torch.cat([some, 1 - some.sum(1, keepdim=True)], 1).clamp(min=LEAST_PROBABILITY)
+
+    with torch.no_grad():
+        first = log_probs()
+        likeliest = first.topk(min(LIKELIEST_TOKENS, network.vocabulary_size)).indices
+        first = coarse(first)
+    return lambda: (first * (first / coarse(log_probs())).log()).sum(1).mean()
+
+
+def _of_choices(policy: Trainable, inputs: Sequence[Input]) -> Shortfall:
+    features = Features(inputs)
+    encoded, lists = policy.encode(features), Ragged.of(torch.tensor(features.sizes), policy.device)
+    with torch.no_grad():
+        first = policy.list_scores(encoded).within_list
+    chosen = lists.argmax(first)[lists.row]
+    needed = LEAD_KEPT * (first[chosen] - first)
+
+    def shortfall() -> Tensor:
+        now = policy.list_scores(encoded).within_list
+        return (needed - (now[chosen] - now)).relu().sum() / len(inputs)
+
+    return shortfall
