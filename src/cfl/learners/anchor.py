@@ -18,7 +18,7 @@ from cfl.logging.lists import adapted
 from cfl.logging.store import Log
 from cfl.policies.base import Policy, Trainable
 from cfl.policies.network import Ids, length_batches
-from cfl.policies.neural import NeuralPolicy
+from cfl.policies.neural import NeuralPolicy, network_of
 from cfl.policies.ragged import Ragged
 from cfl.records import Input, Location
 from cfl.runtime import ranks
@@ -85,10 +85,10 @@ class Anchor:
         best = [listed[0] for listed in policy.candidates(own)] if own else []
         self._checked = own[: CHECKED_SOURCES // ranks.world()]
         self._first = [candidate.text for candidate in best]
-        if isinstance(policy, NeuralPolicy):
-            sources, targets = policy.encode_sources(own), [c.token_ids or () for c in best]
+        if not policy.takes_lists and (writer := network_of(policy)):
+            sources, targets = writer.encode_sources(own), [c.token_ids or () for c in best]
             self._shortfalls = [
-                _of_tokens(policy, [sources[i] for i in some], [targets[i] for i in some])
+                _of_tokens(writer, [sources[i] for i in some], [targets[i] for i in some])
                 for some in length_batches(list(map(len, targets)), NETWORK_TOKENS)
             ]
         else:
