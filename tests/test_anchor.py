@@ -6,6 +6,7 @@ from toy import write_lines
 
 import cfl
 from cfl.learners import anchor
+from cfl.reports.learning_text import learn_text
 
 
 def outputs(policy, **files):
@@ -48,11 +49,27 @@ def test_a_reranker_keeps_its_choices_in_another_domain(
     assert share_kept(first, outputs(held.out, **unseen)) > 0.95
     assert (held.anchor.sources, held.anchor.checked) == (300, 200)
     assert held.anchor.unchanged > 190
+    assert not held.anchor.are_held_out
     systems = cfl.compare(
         cfl.CompareSettings(policies=[elsewhere[1], free.out, held.out], **toy.test)
     )
     start, loose, anchored = (one.bleu.value for one in systems.systems)
     assert anchored - start > (loose - start) / 2
+
+
+def test_spare_sources_are_held_out_to_check_on(
+    logs, reward_models, elsewhere, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(anchor, "MAX_SOURCES", 2)
+    monkeypatch.setattr(anchor, "CHECKED_SOURCES", 298)
+    given = {"logs": logs["stochastic"], "dm": reward_models["stochastic"], "anchor": elsewhere[0]}
+    result = cfl.learn(cfl.LearnSettings(**given, out=tmp_path / "held"))
+    start = cfl.load_policy(elsewhere[0])
+    spare = anchor.anchor_sources(elsewhere[0], start)[2:]
+    unchanged = sum(map(str.__eq__, start.best(spare), cfl.load_policy(result.out).best(spare)))
+    assert result.anchor == anchor.Anchored(2, 298, unchanged, are_held_out=True)
+    assert unchanged < 298
+    assert f"{unchanged} unchanged, of 298 held out" in "\n".join(learn_text(result))
 
 
 @pytest.mark.parametrize("kind", ["t5", "gru"])
@@ -80,7 +97,8 @@ def test_a_network_keeps_its_distribution(kind, tiny_models, letters, tmp_path):
 
 
 def test_the_sources_are_distinct_and_drawn_from_the_whole_file(monkeypatch, tmp_path, tiny_models):
-    monkeypatch.setattr(anchor, "MAX_SOURCES", 20)
+    monkeypatch.setattr(anchor, "MAX_SOURCES", 15)
+    monkeypatch.setattr(anchor, "CHECKED_SOURCES", 5)
     lines, start = [f"line {k}" for k in range(100)], cfl.load_policy(tiny_models["gru"])
     found = [
         [item.text for item in anchor.anchor_sources(write_lines(tmp_path / "f", some), start)]

@@ -46,6 +46,8 @@ class Anchored:
     checked: int
     unchanged: int
     """Of those checked, how many still get the very same output."""
+    are_held_out: bool
+    """Whether those checked were left out of the pull, so that they speak for other sources."""
 
 
 def anchor_sources(location: Location | None, start: Policy) -> list[Input]:
@@ -57,9 +59,10 @@ def anchor_sources(location: Location | None, start: Policy) -> list[Input]:
         log = Log(location)
         found = (item for rows in adapted(start, log, log.all_rows()) for item in rows.inputs)
     kept: dict[str, Input] = {}
-    for block in chunks((item for item in found if item.text.strip()), MAX_SOURCES):
+    most = MAX_SOURCES + CHECKED_SOURCES
+    for block in chunks((item for item in found if item.text.strip()), most):
         kept |= {item.text: item for item in block}
-        kept = dict(nsmallest(MAX_SOURCES, kept.items(), lambda p: zlib.crc32(p[0].encode())))
+        kept = dict(nsmallest(most, kept.items(), lambda pair: zlib.crc32(pair[0].encode())))
     if not kept:
         raise CflError(f"--anchor {location} holds no source.")
     if start.needs_lists and not all(item.candidates for item in kept.values()):
@@ -80,11 +83,17 @@ class Anchor:
     """Make it while the policy still has its starting parameters."""
 
     def __init__(self, policy: Trainable, inputs: Sequence[Input], seed: int) -> None:
-        self.policy, self.sources = policy, len(inputs)
-        own = policy.with_lists(inputs[ranks.share(len(inputs))])
+        self._holds_out = len(inputs) >= MAX_SOURCES + CHECKED_SOURCES
+        pulled = inputs[:MAX_SOURCES] if self._holds_out else inputs
+        self.policy, self.sources = policy, len(pulled)
+        own = _share_of(policy, pulled)
         best = [listed[0] for listed in policy.candidates(own)] if own else []
-        self._checked = own[: CHECKED_SOURCES // ranks.world()]
-        self._first = [candidate.text for candidate in best]
+        if self._holds_out:
+            self._checked = _share_of(policy, inputs[MAX_SOURCES:])
+            self._first = policy.best(self._checked)
+        else:
+            self._checked = own[: CHECKED_SOURCES // ranks.world()]
+            self._first = [candidate.text for candidate in best]
         if not policy.takes_lists and (writer := network_of(policy)):
             sources, targets = writer.encode_sources(own), [c.token_ids or () for c in best]
             self._shortfalls = [
@@ -118,7 +127,12 @@ class Anchor:
     def outcome(self) -> Anchored:
         now = self.policy.best(self._checked) if self._checked else []
         unchanged = sum(map(str.__eq__, now, self._first))
-        return Anchored(self.sources, ranks.total(len(now)), ranks.total(unchanged))
+        checked = ranks.total(len(now))
+        return Anchored(self.sources, checked, ranks.total(unchanged), self._holds_out)
+
+
+def _share_of(policy: Policy, inputs: Sequence[Input]) -> Sequence[Input]:
+    return policy.with_lists(inputs[ranks.share(len(inputs))])
 
 
 def _of_tokens(policy: NeuralPolicy, sources: Sequence[Ids], targets: Sequence[Ids]) -> Shortfall:

@@ -76,7 +76,8 @@ def anchor_text(anchor: Anchored | None) -> list[str]:
 
 
 def _unchanged(anchor: Anchored) -> str:
-    return f"{anchor.unchanged:,} unchanged, of {anchor.checked:,} checked"
+    which = "held out" if anchor.are_held_out else "trained on; fewer others will be"
+    return f"{anchor.unchanged:,} unchanged, of {anchor.checked:,} {which}"
 
 
 def fit_dm_text(result: FitDmResult) -> list[str]:
