@@ -10,6 +10,8 @@ import pytest
 from tiny_models import tiny_policy
 
 import cfl
+from cfl.evaluation import consistency
+from cfl.learners.offline.dataset import Dataset
 from cfl.learners.offline.learner import OfflineLearner
 from cfl.learners.offline.lessons.networks import NetworkTutor
 from cfl.learners.offline.objective import Objective
@@ -113,12 +115,23 @@ def noise(frame, kind):
 
 
 @pytest.mark.parametrize("kind", SHARES)
-def test_feedback_with_no_signal_changes_nothing(run, learn, toy, kind):
+def test_feedback_with_no_signal_changes_nothing(run, learn, toy, kind, monkeypatch):
+    # The ratings that it implies may pass by themselves, as a share of the words does by length.
+    monkeypatch.setattr(Dataset, "dependence", lambda _: 0.0)
     run("log", **toy.train, rated=0, out="log")
     frame = pd.read_parquet("log")
     join(run, frame[["id"]].assign(**noise(frame, kind)))
     result = learn()
     assert (result["improved"], result["step"], used(result)) == (False, 0, {kind: 0})
+
+
+@pytest.mark.parametrize("width", [1, 4, 9, 17])
+def test_a_words_exposure_is_the_share_of_placements_that_touch_it(width):
+    text, places = "a red bicycle, no", [(0, 1), (2, 5), (6, 13), (13, 14), (15, 17)]
+    starts = range(len(text) - width + 1)
+    once = np.array([np.mean([s < b and s + width > a for s in starts]) for a, b in places])
+    twice = Marked(text, [Span(0, width, 1.0)] * 2, True)
+    assert consistency._exposure(places, twice) == pytest.approx(1 - (1 - once) ** 2)
 
 
 def test_corrections_teach_where_the_ratings_are_noise_and_are_measured(run, learn, toy):

@@ -1,14 +1,17 @@
 """Do marks depend on the output? Then they fall on the same words from one source to the next."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
 from cfl.evaluation.dependence import dependence_p_value
 from cfl.features.tokens import TOKEN, gravity_of_pieces
 from cfl.logging.feedback.survey import Survey
+from cfl.records import Marked
 from cfl.runtime import ranks
 from cfl.storage.folds import FOLDS
 
@@ -16,7 +19,7 @@ SAMPLED_OUTPUTS = 5000
 # A word's record is shrunk as if it had gone this often as any other word does.
 PRIOR_COUNT = 3
 # Marks that fell at random would follow these too.
-SHAPE = ["length", "is_first", "is_last"]
+SHAPE = ["length", "is_first", "is_last", "exposure"]
 
 
 def marks_p_value(survey: Survey, seed: int) -> float:
@@ -46,7 +49,8 @@ def _words(survey: Survey, seed: int) -> Iterator[tuple[object, ...]]:
     for row, (bucket, lesson) in enumerate(lessons):
         if marked := lesson.marked:
             found = list(TOKEN.finditer(marked.text))
-            gravity = gravity_of_pieces([word.span() for word in found], marked.spans)
+            places = [word.span() for word in found]
+            gravity, exposure = gravity_of_pieces(places, marked.spans), _exposure(places, marked)
             for place, word in enumerate(match.group().casefold() for match in found):
                 yield (
                     row,
@@ -55,5 +59,17 @@ def _words(survey: Survey, seed: int) -> Iterator[tuple[object, ...]]:
                     len(word),
                     place == 0,
                     place == len(found) - 1,
+                    exposure[place],
                     gravity[place] > 0,
                 )
+
+
+def _exposure(places: list[tuple[int, int]], marked: Marked) -> NDArray[np.float64]:
+    """Each word's chance of being touched, if marks of these widths fell anywhere in the text."""
+    starts, ends = np.reshape(places, (-1, 2)).T
+    spared = np.ones(len(places))
+    for width, count in Counter(span.end - span.start for span in marked.spans).items():
+        room = len(marked.text) - width + 1
+        touching = np.minimum(ends, room) - np.maximum(starts - width + 1, 0)
+        spared *= (1 - touching / room) ** count
+    return 1 - spared

@@ -43,7 +43,9 @@ class Signals:
         others = (survey.tally for survey in logs.surveys if survey not in telling)
         unused = [tally.without({NO_SIGNAL: tally.used}) for tally in others]
         p_value = p_values.get(logs.stand_in, of_ratings) if logs.stand_in else of_ratings
-        return cls(of_ratings < rate, telling, unused, p_value)
+        # Implied ratings can follow an output's length alone, so they fall with their kind.
+        are_sound = logs.stand_in in (None, *(survey.kind for survey in telling))
+        return cls(are_sound and of_ratings < rate, telling, unused, p_value)
 
     def __bool__(self) -> bool:
         return self.in_ratings or bool(self.surveys)
