@@ -1,6 +1,5 @@
 """Sources on which a policy is to keep its outputs while it learns from others."""
 
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +11,7 @@ from torch.nn.utils import get_total_norm
 
 from cfl.errors import CflError
 from cfl.features.space import Features
+from cfl.features.tokens import hash_token
 from cfl.learners.loop import Epochs, Metrics, Step, gradient_of, snapshot
 from cfl.logging.corpus import Corpus
 from cfl.logging.lists import adapted
@@ -54,15 +54,11 @@ def anchor_sources(location: Location | None, start: Policy) -> list[Input]:
     """The distinct sources of a text file or a log, as many as are used, in a fixed shuffle."""
     if location is None:
         return []
-    found: Iterable[Input] = (item for item, _ in Corpus(location))
-    if is_log(location):
-        log = Log(location)
-        found = (item for rows in adapted(start, log, log.all_rows()) for item in rows.inputs)
-    kept: dict[str, Input] = {}
+    kept: dict[tuple[int, str], Input] = {}
     most = MAX_SOURCES + CHECKED_SOURCES
-    for block in chunks((item for item in found if item.text.strip()), most):
-        kept |= {item.text: item for item in block}
-        kept = dict(nsmallest(most, kept.items(), lambda pair: zlib.crc32(pair[0].encode())))
+    for block in chunks((item for item in _inputs(location, start) if item.text.strip()), most):
+        kept |= {(hash_token(item.text), item.text): item for item in block}
+        kept = {key: kept[key] for key in nsmallest(most, kept)}
     if not kept:
         raise CflError(f"--anchor {location} holds no source.")
     if start.needs_lists and not all(item.candidates for item in kept.values()):
@@ -71,6 +67,13 @@ def anchor_sources(location: Location | None, start: Policy) -> list[Input]:
             "holds them. Make one with: cfl log --source FILE --nbest FILE --out anchor/"
         )
     return list(kept.values())
+
+
+def _inputs(location: Location, start: Policy) -> Iterable[Input]:
+    if not is_log(location):
+        return (item for item, _ in Corpus(location))
+    log = Log(location)
+    return (item for rows in adapted(start, log, log.all_rows()) for item in rows.inputs)
 
 
 def fingerprint_of(sources: Sequence[Input]) -> list[str]:
@@ -87,22 +90,20 @@ class Anchor:
         pulled = inputs[:MAX_SOURCES] if self._holds_out else inputs
         self.policy, self.sources = policy, len(pulled)
         own = _share_of(policy, pulled)
-        best = [listed[0] for listed in policy.candidates(own)] if own else []
+        self._checked = own[: CHECKED_SOURCES // ranks.world()]
         if self._holds_out:
             self._checked = _share_of(policy, inputs[MAX_SOURCES:])
-            self._first = policy.best(self._checked)
-        else:
-            self._checked = own[: CHECKED_SOURCES // ranks.world()]
-            self._first = [candidate.text for candidate in best]
+        self._first, self._start = self._best(), None
         if not policy.takes_lists and (writer := network_of(policy)):
-            sources, targets = writer.encode_sources(own), [c.token_ids or () for c in best]
+            sources = writer.encode_sources(own)
+            targets = [listed[0].token_ids or () for listed in policy.candidates(own)]
             self._shortfalls = [
                 _of_tokens(writer, [sources[i] for i in some], [targets[i] for i in some])
                 for some in length_batches(list(map(len, targets)), NETWORK_TOKENS)
             ]
         else:
             self._shortfalls = [_of_choices(policy, some) for some in chunks(own, RERANKER_ROWS)]
-        self._start = snapshot(policy.parameters()) if policy.takes_lists else None
+            self._start = snapshot(policy.parameters())
         self._turns = Epochs(len(self._shortfalls), len(self._shortfalls), seed)
 
     def holding(self, step: Step) -> Step:
@@ -124,8 +125,11 @@ class Anchor:
                 gradient.add_(part, alpha=strength / size)
         return metrics | {"anchor": shortfall.item()}
 
+    def _best(self) -> list[str]:
+        return self.policy.best(self._checked) if self._checked else []
+
     def outcome(self) -> Anchored:
-        now = self.policy.best(self._checked) if self._checked else []
+        now = self._best()
         unchanged = sum(map(str.__eq__, now, self._first))
         checked = ranks.total(len(now))
         return Anchored(self.sources, checked, ranks.total(unchanged), self._holds_out)

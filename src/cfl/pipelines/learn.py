@@ -221,9 +221,10 @@ def _descend(
         by_bleu or by_feedback,
         round(data.held_out.rows / batching.share) * plan.holds_out,
     )
-    anchor = Anchor(policy, anchored, settings.seed) if anchored else None
+    trains = bool(signals) or settings.published
+    anchor = Anchor(policy, anchored, settings.seed) if anchored and trains else None
     learner, judged, edits = OfflineLearner(data, plan, training.checkpoints, anchor), None, None
-    if signals or settings.published:
+    if trains:
         choice = RowChoice(has_raters=logs.have_raters, held_out_only=True, seen=seen)
         evidence = Evidence(logs, model, choice)
         verdict = verdict_on_held_out(policy, evidence, held_out_rows, settings.seed)
