@@ -4,7 +4,7 @@ import importlib.util
 import json
 import warnings
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import fsspec
@@ -151,6 +151,14 @@ def test_ctranslate2_gives_true_probabilities_or_is_not_used(opened, name):
     outputs = [cfl.Output("", token_ids=c.token_ids) for c in listed]
     exact = policy.log_prob(INPUTS[:1] * 3, outputs).tolist()
     assert [c.features["log_prob"] for c in listed] == pytest.approx(exact, abs=1e-3)
+
+
+@needs_ctranslate2
+def test_ctranslate2_leaves_pytorch_its_threads(opened, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    opened("marian", engine="auto").best(INPUTS)
+    assert torch.get_num_threads() == 3
 
 
 @needs_ctranslate2

@@ -48,10 +48,14 @@ def _library() -> Iterator[Any]:
         raise Unavailable("it is not installed")
     import ctranslate2
 
+    threads = torch.get_num_threads()
     try:
         yield ctranslate2
     except (ValueError, RuntimeError, NotImplementedError, AttributeError, KeyError) as error:
         raise Unavailable(first_line(error)) from error
+    finally:
+        # Its `intra_threads` sets OpenMP's count, which PyTorch would keep for the whole process.
+        torch.set_num_threads(threads)
 
 
 class Translator:
