@@ -1,11 +1,12 @@
 import gzip
+import random
 
 import pytest
 from toy import write_lines
 
 from cfl import Candidate, CflError
 from cfl.logging.corpus import Corpus
-from cfl.logging.nbest import parse_line, read_nbest
+from cfl.logging.nbest import parse_alike, parse_line, read_nbest
 from cfl.storage.text_files import MAX_LINE_CHARACTERS, iter_lines
 
 
@@ -61,6 +62,28 @@ def test_a_broken_line_is_named(tmp_path, line, cause):
     path = write_lines(tmp_path / "nbest", ["1 ||| a ||| f= 1 ||| 1", "", line])
     with pytest.raises(CflError, match=f"nbest, line 3: .*{cause}"):
         list(read_nbest(path))
+
+
+def test_reading_by_columns_agrees_with_reading_by_lines():
+    draw, agreed = random.Random(0), 0
+    forms = ["a= #", "a: # #", "b=#", "#", "a=#", "WordScores= #", "c:", "d:e=f=#", "=#", ""]
+    numbers = ["1", "-2.5", "3e-1"] * 20 + ["nan", "x", "1 2"]
+    heads = ["7 ||| Shar@@ if |||"] * 30 + ["-7 ||| a |||", "7 ||| a ||| 0-0 |||", "7 |||"]
+
+    def line(form):
+        form = draw.choice([form] * 90 + forms) + " ||| #"
+        return draw.choice(heads) + "".join(draw.choice(numbers) if c == "#" else c for c in form)
+
+    for _ in range(1000):
+        form = " ".join(draw.choices(forms, k=3))
+        lines = [line(form) for _ in range(3)]
+        try:
+            found = parse_alike(lines)
+        except ValueError:
+            continue
+        agreed += 1
+        assert repr(found) == repr(list(map(parse_line, lines)))
+    assert 200 < agreed < 800
 
 
 def test_gzip_with_byte_order_mark_and_crlf(tmp_path):

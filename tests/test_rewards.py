@@ -52,6 +52,22 @@ def test_sentence_scores_are_sacrebleus():
     assert SentenceMetric("chrf")(output, reference) == pytest.approx(chrf / 100)
 
 
+@pytest.mark.parametrize("tokenize", ["13a", "intl", "char"])
+def test_sentence_bleu_is_sacrebleus_on_awkward_texts(tokenize):
+    draw = random.Random(0)
+    pieces = [*"aab1.,-    \t\n", "&amp;", "<skipped>", "-\n"]
+    for count in (1, 2, 3):
+        metric = SentenceMetric("bleu", tokenize, count)
+        theirs = sacrebleu.BLEU(tokenize=tokenize, smooth_method="add-k", effective_order=True)
+        for _ in range(200):
+            output, *truths = (
+                f"a{''.join(draw.choices(pieces, k=draw.randint(0, 20)))}{end}"
+                for end in "abbb"[: count + 1]
+            )
+            expected = theirs.sentence_score(output, truths).score / 100
+            assert metric(output, tuple(truths)) == round(expected, 12)
+
+
 def test_ggleu_agrees_with_nltk():
     gleu = pytest.importorskip("nltk.translate.gleu_score").sentence_gleu
     metric = SentenceMetric("ggleu")

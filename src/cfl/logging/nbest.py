@@ -3,15 +3,19 @@
 import html
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
+from itertools import repeat
 
 from cfl.errors import CflError
 from cfl.records import Candidate, Location
+from cfl.runtime.progress import chunks
 from cfl.storage.text_files import iter_lines
 
 SEPARATOR = "|||"
 MAX_CANDIDATES = 10_000
+LINES_AT_ONCE = 256
 SUBWORD_JOINT = re.compile(r"(?<=\S)@@(?: |$)")
 PIECE_START = "\u2581"
 # Moses's report of a phrase's source span, its factors of an unknown word, and end tokens.
@@ -25,13 +29,7 @@ def read_nbest(path: Location) -> Iterator[tuple[int, list[Candidate]]]:
     """Each sentence's id with its list, in the file's order."""
     current = -1
     candidates: list[Candidate] = []
-    for number, line in enumerate(iter_lines(path), 1):
-        if not line.strip():
-            continue
-        try:
-            sentence, candidate = parse_line(line)
-        except ValueError as error:
-            raise CflError(f"{path}, line {number}: {error}. Expected {LINE_FORM}.") from None
+    for number, (sentence, candidate) in _entries(path):
         if sentence < current:
             raise CflError(
                 f"{path}, line {number}: id {sentence} comes after id {current}. "
@@ -50,6 +48,43 @@ def read_nbest(path: Location) -> Iterator[tuple[int, list[Candidate]]]:
     if not candidates:
         raise CflError(f"{path} holds no candidates. Expected lines of {LINE_FORM}.")
     yield current, candidates
+
+
+def _entries(path: Location) -> Iterator[tuple[int, tuple[int, Candidate]]]:
+    """Each with the number of its line."""
+    for block in chunks(enumerate(iter_lines(path), 1), LINES_AT_ONCE):
+        numbers, lines = zip(*block, strict=True)
+        with suppress(ValueError):
+            yield from zip(numbers, parse_alike(lines), strict=True)
+            continue
+        for number, line in block:
+            try:
+                if line.strip():
+                    yield number, parse_line(line)
+            except ValueError as error:
+                raise CflError(f"{path}, line {number}: {error}. Expected {LINE_FORM}.") from None
+
+
+def parse_alike(lines: Sequence[str]) -> list[tuple[int, Candidate]]:
+    """As `parse_line`, but by columns. A ValueError unless all have the first line's features."""
+    ids, texts, fields, scores, *_ = zip(*(line.split(SEPARATOR) for line in lines), strict=True)
+    columns = list(zip(*(field.replace("=", "= ").split() for field in fields), strict=True))
+    values = {k: list(map(float, c)) for k, c in enumerate(columns) if c[0][-1] not in "=:"}
+    totals = list(map(float, scores))
+    # With places in place of its values, the first line tells which name has which column.
+    tokens = (str(k) if k in values else column[0] for k, column in enumerate(columns))
+    named = _parse_features(" ".join(tokens))
+    if not (
+        all(map(str.isdecimal, map(str.strip, ids)))
+        and all(k in values or len(set(column)) == 1 for k, column in enumerate(columns))
+        and all(math.isfinite(sum(column)) for column in (totals, *values.values()))
+        and named.keys() == _parse_features(fields[0]).keys()
+    ):
+        raise ValueError("the lines are not alike")
+    rows = zip(*(values[int(place)] for place in named.values()), strict=True)
+    features = map(dict, map(zip, repeat(named), rows if named else repeat(())))
+    plain = map(without_marks, map(str.strip, texts))
+    return list(zip(map(int, ids), map(Candidate, plain, totals, features), strict=True))
 
 
 def parse_line(line: str) -> tuple[int, Candidate]:

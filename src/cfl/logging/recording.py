@@ -126,7 +126,7 @@ class Recorder:
             yield Portion(index, inputs, references, digest([recipe, lines])[:12])
 
     def write_shards(
-        self, folder: Folder, portions: Iterable[Portion], count: int, workers: Workers
+        self, folder: Folder, portions: Iterable[Portion], count: int | None, workers: Workers
     ) -> list[Shard]:
         """Write the shards that no earlier run has left, and delete any that no longer belong."""
         done: dict[int, Shard] = {}
@@ -144,4 +144,4 @@ class Recorder:
         for name in folder.names():
             if name.startswith("part-") and name not in names:
                 folder.remove(name)
-        return [done[index] for index in range(count)]
+        return [done[index] for index in sorted(done)]

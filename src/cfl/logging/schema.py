@@ -1,8 +1,9 @@
 """The columns of a log, and their translation to and from records."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -160,7 +161,6 @@ class Rows:
         return replace(self, inputs=[replace(item, candidates=()) for item in self.inputs])
 
     def to_table(self) -> pa.Table:
-        lists = [[_entry(c) for c in item.candidates] or None for item in self.inputs]
         columns = {
             "id": self.ids,
             "x": [item.text for item in self.inputs],
@@ -170,7 +170,7 @@ class Rows:
             "log_propensity": self.log_propensities,
             "bucket": self.buckets,
             "token_ids": [output.token_ids for output in self.outputs],
-            "candidates": lists,
+            "candidates": _candidate_column([item.candidates for item in self.inputs]),
             SYSTEM: [output.system for output in self.outputs],
         }
         return with_all_columns(pa.table(columns, pa.schema(map(SCHEMA.field, columns))), {})
@@ -193,12 +193,31 @@ class Rows:
         )
 
 
-def _entry(c: Candidate) -> tuple[Any, ...]:
-    return c.text, c.score, list(c.features.items()), c.token_ids, c.system, c.probability
+def _candidate_column(lists: Sequence[Sequence[Candidate]]) -> pa.Array:
+    flat = list(chain.from_iterable(lists))
+    fields: dict[str, Any] = {f.name: list(map(attrgetter(f.name), flat)) for f in CANDIDATE}
+    named = fields["features"]
+    pairs = list(chain.from_iterable(named)), [v for one in named for v in one.values()]
+    fields["features"] = pa.ListArray.from_arrays(
+        _offsets(named), _struct(pairs, FEATURES.value_type), FEATURES
+    )
+    offsets = _offsets(lists)
+    return pa.ListArray.from_arrays(
+        offsets, _struct(fields.values(), CANDIDATE), mask=pa.array(np.diff(offsets) == 0)
+    )
+
+
+def _struct(columns: Iterable[Any], kind: pa.StructType) -> pa.StructArray:
+    arrays = [pa.array(column, f.type) for column, f in zip(columns, kind, strict=True)]
+    return pa.StructArray.from_arrays(arrays, fields=list(kind))
+
+
+def _offsets(groups: Iterable[Sized]) -> NDArray[np.int32]:
+    return np.cumsum([0, *map(len, groups)], dtype=np.int32)
 
 
 def _candidate_lists(column: pa.ChunkedArray) -> list[list[Candidate]]:
-    """Convert field by field, which is several times as fast as row by row."""
+    """Field by field, as on the way in, which is several times as fast as row by row."""
     lists = column.combine_chunks()
     texts, scores, features, *others = lists.flatten().flatten()
     pairs = zip(*(part.to_pylist() for part in features.flatten().flatten()), strict=True)

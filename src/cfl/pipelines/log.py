@@ -22,7 +22,7 @@ from cfl.policies.flaws import warn_of_flaws
 from cfl.policies.gibbs import CALIBRATION_INPUTS, reranker_of
 from cfl.policies.loading import check_lists_are_given, check_lists_are_used, open_policy
 from cfl.policies.neural import network_of
-from cfl.records import Input, Reference
+from cfl.records import Input
 from cfl.reports.advice import to_use
 from cfl.results import Result
 from cfl.rewards.simulated import Simulation
@@ -33,7 +33,6 @@ from cfl.settings.logs import LogSettings, Responds
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY_FOLDER, digest, is_log
 from cfl.storage.jobs import claim_output, is_finished
-from cfl.storage.spool import Spool
 
 
 @dataclass(frozen=True)
@@ -88,14 +87,9 @@ def _record(
     rater, audience = settings.pick(Simulation).rater(), _audience(settings)
     stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
     with claim_output(folder.url, job) as claim, mixed_precision(settings.mixed_precision):
-        # Reading it all first finds any fault in the files before the slow work starts.
-        blocks: Spool[list[tuple[Input, Reference]]] = Spool(memory_bytes=0)
-        size, engines = settings.shard_rows, set[str | None]()
-        for pairs in chunks(corpus, size):
-            blocks.append(pairs)
-            engines.update(c.system for item, _ in pairs for c in item.candidates)
-        systems = sorted(filter(None, engines))
-        if not blocks:
+        size = settings.shard_rows
+        count, systems = _survey(corpus, size)
+        if count == 0:
             raise CflError(f"{settings.source} is empty.")
         if settings.source is None and not is_log(settings.nbest):
             warn("Without --source, no feature can compare an output with its source.")
@@ -116,8 +110,8 @@ def _record(
         if earlier:
             check_can_add(earlier, manifest)
         recorder = Recorder(policy, stochastic, rater, settings.seed, audience, given)
-        portions = recorder.portions(blocks, head, size)
-        shards = recorder.write_shards(folder, portions, len(blocks), settings.pick(Workers))
+        portions = recorder.portions(chunks(corpus, size), head, size)
+        shards = recorder.write_shards(folder, portions, count, settings.pick(Workers))
         policy.save(folder / POLICY_FOLDER)
         replace(manifest, shards=shards).write(folder)
         result = _summary(written := Log(folder.url))
@@ -127,6 +121,18 @@ def _record(
         policy, (row for t in tables for row in zip(*t.to_pydict().values(), strict=True))
     )
     return result
+
+
+def _survey(corpus: Corpus, size: int) -> tuple[int | None, list[str]]:
+    """The number of shards, and the engines. This finds any fault before the slow work starts."""
+    if corpus.nbest is not None and not is_log(corpus.nbest):
+        # Reading an n-best file is itself the slow work.
+        return None, []
+    count, engines = 0, set[str | None]()
+    for pairs in chunks(corpus, size):
+        count += 1
+        engines.update(c.system for item, _ in pairs for c in item.candidates)
+    return count, sorted(filter(None, engines))
 
 
 def _check_choices(settings: LogSettings) -> None:

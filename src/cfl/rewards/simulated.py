@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
+from operator import or_
 from random import Random
 
 import numpy as np
@@ -14,7 +17,7 @@ from cfl.records import Input, Location, Reference
 from cfl.rewards.references import check_script, comparable, new_bleu
 from cfl.texts import canonical
 
-MAX_ORDER = 4
+MAX_ORDER, SMOOTHING = 4, "add-k"
 
 
 class SentenceMetric:
@@ -22,16 +25,16 @@ class SentenceMetric:
 
     def __init__(self, name: str, tokenize: str = "13a", references: int = 1) -> None:
         self._settings = name, tokenize, references
-        self._bleu = new_bleu(tokenize, smooth_method="add-k", effective_order=True)
+        self._bleu = new_bleu(tokenize, smooth_method=SMOOTHING, effective_order=True)
         metric = CHRF() if name == "chrf" else self._bleu
         # sacrebleu knows its signature only once it has seen a reference.
         metric.sentence_score("a", ["a"] * references)
-        self._score: Callable[[str, list[str]], float]
+        self.signature = f"{name}|{metric.get_signature()}"
+        self._score: Callable[[str, list[str]], float] = self._sentence_bleu
         if name == "ggleu":
             self.signature = f"ggleu|order:{MAX_ORDER}|tok:{tokenize}"
             self._score = lambda output, truths: max(self._ggleu(output, one) for one in truths)
-        else:
-            self.signature = f"{name}|{metric.get_signature()}"
+        elif name == "chrf":
             self._score = lambda output, truths: metric.sentence_score(output, truths).score / 100
 
     def __reduce__(self) -> tuple[type, tuple[str, str, int]]:
@@ -46,17 +49,40 @@ class SentenceMetric:
         # Rounding keeps a perfect match under the tokeniser at exactly 1.
         return round(self._score(output, truths), 12)
 
-    def _ggleu(self, output: str, reference: str) -> float:
-        ours, theirs = self._ngrams(output), self._ngrams(reference)
-        return (ours & theirs).total() / max(ours.total(), theirs.total(), 1)
+    def _sentence_bleu(self, output: str, truths: list[str]) -> float:
+        """As sacrebleu's `sentence_score`, whose counting would take most of a log's time."""
+        ours, theirs = self._words(output), list(map(self._words, truths))
+        closest = min((abs(len(one) - len(ours)), len(one)) for one in theirs)[1]
+        counts = _matches(ours, theirs), _totals(ours), len(ours), closest
+        return float(self._bleu.compute_bleu(*counts, SMOOTHING, effective_order=True).score) / 100
 
-    def _ngrams(self, text: str) -> Counter[tuple[str, ...]]:
-        words = self._bleu.tokenizer(text).split()
-        return Counter(
-            tuple(words[start : start + order])
-            for order in range(1, MAX_ORDER + 1)
-            for start in range(len(words) - order + 1)
-        )
+    def _ggleu(self, output: str, reference: str) -> float:
+        ours, theirs = self._words(output), self._words(reference)
+        return sum(_matches(ours, [theirs])) / max(sum(_totals(ours)), sum(_totals(theirs)), 1)
+
+    def _words(self, text: str) -> list[str]:
+        # Within a line, 13a looks at no more than a spaced piece, and it remembers each.
+        pieces = text.split() if self._settings[1] == "13a" and "\n" not in text else [text]
+        return " ".join(map(self._bleu.tokenizer, pieces)).split()
+
+
+def _totals(words: list[str]) -> list[int]:
+    return [max(len(words) - shorter, 0) for shorter in range(MAX_ORDER)]
+
+
+def _matches(words: list[str], truths: list[list[str]]) -> list[int]:
+    """For each order, the n-grams that a truth has too, each at most as often as one has it."""
+    ours, *theirs = ([one[start:] for start in range(MAX_ORDER)] for one in (words, *truths))
+    matches = []
+    for order in range(1, MAX_ORDER + 1):
+        grams = list(zip(*ours[:order], strict=False))
+        others = [zip(*one[:order], strict=False) for one in theirs]
+        distinct = set(grams)
+        if len(distinct) < len(grams):
+            matches.append((Counter(grams) & reduce(or_, map(Counter, others))).total())
+        else:
+            matches.append(len(distinct.intersection(chain(*others))))
+    return matches
 
 
 @dataclass(frozen=True)

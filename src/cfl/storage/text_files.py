@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -55,8 +56,8 @@ def next_line(stream: TextIO) -> str:
 
 def bounded_lines(stream: TextIO, path: Location, first: int = 1) -> Iterator[str]:
     """Lines with their endings, refusing an over-long one before it is read in full."""
-    for number, line in enumerate(iter(lambda: next_line(stream), ""), first):
-        if len(line.rstrip("\r\n")) > MAX_LINE_CHARACTERS:
+    for number, line in enumerate(iter(partial(next_line, stream), ""), first):
+        if len(line) > MAX_LINE_CHARACTERS and len(line.rstrip("\r\n")) > MAX_LINE_CHARACTERS:
             raise CflError(
                 f"{path}, line {number}: longer than the limit of "
                 f"{MAX_LINE_CHARACTERS:,} characters. Is this the right file?"
