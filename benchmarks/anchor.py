@@ -1,6 +1,7 @@
 """What --anchor saves on news and costs on captions, for t5-small, English to French."""
 
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from common import parser, scratch, show
 
 import cfl
 from cfl.experiments.demo_design import DECODING, MODEL
+from cfl.storage.text_files import as_lines, iter_lines
 
 T5 = DECODING | {"policy": MODEL, "candidates": 4}
 ROWS, ANCHORED, SCORED = 2000, 500, 500
@@ -16,7 +18,7 @@ SPLITS = {"dev": ("multi30k/val", "news/dev"), "test": ("multi30k/test", "news/t
 
 
 def head(file: Path, rows: int) -> list[str]:
-    return file.read_text(encoding="utf-8").split("\n")[:rows]
+    return list(islice(iter_lines(file), rows))
 
 
 def learners(data: Path, home: Path) -> dict[str, Callable[..., Any]]:
@@ -44,7 +46,7 @@ def outputs(corpus: Path, file: Path, **policy: Any) -> list[str]:
     if not file.exists():
         sources = head(corpus.with_suffix(".en"), SCORED)
         lines = cfl.translate(cfl.TranslateSettings(**policy, source=sources))
-        file.write_text("\n".join(lines), encoding="utf-8")
+        file.write_bytes(as_lines(lines))
     return head(file, SCORED)
 
 

@@ -2,22 +2,24 @@
 
 import logging
 import os
+from itertools import islice
 from pathlib import Path
 
 from common import parser, scratch, show
 from distributed import LocalCluster
 from inputs import lists
 from jobs import MODEL, PREFIX
-from measuring import run_all
+from measuring import run, run_all
+
+from cfl.storage.text_files import as_lines, iter_lines
 
 
 def commands(data: Path, rows: int, sentences: int, home: Path) -> dict[str, list[str]]:
     """Without their --out. What they need is made here, untimed."""
     log, fresh, model, dm = (str(home / name) for name in ("log", "fresh", "model", "dm"))
     old, new = lists(data, rows // 10, home / "old"), lists(data, rows, home / "new", rows)
-    lines = (data / "multi30k/train.en").read_text(encoding="utf-8").split("\n")
-    (home / "source").write_text("\n".join(lines[:sentences]) + "\n", encoding="utf-8")
-    (home / "one").write_text(lines[0] + "\n", encoding="utf-8")
+    for name, count in (("source", sentences), ("one", 1)):
+        (home / name).write_bytes(as_lines(islice(iter_lines(data / "multi30k/train.en"), count)))
     t5 = ["log", f"--policy={MODEL}", f"--prefix={PREFIX}", "--alpha=1"]
     preparing = (
         [*t5, f"--source={home}/one", f"--out={home}/converted"],
@@ -27,7 +29,7 @@ def commands(data: Path, rows: int, sentences: int, home: Path) -> dict[str, lis
         ["learn", log, f"--dm={dm}", f"--out={model}"],
     )
     for words in preparing:
-        run_all({"": words})
+        run("-m", "cfl", *words)
     return {
         "log, t5-small": [*t5, f"--source={home}/source", f"--shard-rows={sentences // 10}"],
         "log, from lists": ["log", *new, "--mode=stochastic"],

@@ -1,7 +1,7 @@
 """`--anchor`: sources whose outputs stay while the policy learns from others."""
 
 import pytest
-from tiny_models import tiny_policy
+from tiny_models import FORGETFUL, log_prob_change
 from toy import write_lines
 
 import cfl
@@ -75,22 +75,17 @@ def test_spare_sources_are_held_out_to_check_on(
 @pytest.mark.parametrize("kind", ["t5", "gru"])
 def test_a_network_keeps_its_distribution(kind, tiny_models, letters, tmp_path):
     old = ["d " * count for count in range(1, 7)]
-    given = {"policy": tiny_models[kind], "max_length": 4, "candidates": 1, "temperature": 1.0}
-    given |= {**letters, "family": "gru" if kind == "gru" else "neural", "held_out": 0}
-    given |= {"steps": 40, "learning_rate": 0.01, "batch_size": 16}
+    given = {"policy": tiny_models[kind], "family": "gru" if kind == "gru" else "neural"}
+    given |= letters | FORGETFUL
     free, held = (
         cfl.bandit(cfl.BanditSettings(**given, anchor=sources, out=tmp_path / name))
         for name, sources in (("free", None), ("held", old))
     )
 
-    start = tiny_policy(tiny_models[kind], max_length=4, candidates=1)
+    def change(result, *asked):
+        return log_prob_change(tiny_models[kind], result.out, *asked)
 
-    def change(result, source, output):
-        policies = cfl.load_policy(result.out, "cpu"), start
-        now, first = (p.log_prob([cfl.Input(source)], [cfl.Output(output)]) for p in policies)
-        return (now - first).item()
-
-    kept, rewarded = (old[2], *start.best([cfl.Input(old[2])])), ("a b c", "a a")
+    kept, rewarded = [old[2]], ("a b c", "a a")
     assert abs(change(held, *kept)) < -change(free, *kept) / 4
     assert change(held, *rewarded) > change(free, *rewarded) / 2 > 0
     assert held.anchor.checked == 6

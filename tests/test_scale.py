@@ -14,7 +14,7 @@ import on_ranks
 import pandas as pd
 import pytest
 import torch
-from tiny_models import tiny_policy
+from tiny_models import FORGETFUL, log_prob_change
 
 import cfl
 from cfl.learners.offline import batches
@@ -144,19 +144,12 @@ def test_two_ranks_learn_what_one_process_learns(run, toy, reward_models):
 @pytest.mark.parametrize("sources", [1, 5])
 def test_ranks_share_an_anchor(sources, run, tiny_models, letters):
     Path("old").write_text("".join("d " * count + "\n" for count in range(1, sources + 1)))
-    options = {"policy": tiny_models["gru"], "max_length": 4, "candidates": 1, "held_out": 0}
-    options |= {"temperature": 1.0}
-    options |= {"steps": 40, "learning_rate": 0.01, "batch_size": 16, "device": "cpu"}
+    options = {"policy": tiny_models["gru"], "device": "cpu", **FORGETFUL}
     words = ["bandit", "--json", *flags(**letters, **options)]
     run(*words, out="free")
     anchor = json.loads(torchrun("-m", "cfl", *words, "--anchor=old", "--out=held"))["anchor"]
     assert anchor["sources"] == anchor["checked"] == sources
-    start, asked = tiny_policy(tiny_models["gru"], max_length=4, candidates=1), [cfl.Input("d ")]
-    kept = [cfl.Output(*start.best(asked))]
-    free, held = (
-        (cfl.load_policy(name, "cpu").log_prob(asked, kept) - start.log_prob(asked, kept)).item()
-        for name in ("free", "held")
-    )
+    free, held = (log_prob_change(tiny_models["gru"], out, "d ") for out in ("free", "held"))
     assert abs(held) < -free / 4
 
 

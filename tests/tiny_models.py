@@ -128,3 +128,16 @@ def stored_gradient(policy):
     for parameter in policy.parameters():
         parameter.grad = None
     return torch.cat([part.flatten() for part in parts])
+
+
+# An online run that moves a tiny network far from its start.
+FORGETFUL = {"max_length": 4, "candidates": 1, "temperature": 1.0, "held_out": 0}
+FORGETFUL |= {"steps": 40, "learning_rate": 0.01, "batch_size": 16}
+
+
+def log_prob_change(start, learned, source, output=None):
+    """Of that output, or else of the start's best."""
+    first, asked = tiny_policy(start, max_length=4, candidates=1), [cfl.Input(source)]
+    outputs = [cfl.Output(output or first.best(asked)[0])]
+    now = cfl.load_policy(learned, "cpu").log_prob(asked, outputs)
+    return (now - first.log_prob(asked, outputs)).item()

@@ -93,10 +93,11 @@ class Anchor:
         self._checked = own[: CHECKED_SOURCES // ranks.world()]
         if self._holds_out:
             self._checked = _share_of(policy, inputs[MAX_SOURCES:])
-        self._first, self._start = self._best(), None
+        self._start, first = None, list[str]()
         if not policy.takes_lists and (writer := network_of(policy)):
-            sources = writer.encode_sources(own)
-            targets = [listed[0].token_ids or () for listed in policy.candidates(own)]
+            best = [listed[0] for listed in policy.candidates(own)] if own else []
+            sources, targets = writer.encode_sources(own), [one.token_ids or () for one in best]
+            first = [] if self._holds_out else [one.text for one in best[: len(self._checked)]]
             self._shortfalls = [
                 _of_tokens(writer, [sources[i] for i in some], [targets[i] for i in some])
                 for some in length_batches(list(map(len, targets)), NETWORK_TOKENS)
@@ -104,6 +105,7 @@ class Anchor:
         else:
             self._shortfalls = [_of_choices(policy, some) for some in chunks(own, RERANKER_ROWS)]
             self._start = snapshot(policy.parameters())
+        self._first = first or self._best()
         self._turns = Epochs(len(self._shortfalls), len(self._shortfalls), seed)
 
     def holding(self, step: Step) -> Step:
