@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from common import parser, scratch, show, timed
@@ -16,6 +17,9 @@ PROMPT = {
 }
 LATENCY, AT_ONCE, REQUESTS = 0.2, 8, 2000
 TRAINING_ROWS, MAX_WORDS = 2000, 8
+# A server on a CPU is fast only while its batches are full.
+BUSY = {"concurrency": 32}
+LEARNERS = ("reranker", "network")
 
 
 def rate(home: Path) -> None:
@@ -50,17 +54,19 @@ def short_sentences(data: Path, split: str, rows: int, home: Path) -> dict[str, 
     return files
 
 
-def gains(data: Path, address: str, home: Path) -> None:
+def gains(data: Path, address: str, home: Path, learners: Iterable[str]) -> None:
     train, test = (short_sentences(data, split, TRAINING_ROWS, home) for split in ("train", "test"))
-    served = {"policy": address, "model": MODEL, "temperature": 0.7, **PROMPT}
-    cfl.log(cfl.LogSettings(**served, **train, mode="stochastic", metric="chrf", out=home / "log"))
-    cfl.learn(cfl.LearnSettings(logs=home / "log", out=home / "reranker"))
-    own = {"policy": MODEL, "candidates": 4, **PROMPT}
-    cfl.learn(cfl.LearnSettings(logs=home / "log", **own, family="neural", out=home / "network"))
+    served, log = {"policy": address, "model": MODEL, "temperature": 0.7}, home / "log"
+    rated = {"mode": "stochastic", "metric": "chrf", **train}
+    cfl.log(cfl.LogSettings(**served, **BUSY, **PROMPT, **rated, out=log))
     rows = []
-    for name, start, options in (("reranker", home / "log", {}), ("network", MODEL, own)):
-        options = {key: value for key, value in options.items() if key != "policy"}
-        both = cfl.CompareSettings(policies=[start, home / name], **test, **options)
+    for name in learners:
+        start, decoding, learning = log, BUSY, {}
+        if name == "network":
+            start, decoding = MODEL, {"candidates": 4, **PROMPT}
+            learning = {"policy": MODEL, "family": "neural", "refit": False, **decoding}
+        print(cfl.learn(cfl.LearnSettings(logs=log, **learning, out=home / name)), flush=True)
+        both = cfl.CompareSettings(policies=[start, home / name], **test, **decoding)
         before, after = cfl.compare(both).systems
         for metric in ("bleu", "chrf"):
             old, new = getattr(before, metric), getattr(after, metric)
@@ -76,12 +82,13 @@ if __name__ == "__main__":
         "--server", help=f"the address of a server of {MODEL}; else only the rate"
     )
     arguments.add_argument("--keep", type=Path, help="a folder for the work, to go on from")
+    arguments.add_argument("--only", nargs="+", choices=LEARNERS, default=LEARNERS)
     given = arguments.parse_args()
     with scratch() as temporary:
         folder = given.keep or temporary
         folder.mkdir(parents=True, exist_ok=True)
         os.environ["CFL_CACHE"] = str(folder / "cache")
         if given.server:
-            gains(given.data, given.server, folder)
+            gains(given.data, given.server, folder, given.only)
         else:
             rate(temporary)
