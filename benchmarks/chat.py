@@ -63,7 +63,7 @@ def gains(data: Path, address: str, home: Path, learners: Iterable[str]) -> None
     for name in learners:
         start, decoding, learning = log, BUSY, {}
         if name == "network":
-            start, decoding = MODEL, {"candidates": 4, **PROMPT}
+            start, decoding = MODEL, {"candidates": 1, **PROMPT}
             learning = {"policy": MODEL, "family": "neural", "refit": False, **decoding}
         print(cfl.learn(cfl.LearnSettings(logs=log, **learning, out=home / name)), flush=True)
         both = cfl.CompareSettings(policies=[start, home / name], **test, **decoding)

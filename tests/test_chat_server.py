@@ -10,9 +10,13 @@ import pandas as pd
 import pytest
 from chat_server import ChatServer
 from test_import import files_of
+from tiny_models import tiny_policy
 from toy import write_lines
 
 import cfl
+from cfl.learners.offline.setting_up import first_rows
+from cfl.learners.recipes import Overrides
+from cfl.logging.rated_logs import RatedLogs
 from cfl.policies.backends.server import client
 from cfl.policies.backends.server.addresses import is_loopback
 
@@ -69,6 +73,17 @@ def test_a_server_is_logged_learned_from_judged_and_used(run, server, toy):
     assert server.keys == {f"Bearer {KEY}"}
     assert not any(KEY.encode() in data for data in files_of(".").values())
     assert KEY not in said.output
+
+
+def test_a_network_learns_on_the_servers_lists_and_its_reranker_on_its_own(log, tiny_models):
+    log(mode="stochastic", lines=["s1 s2 s3"], reference=write_lines(Path("r"), ["good1"]))
+    network = tiny_policy(tiny_models["llama"], max_length=4, candidates=2)
+    logged = [c["text"] for c in pd.read_parquet("log")["candidates"][0]]
+    own = [c.text for c in network.candidates([cfl.Input("s1 s2 s3")])[0]]
+    assert len(logged) > 1
+    for family, expected in (("neural", logged), (None, own)):
+        (item,) = first_rows(network, RatedLogs(["log"]), Overrides(family=family)).inputs
+        assert [c.text for c in item.candidates] == expected
 
 
 def test_the_prompt_is_sent_and_remembered_and_its_fields_are_kept(run, log, server):

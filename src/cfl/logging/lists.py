@@ -60,7 +60,10 @@ class _Fit:
     def of(cls, reader: Mapping[str, Any], writer: Mapping[str, Any] | None) -> "_Fit":
         ours, theirs = (lists_origin(one).get("vocabulary_key") for one in (reader, writer))
         # Lists from an outside decoder are kept: they are what the users could have seen.
-        return cls(len({lists_key(reader), lists_key(writer)} - {None}) < 2, ours in (None, theirs))
+        are_ours = len({lists_key(reader), lists_key(writer)} - {None}) < 2
+        # So are a server's for a network, which scores any text itself. μ holds for them alone.
+        can_score = "vocabulary_key" in reader and theirs is None
+        return cls(are_ours or can_score, ours in (None, theirs))
 
     def input(self, item: Input) -> Input:
         if self.lists and self.token_ids:

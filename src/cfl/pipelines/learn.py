@@ -26,16 +26,13 @@ from cfl.learners.offline.learner import OfflineLearner
 from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.likeness import measure_likeness
 from cfl.learners.offline.safeguards import Safeguards
-from cfl.learners.offline.setting_up import Wishes, learning_policy, plan_for
+from cfl.learners.offline.setting_up import Wishes, first_rows, learning_policy, plan_for
 from cfl.learners.outcome import RATED_WORSE, LearnResult, concluded, no_dependence
 from cfl.learners.recipes import Overrides
 from cfl.learners.training import Training, Venue, start_training
-from cfl.logging.lists import rows_for
 from cfl.logging.rated_logs import RatedLogs
-from cfl.logging.schema import Rows
 from cfl.logging.store import Log
-from cfl.policies.base import Policy, add_candidates
-from cfl.policies.gibbs import CALIBRATION_INPUTS
+from cfl.policies.base import Policy
 from cfl.policies.loading import open_policy
 from cfl.records import Input
 from cfl.reports.advice import command, to_add_ratings, to_review, to_ship
@@ -195,8 +192,7 @@ def _descend(
     """Optimise a counterfactual objective, and a term for each other kind of feedback."""
     if not start.decoder.writes_text:
         raise CflError("A router is learned anew from all its logs. Leave out --policy.")
-    head = Rows.head_of(rows_for(start, logs.newest_rated), CALIBRATION_INPUTS)
-    head = replace(head, inputs=add_candidates(start.decoder, head.inputs))
+    head = first_rows(start, logs, settings.pick(Overrides))
     wishes = Wishes(
         settings.pick(Overrides),
         settings.pick(Safeguards),

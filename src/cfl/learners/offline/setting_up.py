@@ -21,8 +21,8 @@ from cfl.learners.starting import learning_network, learning_reranker
 from cfl.logging.lists import rows_for
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.schema import Rows
-from cfl.policies.base import Policy, Trainable
-from cfl.policies.gibbs import reranker_of
+from cfl.policies.base import Policy, Trainable, add_candidates
+from cfl.policies.gibbs import CALIBRATION_INPUTS, GibbsPolicy, reranker_of
 from cfl.policies.neural import network_of
 from cfl.rewards.base import RewardModel
 
@@ -44,14 +44,27 @@ class Wishes:
     """To validate on."""
 
 
+def _family(start: Policy, logs: RatedLogs, user: Overrides) -> str:
+    network = network_of(start)
+    usual = network.family if network and logs.newest_rated.is_sampled_from_network else "gibbs"
+    return user.family or usual
+
+
+def first_rows(start: Policy, logs: RatedLogs, user: Overrides) -> Rows:
+    """With the lists that the learning policy will have."""
+    reader = start
+    if network := network_of(start):
+        reader = GibbsPolicy(network) if _family(start, logs, user) == "gibbs" else network
+    head = Rows.head_of(rows_for(reader, logs.newest_rated), CALIBRATION_INPUTS)
+    return replace(head, inputs=add_candidates(start.decoder, head.inputs))
+
+
 def learning_policy(
     start: Policy, logs: RatedLogs, head: Rows, wishes: Wishes
 ) -> tuple[Trainable, Batching, Tutor, Drift | None]:
     """A reranker of the start's lists, or its network where the log sampled from that."""
-    user, network, fresh = wishes.user, network_of(start), wishes.direct == "fresh"
-    newest = logs.newest_rated
-    usual = network.family if network and newest.is_sampled_from_network else "gibbs"
-    if (family := user.family or usual) == "gibbs":
+    user, fresh = wishes.user, wishes.direct == "fresh"
+    if (family := _family(start, logs, user)) == "gibbs":
         if fresh or wishes.direct_candidates:
             raise CflError(
                 "--direct and --direct-candidates are for networks. Add --family neural."
@@ -62,7 +75,7 @@ def learning_policy(
     # The same α as the Gibbs policy's, so that both start with the same distribution on a list.
     policy.sharpness = reranker_of(start, head.inputs)[0].alpha
     stored = None if fresh else wishes.direct_candidates or STORED_CANDIDATES
-    drift = measure_drift(policy, rows_for(start, newest))
+    drift = measure_drift(policy, rows_for(start, logs.newest_rated))
     tutor = NetworkTutor(policy, user.tokens_a_pass(policy))
     batching = network_batching(policy, user, stored)
     is_usual = wishes.estimator in (None, estimator_for(None, logs.are_stochastic).name)
