@@ -22,6 +22,7 @@ from cfl.rewards.base import FitOptions
 from cfl.rewards.corpus_metrics import CorpusMetric, bleu_of_totals
 from cfl.rewards.forest.cross_fitting import cross_fit, shown_examples
 from cfl.rewards.forest.regressor import Examples
+from cfl.rewards.forest.ridge import solve_closely, solve_roughly
 from cfl.rewards.forest.training import choose_exponent, export_forest, fit_regressor, fitting
 from cfl.rewards.simulated import SentenceMetric
 from cfl.storage.folds import FOLDS
@@ -232,3 +233,20 @@ def test_what_the_source_explains_is_not_credited_to_the_output(chat):
     fair, shortest = bare(inputs, frame["y"].tolist()), bare(inputs, ["1t 2t"] * len(frame))
     assert np.corrcoef(fair, frame["reward"])[0, 1] > 0.9
     assert (shortest - fair).mean() < 0.02
+
+
+@pytest.mark.parametrize("has_intercept", [True, False])
+def test_the_rough_regression_predicts_as_the_close_one(has_intercept):
+    random = np.random.default_rng(0)
+    words = csr_array(random.random((3000, 500)) < 0.9 / np.arange(1, 501), dtype=float)
+    targets = 3 + words @ random.normal(size=500) + random.normal(size=3000)
+    close, rough = (
+        words @ weights + intercept
+        for weights, intercept in (
+            solve_closely(words.copy(), targets, 24.0, has_intercept),
+            solve_roughly(words.astype("f4"), targets, 24.0, has_intercept),
+        )
+    )
+    assert np.abs(rough - close).mean() < 0.02 * close.std()
+    weights, intercept = solve_roughly(words.astype("f4"), np.ones(3000), 2.0, True)
+    assert words @ weights + intercept == pytest.approx(1)

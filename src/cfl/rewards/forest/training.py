@@ -10,13 +10,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack, vstack
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import Ridge
 from threadpoolctl import threadpool_limits
 
 from cfl.rewards.base import GRADE_DEVIATION
 from cfl.rewards.forest.differences import Differences
 from cfl.rewards.forest.reading import fit_reading
 from cfl.rewards.forest.regressor import LEAF, Blend, Examples, Forest, Linear, Regressor
+from cfl.rewards.forest.ridge import solve_closely, solve_roughly
+from cfl.runtime.threads import thread_count
 
 # Sentence BLEU follows the words closely; people's ratings are noisier, and need more penalty.
 # Each penalty that is tried maps to a lighter one to use: only the error across sources can be
@@ -24,7 +25,9 @@ from cfl.rewards.forest.regressor import LEAF, Blend, Examples, Forest, Linear, 
 RIDGE_PENALTIES = {5.0: 2.0, 60.0: 24.0}
 # Against word features, a dense feature is penalised as if it were this large.
 DENSE_SCALE = 0.2
-MAX_ROWS_A_TREE = 20_000
+# Beyond so many rows, a tree takes a sample of them, and the linear part is solved roughly.
+# Neither ranks candidates worse, and each saves most of its time.
+MANY_ROWS = 6000
 ROWS_WORTH_THREADS = 2000
 # Trees rank one source's candidates more noisily than the linear part does.
 FOREST_SHARE = 0.25
@@ -90,10 +93,10 @@ def fit_trees(
         trees,
         min_samples_leaf=leaf,
         max_features=1 / 3,
-        max_samples=min(len(targets), MAX_ROWS_A_TREE),
+        max_samples=min(len(targets), MANY_ROWS),
         oob_score=True,
         random_state=seed,
-        n_jobs=-1 if len(targets) > ROWS_WORTH_THREADS else 1,
+        n_jobs=thread_count() if len(targets) > ROWS_WORTH_THREADS else 1,
     )
     return forest.fit(dense, targets)
 
@@ -159,13 +162,13 @@ def _fit_linear(
     shape = len(targets), len(columns)
     used = csr_array((sparse.data, column.astype(np.int32), sparse.indptr), shape)
     parts = [csr_array(dense * scale), used, csr_array(constant)]
-    ridge = Ridge(penalty, solver="sparse_cg", fit_intercept=not compared, copy_X=False)
-    ridge.fit(hstack(parts, format="csr", dtype=float), targets)
+    solve, kind = (solve_roughly, "f4") if len(targets) > MANY_ROWS else (solve_closely, "f8")
+    weights, intercept = solve(hstack(parts, "csr", kind), targets, penalty, not compared)
     dense_weights, sparse_weights, offset = np.split(
-        ridge.coef_, np.cumsum([dense.shape[1], len(columns)])
+        weights, np.cumsum([dense.shape[1], len(columns)])
     )
     return Linear(
-        np.array([ridge.intercept_ + CONSTANT * offset.sum()]),
+        np.array([intercept + CONSTANT * offset.sum()]),
         dense_weights * scale,
         columns.astype(np.int32),
         sparse_weights.astype(np.float32),
