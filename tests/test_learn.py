@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from tiny_models import stored_gradient
 from toy import write_lines
 
 import cfl
@@ -12,9 +13,10 @@ from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS
 from cfl.evaluation.held_out import held_out_lines, is_held_out
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.features.space import Features
-from cfl.learners.offline.batches import Batching
-from cfl.learners.offline.dataset import prepare_logs
+from cfl.learners.offline.batches import Batching, Preparer
+from cfl.learners.offline.dataset import Dataset, prepare_logs
 from cfl.learners.offline.learner import OfflineLearner
+from cfl.learners.offline.objective import Objective
 from cfl.learners.offline.safeguards import Safeguards, make_plan
 from cfl.learners.recipes import Overrides
 from cfl.logging.rated_logs import RatedLogs
@@ -214,3 +216,23 @@ def test_threads_change_neither_the_model_nor_its_estimates(run, toy, logs, monk
         judged = json.loads(run("evaluate", "fresh", "--json", policy=threads).stdout)
         found.append((cfl.load_policy(threads).fingerprint(), judged["estimates"]))
     assert found[0] == found[1]
+
+
+def test_a_rerankers_batches_give_the_gradient_of_one(logs, reward_models, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    rows, policy = next(Log(logs["stochastic"]).rated_rows()), cfl.load_policy(logs["stochastic"])
+    policy.start_learning(rows.inputs)
+    predict = cfl.load_reward_model(reward_models["stochastic"]).predict
+    whole, split = (
+        list(Dataset(policy, [Preparer(policy, predict, Batching(size))(rows)]).training.batches())
+        for size in (None, 40)
+    )
+    assert len(split) > 3 * len(whole)
+    with torch.no_grad():
+        policy.sparse_weights.normal_(generator=torch.Generator().manual_seed(0))
+    for estimator in ESTIMATORS.values():
+        found = []
+        for batches in (whole, split):
+            Objective(estimator, clip=2.0, kl=0.05).backward(policy, batches)
+            found.append(stored_gradient(policy))
+        assert (found[1] - found[0]).norm() < 1e-4 * found[0].norm()

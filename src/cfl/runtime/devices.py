@@ -53,6 +53,17 @@ def mixed_precision(wanted: bool) -> Iterator[None]:
         _IS_MIXED.reset(token)
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For small tensors. PyTorch's threads gain nothing on them, and stall on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def cpu_has(instructions: str) -> bool:
     """PyTorch answers only through private functions, so one that is gone means no."""
     return bool(getattr(torch.cpu, f"_is_{instructions}_supported", bool)())

@@ -1,6 +1,7 @@
 """Offline learning: try each KL strength, keep the best iterate, and refit on all rows."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -22,9 +23,10 @@ from cfl.learners.loop import (
 from cfl.learners.offline.batches import Batch, Unit
 from cfl.learners.offline.dataset import Dataset, Units
 from cfl.learners.offline.lessons.syllabus import Syllabus
-from cfl.learners.offline.objective import Objective, logged_mass
+from cfl.learners.offline.objective import Objective, is_light, logged_mass
 from cfl.rewards.base import BLIND, FULL
 from cfl.runtime import ranks
+from cfl.runtime.devices import one_thread
 
 DIAGNOSED_BATCHES, DIAGNOSED_BY_NETWORK = 32, 10
 
@@ -158,7 +160,8 @@ class OfflineLearner:
             return metrics
 
         held = self.anchor.holding(step) if self.anchor else step
-        return optimise(self._parameters, held, schedule, validator, self.checkpoints)
+        with one_thread() if is_light(self.data.policy) else nullcontext():
+            return optimise(self._parameters, held, schedule, validator, self.checkpoints)
 
 
 def _labelled(phase: str, objective: Objective, history: History) -> list[dict[str, float | str]]:

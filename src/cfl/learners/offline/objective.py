@@ -1,7 +1,8 @@
 """The offline objective, and its exact gradient over any number of batches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,10 +15,14 @@ from cfl.learners.offline.batches import Batch
 from cfl.policies.base import Trainable
 from cfl.rewards.base import FULL
 from cfl.runtime import ranks
+from cfl.runtime.threads import in_threads
 
 # A row that starts with a weight above 1, as a rarely explored one does, is clipped that much
 # later, up to this factor.
 MAX_STARTING_WEIGHT = 10.0
+
+Sums = tuple[Moments, Tensor]
+"""A batch's moments, and the sum of its divergences."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,7 @@ class Objective:
         predicted = batch.predictions[:, self.predictions]
         return batch.terms(log_weight, within_list, predicted).moments()
 
-    def _forward(self, policy: Trainable, batch: Batch) -> tuple[Moments, Tensor]:
-        """The sums, and that of the divergence."""
+    def _forward(self, policy: Trainable, batch: Batch) -> Sums:
         batch = batch.to(policy.device)
         scores = policy.list_scores(batch.encoded)
         moments = self.moments(batch, batch.log_target(scores), scores.within_list)
@@ -55,20 +59,9 @@ class Objective:
         rows = ranks.total(sum(map(len, batches)))
         if not rows:
             return {}
-        whole = None
-        if (len(batches) > 1 or ranks.world() > 1) and not self.estimator.is_linear:
-            # The normaliser and ĉ belong to all the rows, so they are found first.
-            with torch.no_grad():
-                parts = (self._forward(policy, batch)[0] for batch in batches)
-                whole = sum(parts, Moments.empty(policy.device)).over_ranks()
+        descend = self._side_by_side if is_light(policy) else self._in_turn
         seen, divergence = Moments.empty(policy.device), torch.zeros((), device=policy.device)
-        for batch in batches:
-            moments, kl = self._forward(policy, batch)
-            if whole is None:
-                value = self.estimator.value(moments) * len(batch) / rows
-            else:
-                value = self.estimator.share(moments, whole)
-            (self.kl * kl / rows - self.uses_value * value).backward()
+        for moments, kl in descend(policy, batches, rows):
             seen, divergence = seen + moments.detach(), divergence + kl.detach()
         # The ranks' gradients are added up afterwards, so one rank alone adds the penalty.
         if self.l2 and ranks.rank() == 0:
@@ -82,6 +75,50 @@ class Objective:
             "max_weight": seen.max_weight,
             "effective_share": seen.effective_sample_size / rows,
         }
+
+    def _in_turn(self, policy: Trainable, batches: Sequence[Batch], rows: int) -> Iterator[Sums]:
+        """One batch's graph at a time, at the price of a second forward pass."""
+        with torch.no_grad():
+            whole = self._whole(policy, batches, (self._forward(policy, one) for one in batches))
+        for batch in batches:
+            sums = self._forward(policy, batch)
+            self._loss(sums, whole, len(batch), rows).backward()
+            yield sums
+
+    def _side_by_side(self, policy: Trainable, batches: Sequence[Batch], rows: int) -> list[Sums]:
+        """Gradients are added in the batches' order, so the number of threads changes nothing."""
+        parts = list(in_threads(partial(self._forward, policy), batches))
+        whole, parameters = self._whole(policy, batches, parts), policy.parameters()
+
+        def gradients(index: int) -> Sequence[Tensor]:
+            loss = self._loss(parts[index], whole, len(batches[index]), rows)
+            return torch.autograd.grad(loss, parameters, materialize_grads=True)
+
+        for found in in_threads(gradients, range(len(batches))):
+            for parameter, gradient in zip(parameters, found, strict=True):
+                gradient_of(parameter).add_(gradient)
+        return parts
+
+    def _whole(
+        self, policy: Trainable, batches: Sequence[Batch], parts: Iterable[Sums]
+    ) -> Moments | None:
+        """The normaliser and ĉ belong to all the rows, so they are found first."""
+        if self.estimator.is_linear or (len(batches) <= 1 and ranks.world() == 1):
+            return None
+        return sum((one.detach() for one, _ in parts), Moments.empty(policy.device)).over_ranks()
+
+    def _loss(self, sums: Sums, whole: Moments | None, own_rows: int, rows: int) -> Tensor:
+        moments, kl = sums
+        if whole is None:
+            value = self.estimator.value(moments) * own_rows / rows
+        else:
+            value = self.estimator.share(moments, whole)
+        return self.kl * kl / rows - self.uses_value * value
+
+
+def is_light(policy: Trainable) -> bool:
+    """Whether its tensors are so small that whole batches, and not operations, share the cores."""
+    return policy.takes_lists and policy.device.type == "cpu"
 
 
 @torch.no_grad()
