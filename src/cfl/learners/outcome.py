@@ -18,6 +18,7 @@ from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
 
 RATED_WORSE = "The held-out ratings say that what was learned is worse"
+RUNS_ON = "What was learned runs on to the length limit (try a lower --learning-rate)"
 
 
 @dataclass(frozen=True)

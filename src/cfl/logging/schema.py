@@ -157,6 +157,11 @@ class Rows:
             )
         return head.take(range(min(size, len(head))))
 
+    @property
+    def have_outside_lists(self) -> bool:
+        """Lists from a server or an outside decoder, which give no token ids."""
+        return any(one.token_ids is None for item in self.inputs for one in item.candidates[:1])
+
     def without_lists(self) -> "Rows":
         return replace(self, inputs=[replace(item, candidates=()) for item in self.inputs])
 

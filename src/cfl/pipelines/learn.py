@@ -25,9 +25,10 @@ from cfl.learners.offline.dataset import prepare_logs
 from cfl.learners.offline.learner import OfflineLearner
 from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.likeness import measure_likeness
+from cfl.learners.offline.running_on import watch_for_running_on
 from cfl.learners.offline.safeguards import Safeguards
 from cfl.learners.offline.setting_up import Wishes, first_rows, learning_policy, plan_for
-from cfl.learners.outcome import RATED_WORSE, LearnResult, concluded, no_dependence
+from cfl.learners.outcome import RATED_WORSE, RUNS_ON, LearnResult, concluded, no_dependence
 from cfl.learners.recipes import Overrides
 from cfl.learners.training import Training, Venue, start_training
 from cfl.logging.rated_logs import RatedLogs
@@ -212,7 +213,7 @@ def _descend(
     syllabus = None
     if signals.surveys and not settings.published:
         syllabus = Syllabus(tutor, signals.surveys, seen, data.reward_deviation)
-    plan, by_feedback = plan_for(logs, data, model, syllabus, signals.in_ratings, wishes)
+    plan, by_feedback = plan_for(logs, head, data, model, syllabus, signals.in_ratings, wishes)
     validator, held_out_rows = (
         by_bleu or by_feedback,
         round(data.held_out.rows / batching.share) * plan.holds_out,
@@ -225,6 +226,7 @@ def _descend(
         evidence = Evidence(logs, model, choice)
         verdict = verdict_on_held_out(policy, evidence, held_out_rows, settings.seed)
         editing = edits_on_held_out(policy, logs, seen) if plan.holds_out else lambda: None
+        runs_on = watch_for_running_on(policy, head.inputs, model) if by_feedback else None
         outcome = learner.select(validator)
         judged = verdict(1 if by_bleu else outcome.validations)
         origin = "logging" if settings.policy is None else "starting"
@@ -233,8 +235,9 @@ def _descend(
             if outcome.history.best_step
             else f"No step beat the {origin} policy on held-out data"
         )
-        if why is None and judged.verdict == WORSE:
-            why, outcome = RATED_WORSE, replace(learner.stay(validator), metrics=outcome.metrics)
+        if why is None and (judged.verdict == WORSE or (runs_on and runs_on())):
+            why = RATED_WORSE if judged.verdict == WORSE else RUNS_ON
+            outcome = replace(learner.stay(validator), metrics=outcome.metrics)
     else:
         why, outcome = no_dependence(logs, signals.p_value), learner.stay(validator)
     following = to_add_ratings(str(logs.newest))

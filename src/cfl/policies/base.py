@@ -163,6 +163,8 @@ class ListScores:
     """[N]: the policy's own log-probability of each entry."""
     within_list: Tensor
     """[N]: the log of a distribution over each list alone."""
+    ranking: Tensor | None = None
+    """[N]: a network's logits of that distribution, which rise with the chance of writing each."""
 
 
 @dataclass(frozen=True)

@@ -246,7 +246,8 @@ class NeuralPolicy(Trainable):
         groups = [list(islice(targets, size)) for size in encoded["sizes"].tolist()]
         totals = model.of_sequences(_unpacked(encoded, "source"), groups).clamp(min=-1e4)
         ranking = self.sharpness * totals / encoded["target_lengths"].to(self.device)
-        return ListScores(totals, Ragged.of(encoded["sizes"], self.device).log_softmax(ranking))
+        lists = Ragged.of(encoded["sizes"], self.device)
+        return ListScores(totals, lists.log_softmax(ranking), ranking)
 
     def draw(
         self, inputs: Sequence[Input], encoded: Encoded, generator: Generator, pairs: bool

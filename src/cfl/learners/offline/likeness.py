@@ -29,9 +29,9 @@ class Likeness:
 
 
 def measure_likeness(policy: Policy, rows: Rows, model: RewardModel, scale: Scale) -> Likeness:
-    """`rows` have the start's own lists."""
+    """`rows` have the lists that the policy will learn on."""
     firsts = [item.candidates[0].text for item in rows.inputs]
-    best = policy.best(rows.inputs) if policy.takes_lists else firsts
+    best = policy.best(rows.inputs) if policy.takes_lists or rows.have_outside_lists else firsts
     pairs = zip(rows.inputs, rows.texts, strict=True)
     listed = float(
         np.mean([canonical(y) in {canonical(c.text) for c in item.candidates} for item, y in pairs])

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,8 +22,13 @@ from cfl.runtime.threads import in_threads
 # later, up to this factor.
 MAX_STARTING_WEIGHT = 10.0
 
-Sums = tuple[Moments, Tensor]
-"""A batch's moments, and the sum of its divergences."""
+
+class Sums(NamedTuple):
+    """Over a batch's rows."""
+
+    moments: Moments
+    divergence: Tensor
+    likelihood: Tensor | float
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Objective:
     predictions: int = FULL
     uses_value: bool = True
     """False where the ratings hold no signal, which leaves the penalties."""
+    imitation: float = 0.0
+    """Rewards a network for writing the entries that it prefers, and not only ranking them."""
 
     def moments(self, batch: Batch, log_prob: Tensor, within_list: Tensor) -> Moments:
         """The sums, from a policy's log-probability of the logged outputs [B] and the lists [N]."""
@@ -52,7 +60,9 @@ class Objective:
         scores = policy.list_scores(batch.encoded)
         moments = self.moments(batch, batch.log_target(scores), scores.within_list)
         log_ratio = scores.within_list - batch.anchor
-        return moments, (scores.within_list.exp() * log_ratio).sum()
+        chances = scores.within_list.exp()
+        likelihood = 0.0 if scores.ranking is None else chances.detach() @ scores.ranking
+        return Sums(moments, (chances * log_ratio).sum(), likelihood)
 
     def backward(self, policy: Trainable, batches: Sequence[Batch]) -> Metrics:
         """Accumulate the gradient of the negated objective over all rows of all ranks together."""
@@ -61,7 +71,7 @@ class Objective:
             return {}
         descend = self._side_by_side if is_light(policy) else self._in_turn
         seen, divergence = Moments.empty(policy.device), torch.zeros((), device=policy.device)
-        for moments, kl in descend(policy, batches, rows):
+        for moments, kl, _ in descend(policy, batches, rows):
             seen, divergence = seen + moments.detach(), divergence + kl.detach()
         # The ranks' gradients are added up afterwards, so one rank alone adds the penalty.
         if self.l2 and ranks.rank() == 0:
@@ -105,15 +115,16 @@ class Objective:
         """The normaliser and ĉ belong to all the rows, so they are found first."""
         if self.estimator.is_linear or (len(batches) <= 1 and ranks.world() == 1):
             return None
-        return sum((one.detach() for one, _ in parts), Moments.empty(policy.device)).over_ranks()
+        whole = sum((part.moments.detach() for part in parts), Moments.empty(policy.device))
+        return whole.over_ranks()
 
     def _loss(self, sums: Sums, whole: Moments | None, own_rows: int, rows: int) -> Tensor:
-        moments, kl = sums
+        moments, kl, likelihood = sums
         if whole is None:
             value = self.estimator.value(moments) * own_rows / rows
         else:
             value = self.estimator.share(moments, whole)
-        return self.kl * kl / rows - self.uses_value * value
+        return (self.kl * kl - self.imitation * likelihood) / rows - self.uses_value * value
 
 
 def is_light(policy: Trainable) -> bool:

@@ -29,6 +29,8 @@ from cfl.rewards.base import RewardModel
 STORED_CANDIDATES = 16
 FRESH_SAMPLES = 4
 ANCHORING_ROWS, ANCHORING_CANDIDATES = 256, 6
+# In units of the rewards' standard deviation.
+IMITATION = 0.5
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ def learning_policy(
 
 def plan_for(
     logs: RatedLogs,
+    head: Rows,
     data: Dataset,
     model: RewardModel,
     syllabus: Syllabus | None,
@@ -104,6 +107,9 @@ def plan_for(
         samples = wishes.direct_candidates or FRESH_SAMPLES
         by_text = partial(model.predict, listed=False)
         plan = replace(plan, refresh=FreshCandidates(policy, by_text, samples, user.seed))
+    elif head.have_outside_lists and uses_ratings and not (policy.takes_lists or guards.published):
+        weight = IMITATION * data.reward_deviation
+        plan = replace(plan, objectives=[replace(o, imitation=weight) for o in plan.objectives])
     if wishes.has_references and policy.takes_lists:
         # A reranker is quick to validate, and a published objective peaks within a few steps.
         plan = replace(plan, schedule=replace(plan.schedule, validate_every=1))
