@@ -137,7 +137,11 @@ def diabla(data: Path, home: Path) -> None:
     )
     fitted = cfl.fit_dm(cfl.FitDmSettings(logs=log, out=dm)).out_of_fold
     junk(log, dm)
-    network = {"policy": "google-t5/t5-small", "prefix": "translate English to French: "}
+    network = {
+        "policy": "google-t5/t5-small",
+        "prefix": "translate English to French: ",
+        "engine": "int8",
+    }
     learned = cfl.learn(cfl.LearnSettings(logs=log, dm=dm, **network, out=home / "diabla.model"))
     row = [
         imported.rows,

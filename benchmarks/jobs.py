@@ -33,7 +33,7 @@ def generate(source: str, out: str, device: str) -> None:
     Path(out).write_text("".join(best[text] + "\n" for text in sources), encoding="utf-8")
 
 
-def bare_ctranslate2(source: str, converted: str, device: str) -> None:
+def bare_ctranslate2(source: str, converted: str, precision: str, device: str) -> None:
     import os
 
     import ctranslate2
@@ -41,7 +41,7 @@ def bare_ctranslate2(source: str, converted: str, device: str) -> None:
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     threads = {"inter_threads": os.cpu_count(), "intra_threads": 1} if device == "cpu" else {}
-    translator = ctranslate2.Translator(converted, device, compute_type="int8", **threads)
+    translator = ctranslate2.Translator(converted, device, compute_type=precision, **threads)
     tokens = [tokenizer.convert_ids_to_tokens(tokenizer.encode(PREFIX + x)) for x in lines(source)]
     for result in translator.translate_batch(
         tokens, beam_size=BEAM, num_hypotheses=BEAM, max_batch_size=BATCH

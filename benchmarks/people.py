@@ -13,6 +13,7 @@ import cfl
 from cfl.logging.feedback.corrections import edit_distance
 
 T5 = {"policy": "google-t5/t5-small", "prefix": "translate English to German: ", "candidates": 4}
+T5["engine"] = "int8"
 
 
 def detokenised(text: str) -> str:

@@ -24,7 +24,13 @@ from cfl.logging.corpus import Corpus
 from cfl.rewards.simulated import SentenceMetric
 
 CLIENTS, KILLS, DAYS, SEEDS = 16, 100, 5, 3
-T5 = ["--policy", "google-t5/t5-small", "--prefix", "translate English to German: "]
+T5 = [
+    "--policy",
+    "google-t5/t5-small",
+    "--prefix",
+    "translate English to German: ",
+    "--engine=int8",
+]
 
 
 def lists_of(data: Path, split: str) -> dict[str, Path]:

@@ -13,6 +13,8 @@ from measuring import Run, run, synthetic_log
 from reranking import files
 
 import cfl
+from cfl.policies.backends.huggingface.ctranslate import PRECISIONS
+from cfl.storage.text_files import as_lines
 
 job = partial(run, Path(__file__).with_name("jobs.py"))
 Row = list[str]
@@ -41,30 +43,27 @@ def head(chosen: Namespace, home: Path, size: int) -> dict[str, Path]:
 
 
 def logging(chosen: Namespace, home: Path) -> Iterator[Row]:
-    os.environ["CFL_CACHE"] = str(home / "cache")
+    def log(size: int, engine: str) -> tuple[Run, Path]:
+        options = head(chosen, home, size) | {"out": home / f"{engine}{size}", "engine": engine}
+        options |= {"policy": MODEL, "prefix": PREFIX, "candidates": BEAM, "device": chosen.device}
+        return run("-m", "cfl", "log", *(f"--{k}={v}" for k, v in options.items())), options["out"]
 
-    def log(size: int) -> Run:
-        data = [f"--{side}={path}" for side, path in head(chosen, home, size).items()]
-        options = [
-            f"--policy={MODEL}",
-            f"--prefix={PREFIX}",
-            f"--candidates={BEAM}",
-            f"--device={chosen.device}",
-        ]
-        return run("-m", "cfl", "log", *data, *options, f"--out={home}/log{size}")
-
-    # The first run converts the model.
-    log(1)
-    ours, text = log(chosen.sentences), head(chosen, home, chosen.sentences)
+    text = head(chosen, home, chosen.sentences)
     theirs = job("generate", text["source"], home / "generated", chosen.device)
-    logged = pd.read_parquet(home / f"log{chosen.sentences}")["y"]
-    (home / "logged").write_text("\n".join(logged) + "\n", encoding="utf-8")
-    both = cfl.CompareSettings(policies=[home / "generated", home / "logged"], **text)
-    bleu = cfl.compare(both).systems[1].bleu
-    yield row("log", "generate", ours, theirs, f"BLEU {bleu.gain:+.2f}, p = {bleu.p_value:.2f}")
-    for converted in home.glob("cache/ctranslate2/*/model.bin"):
-        bare = job("bare_ctranslate2", text["source"], converted.parent, chosen.device)
-        yield row("log", "bare CTranslate2", ours, bare)
+    for engine, precision in PRECISIONS.items():
+        os.environ["CFL_CACHE"] = str(cache := home / f"cache-{engine}")
+        # The first run converts the model.
+        log(1, engine)
+        ours, written = log(chosen.sentences, engine)
+        (home / "logged").write_bytes(as_lines(pd.read_parquet(written)["y"]))
+        both = cfl.CompareSettings(policies=[home / "generated", home / "logged"], **text)
+        bleu, name = cfl.compare(both).systems[1].bleu, f"log, {precision}"
+        yield row(name, "generate", ours, theirs, f"BLEU {bleu.gain:+.2f}, p = {bleu.p_value:.2f}")
+        for converted in cache.glob("ctranslate2/*/model.bin"):
+            bare = job(
+                "bare_ctranslate2", text["source"], converted.parent, precision, chosen.device
+            )
+            yield row(name, "bare CTranslate2", ours, bare)
 
 
 def evaluating(chosen: Namespace, home: Path) -> Iterator[Row]:

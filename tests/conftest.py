@@ -10,7 +10,6 @@ from toy import ToyCorpus, write_lines
 
 import cfl
 from cfl.cli.main import main
-from cfl.policies.backends.huggingface import ctranslate
 from cfl.rewards.forest import training
 
 # These start first, so that both workers end at about the same time.
@@ -40,12 +39,6 @@ def small_forests():
 @pytest.fixture
 def whole_forests(monkeypatch):
     monkeypatch.setattr(training, "fit_trees", FIT_TREES)
-
-
-@pytest.fixture
-def exact_ctranslate2(monkeypatch):
-    """Each processor rounds int8 in its own way, so scores are checked in float32."""
-    monkeypatch.setattr(ctranslate, "PRECISION", "float32")
 
 
 @pytest.fixture(scope="session")

@@ -140,7 +140,6 @@ def test_saving_loading_and_exporting_change_nothing(run, opened, folder_of, nam
 
 
 @needs_ctranslate2
-@pytest.mark.usefixtures("exact_ctranslate2")
 @pytest.mark.parametrize("name", [name for name in BUILDERS if name.startswith(("m", "nllb"))])
 def test_ctranslate2_gives_true_probabilities_or_is_not_used(opened, name):
     policy = opened(name, engine="auto")
@@ -151,6 +150,17 @@ def test_ctranslate2_gives_true_probabilities_or_is_not_used(opened, name):
     outputs = [cfl.Output("", token_ids=c.token_ids) for c in listed]
     exact = policy.log_prob(INPUTS[:1] * 3, outputs).tolist()
     assert [c.features["log_prob"] for c in listed] == pytest.approx(exact, abs=1e-3)
+
+
+@needs_ctranslate2
+def test_only_the_int8_engine_rounds(opened):
+    policy, errors = opened("marian"), {}
+    for engine in ("auto", "int8"):
+        policy.configure({"engine": engine})
+        best = policy.candidates(INPUTS)[0][0]
+        exact = policy.log_prob(INPUTS[:1], [cfl.Output("", token_ids=best.token_ids)]).item()
+        errors[engine] = abs(best.features["log_prob"] - exact)
+    assert errors["auto"] < 1e-4 < errors["int8"]
 
 
 @needs_ctranslate2
@@ -176,7 +186,6 @@ def test_a_ctranslate2_that_fails_at_its_first_translation_is_not_used(opened, m
 
 
 @needs_ctranslate2
-@pytest.mark.usefixtures("exact_ctranslate2")
 def test_an_exported_ctranslate2_folder_translates_by_itself(run, opened):
     import ctranslate2
 

@@ -139,7 +139,6 @@ def test_looking_for_ended_rows_rarely_as_on_a_gpu_changes_nothing(tiny_models, 
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ctranslate2"), reason="no CTranslate2")
-@pytest.mark.usefixtures("exact_ctranslate2")
 def test_marian_decodes_through_ctranslate2_as_through_pytorch(tiny_models):
     slow = tiny_policy(tiny_models["marian"], candidates=4, max_length=5)
     fast = tiny_policy(tiny_models["marian"], candidates=4, max_length=5, engine="auto")

@@ -36,7 +36,6 @@ def test_a_log_remembers_its_decoding_and_keeps_lines_aligned(run):
     assert run("translate", policy="log", source=source).stdout.splitlines() == frame["y"].tolist()
 
 
-@pytest.mark.usefixtures("exact_ctranslate2")
 @pytest.mark.parametrize("engine", ["torch", "auto"])
 @pytest.mark.parametrize("max_length", [256, 4])
 def test_candidates_carry_the_whole_sequences_log_probability(engine, max_length):
@@ -94,7 +93,6 @@ def test_the_demos_test_strings_are_not_in_its_log():
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ctranslate2"), reason="no CTranslate2")
-@pytest.mark.usefixtures("exact_ctranslate2")
 def test_a_few_sources_are_dealt_to_the_cores_and_come_back_in_order(monkeypatch):
     assert ctranslate._shares(["a", "aaaa", "aa", "aaa"], 2, 16) == [[1, 0], [3, 2]]
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)

@@ -8,7 +8,7 @@ from cfl.logging.corpus import Corpus
 
 TITLE = "t5-small, English to French, adapted to software strings"
 MODEL = "google-t5/t5-small"
-DECODING = {"prefix": "translate English to French: ", "candidates": 16}
+DECODING = {"prefix": "translate English to French: ", "candidates": 16, "engine": "int8"}
 FEATURED = "DC, with a quarter corrected"
 
 

@@ -18,7 +18,8 @@ from cfl.storage.text_files import as_lines
 
 Files = dict[str, tuple[str, bytes]]
 """By name, what each file holds in words, and its content."""
-MODEL, DECODING = "google-t5/t5-small", {"prefix": "translate English to French: ", "candidates": 4}
+MODEL = "google-t5/t5-small"
+DECODING = {"prefix": "translate English to French: ", "candidates": 4, "engine": "int8"}
 RATED, NEW = 400, 100
 FIRST_DAY, DAYS = date(2026, 3, 2), 14
 PRODUCTS = ("desktop", "mobile")

@@ -93,8 +93,8 @@ class Decodes(Computes):
     max_length: Annotated[int, Ge(1), Le(65_536)] | None = option(
         None, "The most tokens in an output: as remembered, or 256."
     )
-    engine: Literal["auto", "torch"] | None = option(
-        None, "auto searches with CTranslate2 where it can."
+    engine: Literal["auto", "int8", "torch"] | None = option(
+        None, "auto searches with CTranslate2 where it can; int8 is faster, and a little worse."
     )
     unk: Literal["never", "test", "always"] | None = option(
         None, "When a word GRU replaces <unk>: as remembered, or always."

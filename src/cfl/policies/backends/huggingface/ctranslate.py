@@ -20,7 +20,8 @@ from cfl.policies.prompts import Decoding
 from cfl.runtime.progress import tracked
 from cfl.storage.folder import cache_folder
 
-PRECISION = "int8"
+# By engine. int8 is twice as fast, and costs t5-small 0.4 BLEU.
+PRECISIONS = {"auto": "float32", "int8": "int8"}
 CACHED_MODELS = 8
 BEAMS_AT_ONCE = {"cpu": 128, "cuda": 1024}
 
@@ -62,7 +63,8 @@ class Translator:
     def __init__(
         self,
         key: str,
-        converted: Callable[[], AbstractContextManager[Path]],
+        converted: Callable[[str], AbstractContextManager[Path]],
+        precision: str,
         device: torch.device,
         trial: Request,
     ) -> None:
@@ -70,18 +72,18 @@ class Translator:
         self._kind = "cuda" if device.type == "cuda" else "cpu"
         with _library() as ctranslate2:
             folder = (
-                cache_folder() / "ctranslate2" / f"{key[:32]}-{PRECISION}-{ctranslate2.__version__}"
+                cache_folder() / "ctranslate2" / f"{key[:32]}-{precision}-{ctranslate2.__version__}"
             )
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.parent / ".lock"):
                 if not folder.exists():
-                    _keep(converted, folder)
+                    _keep(partial(converted, precision), folder)
                 folder.touch()
                 self._translator = ctranslate2.Translator(
                     str(folder),
                     device=self._kind,
                     device_index=device.index or 0,
-                    compute_type=PRECISION,
+                    compute_type=precision,
                     # One batch a core is faster than all cores on one batch.
                     inter_threads=torch.get_num_threads() if self._kind == "cpu" else 1,
                     intra_threads=1,
@@ -143,10 +145,10 @@ def _shares(sources: Sequence[Sequence[str]], cores: int, batch_size: int) -> li
     return [order[k::turn] + order[turn - 1 - k :: turn] for k in range(min(cores, len(order)))]
 
 
-def convert(plain: Path, folder: Path, settings: Mapping[str, Any]) -> None:
+def convert(plain: Path, folder: Path, settings: Mapping[str, Any], precision: str) -> None:
     with _library() as ctranslate2:
         converter = ctranslate2.converters.TransformersConverter(str(plain))
-        converter.convert(str(folder), quantization=PRECISION)
+        converter.convert(str(folder), quantization=precision)
     file = folder / "config.json"
     file.write_text(json.dumps({**json.loads(file.read_text()), **settings}, indent=2))
 

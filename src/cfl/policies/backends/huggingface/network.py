@@ -136,7 +136,7 @@ class Pretrained(Network):
 
     def export(self, folder: Folder, decoding: Decoding, form: str) -> bool:
         if form == "ctranslate2":
-            with self.converted() as path:
+            with self.converted("int8") as path:
                 folder.copy_from(path)
             return True
         search = {"num_beams": decoding.candidates, "max_new_tokens": decoding.max_length}
@@ -159,11 +159,11 @@ class Pretrained(Network):
         return {}
 
     @contextmanager
-    def converted(self) -> Iterator[Path]:
+    def converted(self, precision: str) -> Iterator[Path]:
         """The model as a CTranslate2 folder, with its tokeniser."""
         settings = self.converter_settings()
         with self.checkpoint.plain_folder() as plain, tempfile.TemporaryDirectory() as scratch:
-            ctranslate.convert(plain, folder := Path(scratch, "model"), settings)
+            ctranslate.convert(plain, folder := Path(scratch, "model"), settings, precision)
             self.tokenizer.save_pretrained(folder)
             yield folder
 

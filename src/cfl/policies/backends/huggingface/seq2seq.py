@@ -49,7 +49,7 @@ class Seq2Seq(Pretrained):
         self._opening_length = len(self._opening) + self._forces_language
         self.max_source_length = positions_of(checkpoint.source_config) + self._forces_language
         self.max_target_length = self.positions - self._opening_length
-        self._translator: tuple[str, ctranslate.Translator | None] = ("", None)
+        self._translator: tuple[tuple[str, ...], ctranslate.Translator | None] = ((), None)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker opens a translator of its own."""
@@ -162,17 +162,20 @@ class Seq2Seq(Pretrained):
             self._opening_length - 1,
             to_tokens([token for token in self.banned_ids if token not in dropped]),
         )
-        if (key := self.weights_key()) != self._translator[0]:
-            self._translator = key, self._open_translator(key, request)
+        key = self.weights_key(), ctranslate.PRECISIONS[decoding.engine]
+        if key != self._translator[0]:
+            self._translator = key, self._open_translator(*key, request)
         if (translator := self._translator[1]) is None:
             return None
         return translator.search(
             request, decoding, self.tokenizer.convert_tokens_to_ids, self.end_ids[0]
         )
 
-    def _open_translator(self, key: str, trial: ctranslate.Request) -> ctranslate.Translator | None:
+    def _open_translator(
+        self, key: str, precision: str, trial: ctranslate.Request
+    ) -> ctranslate.Translator | None:
         try:
-            return ctranslate.Translator(key, self.converted, self.device, trial)
+            return ctranslate.Translator(key, self.converted, precision, self.device, trial)
         except ctranslate.Unavailable as reason:
             warn(f"Decoding with PyTorch, which is slower. {reason}")
             return None
