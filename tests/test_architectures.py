@@ -16,7 +16,7 @@ from architectures import BUILDERS, MULTILINGUAL, save_architecture
 from toy import write_lines
 
 import cfl
-from cfl.policies.backends.huggingface import t5
+from cfl.policies.backends.huggingface import ctranslate, t5
 from cfl.policies.loading import open_policy
 from cfl.storage.folder import Folder
 
@@ -186,9 +186,11 @@ def test_a_ctranslate2_that_fails_at_its_first_translation_is_not_used(opened, m
 
 
 @needs_ctranslate2
-def test_an_exported_ctranslate2_folder_translates_by_itself(run, opened):
+def test_an_exported_ctranslate2_folder_translates_by_itself(run, opened, monkeypatch):
     import ctranslate2
 
+    # Each processor rounds int8 in its own way, so tokens are compared in float32.
+    monkeypatch.setitem(ctranslate.PRECISIONS, "int8", "float32")
     train(policy := opened("nllb", candidates=1), 2)
     policy.save(Folder("model"))
     run("export", "model", format="ctranslate2", out="fast")

@@ -136,7 +136,7 @@ class Pretrained(Network):
 
     def export(self, folder: Folder, decoding: Decoding, form: str) -> bool:
         if form == "ctranslate2":
-            with self.converted("int8") as path:
+            with self.converted(ctranslate.PRECISIONS["int8"]) as path:
                 folder.copy_from(path)
             return True
         search = {"num_beams": decoding.candidates, "max_new_tokens": decoding.max_length}
