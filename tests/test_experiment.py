@@ -86,6 +86,8 @@ def test_the_table_agrees_with_comparing_the_models_by_hand(finished):
     assert len(set(scores)) == row.seeds == 2
     assert (row.bleu, row.deviation) == pytest.approx((fmean(scores), stdev(scores)))
     assert row.gain == pytest.approx(fmean(scores) - first.bleu.value)
+    assert row.gain_low < row.gain < row.gain_high
+    assert f"{row.gain_low:+.2f} to {row.gain_high:+.2f}" in Page(result.report).text
     assert row.p_value == max(system.bleu.p_value for system in seeds)
     assert row.oracle_share == pytest.approx(row.gain / result.rows[-1].gain)
     assert row.old_gain == pytest.approx(row.old_bleu - result.rows[0].old_bleu)

@@ -99,6 +99,19 @@ def test_randomisation_approaches_the_exact_permutation_test():
     assert metric.p_value(first, first, 100, 0) == 1
 
 
+def test_the_interval_of_a_gain_is_as_wide_as_sentences_and_seeds_make_it():
+    metric, references = CorpusMetric("bleu"), sentences(4000, 0)
+    first, second = (metric.statistics(sentences(4000, seed), references) for seed in (1, 2))
+    parts = list(zip(np.split(first, 40), np.split(second, 40), strict=True))
+    gains = [metric.score(after) - metric.score(before) for before, after in parts]
+    widths = [np.ptp(metric.gain_interval(before, [after])) for before, after in parts[:4]]
+    assert np.mean(widths) == pytest.approx(2 * 1.96 * np.std(gains), rel=0.25)
+    before, perfect = parts[0][0], metric.statistics(references[:100], references[:100])
+    assert metric.gain_interval(before, [before]) == (0, 0)
+    low, high = metric.gain_interval(before, [before, perfect])
+    assert low == 0 and high == pytest.approx(100 - metric.score(before), rel=0.05)
+
+
 @pytest.mark.parametrize("answer", [[0.5], [0.5, 1.2], [0.5, float("nan")]])
 def test_a_bad_answer_from_feedback_is_refused(answer):
     with pytest.raises(cfl.CflError, match="The feedback"):

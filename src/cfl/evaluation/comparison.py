@@ -50,6 +50,11 @@ class Scorer:
         p_value = self.metric.p_value(self._first, statistics, trials, seed)
         return Score(value, value - self.first.value, p_value)
 
+    def interval(self, runs: Sequence[Sequence[str]]) -> tuple[float, float]:
+        """Of the mean gain of several runs of one learner."""
+        statistics = [self.metric.statistics(outputs, self.references) for outputs in runs]
+        return self.metric.gain_interval(self._first, statistics)
+
 
 def compare_outputs(
     names: Sequence[str],

@@ -1,6 +1,7 @@
 """Carrying out a design: every run with every seed, scored against its logging policy."""
 
 import json
+from dataclasses import replace
 
 from cfl.evaluation.calibration import calibration_of
 from cfl.experiments.design import Design, Run
@@ -20,36 +21,17 @@ def carry_out(design: Design, trials: dict[str, Trials], split: str) -> Report:
     for policy, trial in trials.items():
         tests = [TestSet(Corpus(**trial.texts(name)), trial.outputs(None, name)) for name in scored]
         outcomes.append(outcome_of(policy, "logging", "logging policy", tests))
-        work = [(run, seed) for run in design.runs if run.policy == policy for seed in run.seeds]
-        for run, seed in tracked(work, "experiment", len(work), "run"):
-            model = trial.model(run, seed)
-            outputs = [trial.outputs(model, name) for name in scored]
-            seconds = [model.seconds]
-            if run.kind == "offline":
-                seconds.append(trial.logged(run, seed)[1].seconds)
-                label = f"{policy}, {run.mode}" if len(trials) > 1 else run.mode
-                if label not in calibrations and _is_largest(run, design) and not run.responses:
-                    calibrations[label] = _calibration(trial, run, seed)
-            outcomes.append(
-                outcome_of(
-                    policy,
-                    run.kind,
-                    run.learner,
-                    tests,
-                    outputs,
-                    model.path,
-                    mode=run.mode,
-                    seed=seed,
-                    budget=run.ratings,
-                    seconds=None if None in seconds else sum(filter(None, seconds)),
-                )
-            )
-            if (
-                compared is None
-                and _is_largest(run, design)
-                and design.featured in (None, run.learner)
-            ):
-                compared, examples = run.learner, changes(tests[0], outputs[0])
+        runs = [run for run in design.runs if run.policy == policy]
+        for run in tracked(runs, "experiment", len(runs), "learner"):
+            outcomes += _outcomes(trial, run, dict(zip(scored, tests, strict=True)))
+            if not _is_largest(run, design):
+                continue
+            label = f"{policy}, {run.mode}" if len(trials) > 1 else run.mode
+            if run.kind == "offline" and label not in calibrations and not run.responses:
+                calibrations[label] = _calibration(trial, run, run.seeds[0])
+            if compared is None and design.featured in (None, run.learner):
+                outputs = trial.outputs(trial.model(run, run.seeds[0]), split)
+                compared, examples = run.learner, changes(tests[0], outputs)
     return Report(
         design.title,
         split,
@@ -60,6 +42,33 @@ def carry_out(design: Design, trials: dict[str, Trials], split: str) -> Report:
         compared or "",
         examples,
     )
+
+
+def _outcomes(trial: Trials, run: Run, tests: dict[str, TestSet]) -> list[Outcome]:
+    """One for each seed. `tests` holds the scored split first."""
+    outcomes, written, scored = [], [], list(tests.values())
+    for seed in run.seeds:
+        model = trial.model(run, seed)
+        outputs, seconds = [trial.outputs(model, name) for name in tests], [model.seconds]
+        if run.kind == "offline":
+            seconds.append(trial.logged(run, seed)[1].seconds)
+        written.append(outputs[0])
+        outcomes.append(
+            outcome_of(
+                run.policy,
+                run.kind,
+                run.learner,
+                scored,
+                outputs,
+                model.path,
+                mode=run.mode,
+                seed=seed,
+                budget=run.ratings,
+                seconds=None if None in seconds else sum(filter(None, seconds)),
+            )
+        )
+    interval = scored[0].bleu.interval(written)
+    return [replace(outcome, gain_interval=interval) for outcome in outcomes]
 
 
 def _is_largest(run: Run, design: Design) -> bool:

@@ -67,8 +67,10 @@ def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], height: f
 @chart
 def gains(axes: Axes, rows: Sequence[Row]) -> None:
     colours = [COLOURS[feedback_of(row)] for row in rows]
-    values, errors = [row.gain or 0 for row in rows], [row.deviation or 0 for row in rows]
-    bars = axes.barh(range(len(rows)), values, xerr=errors if any(errors) else None, color=colours)
+    values = [row.gain or 0 for row in rows]
+    below = [max((row.gain or 0) - (row.gain_low or 0), 0) for row in rows]
+    above = [max((row.gain_high or 0) - (row.gain or 0), 0) for row in rows]
+    bars = axes.barh(range(len(rows)), values, xerr=[below, above], color=colours)
     axes.bar_label(bars, [f"{value:+z.2f}" for value in values], padding=3)
     counts = [row.ratings for row in rows if row.ratings]
     unequal = bool(counts) and max(counts) > 1.1 * min(counts)

@@ -34,7 +34,6 @@ def write_report(report: Report, rows: Sequence[Row], folder: Folder, suffix: st
         if report.calibrations
         else [],
         conclusions=[_conclusion(policy, own) for policy, own in learned.items()],
-        has_whiskers=any(row.deviation is not None for row in rows),
     )
     folder.write(f"gains{suffix}.svg", gains[0].svg)
     folder.write(f"report{suffix}.html", page.encode())

@@ -35,6 +35,8 @@ class Outcome:
     weights: Sequence[Mapping[str, float]] = ()
     """How the importance weights stood at each step of an offline run."""
     model: str | None = None
+    gain_interval: tuple[float, float] | None = None
+    """Of the learner's mean over all its seeds."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,9 @@ class Row:
     seconds: float | None
     degenerate: int
     """In how many seeds."""
+    gain_low: float | None = None
+    gain_high: float | None = None
+    """A 95% interval, over both the test sentences and the seeds."""
 
 
 def by_learner(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
@@ -128,6 +133,7 @@ def _row(seeds: Sequence[Outcome]) -> Row:
         None if ratings is None else round(ratings),
         mean("seconds"),
         len(known("degeneracy")),
+        *(first.gain_interval or (None, None)),
     )
 
 
@@ -146,6 +152,12 @@ def shown(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
         "BLEU": cells("bleu", ".2f"),
         "SD": cells("deviation", ".2f"),
         "gain": cells("gain", "+z.2f"),
+        "95% interval": [
+            low and f"{low} to {high}"
+            for low, high in zip(
+                cells("gain_low", "+z.2f"), cells("gain_high", "+z.2f"), strict=True
+            )
+        ],
         "p": cells("p_value", ".4f"),
         "of oracle": cells("oracle_share", "z.0%"),
         "old domain": [

@@ -12,6 +12,7 @@ from cfl.texts import canonical
 
 Statistics = NDArray[np.float64]
 TRIALS_AT_ONCE = 500
+RESAMPLES = 1000
 
 
 class CorpusMetric:
@@ -51,6 +52,19 @@ class CorpusMetric:
                 difference = self._score(totals[0] + moved) - self._score(totals[1] - moved)
                 as_large += abs(difference) >= observed - 1e-9
         return (as_large + 1) / (trials + 1)
+
+    def gain_interval(
+        self, first: Statistics, runs: Sequence[Statistics], seed: int = 0
+    ) -> tuple[float, float]:
+        """95%, for the runs' mean gain, by a paired bootstrap of both the sentences and the runs."""
+        random, gains = np.random.default_rng(seed), []
+        for _ in range(RESAMPLES):
+            counts = np.bincount(random.integers(len(first), size=len(first)), minlength=len(first))
+            drawn = random.integers(len(runs), size=len(runs))
+            after = np.mean([self._score(counts @ runs[run]) for run in drawn])
+            gains.append(after - self._score(counts @ first))
+        low, high = np.quantile(gains, [0.025, 0.975]).tolist()
+        return low, high
 
     def _score(self, totals: Statistics) -> float:
         return float(self._metric._compute_score_from_stats(totals.tolist()).score)
