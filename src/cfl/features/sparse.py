@@ -79,6 +79,16 @@ def named_features(
     return _matrix([(hashes, owner, np.array([value for *_, value in named]))], len(lists))
 
 
+def without_empty_columns(matrix: sparse.csr_array) -> tuple[sparse.csr_array, NDArray[np.int32]]:
+    """Also returns the numbers that the remaining columns had."""
+    numbers = np.zeros(matrix.shape[1], dtype=np.int32)
+    numbers[matrix.indices] = 1
+    used = np.flatnonzero(numbers).astype(np.int32)
+    numbers[used] = np.arange(len(used))
+    arrays = matrix.data, numbers.take(matrix.indices), matrix.indptr
+    return sparse.csr_array(arrays, (matrix.shape[0], len(used))), used
+
+
 def _ngrams(outputs: Tokens) -> Iterator[Entries]:
     bounded = outputs.with_boundaries()
     for order, value in NGRAM_VALUES.items():

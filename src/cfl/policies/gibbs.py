@@ -138,7 +138,8 @@ class GibbsPolicy(Trainable):
         here = {name: tensor.to(self.device) for name, tensor in encoded.items()}
         logits = self.alpha * here["scores"]
         if "dense" in here:
-            learned = here["dense"] @ self.dense_weights + product(here, self.sparse_weights)
+            by_words = product(here, self.sparse_weights, self.sparse_gradients)
+            learned = here["dense"] @ self.dense_weights + by_words
             logits = logits + learned.double()
         return logits, Ragged.of(encoded["sizes"], self.device)
 

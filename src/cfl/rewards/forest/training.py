@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack, vstack
 from sklearn.ensemble import RandomForestRegressor
 from threadpoolctl import threadpool_limits
 
+from cfl.features.sparse import without_empty_columns
 from cfl.rewards.base import GRADE_DEVIATION
 from cfl.rewards.forest.differences import Differences
 from cfl.rewards.forest.reading import fit_reading
@@ -158,9 +158,7 @@ def _fit_linear(
         constant = np.r_[np.full(len(targets), CONSTANT), np.zeros(len(compared.grades))][:, None]
         dense, sparse = np.r_[dense, compared.dense], vstack([sparse, compared.sparse], "csr")
         targets = np.r_[targets, compared.grades]
-    column, columns = pd.factorize(sparse.indices, sort=True)
-    shape = len(targets), len(columns)
-    used = csr_array((sparse.data, column.astype(np.int32), sparse.indptr), shape)
+    used, columns = without_empty_columns(sparse)
     parts = [csr_array(dense * scale), used, csr_array(constant)]
     solve, kind = (solve_roughly, "f4") if len(targets) > MANY_ROWS else (solve_closely, "f8")
     weights, intercept = solve(hstack(parts, "csr", kind), targets, penalty, not compared)
@@ -170,6 +168,6 @@ def _fit_linear(
     return Linear(
         np.array([intercept + CONSTANT * offset.sum()]),
         dense_weights * scale,
-        columns.astype(np.int32),
+        columns,
         sparse_weights.astype(np.float32),
     )
