@@ -180,9 +180,6 @@ class Drawn:
 class Trainable(Policy, Sampler):
     """A sampler with parameters, whose scores are differentiable."""
 
-    sparse_gradients = False
-    """Whether a large parameter, of which a batch uses little, may get a sparse gradient."""
-
     @property
     @abstractmethod
     def trains(self) -> str:

@@ -138,8 +138,7 @@ class GibbsPolicy(Trainable):
         here = {name: tensor.to(self.device) for name, tensor in encoded.items()}
         logits = self.alpha * here["scores"]
         if "dense" in here:
-            by_words = product(here, self.sparse_weights, self.sparse_gradients)
-            learned = here["dense"] @ self.dense_weights + by_words
+            learned = here["dense"] @ self.dense_weights + product(here, self.sparse_weights)
             logits = logits + learned.double()
         return logits, Ragged.of(encoded["sizes"], self.device)
 

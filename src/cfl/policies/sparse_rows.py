@@ -20,11 +20,10 @@ def as_tensors(matrix: csr_array) -> dict[str, Tensor]:
     }
 
 
-def product(matrix: Mapping[str, Tensor], weights: Tensor, sparse_gradient: bool = False) -> Tensor:
+def product(matrix: Mapping[str, Tensor], weights: Tensor) -> Tensor:
     """[N], from `as_tensors` of an [N, D] matrix and weights [D]."""
     value, column, starts = (matrix[name] for name in ("value", "column", "row_starts"))
-    rows, used = len(starts) - 1, matrix["used_columns"].long()
-    weights = weights.gather(0, used, sparse_grad=sparse_gradient)
+    rows, weights = len(starts) - 1, weights.index_select(0, matrix["used_columns"])
     if weights.is_cpu and len(weights):
         arrays = value.numpy(), column.numpy(), starts.numpy()
         return _OnCpu.apply(weights, csr_array(arrays, shape=(rows, len(weights))))

@@ -1,7 +1,6 @@
 """The offline objective, and its exact gradient over any number of batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -98,8 +97,6 @@ class Objective:
 
     def _side_by_side(self, policy: Trainable, batches: Sequence[Batch], rows: int) -> list[Sums]:
         """Gradients are added in the batches' order, so the number of threads changes nothing."""
-        policy = copy(policy)
-        policy.sparse_gradients = True
         parts = list(in_threads(partial(self._forward, policy), batches))
         whole, parameters = self._whole(policy, batches, parts), policy.parameters()
 
