@@ -5,12 +5,14 @@ import os
 from itertools import islice
 from pathlib import Path
 
+import dask
 from common import parser, scratch, show
 from distributed import LocalCluster
 from inputs import lists
 from jobs import MODEL, PREFIX
 from measuring import run, run_all
 
+from cfl.runtime.workers import KEEP_FREED_MEMORY
 from cfl.storage.text_files import as_lines, iter_lines
 
 
@@ -53,6 +55,7 @@ if __name__ == "__main__":
     arguments.add_argument("--lists", type=int, default=60_000)
     arguments.add_argument("--sentences", type=int, default=1000)
     given = arguments.parse_args()
+    dask.config.set(KEEP_FREED_MEMORY)
     with scratch() as folder:
         jobs = commands(given.data, given.lists, given.sentences, folder)
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"

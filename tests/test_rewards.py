@@ -109,7 +109,8 @@ def test_the_interval_of_a_gain_is_as_wide_as_sentences_and_seeds_make_it():
     before, perfect = parts[0][0], metric.statistics(references[:100], references[:100])
     assert metric.gain_interval(before, [before]) == (0, 0)
     low, high = metric.gain_interval(before, [before, perfect])
-    assert low == 0 and high == pytest.approx(100 - metric.score(before), rel=0.05)
+    assert low == 0
+    assert high == pytest.approx(100 - metric.score(before), rel=0.05)
 
 
 @pytest.mark.parametrize("answer", [[0.5], [0.5, 1.2], [0.5, float("nan")]])

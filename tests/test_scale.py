@@ -19,6 +19,7 @@ from tiny_models import FORGETFUL, log_prob_change
 import cfl
 from cfl.learners.offline import batches
 from cfl.logging.store import Log
+from cfl.runtime.workers import Workers
 from cfl.storage import locks
 from cfl.storage.folder import Folder
 from cfl.storage.spool import Spool
@@ -76,6 +77,13 @@ def test_a_network_samples_the_same_on_a_local_cluster(run, tiny_models, letters
     run("log", **options, out="here")
     run("log", **options, workers=1, out="there")
     pd.testing.assert_frame_equal(*(pd.read_parquet(name) for name in ("here", "there")))
+
+
+@pytest.mark.slow
+def test_local_workers_keep_the_memory_that_they_free(monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.delenv(setting := "MALLOC_TRIM_THRESHOLD_", raising=False)
+    assert list(Workers(workers=1).map(os.getenv, [setting])) == [None]
 
 
 @pytest.mark.slow

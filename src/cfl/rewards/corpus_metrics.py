@@ -56,7 +56,7 @@ class CorpusMetric:
     def gain_interval(
         self, first: Statistics, runs: Sequence[Statistics], seed: int = 0
     ) -> tuple[float, float]:
-        """95%, for the runs' mean gain, by a paired bootstrap of both the sentences and the runs."""
+        """95%, for the runs' mean gain, by a paired bootstrap of sentences and runs."""
         random, gains = np.random.default_rng(seed), []
         for _ in range(RESAMPLES):
             counts = np.bincount(random.integers(len(first), size=len(first)), minlength=len(first))

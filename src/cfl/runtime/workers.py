@@ -16,6 +16,9 @@ R = TypeVar("R")
 CONNECT_SECONDS = 10
 # Tasks that wait for each worker: enough to keep it busy, and few enough to bound memory.
 QUEUED = 2
+# Dask has workers hand every freed block back to the system. A network frees and takes large ones
+# for each token, and would spend a third of its time on that.
+KEEP_FREED_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Workers:
     @contextmanager
     def _client(self) -> Iterator[Any]:
         try:
+            import dask
             import distributed
         except ImportError:
             raise CflError(
@@ -55,6 +59,7 @@ class Workers:
             if self.workers is not None:
                 threads = str(max(1, (os.cpu_count() or 1) // self.workers))
                 limits = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+                stack.enter_context(dask.config.set(KEEP_FREED_MEMORY))
                 target = stack.enter_context(
                     distributed.LocalCluster(
                         n_workers=self.workers,
