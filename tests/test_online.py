@@ -11,6 +11,7 @@ from tiny_models import END, all_outputs, gradient, stored_gradient, tiny_policy
 
 import cfl
 from cfl.features.space import Features
+from cfl.learners.loop import Schedule, optimise
 from cfl.learners.online.objectives import Control, losses
 from cfl.policies.gibbs import GibbsPolicy
 from cfl.policies.next_token import NextToken
@@ -127,6 +128,28 @@ def test_a_networks_pairs_follow_algorithm_3_and_point_uphill(world):
     assert shares.tolist() == pytest.approx(negated.exp().tolist(), abs=0.02)
     loss = losses("pr-cont", [world.rewards[first], world.rewards[second]])
     assert torch.cosine_similarity(-gradient(policy, loss @ log_prob), world.uphill, 0) > 0.8
+
+
+def test_the_pull_to_the_start_bounds_how_far_any_weight_moves():
+    start = torch.tensor([3.0, -1.0, 2.0])
+    weights = start.clone().requires_grad_()
+
+    def step(index):
+        weights.grad = torch.tensor([-5.0, 0.01, 0.0])
+        return {}
+
+    optimise([weights], step, Schedule(300, 0.01, 300, pull_to_start=4))
+    assert (weights - start).tolist() == pytest.approx([0.25, -0.25, 0], abs=1e-3)
+
+
+def test_a_gru_stays_near_its_start_however_long_it_learns_online(tiny_models, letters, tmp_path):
+    options = {"family": "gru", "steps": 30, "learning_rate": 0.03, "held_out": 0, "max_length": 4}
+    cfl.bandit(cfl.BanditSettings(policy=tiny_models["gru"], **letters, **options, out=tmp_path))
+    before, after = (
+        torch.nn.utils.parameters_to_vector(cfl.load_policy(one, "cpu").network.module.parameters())
+        for one in (tiny_models["gru"], tmp_path)
+    )
+    assert 0.01 < (after - before).abs().max() < 0.1
 
 
 def test_gibbs_pairs_come_from_opposite_ends():

@@ -40,6 +40,8 @@ class Schedule:
     """Ends the run early, without changing the rate at any step."""
     keeps_last: bool = False
     """Keep the last iterate that beats the start, where scores are too noisy to rank the others."""
+    pull_to_start: float = 0.0
+    """Weight decay toward the starting parameters. None can move further than about 1 / this."""
 
     def rate_at(self, step: int) -> float:
         rising = min(1.0, (step + 1) / (self.warmup_steps + 1))
@@ -63,6 +65,7 @@ class _Run:
         self.parameters, self.schedule, self.state = parameters, schedule, state
         self.history = History()
         self.best: list[Tensor] = []
+        self.start = snapshot(parameters) if schedule.pull_to_start else []
         self.optimiser = torch.optim.Adam(
             parameters, schedule.learning_rate, schedule.betas, schedule.epsilon, fused=True
         )
@@ -83,7 +86,9 @@ class _Run:
         ranks.sum_in_place([gradient_of(parameter) for parameter in self.parameters])
         if self.schedule.max_gradient_norm is not None:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.schedule.max_gradient_norm)
-        self.optimiser.param_groups[0]["lr"] = self.schedule.rate_at(index)
+        self.optimiser.param_groups[0]["lr"] = rate = self.schedule.rate_at(index)
+        for parameter, first in zip(self.parameters, self.start, strict=False):
+            parameter.detach().lerp_(first, min(1.0, rate * self.schedule.pull_to_start))
         self.optimiser.step()
         self.history.steps += 1
         self.history.metrics.append({"step": self.history.steps, **metrics})

@@ -45,6 +45,7 @@ class Recipe:
     warmup_steps: int = 10
     decays: bool = True
     patience: int | None = None
+    pull_to_start: float = 0.0
     temperature: float = 1.0
     """Of an online network's samples."""
     samples: int = 1
@@ -77,6 +78,7 @@ class Recipe:
             min(self.warmup_steps, steps // 10),
             self.decays,
             self.patience,
+            pull_to_start=self.pull_to_start,
         )
 
 
@@ -88,7 +90,9 @@ RECIPES = {
     ("offline", "adapter"): Recipe(1e-3, 16, 1, min_steps=20, validations=2),
     ("offline", "network"): Recipe(1e-4, 16, 1, min_steps=20, validations=2),
     ("offline", "gru"): Recipe(3e-4, 32, 1, min_steps=20, validations=5),
-    ("online", "gru"): Recipe(1e-3, 64, 1, validations=5, temperature=0.8, samples=4),
+    ("online", "gru"): Recipe(
+        1e-3, 64, 1, validations=5, temperature=0.8, samples=4, pull_to_start=12
+    ),
     ("supervised", "gru"): _AT_LENGTH(1e-3, 64, 3, min_steps=100, validations=12, patience=4),
     ("supervised", "new cpu gru"): _AT_LENGTH(
         3e-3,
