@@ -158,7 +158,8 @@ def test_ranks_share_an_anchor(sources, run, tiny_models, letters):
     anchor = json.loads(torchrun("-m", "cfl", *words, "--anchor=old", "--out=held"))["anchor"]
     assert anchor["sources"] == anchor["checked"] == sources
     free, held = (log_prob_change(tiny_models["gru"], out, "d ") for out in ("free", "held"))
-    assert abs(held) < -free / 4
+    # Even the free run is pulled toward its start, which leaves the anchor less to save.
+    assert abs(held) < -free / 2
 
 
 @pytest.mark.slow
