@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from tiny_models import END, all_outputs, gradient, stored_gradient, tiny_policy
+from tiny_models import END, all_outputs, gradient, stored_gradient, tiny_policy, weights
 
 import cfl
 from cfl.features.space import Features
@@ -132,23 +132,20 @@ def test_a_networks_pairs_follow_algorithm_3_and_point_uphill(world):
 
 def test_the_pull_to_the_start_bounds_how_far_any_weight_moves():
     start = torch.tensor([3.0, -1.0, 2.0])
-    weights = start.clone().requires_grad_()
+    moved = start.clone().requires_grad_()
 
     def step(index):
-        weights.grad = torch.tensor([-5.0, 0.01, 0.0])
+        moved.grad = torch.tensor([-5.0, 0.01, 0.0])
         return {}
 
-    optimise([weights], step, Schedule(300, 0.01, 300, pull_to_start=4))
-    assert (weights - start).tolist() == pytest.approx([0.25, -0.25, 0], abs=1e-3)
+    optimise([moved], step, Schedule(300, 0.01, 300, pull_to_start=4))
+    assert (moved - start).tolist() == pytest.approx([0.25, -0.25, 0], abs=1e-3)
 
 
 def test_a_gru_stays_near_its_start_however_long_it_learns_online(tiny_models, letters, tmp_path):
     options = {"family": "gru", "steps": 30, "learning_rate": 0.03, "held_out": 0, "max_length": 4}
     cfl.bandit(cfl.BanditSettings(policy=tiny_models["gru"], **letters, **options, out=tmp_path))
-    before, after = (
-        torch.nn.utils.parameters_to_vector(cfl.load_policy(one, "cpu").network.module.parameters())
-        for one in (tiny_models["gru"], tmp_path)
-    )
+    before, after = weights(tiny_models["gru"]), weights(tmp_path)
     assert 0.01 < (after - before).abs().max() < 0.1
 
 

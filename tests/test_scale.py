@@ -14,7 +14,7 @@ import on_ranks
 import pandas as pd
 import pytest
 import torch
-from tiny_models import FORGETFUL, log_prob_change
+from tiny_models import FORGETFUL, log_prob_change, weights
 
 import cfl
 from cfl.learners.offline import batches
@@ -35,12 +35,6 @@ def free_port():
 
 def flags(**options):
     return [str(word) for k, v in options.items() for word in ("--" + k.replace("_", "-"), v)]
-
-
-def weights(model):
-    policy = cfl.load_policy(model, "cpu")
-    tensors = policy.parameters() or policy.network.module.parameters()
-    return torch.cat([tensor.flatten() for tensor in tensors]).detach()
 
 
 @pytest.fixture(scope="module")

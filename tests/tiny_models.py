@@ -141,3 +141,9 @@ def log_prob_change(start, learned, source, output=None):
     outputs = [cfl.Output(output or first.best(asked)[0])]
     now = cfl.load_policy(learned, "cpu").log_prob(asked, outputs)
     return (now - first.log_prob(asked, outputs)).item()
+
+
+def weights(model):
+    policy = cfl.load_policy(model, "cpu")
+    tensors = policy.parameters() or policy.network.module.parameters()
+    return torch.cat([tensor.flatten() for tensor in tensors]).detach()
