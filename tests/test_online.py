@@ -7,12 +7,21 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from tiny_models import END, all_outputs, gradient, stored_gradient, tiny_policy, weights
+from tiny_models import (
+    END,
+    VOCABULARY,
+    all_outputs,
+    gradient,
+    stored_gradient,
+    tiny_policy,
+    weights,
+)
 
 import cfl
 from cfl.features.space import Features
 from cfl.learners.loop import Schedule, optimise
-from cfl.learners.online.objectives import Control, losses
+from cfl.learners.online.objectives import Control, duel, losses
+from cfl.policies.base import Drawn
 from cfl.policies.gibbs import GibbsPolicy
 from cfl.policies.next_token import NextToken
 from cfl.policies.pairs import sample_pairs
@@ -111,6 +120,47 @@ def test_the_pairwise_update_points_uphill(objective):
     assert torch.cosine_similarity(expected, uphill, 0) > 0.95
 
 
+@pytest.mark.parametrize("kind", ["none", "baseline", "score"])
+@pytest.mark.parametrize("objective", ["pr-bin", "pr-cont"])
+def test_a_duel_is_unbiased_for_the_margin_over_a_frozen_copy(world, objective, kind):
+    policy, rewards, chances = world.policy, world.rewards, world.probabilities
+    margins = rewards[:, None] - rewards
+    margins = margins if objective == "pr-cont" else margins.sign()
+    uphill = gradient(policy, world.log_probs.exp() @ margins @ chances)
+    mean = 0
+    for pair in itertools.product(range(len(rewards)), repeat=2):
+        control = Control(kind, policy.parameters())
+        control.state["seen"] += 10
+        control.state["loss_sum"] += 4
+        shown = policy.log_prob([SOURCE] * 2, [all_outputs(policy)[index] for index in pair])
+        drawn = duel(*(Drawn([[""]], log_prob[None]) for log_prob in shown))
+        control.backward(losses(objective, rewards[list(pair), None]), drawn.log_prob)
+        mean += chances[list(pair)].prod() * stored_gradient(policy)
+    scale = 2 if objective == "pr-cont" else 1
+    assert (mean + scale * uphill).norm() < 1e-3 * uphill.norm()
+
+
+@pytest.mark.parametrize("published", [False, True])
+def test_a_networks_second_output_is_an_unlikely_one_only_as_published(
+    world, tiny_models, tmp_path, published
+):
+    sides = []
+
+    def feedback(inputs, outputs):
+        sides.append(Counter(outputs))
+        return [0.5] * len(outputs)
+
+    options = {"max_length": 2, "temperature": 2.0, "steps": 1, "batch_size": 2000, "held_out": 0}
+    options |= {"policy": tiny_models["llama"], "family": "neural", "source": [SOURCE.text] * 2000}
+    options |= {"objective": "pr-bin", "published": published, "feedback": feedback}
+    cfl.bandit(cfl.BanditSettings(**options, out=tmp_path))
+    letters = [VOCABULARY[output.token_ids[0]] for output in all_outputs(world.policy)]
+    second = (-world.log_probs).softmax(0) if published else world.probabilities
+    for side, chances in zip(sides, (world.probabilities, second), strict=True):
+        expected = [chances[letters.index(letter)].item() for letter in "abc"]
+        assert [side[letter] / 2000 for letter in "abc"] == pytest.approx(expected, abs=0.025)
+
+
 def test_a_networks_pairs_follow_algorithm_3_and_point_uphill(world):
     policy, count = world.policy, 6000
     # With one free position the history is empty, so p⁻ is the softmax of the negated logits.
@@ -142,11 +192,15 @@ def test_the_pull_to_the_start_bounds_how_far_any_weight_moves():
     assert (moved - start).tolist() == pytest.approx([0.25, -0.25, 0], abs=1e-3)
 
 
-def test_a_gru_stays_near_its_start_however_long_it_learns_online(tiny_models, letters, tmp_path):
+@pytest.mark.parametrize(("published", "least", "most"), [(False, 0.01, 0.1), (True, 0.1, 1)])
+def test_a_gru_stays_near_its_start_unless_it_learns_as_published(
+    tiny_models, letters, tmp_path, published, least, most
+):
     options = {"family": "gru", "steps": 30, "learning_rate": 0.03, "held_out": 0, "max_length": 4}
-    cfl.bandit(cfl.BanditSettings(policy=tiny_models["gru"], **letters, **options, out=tmp_path))
+    options |= {"policy": tiny_models["gru"], "published": published}
+    cfl.bandit(cfl.BanditSettings(**letters, **options, out=tmp_path))
     before, after = weights(tiny_models["gru"]), weights(tmp_path)
-    assert 0.01 < (after - before).abs().max() < 0.1
+    assert least < (after - before).abs().max() < most
 
 
 def test_gibbs_pairs_come_from_opposite_ends():

@@ -50,6 +50,8 @@ class Recipe:
     """Of an online network's samples."""
     samples: int = 1
     """For each source, where `el` has the baseline."""
+    duels: bool = True
+    """Whether a pair is two samples of the policy, in place of one from p⁺ and one from p⁻."""
     dropout: bool = False
     sorts_by_length: bool = False
     """These two suit long training on references, and slow a short adaptation down."""
@@ -60,6 +62,9 @@ class Recipe:
             learning_rate=user.learning_rate or self.learning_rate,
             batch_rows=user.batch_size or self.batch_rows,
         )
+
+    def as_published(self) -> "Recipe":
+        return replace(self, samples=1, duels=False, pull_to_start=0.0)
 
     def schedule(self, rows: int, user: Overrides) -> Schedule:
         steps_per_epoch = -(-rows // self.batch_rows)
@@ -108,7 +113,13 @@ RECIPES = {
         1e-4, 20, 30, validations=60, warmup_steps=0, decays=False, patience=6
     ),
     ("online", "gibbs"): replace(
-        _LINEAR, learning_rate=0.05, batch_rows=32, epochs=10, epsilon=1e-4, validations=5
+        _LINEAR,
+        learning_rate=0.05,
+        batch_rows=32,
+        epochs=10,
+        epsilon=1e-4,
+        validations=5,
+        duels=False,
     ),
     ("online", "adapter"): Recipe(1e-3, 16, 2, validations=5),
     ("online", "network"): Recipe(1e-4, 16, 2, validations=5),

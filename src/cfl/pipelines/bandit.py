@@ -84,6 +84,7 @@ def bandit(settings: BanditSettings) -> BanditResult:
             meter,
             settings.pick(Overrides),
             settings.samples,
+            settings.published,
         )
         if meter.remaining < learner.ratings_a_row + 2 * held.sum() or held.all():
             raise CflError("Nothing is left to learn from. Raise --budget, or lower --held-out.")

@@ -101,6 +101,9 @@ class BanditSettings(Samples, Rates, Anchors, Optimises, Writes, ReadsCorpus):
     samples: Annotated[int, Ge(1), Le(1024)] | None = option(
         None, "Outputs to rate for each source: 1, or 4 for a GRU with el's baseline."
     )
+    published: bool = option(
+        False, "Learn as published: one sample a source, the paper's pairs, no pull to the start."
+    )
     budget: Count | None = option(None, "Ask for at most this many ratings.")
     held_out: Natural | None = option(
         None, "Sources on which ratings choose the iterate; 0 keeps the last."

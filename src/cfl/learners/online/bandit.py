@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Epochs, History, Metrics, Schedule, Validator, optimise
 from cfl.learners.offline.selection import best_outputs
 from cfl.learners.online.meter import Meter
-from cfl.learners.online.objectives import Control, losses
+from cfl.learners.online.objectives import Control, duel, losses
 from cfl.learners.recipes import Overrides, recipe_for
 from cfl.policies.base import Drawn, Encoded, Policy, Trainable
 from cfl.records import Input
@@ -64,9 +65,11 @@ class BanditLearner:
         meter: Meter,
         user: Overrides,
         samples: int | None = None,
+        published: bool = False,
     ) -> None:
         self.policy, self.objective, self.control, self.meter = policy, objective, control, meter
         self.user, recipe = user, recipe_for("online", policy, user)
+        recipe = recipe.as_published() if published else recipe
         usual = recipe.samples if (objective, control) == ("el", "baseline") else 1
         self.samples = samples or usual
         # From here on, a batch is counted in sources.
@@ -105,7 +108,7 @@ class BanditLearner:
             part = ranks.share(len(asked))
             drawn = Drawn([[]] * self.ratings_a_row, torch.zeros(0, requires_grad=True))
             if asked[part]:
-                drawn = self.policy.draw(asked[part], encoded, generator, self.objective != "el")
+                drawn = self._draw(asked[part], encoded, generator)
             sides = [ranks.total(list(texts)) for texts in drawn.texts]
             rows = int(min(len(asked), affordable_rows()))
             rewards = [torch.tensor(self.meter.rate(asked[:rows], t[:rows])) for t in sides]
@@ -124,6 +127,10 @@ class BanditLearner:
             state,
             lambda: affordable_rows() < 1,
         )
+
+    def _draw(self, inputs: Sequence[Input], encoded: Encoded, generator: torch.Generator) -> Drawn:
+        draw, pairs = partial(self.policy.draw, inputs, encoded, generator), self.objective != "el"
+        return duel(draw(False), draw(False)) if pairs and self.recipe.duels else draw(pairs)
 
     def _batches(
         self, inputs: Sequence[Input], rows: int, seed: int

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from cfl.policies.base import Drawn
 from cfl.runtime import ranks
 
 # A parameter with less evidence than this borrows the baseline as its coefficient.
@@ -12,11 +13,16 @@ PRIOR_VARIANCE = 1e-12
 
 
 def losses(objective: str, rewards: Sequence[Tensor]) -> Tensor:
-    """Δ as [B], from the rewards [B] of one sample an input, or of samples from p⁺ and p⁻."""
+    """Δ as [B], from the rewards [B] of one sample an input, or of each side of a pair."""
     if objective == "el":
         return -rewards[0]
     regret = rewards[1] - rewards[0]
     return regret if objective == "pr-cont" else (regret > 0).double()
+
+
+def duel(first: Drawn, second: Drawn) -> Drawn:
+    """Two samples of one policy as a pair, so that whatever raises the winner lowers the loser."""
+    return Drawn([*first.texts, *second.texts], first.log_prob - second.log_prob)
 
 
 class Control:
