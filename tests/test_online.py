@@ -203,6 +203,20 @@ def test_a_gru_stays_near_its_start_unless_it_learns_as_published(
     assert least < (after - before).abs().max() < most
 
 
+@pytest.mark.parametrize("objective", ["pr-bin", "pr-cont"])
+def test_a_network_learns_from_pairs_of_whole_outputs(tiny_models, tmp_path, objective):
+    rewards = []
+
+    def feedback(inputs, outputs):
+        rewards.extend(output.split().count("b") / 5 for output in outputs)
+        return rewards[-len(outputs) :]
+
+    options = {"family": "gru", "steps": 40, "learning_rate": 0.03, "held_out": 0, "max_length": 6}
+    options |= {"policy": tiny_models["gru"], "source": ["a c"] * 64, "objective": objective}
+    cfl.bandit(cfl.BanditSettings(**options, feedback=feedback, out=tmp_path))
+    assert np.mean(rewards[-1000:]) > 1.5 * np.mean(rewards[:256])
+
+
 def test_gibbs_pairs_come_from_opposite_ends():
     item = cfl.Input("x", [cfl.Candidate(text, -k) for k, text in enumerate("abc")])
     policy, inputs = GibbsPolicy(None), [item] * 2000

@@ -174,7 +174,7 @@ class Drawn:
     texts: Sequence[Sequence[str]]
     """`texts[0]` holds every input's first sample."""
     log_prob: Tensor
-    """[B]: the joint log-probability of an input's samples, with its gradient."""
+    """[B], with its gradient: the joint log-probability of the samples, or a duel's log-ratio."""
 
 
 class Trainable(Policy, Sampler):
