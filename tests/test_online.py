@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -241,6 +242,20 @@ def test_the_gibbs_policy_learns_online(run, toy, logs, objective, control):
     policies = [logs["deterministic"], "model"]
     compared = cfl.compare(cfl.CompareSettings(policies=policies, trials=1, **toy.test))
     assert compared.systems[1].bleu.gain > 5
+
+
+def test_a_held_out_gain_from_noise_comes_with_a_warning(toy, tmp_path):
+    def warnings_of(name, feedback):
+        files = {"source": toy.train["source"], "nbest": toy.train["nbest"], "out": tmp_path / name}
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            cfl.bandit(cfl.BanditSettings(**files, feedback=feedback, epochs=2, held_out=60))
+        return " ".join(str(warning.message) for warning in caught)
+
+    noise = np.random.default_rng(0)
+    said = [warnings_of(str(n), lambda _, texts: noise.random(len(texts))) for n in range(5)]
+    assert all(said)
+    assert any("could be chance" in text for text in said)
+    assert not warnings_of("real", lambda _, texts: [text.count("good") / 7 for text in texts])
 
 
 @pytest.mark.parametrize("objective", ["el", "pr-cont"])

@@ -9,7 +9,7 @@ from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.evaluation.held_out import held_out_lines
 from cfl.learners.anchor import Anchor, Anchored, anchor_sources, fingerprint_of
-from cfl.learners.online.bandit import BanditLearner, FeedbackValidator
+from cfl.learners.online.bandit import BanditLearner, FeedbackValidator, could_be_chance
 from cfl.learners.online.meter import Journal, Meter
 from cfl.learners.recipes import Overrides, recipe_for
 from cfl.learners.starting import learning_network, learning_reranker, with_known_lists
@@ -113,6 +113,11 @@ def bandit(settings: BanditSettings) -> BanditResult:
     if not result.step:
         warn(
             "No step beat the starting policy on held-out data, so the saved model is that policy."
+        )
+    elif held.any() and could_be_chance(history):
+        warn(
+            "The held-out gain could be chance, so the saved model is not shown to beat the "
+            "starting policy, and may be worse. Raise --budget or --held-out."
         )
     return result
 

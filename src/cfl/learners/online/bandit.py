@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import NormalDist
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ from cfl.runtime import ranks
 from cfl.runtime.progress import chunks, tracked
 from cfl.runtime.seeds import derive_seed
 from cfl.storage.spool import Spool
+
+FALSE_GAINS = 0.05
 
 
 class FeedbackValidator:
@@ -53,7 +56,17 @@ class FeedbackValidator:
                 [self.inputs[r] for r in rows], [texts[r] for r in rows], True
             )
         checksums[changed] = current[changed]
-        return {"score": float((last - first)[changed].sum() / len(outputs)), **self.meter.totals()}
+        gains = np.where(changed, last - first, 0.0)
+        # Taken about zero, so that a few equal gains do not look certain.
+        error = float(np.linalg.norm(gains)) / len(gains)
+        return {"score": float(gains.mean()), "score_error": error, **self.meter.totals()}
+
+
+def could_be_chance(history: History) -> bool:
+    """Whether the best of a run's scores from a `FeedbackValidator` is within their noise."""
+    tries = sum("score" in row for row in history.metrics[1:])
+    margin = NormalDist().inv_cdf(1 - FALSE_GAINS / tries)
+    return history.best_score <= margin * history.metrics[history.best_step]["score_error"]
 
 
 class BanditLearner:
