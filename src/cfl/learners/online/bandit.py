@@ -4,11 +4,11 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from statistics import NormalDist
 
 import numpy as np
 import torch
 
+from cfl.estimators.intervals import Level
 from cfl.features.space import Features
 from cfl.learners.anchor import Anchor
 from cfl.learners.checkpoint import Checkpoints
@@ -24,7 +24,8 @@ from cfl.runtime.progress import chunks, tracked
 from cfl.runtime.seeds import derive_seed
 from cfl.storage.spool import Spool
 
-FALSE_GAINS = 0.05
+# Only the interval's lower end is tested, so 5% of runs on noise pass.
+GAIN_LEVEL = Level(0.9)
 
 
 class FeedbackValidator:
@@ -65,7 +66,7 @@ class FeedbackValidator:
 def could_be_chance(history: History) -> bool:
     """Whether the best of a run's scores from a `FeedbackValidator` is within their noise."""
     tries = sum("score" in row for row in history.metrics[1:])
-    margin = NormalDist().inv_cdf(1 - FALSE_GAINS / tries)
+    margin = GAIN_LEVEL.shared_by(tries).quantile(rows=0)
     return history.best_score <= margin * history.metrics[history.best_step]["score_error"]
 
 
