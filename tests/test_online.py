@@ -21,6 +21,7 @@ from tiny_models import (
 import cfl
 from cfl.features.space import Features
 from cfl.learners.loop import Schedule, optimise
+from cfl.learners.online.bandit import FeedbackValidator
 from cfl.learners.online.objectives import Control, duel, losses
 from cfl.policies.base import Drawn
 from cfl.policies.gibbs import GibbsPolicy
@@ -242,6 +243,20 @@ def test_the_gibbs_policy_learns_online(run, toy, logs, objective, control):
     policies = [logs["deterministic"], "model"]
     compared = cfl.compare(cfl.CompareSettings(policies=policies, trials=1, **toy.test))
     assert compared.systems[1].bleu.gain > 5
+
+
+@pytest.mark.parametrize(("family", "kept"), [("gru", 4), ("gibbs", 2)])
+def test_a_network_keeps_its_last_step_that_gains_and_a_reranker_its_best(
+    tiny_models, tmp_path, monkeypatch, family, kept
+):
+    gains = iter([0.0, 0.1, 0.3, 0.1, 0.2, -0.1])
+    monkeypatch.setattr(
+        FeedbackValidator, "__call__", lambda _: {"score": next(gains), "score_error": 0.01}
+    )
+    options = {"family": family, "steps": 5, "held_out": 10, "max_length": 4, "out": tmp_path}
+    options |= {"policy": tiny_models["gru"], "source": [f"a {'c ' * n}" for n in range(40)]}
+    rated = cfl.BanditSettings(**options, feedback=lambda _, texts: [0.5] * len(texts))
+    assert cfl.bandit(rated).step == kept
 
 
 def test_a_held_out_gain_from_noise_comes_with_a_warning(toy, tmp_path):

@@ -64,7 +64,7 @@ class FeedbackValidator:
 
 
 def could_be_chance(history: History) -> bool:
-    """Whether the best of a run's scores from a `FeedbackValidator` is within their noise."""
+    """Whether the kept iterate's score from a `FeedbackValidator` is within its noise."""
     tries = sum("score" in row for row in history.metrics[1:])
     margin = GAIN_LEVEL.shared_by(tries).quantile(rows=0)
     return history.best_score <= margin * history.metrics[history.best_step]["score_error"]
@@ -111,6 +111,9 @@ class BanditLearner:
         epochs = Epochs(len(batches), len(batches), schedule.seed)
         control = Control(self.control, self.policy.parameters(), self.samples)
         paid_validator = validator if isinstance(validator, FeedbackValidator) else None
+        if paid_validator:
+            # A falling rate leaves the last weights the least noisy; the scores would miss that.
+            schedule = replace(schedule, keeps_last=schedule.decays)
 
         def affordable_rows() -> float:
             reserved = paid_validator.most_ratings if paid_validator else 0
