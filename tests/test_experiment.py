@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 from statistics import fmean, stdev
@@ -167,6 +168,23 @@ def test_changed_data_is_not_mistaken_for_finished_work(finished, run):
     assert rows[-1]["gain"] < finished[1].rows[-1].gain
 
 
+def test_an_encoder_reaches_the_reward_model_and_paths_start_at_the_data(run, toy, monkeypatch):
+    shutil.copytree(toy.folder, "data")
+    Path("data/reader").mkdir()
+    run("log", source="data/test.source", nbest="data/test.nbest", out="data/kept")
+    entry = "[[offline]]\nsteps = 2\nanchor = 'kept'\nencoder = ['reader', 'some/model']"
+    Path("data/toy.toml").write_text(DATA + entry)
+    encoders = []
+
+    def fit_dm(settings):
+        encoders.append(settings.encoder)
+        return cfl.fit_dm(replace(settings, encoder=None))
+
+    monkeypatch.setattr(trials, "fit_dm", fit_dm)
+    run("experiment", "data/toy.toml", out="out")
+    assert list(map(str, encoders)) == [str(Path("data/reader").resolve()), "some/model"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -185,6 +203,7 @@ def test_changed_data_is_not_mistaken_for_finished_work(finished, run):
         ("[[offline]]\nseeds = 2", "seeds must be a list"),
         ("[[offline]]\nfamily = 'neural'", "no network"),
         ("[[offline]]\n[[offline]]\nsteps = 3", "already a run called 'dc'"),
+        ("[[online]]\nanchor = 'missing.txt'", "missing.txt: no such file"),
         ("[[online]]\n[feedback]\nstars = 1", "at least 2"),
         ("model = 'some/model'\n[[online]]", "exactly one of"),
         ("[[online]", "not valid TOML"),

@@ -119,7 +119,7 @@ def read_design(path: Location, data: Path) -> Design:
     for kind, keys in KEYS.items():
         for entry in file.tables(kind):
             for one in _combinations(entry.allow(keys), kind, list(starts)):
-                run = _run(kind, one, entry, file, splits, starts)
+                run = _run(kind, one, entry, file, splits, starts, data)
                 if (
                     runs.setdefault((kind, run.policy, run.learner, run.mode, run.ratings), run)
                     is not run
@@ -151,11 +151,14 @@ def _splits(table: Table, data: Path) -> dict[str, Split]:
 
 def _corpus(table: Table, data: Path) -> Corpus:
     names = [table.require("source", str), table.require("reference", str), table.get("nbest", str)]
-    paths = [None if name is None else (data / name).resolve() for name in names]
-    for path in paths:
-        if path and not path.exists():
-            table.refuse(f"{path}: no such file. Name the data's folder with --data.")
+    paths = [None if name is None else _found(table, data / name) for name in names]
     return Corpus(paths[0], paths[1], paths[2])
+
+
+def _found(table: Table, path: Path) -> Path:
+    if not (path := path.resolve()).exists():
+        table.refuse(f"{path}: no such file. Name the data's folder with --data.")
+    return path
 
 
 def _start(table: Table, data: Path, splits: Mapping[str, Split]) -> Start:
@@ -201,6 +204,7 @@ def _run(
     file: Table,
     splits: Mapping[str, Split],
     starts: Mapping[str, Start],
+    data: Path,
 ) -> Run:
     if (policy := one.get("policy", str)) not in starts:
         one.refuse(f"there is no [policy.{policy}]. The file has {', '.join(starts)}.")
@@ -219,6 +223,10 @@ def _run(
         else:
             feedback = {key: feedback[key] for key in feedback.keys() & {"metric"}}
             TrainSettings.checked(feedback | options)
+    if anchor := options.get("anchor"):
+        options["anchor"] = _found(one, data / anchor)
+    if (encoder := options.get("encoder")) and (data / encoder).exists():
+        options["encoder"] = (data / encoder).resolve()
     rows = splits["train"].rows
     ratings = None if kind == "oracle" else one.get("ratings", Count) or rows
     if kind == "offline" and (ratings or 0) > rows:

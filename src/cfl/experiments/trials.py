@@ -87,7 +87,8 @@ class Trials:
             **self.texts("train", run.ratings),
             **run.feedback,
         )
-        return written, self.steps.command(dm_name, fit_dm, FitDmSettings, logs=written, seed=seed)
+        fitting = {"logs": written, "seed": seed, "encoder": run.options.get("encoder")}
+        return written, self.steps.command(dm_name, fit_dm, FitDmSettings, **fitting)
 
     def model(self, run: Run, seed: int) -> Step:
         options, reranks = {**run.options, "seed": seed}, run.options["family"] == "gibbs"
@@ -104,7 +105,7 @@ class Trials:
                 logs=written,
                 dm=dm,
                 cache=cached,
-                **options,
+                **options | {"encoder": None},
             )
         options |= {**self.texts("train", run.ratings), **run.feedback}
         if reranks:
