@@ -85,6 +85,8 @@ class Run:
     ratings: int | None
     validates: bool
     from_scratch: bool
+    encoder: Location | None = None
+    """For an offline run's reward model."""
 
     @property
     def mode(self) -> str:
@@ -161,6 +163,11 @@ def _found(table: Table, path: Path) -> Path:
     return path
 
 
+def _folder_or_name(name: str, data: Path) -> Location:
+    """A model that is not among the data is a hub's."""
+    return (data / name).resolve() if (data / name).exists() else name
+
+
 def _start(table: Table, data: Path, splits: Mapping[str, Split]) -> Start:
     table.allow({"model", "train", *DECODING})
     model, decoding, corpus = table.get("model", str), table.only(DECODING), None
@@ -176,8 +183,8 @@ def _start(table: Table, data: Path, splits: Mapping[str, Split]) -> Start:
         table.refuse("give exactly one of model, train, or an nbest file for every part of [data].")
     if "server" in decoding:
         model, decoding = decoding["server"], {**decoding, "model": model}
-    elif model and (data / model).exists():
-        model = str((data / model).resolve())
+    elif model:
+        model = str(_folder_or_name(model, data))
     return Start(model, corpus, {"family": "gru", **options}, decoding)
 
 
@@ -225,8 +232,7 @@ def _run(
             TrainSettings.checked(feedback | options)
     if anchor := options.get("anchor"):
         options["anchor"] = _found(one, data / anchor)
-    if (encoder := options.get("encoder")) and (data / encoder).exists():
-        options["encoder"] = (data / encoder).resolve()
+    encoder = options.pop("encoder", None)
     rows = splits["train"].rows
     ratings = None if kind == "oracle" else one.get("ratings", Count) or rows
     if kind == "offline" and (ratings or 0) > rows:
@@ -247,6 +253,7 @@ def _run(
         ratings,
         one.get("validate", bool, False),
         one.get("scratch", bool, False),
+        encoder and _folder_or_name(encoder, data),
     )
 
 

@@ -87,8 +87,9 @@ class Trials:
             **self.texts("train", run.ratings),
             **run.feedback,
         )
-        fitting = {"logs": written, "seed": seed, "encoder": run.options.get("encoder")}
-        return written, self.steps.command(dm_name, fit_dm, FitDmSettings, **fitting)
+        return written, self.steps.command(
+            dm_name, fit_dm, FitDmSettings, logs=written, seed=seed, encoder=run.encoder
+        )
 
     def model(self, run: Run, seed: int) -> Step:
         options, reranks = {**run.options, "seed": seed}, run.options["family"] == "gibbs"
@@ -105,7 +106,7 @@ class Trials:
                 logs=written,
                 dm=dm,
                 cache=cached,
-                **options | {"encoder": None},
+                **options,
             )
         options |= {**self.texts("train", run.ratings), **run.feedback}
         if reranks:
