@@ -17,6 +17,7 @@ from cfl.errors import CflError, first_line
 from cfl.logging.schema import SCHEMA, Rows, schema_with
 from cfl.logging.versions import stored_schema, upgraded
 from cfl.records import Location
+from cfl.storage.arrow_input import ParquetReader, in_arrow_memory
 from cfl.storage.folder import Folder
 from cfl.storage.formats import LOG, POLICY_FOLDER, digest
 
@@ -139,7 +140,7 @@ def finished_shard(folder: Folder, name: str, first_id: str) -> Shard | None:
         return None
     data = folder.read(name)
     try:
-        table = pq.read_table(pa.BufferReader(data), page_checksum_verification=True)
+        table = ParquetReader(in_arrow_memory(data), checks_pages=True).read()
     except (pa.ArrowException, OSError):
         return None
     is_ours = (
@@ -251,7 +252,7 @@ class Log:
                     f"{self}/{shard.name} is damaged: {first_line(error)}. Restore it from a copy."
                 ) from None
         if (pinned := self._pins.get(shard.name)) is not None:
-            return self._checked(pa.BufferReader(pinned.read_at(shard.bytes, 0)), shard, columns)
+            return self._checked(in_arrow_memory(pinned.read_at(shard.bytes, 0)), shard, columns)
         if shard not in Log(self.folder.url).manifest.shards:
             raise CflError(f"{self} has changed since it was opened. Run the command again.")
         raise CflError(f"{self}/{shard.name} is missing. Restore it from a copy.")
@@ -260,13 +261,13 @@ class Log:
         if columns is None:
             if digest(data := stream.read()) != shard.sha256:
                 raise ValueError("its checksum differs")
-            stream = pa.BufferReader(data)
-        file = pq.ParquetFile(stream, page_checksum_verification=True)
+            stream = in_arrow_memory(data)
+        file = ParquetReader(stream, checks_pages=True)
         is_old = self.version < LOG.version
         expected = stored_schema(self.schema, self.version) if is_old else self.schema
-        if not file.schema_arrow.equals(expected):
+        if not file.schema.equals(expected):
             raise ValueError("its columns differ from the manifest's")
-        if (file.metadata.num_rows, stream.seek(0, 2)) != (shard.rows, shard.bytes):
+        if (file.rows, stream.seek(0, 2)) != (shard.rows, shard.bytes):
             raise ValueError("its size differs from the manifest's")
         table = file.read(columns)
         return upgraded(table, self.schema, columns) if is_old else table

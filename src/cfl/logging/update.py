@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from cfl.errors import CflError
 from cfl.logging.schema import with_all_columns
@@ -28,6 +27,7 @@ from cfl.logging.store import (
 )
 from cfl.records import Location
 from cfl.runtime.threads import in_threads
+from cfl.storage.arrow_input import ParquetReader, in_arrow_memory
 from cfl.storage.folder import Folder
 from cfl.storage.formats import JOB_FILE, LOG
 from cfl.storage.jobs import contents
@@ -105,7 +105,7 @@ class Change:
         if self.log and shard in self.log.manifest.shards:
             table = self.log.read_shard(shard)
         else:
-            table = pq.read_table(pa.BufferReader(self._pending.read(shard.name)))
+            table = ParquetReader(in_arrow_memory(self._pending.read(shard.name))).read()
         return with_all_columns(table, manifest.kept)
 
 

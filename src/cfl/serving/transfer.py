@@ -23,6 +23,7 @@ from cfl.logging.store import Manifest
 from cfl.logging.update import Change, updating
 from cfl.records import RATER, Location
 from cfl.serving.journal import Entry, Journal
+from cfl.storage.arrow_input import in_arrow_memory
 from cfl.storage.folds import source_buckets
 
 FEEDBACK = ["reward", RATER, EDITOR, *(kind.column for kind in KINDS)]
@@ -86,7 +87,7 @@ def _rows(lines: Sequence[str], kept: dict[str, str]) -> pa.Table:
         return schema.empty_table()
     as_written = schema.set(schema.get_field_index(TIME), pa.field(TIME, pa.int64()))
     table = pyarrow.json.read_json(
-        pa.BufferReader(data := "\n".join(lines).encode()),
+        in_arrow_memory(data := "\n".join(lines).encode()),
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
         pyarrow.json.ParseOptions(as_written),
     ).cast(schema)

@@ -9,13 +9,13 @@ from typing import Any
 import fsspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from cfl.errors import CflError, first_line
 from cfl.logging.importers.columns import locate_all, pick
 from cfl.logging.importers.protocol import Block, Cells, Dialect
 from cfl.logging.schema import DETAILS
 from cfl.records import Location
+from cfl.storage.arrow_input import ParquetReader
 
 SUFFIXES = ("parquet", "pq")
 BATCH_ROWS = 16_384
@@ -23,7 +23,7 @@ BATCH_ROWS = 16_384
 
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
     with _opened(path) as file:
-        header = file.schema_arrow.names
+        header = file.schema.names
     # Rows that were saved from a log bring along what no option could name.
     is_from_log = {"x", "y", "bucket", "candidates"} <= {*header} and {"x", "y"} <= {*names}
     carried = [name for name in DETAILS if is_from_log and name in header]
@@ -31,21 +31,21 @@ def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
 
 
 @contextmanager
-def _opened(path: Location) -> Iterator[pq.ParquetFile]:
+def _opened(path: Location) -> Iterator[ParquetReader]:
     try:
         with fsspec.open(os.fspath(path), "rb", expand=False) as stream:
-            yield pq.ParquetFile(stream)
+            yield ParquetReader(stream)
     except (pa.ArrowException, OSError) as error:
         raise CflError(f"{path} cannot be read as Parquet: {first_line(error)}") from None
 
 
 def _rows(path: Location, names: Sequence[str]) -> Iterator[tuple[int, Sequence[Any]] | Block]:
     with _opened(path) as file:
-        header, first = file.schema_arrow.names, 1
+        header, first = file.schema.names, 1
         located = locate_all(names, header, path)
         wanted = list(dict.fromkeys(header[column.place] for column in located))
         columns = [replace(one, place=wanted.index(header[one.place])) for one in located]
-        for batch in file.iter_batches(BATCH_ROWS, columns=wanted):
+        for batch in file.batches(BATCH_ROWS, wanted):
             arrays = [batch[name] for name in wanted]
             if any(column.within for column in columns):
                 rows = enumerate(zip(*(one.to_pylist() for one in arrays), strict=True), first)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
+from cfl.storage.arrow_input import in_arrow_memory
 from cfl.storage.text_files import MAX_LINE_CHARACTERS, next_line
 
 DELIMITERS = ",;\t|"
@@ -45,7 +46,7 @@ def columns_of(text: str, width: int, delimiter: str, quoting: bool) -> list[pa.
         return None
     names = list(map(str, range(width)))
     table = csv.read_csv(
-        pa.BufferReader(data),
+        in_arrow_memory(data),
         csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
         csv.ParseOptions(delimiter=delimiter, quote_char=quoting and '"', ignore_empty_lines=False),
         csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
