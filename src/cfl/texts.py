@@ -1,7 +1,8 @@
-"""The one rule for when two texts are the same. Stored texts are never changed by it."""
+"""The one rule for when two texts are the same, which never changes a stored text; and lists."""
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import partial
 
 ODD_SPACE = re.compile("[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]")
@@ -16,3 +17,10 @@ def canonical(text: str) -> str:
         text = ODD_SPACE.sub(" ", text)
         text = "".join(map(_NFC, MANY_MARKS.split(text))) if len(text) > LONG_TEXT else _NFC(text)
     return text.strip().replace("\r\n", "\n")
+
+
+def in_words(names: Sequence[str], conjunction: str = "and") -> str:
+    """As a sentence lists them: a, b and c."""
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}"

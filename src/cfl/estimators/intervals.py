@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from cfl.estimators.clusters import Spread
 from cfl.estimators.moments import ONE, REWARD, SOURCES, WEIGHT, Moments
-from cfl.estimators.table import Estimator
+from cfl.estimators.table import ESTIMATORS, Estimator
 
 # A sequential interval is relatively narrowest at about eight times this many rows.
 MIXTURE_ROWS = 250
@@ -26,14 +26,16 @@ class Level:
     confidence: float = 0.95
     sequential: bool = False
     """Whether the interval must hold at every look at a growing log, and not only at one."""
+    claims: float = 1
+    """How many intervals share the error rate."""
 
-    def shared_by(self, claims: int) -> "Level":
+    def shared_by(self, claims: float) -> "Level":
         """The level at which so many intervals all hold together."""
-        return replace(self, confidence=1 - (1 - self.confidence) / max(claims, 1))
+        return replace(self, claims=self.claims * max(claims, 1))
 
     def quantile(self, rows: float) -> float:
         """How many standard errors make the margin. The sequential one is Robbins's mixture."""
-        error_rate = 1 - self.confidence
+        error_rate = (1 - self.confidence) / self.claims
         if not self.sequential:
             return float(ndtri(1 - error_rate / 2))
         growth = 1 + max(rows, 1) / MIXTURE_ROWS
@@ -78,6 +80,9 @@ class Estimate:
     def error(self) -> float:
         """The standard error, with the rows of one source as one observation."""
         return math.sqrt(self.spread.variance(SOURCES))
+
+    def widened(self, factor: float) -> "Estimate":
+        return replace(self, spread=replace(self.spread, influence=self.spread.influence * factor))
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(
@@ -138,3 +143,11 @@ def mean_reward(moments: Moments) -> Estimate:
     """The value of the logging policy itself."""
     mean = _mean(moments, REWARD)
     return replace(mean, unseen=(mean.value / moments.rows, (1 - mean.value) / moments.rows))
+
+
+def weighted_mean(moments: Moments) -> Estimate:
+    """Of the rewards less their predictions, under weights that need not have a mean of 1."""
+    mean, total = Estimate.of(ESTIMATORS["dr"], moments), moments.sums[WEIGHT].item()
+    # The sums hold the largest weight as 1.
+    heaviest, down = 1 / max(total, 1.0), min(max(mean.value, 0.0), 1.0)
+    return replace(mean, unseen=(heaviest * down, heaviest * (1 - down)), missing=(0.0, 0.0))

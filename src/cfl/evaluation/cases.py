@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -10,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from cfl.evaluation.targets import PolicyTarget, Target
 from cfl.logging.feedback.corrections import Corrections, edit_distance
-from cfl.logging.lists import adapted
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.schema import Rows
 from cfl.logging.store import only_rated
@@ -80,7 +79,7 @@ def most_corrected(logs: RatedLogs) -> list[Case]:
 
 
 @torch.no_grad()
-def changes_by(policy: Policy, baseline: Policy | None, logs: RatedLogs, seed: int) -> Changes:
+def changes_by(policy: Policy, baseline: Target | None, logs: RatedLogs, seed: int) -> Changes:
     """On a sample of the newest log, against a baseline or else against what was shown."""
     log, draw = logs.newest_rated, random.Random(seed)
     share = 2 * SOURCES_TRIED / log.rated
@@ -94,10 +93,11 @@ def changes_by(policy: Policy, baseline: Policy | None, logs: RatedLogs, seed: i
     distinct = list({item.text: row for row, item in enumerate(rows.inputs)}.values())
     rows = rows.take(draw.sample(distinct, min(len(distinct), SOURCES_TRIED)))
 
-    def outputs(side: Policy | None) -> Sequence[str]:
-        own = next(adapted(side or policy, log, [rows]))
-        return side.best(own.inputs) if side else own.texts
-
-    triples = zip(rows.inputs, outputs(baseline), outputs(policy), strict=True)
+    after, before = (
+        PolicyTarget(policy).best_of(log, rows),
+        baseline and baseline.best_of(log, rows),
+    )
+    shown = rows.texts if policy.decoder.writes_text else [one.system or "" for one in rows.outputs]
+    triples = zip(rows.inputs, before or shown, after, strict=True)
     changed = [Case(i.text, a, b) for i, a, b in triples if canonical(a) != canonical(b)]
     return Changes(len(rows), len(changed), [case.shortened() for case in changed[:SHOWN]])

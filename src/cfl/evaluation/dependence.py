@@ -9,12 +9,15 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.special import stdtr
 from torch import Tensor
 
 from cfl.evaluation.agreement import predicted_leads
 from cfl.evaluation.terms import Observed
+from cfl.logging.feedback.base import Lesson
 from cfl.logging.feedback.survey import Survey
+from cfl.records import Input
 from cfl.rewards.base import RewardModel
 from cfl.runtime import ranks
 from cfl.storage.folds import BUCKETS
@@ -22,6 +25,7 @@ from cfl.storage.folds import BUCKETS
 # Each rating also trains the model that predicts the others, which can double the variance.
 CROSS_FITTING = math.sqrt(2)
 CONTRAST, RATING = 0, -1
+ERROR_RATE = 0.05
 
 
 def contrasts(rows: Observed, log_probs: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,12 +59,45 @@ def dependence_p_value(parts: Iterable[tuple[Tensor, Tensor]], columns: int = 6)
     return float(stdtr(freedom, -statistic / CROSS_FITTING))
 
 
+def prequential_p_value(scores: NDArray[np.float64], buckets: NDArray[np.int64]) -> float:
+    """One-sided, that the mean score is 0. A score is a rating's residual times its prediction.
+
+    The predictions must come from earlier rows alone. Rows of one bucket count as one.
+    """
+    totals = np.bincount(buckets, scores)
+    count, size = np.count_nonzero(totals), np.linalg.norm(totals)
+    return float(stdtr(count - 1, -totals.sum() / size)) if count > 1 else 1.0
+
+
 def pairs_p_value(survey: Survey, model: RewardModel, seed: int) -> float:
-    """The same for other feedback: does it choose the text that the reward model would?"""
-    parts = []
+    """The same for other feedback: does it choose the text that the reward model would?
+
+    Each pair is taken in the order in which it stood, so that the constant takes up any liking
+    for the first place.
+    """
+    leads, orders, buckets, weights, won = [], [], [], [], []
     for block, lead, is_tie in predicted_leads(survey, model, seed):
-        # Either text may come first, or the side that won would be a constant.
-        side = np.resize([1.0, -1.0], len(lead))
-        z = np.c_[side * lead, np.ones(len(lead)), side * ~is_tie] * np.sqrt(block.weights)[:, None]
-        parts.append((torch.tensor(z), torch.tensor(block.rows.buckets)))
-    return dependence_p_value(parts, 3)
+        leads.append(lead)
+        won.append(~is_tie)
+        orders.append(
+            [_winners_place(*one) for one in zip(block.lessons, block.rows.inputs, strict=True)]
+        )
+        buckets.append(block.rows.buckets)
+        weights.append(block.weights)
+    lead, side, bucket, weight, is_won = (
+        np.concatenate([[], *parts]) for parts in (leads, orders, buckets, weights, won)
+    )
+    if ranks.total(float(side @ is_won)) <= 0:
+        side[:] = 0
+    # Where the order is unknown, either text may come first, or the winner would be a constant.
+    side = np.where(side, side, np.resize([1.0, -1.0], len(side)))
+    z = np.c_[side * lead, np.ones(len(lead)), side * is_won] * np.sqrt(weight)[:, None]
+    return dependence_p_value([(torch.tensor(z), torch.tensor(bucket).long())], 3)
+
+
+def _winners_place(lesson: Lesson, item: Input) -> int:
+    """1 if the chosen text stood first, -1 if the other did, and 0 if that is unknown."""
+    first = lesson.stood_first([candidate.text for candidate in item.candidates])
+    if first is None or lesson.pair is None:
+        return 0
+    return 1 if first == lesson.pair.chosen else -1

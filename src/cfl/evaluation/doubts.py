@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cfl.estimators.intervals import Estimate, mean_weight
 from cfl.estimators.moments import ONE, Moments
+from cfl.logging.rated_logs import RatedLogs
 from cfl.records import RATER
 
 MIN_EFFECTIVE_ROWS = 20
@@ -17,6 +18,32 @@ HEAVY_WEIGHTS = (
     "gave the same text and their probabilities were not added, or when a few rows outweigh the "
     "rest. Log the chance that the text had of being shown"
 )
+NOT_RANDOM = (
+    "The log has no propensities, so an engine may have had easier requests in ways that no kept "
+    "column shows. If the engines were chosen at random, import the log with --propensity."
+)
+CANNOT_JUDGE = (
+    "can teach a model but cannot judge one, since how often an output wins depends on what it "
+    "was put beside. Have a few hundred outputs rated with cfl review."
+)
+
+
+def reason_for_no_verdict(logs: RatedLogs) -> str | None:
+    """Where the logs' feedback is of a kind that no number of rows would mend."""
+    if logs.stand_in and not logs.stand_in.can_judge:
+        return f"{logs.stand_in.name.capitalize()} {CANNOT_JUDGE}"
+    if logs.stand_in and logs.hold_only_faults:
+        return (
+            f"Nearly every row has an error among its {logs.stand_in.name}, so the outputs that "
+            "nobody corrected or marked seem to be missing, and with them how often each system "
+            "is wrong. Import those rows too, or have a sample rated with cfl review."
+        )
+    if any("|by-rater" in (log.manifest.reward or "") for log in logs):
+        return (
+            "These rewards were standardised by rater, which erases a difference between systems "
+            "that different raters saw. Import the ratings into a new log, to keep them raw."
+        )
+    return None
 
 
 def too_few_clusters(moments: Moments, clusters: Sequence[str]) -> str | None:
@@ -35,6 +62,16 @@ def too_few_clusters(moments: Moments, clusters: Sequence[str]) -> str | None:
             unit = "rater" if name == RATER else f"value of {name}"
             return f"All of one system's ratings have the same {unit}. {remedy}"
     return None
+
+
+def too_little_overlap(tested: Moments, control: Moments, most_uneven: str | None) -> str | None:
+    if min(tested.effective_sample_size, control.effective_sample_size) >= MIN_EFFECTIVE_ROWS / 2:
+        return None
+    return (
+        f"The two differ in {most_uneven} so much that next to no requests can be compared, and "
+        "that alone could explain any difference. Split the same traffic between them at random, "
+        "or have both rated on the same sources with cfl review."
+    )
 
 
 def unsound_weights(rated: Moments, asked: Moments | None, role: str) -> str | None:

@@ -1,7 +1,8 @@
 """How much editing a system leaves to do, by corrections that it has not learned from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -72,3 +73,14 @@ class Corrected:
         is_enough = len(buckets.unique()) >= MIN_SOURCES
         change = (new - old).interval(level, robust=False) if is_enough else None
         return Edits(len(buckets), old.value, new.value, change)
+
+
+def edits_on_held_out(
+    policy: Policy, logs: RatedLogs, seen: SeenRows
+) -> Callable[[], Edits | None]:
+    """Measure the start now. The result gives the change that learning has made since."""
+    if (corrected := Corrected.of(logs, policy, seen, held_out_only=True)) is None:
+        return lambda: None
+    best = torch.no_grad()(partial(policy.best, corrected.inputs))
+    before = best()
+    return lambda: corrected.edits(before, best(), Level())

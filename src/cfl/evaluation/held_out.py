@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.evaluation.seen_rows import SeenRows
@@ -14,6 +15,15 @@ from cfl.storage.folds import BUCKETS, FOLDS, HELD_OUT_FOLD, source_buckets
 def is_held_out(buckets: NDArray[np.integer]) -> NDArray[np.bool_]:
     """A fifth of all sources. The hash of the text decides, so no source is on both sides."""
     return buckets % FOLDS == HELD_OUT_FOLD
+
+
+class HeldOut:
+    """That rule, as a filter of a table's rows."""
+
+    columns = ("bucket",)
+
+    def __call__(self, table: pa.Table) -> NDArray[np.bool_]:
+        return is_held_out(table["bucket"].to_numpy())
 
 
 def can_judge(rows: Rows, seen: SeenRows) -> NDArray[np.bool_]:

@@ -1,6 +1,5 @@
 """A log's mean rating over time, and by each column that has a few values."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,11 +13,10 @@ import pyarrow.compute as pc
 
 from cfl.estimators.intervals import Interval, mean_reward
 from cfl.evaluation.doubts import too_few_clusters
+from cfl.evaluation.study.clock import NAMES_OF_TIMES, as_times
 from cfl.evaluation.sums import Evidence
 from cfl.evaluation.targets import OnPolicy
 from cfl.evaluation.verdict import Standard
-from cfl.logging.importing.cells import is_blank
-from cfl.logging.importing.conditions import as_time
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.schema import TIME, VERSION
 
@@ -32,8 +30,6 @@ PERIODS = {
     "month": ("M", 28 * 86_400, "%Y-%m"),
     "year": ("Y", 365 * 86_400, "%Y"),
 }
-# An id of ten digits looks like seconds since 1970, so a number needs such a name too.
-NAMES_OF_TIMES = re.compile(r"time|date|created|stamp|_at$|^ts$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -96,27 +92,13 @@ def _ends(logs: RatedLogs, column: str) -> Iterator[datetime]:
     for values in _values(logs, column):
         if pa.types.is_floating(values.type) and not NAMES_OF_TIMES.search(column):
             return
-        if len(times := _times(values).dropna()):
+        if len(times := as_times(values).dropna()):
             yield from (times.min(), times.max())
-
-
-def _times(values: pa.Array) -> pd.Series:
-    """Raises ValueError at a value that is no time, or is ambiguous."""
-
-    def read(value: str | float | None) -> datetime | None:
-        text = f"{value:.0f}" if isinstance(value, float) else (value or "").strip()
-        if (time := as_time(text)) is None and not is_blank(text):
-            raise ValueError(text)
-        return time
-
-    is_time = pa.types.is_timestamp(values.type)
-    times = values.to_pandas() if is_time else pd.Series(map(read, values.to_pylist()))
-    return pd.to_datetime(times, utc=True).dt.tz_localize(None)
 
 
 def _periods(period: str, column: pa.ChunkedArray) -> pa.Array:
     code, _, form = PERIODS[period]
-    starts = _times(values := column.unique()).dt.to_period(code).dt.start_time
+    starts = as_times(values := column.unique()).dt.to_period(code).dt.start_time
     return pa.array(starts.dt.strftime(form), pa.string()).take(pc.index_in(column, values))
 
 

@@ -1,18 +1,32 @@
-"""Ranking a log's engines, with intervals that all hold together."""
+"""Ranking a log's engines by comparison with the best (Gupta 1965; Hsu 1984)."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cfl.errors import CflError, warn
-from cfl.estimators.intervals import Interval
-from cfl.evaluation.judge import Judge, Judgement
-from cfl.evaluation.targets import EngineTarget
-from cfl.evaluation.verdict import BETTER, CANNOT_TELL, WORSE, Assessment, Side, Standard, assess
-
-NOT_RANDOM = (
-    "The log has no propensities, so an engine may only have had easier requests. If the engines "
-    "were chosen at random, import the log with --propensity."
+from cfl.errors import CflError
+from cfl.estimators.intervals import Estimate, Interval, weighted_mean
+from cfl.estimators.moments import WEIGHT, WEIGHTED_PREDICTION, WEIGHTED_REWARD
+from cfl.estimators.table import ESTIMATORS
+from cfl.evaluation.arms import Arm
+from cfl.evaluation.doubts import MIN_EFFECTIVE_ROWS, NOT_RANDOM
+from cfl.evaluation.filters import RowFilter, ShownBy
+from cfl.evaluation.incumbent import Incumbent, single_engine
+from cfl.evaluation.judge import Judge, Judgement, side_of
+from cfl.evaluation.rules import EngineMix
+from cfl.evaluation.verdict import (
+    BETTER,
+    CANNOT_TELL,
+    WORSE,
+    Assessment,
+    Side,
+    Standard,
+    assess,
+    assess_ab_test,
+    no_estimate,
 )
+
+OPPOSITE = {BETTER: WORSE, WORSE: BETTER, CANNOT_TELL: CANNOT_TELL}
 
 
 @dataclass(frozen=True)
@@ -22,46 +36,157 @@ class Standing:
     """Of the requests that were shown its output."""
     value: Interval
     difference: Interval | None
-    """From the leader."""
+    """From the leader, or from the baseline if one was given."""
     verdict: str
-    """Against the leader, or for the leader against all the others."""
+    """Against that engine, or for that engine against all the others."""
 
 
-def rank_engines(
-    judge: Judge, shares: Mapping[str, float]
-) -> tuple[list[Standing], Judgement, str]:
-    """Best first; and the leader's judgement against its closest rival, with that rival's name."""
-    evidence, logs = judge.evidence, judge.evidence.logs
-    sides = {}
-    for name in (name for name, share in shares.items() if not share):
-        warn(f"{name} was never shown, and is not ranked.")
-    for name in filter(shares.get, shares):
-        chance = None if logs.are_stochastic else shares[name]
-        sums = evidence.sums(EngineTarget(name, logs.has_candidates, chance))
-        sides[name] = Side(sums.rated[None], sums.asked.get(None))
-    if len(sides) < 2:
-        raise CflError("The log shows only one engine, so there is nothing to rank.")
-    # The leader is known only afterwards, so every pair counts as a claim, as does every value.
-    level = judge.level.shared_by(len(sides) * (len(sides) + 1) // 2)
-    standard = Standard(level, judge.robust, logs.scale, evidence.choice.clusters)
-    values = {
-        name: assess(side, False, standard).estimates["ips-r"] for name, side in sides.items()
-    }
-    leader, *others = sorted(values, key=lambda name: -values[name].value)
+@dataclass(frozen=True)
+class Ranking:
+    standings: list[Standing]
+    """Best first."""
+    judgement: Judgement
+    names: tuple[str, str]
+    """The two engines that the judgement is about."""
 
-    def against(name: str) -> Assessment:
-        found = assess(sides[leader], False, standard, sides[name])
-        if logs.are_stochastic:
-            return found
-        return replace(found, verdict=CANNOT_TELL, reason=NOT_RANDOM, ratings_needed=None)
 
-    duels = {name: against(name) for name in others}
-    rival = next((name for name in others if duels[name].verdict != BETTER), others[0])
-    standings = [Standing(leader, shares[leader], values[leader], None, duels[rival].verdict)]
-    for name, duel in duels.items():
-        gap = duel.difference and Interval(
-            -duel.difference.value, -duel.difference.high, -duel.difference.low
+class Engines:
+    """The sums of each engine, alone or where another could have been shown too."""
+
+    def __init__(self, judge: Judge) -> None:
+        self.judge = replace(judge, evidence=replace(judge.evidence, model=None)).of_engines()
+        self.study, self.evidence = judge.study, self.judge.evidence
+        assert self.study.roster is not None
+        assert self.evidence.adjustment is not None
+        self.roster, self.adjustment = self.study.roster, self.evidence.adjustment
+        self.are_randomised = self.evidence.logs.are_stochastic
+        self._known: list[tuple[str, Sequence[RowFilter], Side | None]] = []
+        sides = {
+            name: self._side(name, None) for name, share in self.roster.shares.items() if share
+        }
+        self.sides = {
+            name: side for name, side in sides.items() if side and side.rated.sums[WEIGHT]
+        }
+
+    def in_order(self) -> list[str]:
+        """Best first. An engine with too few ratings for any verdict cannot lead."""
+
+        def standing(name: str) -> tuple[bool, float]:
+            moments = self.sides[name].rated
+            above_ease = moments.sums[WEIGHTED_REWARD] - moments.sums[WEIGHTED_PREDICTION]
+            has_enough = moments.effective_sample_size >= MIN_EFFECTIVE_ROWS
+            return has_enough, (above_ease / moments.sums[WEIGHT]).item()
+
+        return sorted(self.sides, key=standing, reverse=True)
+
+    def value(self, name: str) -> Estimate:
+        moments = self.sides[name].rated
+        return (
+            Estimate.of(ESTIMATORS["dr"], moments)
+            if self.are_randomised
+            else weighted_mean(moments)
         )
-        verdict = WORSE if duel.verdict == BETTER else CANNOT_TELL
-        standings.append(Standing(name, shares[name], values[name], gap, verdict))
-    return standings, Judgement(duels[rival]), rival
+
+    def duel(self, name: str, rival: str, standard: Standard) -> Assessment:
+        ours, theirs = self._side(name, rival), self._side(rival, name)
+        if ours is None or theirs is None:
+            return no_estimate(f"{name} and {rival} never ran at the same time.")
+        if self.are_randomised:
+            return self.judge.unless_barred(assess(ours, False, standard, theirs))
+        found = assess_ab_test(ours, theirs, standard, self.adjustment.most_uneven)
+        found = replace(found, verdict=CANNOT_TELL, reason=NOT_RANDOM, ratings_needed=None)
+        return self.judge.unless_barred(found)
+
+    def _side(self, name: str, rival: str | None) -> Side | None:
+        engines = self.evidence.logs.systems
+        if not self.are_randomised:
+            arm = Arm(self.adjustment, engines.index(name), engines.index(rival) if rival else None)
+            sums = self.evidence.only([ShownBy(name)]).sums(arm)
+            return side_of(sums) if sums.rated else None
+        filters = self.study.where_offered(sorted({name, rival or name}))
+        for known_name, known_filters, side in self._known:
+            if (known_name, known_filters) == (name, filters):
+                return side
+        sums = self.evidence.only(filters).sums(
+            EngineMix(self.study.logs.has_candidates, {name: 1})
+        )
+        self._known.append((name, filters, side_of(sums) if sums.rated else None))
+        return self._known[-1][2]
+
+
+def best_single_engine(judge: Judge) -> Incumbent | None:
+    """Among those that can still be called, where the log can judge them."""
+    study = judge.study
+    if study.roster is None or not study.logs_of_engines.are_stochastic:
+        return None
+    # The leader is picked in hindsight from all the rows, which can only flatter it.
+    ranked = Engines(Judge.of(study, workers=judge.evidence.workers)).in_order()
+    present = [name for name in ranked if name not in study.roster.gone]
+    return single_engine(study, present[0]) if present else None
+
+
+def rank_engines(judge: Judge, baseline: str | None = None) -> Ranking:
+    """Each engine against the leader or, if one is named, against the `baseline`."""
+    engines = Engines(judge) if judge.study.roster else None
+    order = engines.in_order() if engines else []
+    if engines is None or len(order) < 2:
+        raise CflError("The log has ratings of only one engine, so there is nothing to rank.")
+    if baseline and baseline not in order:
+        raise CflError(f"{baseline} has no ratings, so nothing can be compared with it.")
+    reference = baseline or order[0]
+    others = [name for name in order if name != reference]
+    standard = replace(engines.judge.standard, pairs=math.comb(len(order), 2))
+    if baseline:
+        duels = _duels(engines, reference, others, standard, len(others))
+    else:
+        duels = _with_the_best(engines, reference, others, standard)
+    standings = []
+    for name in order:
+        value, share = standard.value(engines.value(name)), engines.roster.shares[name]
+        if name == reference:
+            verdicts = {duel.verdict for duel in duels.values()}
+            verdict = verdicts.pop() if len(verdicts) == 1 else CANNOT_TELL
+            standings.append(Standing(name, share, value, None, verdict))
+        else:
+            gap = _negated(duels[name].difference)
+            standings.append(Standing(name, share, value, gap, OPPOSITE[duels[name].verdict]))
+    if baseline:
+        names = others[0], baseline
+        found = _duels(engines, others[0], [baseline], standard, len(others))[baseline]
+    else:
+        rival = next((name for name in others if duels[name].verdict != BETTER), others[0])
+        names, found = (reference, rival), duels[rival]
+    notes = [f"{reference} and {name}: {note}" for name in others for note in _alarms(duels[name])]
+    unrated = [name for name in engines.roster.shares if name not in order]
+    notes += [f"{name} has no ratings, and is not ranked." for name in unrated]
+    within = () if engines.are_randomised else engines.adjustment.names
+    return Ranking(standings, Judgement(replace(found, notes=notes), compared_within=within), names)
+
+
+def _duels(
+    engines: Engines, reference: str, others: Sequence[str], standard: Standard, claims: float
+) -> dict[str, Assessment]:
+    strict = replace(standard, level=standard.level.shared_by(claims))
+    return {name: engines.duel(reference, name, strict) for name in others}
+
+
+def _with_the_best(
+    engines: Engines, leader: str, others: Sequence[str], standard: Standard
+) -> dict[str, Assessment]:
+    """To rule out the best engine, one of the others must beat it: a one-sided test for each.
+
+    Of equal engines that would too often rule out some. So one gap must first be clear even among
+    all the pairs.
+    """
+    among_all_pairs = _duels(engines, leader, others, standard, standard.pairs)
+    if len(others) == 1 or all(duel.verdict != BETTER for duel in among_all_pairs.values()):
+        return among_all_pairs
+    return _duels(engines, leader, others, standard, len(others) / 2)
+
+
+def _alarms(duel: Assessment) -> list[str]:
+    return [note for note in duel.notes if note.startswith("The rates of rating")]
+
+
+def _negated(gap: Interval | None) -> Interval | None:
+    return gap and Interval(-gap.value, -gap.high, -gap.low)

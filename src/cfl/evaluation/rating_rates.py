@@ -14,9 +14,14 @@ class RateGap:
     relative_error: float
 
     @classmethod
-    def of(cls, target: Estimate, other: Estimate, unrated_share: float = 1.0) -> "RateGap | None":
-        """The estimates are of rates among the rated rows and this share of the unrated ones."""
-        gap = (target - other).interval(Level(), robust=False)
+    def of(
+        cls, target: Estimate, other: Estimate, pairs: float, unrated_share: float = 1.0
+    ) -> "RateGap | None":
+        """The estimates are of rates among the rated rows and this share of the unrated ones.
+
+        So many `pairs` of rates are compared, any of which could raise a false alarm.
+        """
+        gap = (target - other).interval(Level().shared_by(pairs), robust=False)
         if not (gap.low > 1e-9 or gap.high < -1e-9):
             return None
         ours, theirs = (
@@ -26,7 +31,7 @@ class RateGap:
         return cls(ours, theirs, (gap.high - gap.low) / (4 * abs(gap.value)))
 
     def __str__(self) -> str:
-        return f"{self.target:.1%} of the target's requests, against {self.other:.1%}"
+        return f"{self.target:.1%} of the requests, against {self.other:.1%}"
 
     def allowed_for(self, target: Estimate, other: Estimate) -> tuple[Estimate, Estimate]:
         """The side that is rated less often lacks some ratings, which could be all bad or all good.

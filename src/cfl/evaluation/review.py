@@ -29,6 +29,7 @@ REVIEW = Format("cfl-review", 1, REVIEW_FILE, "review")
 SIDES = ("policy", "baseline")
 # With fewer pairs than this, the reward model's weight would be fitted to noise.
 MIN_PAIRS_FOR_PREDICTIONS = 30
+FINISHED_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,11 @@ def write_review(folder: Folder, review: Review, rows: Rows, sides: list[str], j
     shard = write_shard(folder, shard_name(0), table)
     REVIEW.write(folder, asdict(review))
     Manifest("deterministic", "one", [shard], history=[dict(job)], filled=[SYSTEM]).write(folder)
+
+
+def is_unfinished(log: Log) -> bool:
+    """Whether more of the sheet may come, and so another look at the verdict."""
+    return log.rated < FINISHED_SHARE * log.rows
 
 
 def assess_review(log: Log, standard: Standard) -> Assessment:

@@ -67,6 +67,11 @@ def rows_of(logs: RatedLogs) -> TrainedOn:
     return TrainedOn(np.unique(rows), np.unique(sources), distinct[counts == 1])
 
 
+def share_in(logs: RatedLogs, trained: TrainedOn) -> float:
+    """How much of what trained a policy these logs hold."""
+    return float(_among(trained.rows, rows_of(logs).rows).mean()) if len(trained.rows) else 0.0
+
+
 @dataclass(frozen=True)
 class SeenRows:
     """Rows are told by their id or their source. Telling them by their rating would bias those
@@ -82,6 +87,11 @@ class SeenRows:
 
     def __bool__(self) -> bool:
         return bool(self.trained)
+
+    def in_table(self, table: pa.Table) -> NDArray[np.bool_]:
+        if not self:
+            return np.zeros(len(table), dtype=bool)
+        return self.among(*_columns(table, IDENTITY_COLUMNS))
 
     def among(
         self, ids: Sequence[str], sources: Sequence[str], outputs: Sequence[str]

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from cfl.evaluation.after_learning import ERROR_RATE
 from cfl.evaluation.consistency import marks_p_value
-from cfl.evaluation.dependence import pairs_p_value
+from cfl.evaluation.dependence import ERROR_RATE, pairs_p_value
 from cfl.logging.feedback.survey import Survey, Tally
 from cfl.logging.rated_logs import RatedLogs
 from cfl.rewards.base import RewardModel

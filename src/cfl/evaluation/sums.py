@@ -11,23 +11,23 @@ import torch
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
-from cfl.estimators.moments import Moments
-from cfl.evaluation.held_out import is_held_out
+from cfl.estimators.moments import ROWS, Moments
+from cfl.evaluation.adjustment import Adjustment
+from cfl.evaluation.filters import RowFilter, columns_of, passing
 from cfl.evaluation.seen_rows import IDENTITY_COLUMNS, SeenRows
+from cfl.evaluation.study.sampling import buckets_of
+from cfl.evaluation.study.study import Study
 from cfl.evaluation.targets import LINES, Piece, Target
 from cfl.evaluation.terms import Terms
-from cfl.logging.rated_logs import RatedLogs
+from cfl.logging.rated_logs import ROW, RatedLogs, read_numbered
 from cfl.logging.schema import TIME, VERSION
-from cfl.logging.store import Split
-from cfl.records import RATER
 from cfl.rewards.base import RewardModel
 from cfl.runtime import ranks
 from cfl.runtime.progress import tracked
 from cfl.runtime.workers import Workers
-from cfl.storage.folds import BUCKETS, source_buckets
+from cfl.storage.folds import BUCKETS
 
 MAX_GROUPS = 200
-INDEPENDENT = "none"
 # A model weighs at most this many unrated rows, or as many as are rated if that is more.
 UNRATED_ROWS = 5000
 Groups = dict[str | None, Moments]
@@ -48,38 +48,26 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Arm:
-    """The rows that one version wrote while the traffic was split."""
-
-    version: str
-    split: Split
-
-    def among(self, table: pa.Table) -> NDArray[np.bool_]:
-        seconds = table[TIME].cast("int64").to_numpy() / 1e6
-        is_during = (seconds >= self.split.since) & (seconds < (self.split.until or np.inf))
-        return is_during & (table[VERSION].to_numpy() == self.version)
-
-
-@dataclass(frozen=True)
 class RowChoice:
     """Which rows count, and which of them belong together."""
 
+    clusters: Sequence[str] = ()
+    """The columns whose values are the independent units, besides the source."""
+    rows_are_independent: bool = False
     by: str | None = None
-    cluster: str | None = None
-    """A kept column, or INDEPENDENT."""
-    has_raters: bool = False
-    held_out_only: bool = False
-    seen: SeenRows = field(default_factory=SeenRows)
-    arm: Arm | None = None
     label: Callable[[pa.ChunkedArray], pa.Array] | None = None
     """Makes groups of the values of `by`, where they are not to be a group each."""
+    seen: SeenRows = field(default_factory=SeenRows)
+    filters: Sequence[RowFilter] = ()
+
+    @classmethod
+    def of(cls, study: Study, by: str | None = None, seen: SeenRows | None = None) -> "RowChoice":
+        return cls(study.units, study.rows_are_independent, by, seen=seen or SeenRows())
 
     @property
-    def clusters(self) -> list[str]:
-        """The columns whose values are the independent units, besides the source."""
-        if self.cluster == INDEPENDENT:
-            return []
-        return [*filter(None, [self.cluster]), *[RATER] * self.has_raters]
+    def columns(self) -> list[str]:
+        identity = IDENTITY_COLUMNS if self.seen else ()
+        return [*filter(None, [self.by]), *self.clusters, *identity, *columns_of(self.filters)]
 
 
 @dataclass(frozen=True)
@@ -90,6 +78,11 @@ class Evidence:
     model: RewardModel | None = None
     choice: RowChoice = field(default_factory=RowChoice)
     workers: Workers = field(default_factory=Workers)
+    adjustment: Adjustment | None = None
+    """Without a model, it takes the requests' own ease out of the ratings."""
+
+    def only(self, filters: Sequence[RowFilter]) -> "Evidence":
+        return replace(self, choice=replace(self.choice, filters=[*self.choice.filters, *filters]))
 
     def unrated_share(self, target: Target) -> float:
         """The share of the unrated rows that is weighed for this target."""
@@ -98,36 +91,44 @@ class Evidence:
             return 1.0 if unrated else 0.0
         return self.logs.are_stochastic * min(max(UNRATED_ROWS, self.logs.rated) / unrated, 1.0)
 
-    def sums(self, target: Target) -> Sums:
+    def sums(self, target: Target, unrated_share: float | None = None) -> Sums:
         """Under torchrun, the ranks share each shard's rows."""
-        for column in {self.choice.by, *self.choice.clusters} - {None, RATER, TIME, VERSION}:
-            self.logs.is_numeric(str(column))
-        threads = target.shares_threads(self.logs) and (not self.model or self.model.shares_threads)
-        work = partial(_sum_shard, target, self.model, self.choice, self.unrated_share(target))
-        shards = sum(len(log.manifest.shards) for log in self.logs)
-        parts = self.workers.map(work, enumerate(target.pieces(self.logs)), threads)
-        return ranks.total(sum(tracked(parts, "evaluating", shards, "shard"), Sums()))
+        if self.choice.by not in (None, TIME, VERSION):
+            self.logs.is_numeric(str(self.choice.by))
+        if unrated_share is None:
+            unrated_share = self.unrated_share(target)
+        model = self.model if target.has_outputs else None
+        threads = target.shares_threads(self.logs) and (not model or model.shares_threads)
+        work = partial(_sum_shard, target, model, self.adjustment, self.choice, unrated_share)
+        firsts = [first for _, _, first in self.logs.shards()]
+        tasks = enumerate(zip(firsts, target.pieces(self.logs), strict=True))
+        parts = self.workers.map(work, tasks, threads)
+        return ranks.total(sum(tracked(parts, "evaluating", len(firsts), "shard"), Sums()))
 
 
 def _sum_shard(
     target: Target,
     model: RewardModel | None,
+    adjustment: Adjustment | None,
     choice: RowChoice,
     unrated_share: float,
-    task: tuple[int, Piece],
+    task: tuple[int, tuple[int, Piece]],
 ) -> Sums:
-    number, piece = task
-    table, random = _read(target, choice, piece), np.random.default_rng(number)
+    number, (first_row, piece) = task
+    columns = None if model else target.columns()
+    if columns is not None:
+        columns = [*columns, *choice.columns, *(adjustment.columns if adjustment else ())]
+    table = read_numbered(piece.log, piece.shard, first_row, columns)
+    if piece.lines is not None:
+        table = table.append_column(LINES, pa.array(piece.lines, pa.string()))
+    random = np.random.default_rng(number)
     rated = table["reward"].is_valid().to_numpy()
     wanted = np.zeros(len(table), dtype=bool)
     wanted[ranks.share(len(table))] = True
-    if choice.held_out_only:
-        wanted &= is_held_out(table["bucket"].to_numpy())
-    if choice.arm:
-        wanted &= choice.arm.among(table)
+    wanted &= passing(choice.filters, table)
     seen = np.zeros(len(table), dtype=bool)
     if choice.seen:
-        seen = wanted & choice.seen.among(*(table[n].to_pylist() for n in IDENTITY_COLUMNS))
+        seen[wanted] = choice.seen.in_table(table.select(IDENTITY_COLUMNS).filter(wanted))
     buckets = _buckets(table, choice, int(random.integers(BUCKETS)))
     labels = None
     if choice.by:
@@ -139,19 +140,32 @@ def _sum_shard(
             return {}
         rows = np.concatenate([np.flatnonzero(chosen) for chosen, _ in parts])
         terms = replace(Terms.joined(blocks), bucket=torch.from_numpy(buckets[:, rows]))
-        codes, names = pd.factorize(labels[rows]) if labels is not None else (rows, [])
+        whole: Groups = {None: terms.moments()}
+        if labels is None:
+            return whole
+        codes, names = pd.factorize(labels[rows])
         _check_groups(len(names))
+        if choice.by in choice.clusters:
+            # A verdict on one user is about that user, whose rows are then its units.
+            terms.bucket[ROWS + 1 + choice.clusters.index(choice.by)] = terms.bucket[ROWS]
         groups = {name: terms.take(np.flatnonzero(codes == k)) for k, name in enumerate(names)}
-        return {name: some.moments() for name, some in {None: terms, **groups}.items()}
+        return whole | {name: some.moments() for name, some in groups.items()}
 
     def terms_of(rows: NDArray[np.bool_], model: RewardModel | None) -> Terms | None:
         some = table if rows.all() else table.filter(rows)
-        return Terms.joined(list(target.terms(piece, some, model))) if len(some) else None
+        if not len(some):
+            return None
+        # A model would take the row's number for a kept column.
+        given = some if columns and ROW in columns else some.drop_columns(ROW)
+        terms = Terms.joined(list(target.terms(piece, given, model)))
+        if adjustment is None or terms.prediction is not None:
+            return terms
+        ease = torch.tensor(adjustment.ease(some))
+        return replace(terms, prediction=ease, direct=ease)
 
     judged = wanted & ~seen & rated
-    sums = Sums(
-        grouped([(judged, terms := terms_of(judged, model))]), {}, int((seen & rated).sum())
-    )
+    terms = terms_of(judged, model)
+    sums = Sums(grouped([(judged, terms)]), {}, int((seen & rated).sum()))
     if not unrated_share:
         return sums
     others = wanted & ~seen & ~rated & (random.random(len(table)) < unrated_share)
@@ -166,25 +180,11 @@ def _as_answer(terms: Terms | None, answer: int) -> Terms | None:
     return Terms(torch.full_like(terms.reward, answer), terms.log_weight, terms.bucket)
 
 
-def _read(target: Target, choice: RowChoice, piece: Piece) -> pa.Table:
-    if columns := target.columns():
-        further = [choice.by, *choice.clusters, *IDENTITY_COLUMNS * bool(choice.seen)]
-        further += [TIME, VERSION] * bool(choice.arm)
-        columns = list(dict.fromkeys([*columns, *filter(None, further)]))
-    table = piece.log.read_shard(piece.shard, columns)
-    if piece.lines is None:
-        return table
-    return table.append_column(LINES, pa.array(piece.lines, pa.string()))
-
-
 def _buckets(table: pa.Table, choice: RowChoice, offset: int) -> NDArray[np.int64]:
     """[K, B]. A row without a value in a cluster's column is a cluster by itself."""
     own = (offset + np.arange(len(table))) % BUCKETS
-    groupings = [own if choice.cluster == INDEPENDENT else table["bucket"].to_numpy(), own]
-    for column in choice.clusters:
-        codes, values = pd.factorize(table[column].cast("string").to_pandas())
-        groupings.append(np.where(codes < 0, own, source_buckets([*values, ""])[codes]))
-    return np.stack(groupings)
+    sources = own if choice.rows_are_independent else table["bucket"].to_numpy()
+    return np.stack([sources, own, *(buckets_of(table[name], own) for name in choice.clusters)])
 
 
 def _added(left: Groups, right: Groups) -> Groups:

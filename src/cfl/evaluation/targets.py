@@ -8,7 +8,6 @@ from typing import NoReturn, cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 
@@ -16,7 +15,7 @@ from cfl.errors import CflError
 from cfl.evaluation.terms import Terms, only, terms_of_choice
 from cfl.features.space import Features
 from cfl.logging.lists import adapted, only_reranks
-from cfl.logging.schema import SYSTEM, Rows
+from cfl.logging.schema import Rows
 from cfl.logging.store import Log, Shard, only_rated
 from cfl.policies.base import Policy
 from cfl.policies.gibbs import sampler_of
@@ -27,7 +26,6 @@ from cfl.rewards.base import RewardModel
 from cfl.runtime.seeds import derive_seed
 from cfl.storage.formats import is_log
 from cfl.storage.text_files import iter_lines, line_key
-from cfl.texts import canonical
 
 ROUNDING = 1e-6
 
@@ -59,12 +57,17 @@ class Target(ABC):
         return TrainedOn()
 
     @property
+    def engines(self) -> Sequence[str]:
+        """Those that it calls."""
+        return ()
+
+    @property
     def has_outputs(self) -> bool:
         """Whether it gives texts that a reward model could rate."""
         return not self.columns()
 
     def columns(self) -> list[str] | None:
-        """What to read of each shard; None for all of it."""
+        """What to read of each shard without a reward model; None for all of it."""
         return None
 
     def shares_threads(self, logs: Iterable[Log]) -> bool:
@@ -74,6 +77,10 @@ class Target(ABC):
     def covers(self, table: pa.Table) -> NDArray[np.bool_]:
         """Which rows it has anything to say about. It must cover the rated ones."""
         return np.ones(len(table), dtype=bool)
+
+    def best_of(self, log: Log, rows: Rows) -> list[str] | None:
+        """What it would show for some of a log's rows, where it has one answer for each."""
+        return None
 
     def pieces(self, logs: Iterable[Log]) -> Iterator[Piece]:
         return (Piece(log.only(shard), shard) for log in logs for shard in log.manifest.shards)
@@ -143,44 +150,6 @@ class ColumnTarget(Target):
         )
 
 
-@dataclass(frozen=True)
-class EngineTarget(Target):
-    """Always one engine. Where a list lacks it, the logged output stands."""
-
-    engine: str
-    has_lists: bool
-    assumed_chance: float | None = None
-    """Of its being shown, for a log without propensities."""
-
-    @property
-    def name(self) -> str:
-        return self.engine
-
-    def columns(self) -> list[str]:
-        return ["reward", "log_propensity", "bucket", SYSTEM, *["y", "candidates"] * self.has_lists]
-
-    def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
-        log_chance = table["log_propensity"].to_numpy().copy()
-        matches = table[SYSTEM].to_numpy() == self.engine
-        if self.assumed_chance is not None:
-            log_chance[:] = np.log(self.assumed_chance)
-        elif self.has_lists:
-            outputs = self._outputs(table["candidates"].combine_chunks())
-            shown = map(canonical, table["y"].to_pylist())
-            matches = np.array([outputs.get(row, y) == y for row, y in enumerate(shown)])
-            log_chance[~np.isin(np.arange(len(table)), list(outputs))] = 0
-        log_weight = np.where(matches, -log_chance, -np.inf)
-        yield Terms.of_arrays(table["reward"].to_numpy(), log_weight, table["bucket"].to_numpy())
-
-    def _outputs(self, lists: pa.ListArray) -> dict[int, str]:
-        """By row, the engine's first candidate."""
-        entries = lists.flatten()
-        is_own = pc.equal(entries.field("system"), self.engine)
-        rows = pc.list_parent_indices(lists).filter(is_own).to_pylist()
-        texts = map(canonical, entries.field("text").filter(is_own).to_pylist())
-        return dict(reversed(list(zip(rows, texts, strict=True))))
-
-
 class OutputsTarget(Target):
     """A line for each row of the logs or, given their sources, for each different source."""
 
@@ -244,11 +213,15 @@ class PolicyTarget(Target):
 
     @property
     def name(self) -> str:
-        return "the policy's samples" if self.samples else "the policy's best outputs"
+        return "the model's samples" if self.samples else "the model"
 
     @property
     def trained_on(self) -> TrainedOn:
         return self.policy.trained_on
+
+    @property
+    def engines(self) -> Sequence[str]:
+        return self.policy.engines
 
     @property
     def has_outputs(self) -> bool:
@@ -256,6 +229,9 @@ class PolicyTarget(Target):
 
     def shares_threads(self, logs: Iterable[Log]) -> bool:
         return only_reranks(self.policy, logs)
+
+    def best_of(self, log: Log, rows: Rows) -> list[str]:
+        return self.policy.best(next(adapted(self.policy, log, [rows])).inputs)
 
     def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
         for rows in adapted(self.policy, piece.log, piece.log.blocks_of(piece.shard, table)):

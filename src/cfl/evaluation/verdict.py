@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from cfl.estimators.intervals import Estimate, Interval, Level, mean_reward
-from cfl.estimators.moments import WEIGHTED_REWARD, Moments
+from cfl.estimators.intervals import Estimate, Interval, Level, mean_reward, weighted_mean
+from cfl.estimators.moments import DIRECT, WEIGHTED_REWARD, Moments
 from cfl.estimators.raters import difference_within_raters
 from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS
-from cfl.evaluation.doubts import too_few_clusters, unsound_weights
+from cfl.evaluation.doubts import too_few_clusters, too_little_overlap, unsound_weights
 from cfl.evaluation.rating_rates import RateGap
 from cfl.evaluation.shrinking import gain_within_sources, shrink
 from cfl.logging.scale import Scale
@@ -21,6 +21,7 @@ BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
 SHRUNK = "shrunk"
 # So many standard errors beyond the margin give a difference four chances in five of showing.
 POWER = 0.84
+SAME_RATINGS = "The two do not differ on any rated row."
 TO_SETTLE_DETERMINISTIC = (
     "To settle it, have a few hundred outputs rated with cfl review, explore on a tenth of the "
     "traffic, or run an A/B test."
@@ -38,7 +39,7 @@ class Assessment:
     recommended: str | None
     """The estimate to quote."""
     differences: dict[str, Interval]
-    """From the logging policy, or from the baseline if one was given."""
+    """From the incumbent, or from the baseline if one was given."""
     difference: Interval | None
     """The one that the verdict rests on; its interval is always the robust one."""
     verdict: str
@@ -50,6 +51,8 @@ class Assessment:
     """What `difference` is measured from."""
     ratings_needed: int | None = None
     """About how many more would settle it, where nothing but their number stands in the way."""
+    baseline_interval: Interval | None = None
+    """Of `baseline_value`, where that is not the mean of the logged ratings."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,16 @@ class Standard:
     """Which intervals to show. The verdict always uses the robust one."""
     scale: Scale = field(default_factory=Scale)
     clusters: Sequence[str] = ()
+    inflation: float = 1.0
+    """Of the standard errors, where the ratings were adjusted by a fit."""
+    pairs: float = 1
+    """How many pairs of systems or groups are compared."""
 
     def value(self, estimate: Estimate) -> Interval:
-        return _within(estimate.interval(self.level, self.robust), 0, 1)
+        return _within(estimate.widened(self.inflation).interval(self.level, self.robust), 0, 1)
 
     def gain(self, estimate: Estimate) -> Interval:
-        return _within(estimate.interval(self.level, self.robust), -1, 1)
+        return _within(estimate.widened(self.inflation).interval(self.level, self.robust), -1, 1)
 
     def decide(
         self, gain: Estimate, ratings: int, doubt: str | None = None, wary: Estimate | None = None
@@ -82,10 +89,11 @@ class Standard:
         low, high = (
             self.scale.gain(end, found.high - found.low) for end in (found.low, found.high)
         )
-        kind = "interval of the difference" + " that holds at every look" * self.level.sequential
-        span = f"The {100 * self.level.confidence:.4g}% {kind}, {low} to {high},"
+        span = f"The {100 * self.level.confidence:g}% interval of the difference, {low} to {high},"
         verdict, needed = CANNOT_TELL, None
-        if found.low > 0 or found.high < 0:
+        if abs(gain.value) + gain.error < 1e-12:
+            reason = SAME_RATINGS
+        elif found.low > 0 or found.high < 0:
             verdict = BETTER if found.low > 0 else WORSE
             reason = f"{span} lies {'above' if found.low > 0 else 'below'} zero."
         elif wary and (plain.low > 0 or plain.high < 0):
@@ -128,9 +136,11 @@ def assess(
     baseline: Side | None = None,
     unrated_share: float = 1.0,
 ) -> Assessment:
-    """Judge a target policy on a stochastic log."""
-    moments, basis = target.rated, "dr" if has_direct else "ips-r"
-    names = [n for n in (*DETERMINISTIC_TWIN, "dm") if has_direct or ESTIMATORS[n].control == 0]
+    """Judge a target policy on a stochastic log. `has_direct` says that a model rated outputs."""
+    moments = target.rated
+    has_control = has_direct or bool(moments.products[DIRECT, DIRECT] > 1e-20)
+    names = [name for name in DETERMINISTIC_TWIN if has_control or ESTIMATORS[name].control == 0]
+    names, basis = names + ["dm"] * has_direct, "dr" if has_control else "ips-r"
     logged = mean_reward(moments)
     values = {name: Estimate.of(ESTIMATORS[name], moments) for name in names}
     others = {n: Estimate.of(ESTIMATORS[n], baseline.rated) if baseline else logged for n in names}
@@ -147,18 +157,20 @@ def assess(
         notes.append("dm's interval leaves out the reward model's own error.")
     doubt = unsound_weights(moments, target.asked, "target")
     if baseline and not doubt:
-        doubt = unsound_weights(baseline.rated, baseline.asked, "baseline")
+        doubt = unsound_weights(baseline.rated, baseline.asked, "other side")
+    if baseline and not baseline.rated.products[DIRECT, DIRECT]:
+        others.pop("dm", None)
     gap = None
     if target.asked and not doubt:
         rate = partial(Estimate.of, ESTIMATORS["ips-r"])
         theirs = rate(baseline.asked) if baseline and baseline.asked else mean_reward(target.asked)
-        gap = RateGap.of(rate(target.asked), theirs, unrated_share)
+        gap = RateGap.of(rate(target.asked), theirs, standard.pairs, unrated_share)
     found = Assessment(
         *_weights(moments),
         standard.value(logged),
         estimates,
         SHRUNK,
-        {name: standard.gain(values[name] - others[name]) for name in names},
+        {name: standard.gain(values[name] - others[name]) for name in others},
         **standard.decide(
             values[basis] - others[basis],
             moments.rows,
@@ -167,6 +179,7 @@ def assess(
         ),
         notes=notes + _rate_notes(gap),
         baseline_value=others[basis].value,
+        baseline_interval=standard.value(others[basis]) if baseline else None,
     )
     return _unless_few(found, too_few_clusters(moments, standard.clusters))
 
@@ -192,28 +205,38 @@ def assess_deterministic(target: Moments, has_direct: bool, standard: Standard) 
     )
 
 
-def assess_ab_test(tested: Side, control: Side, standard: Standard) -> Assessment:
-    """Compare the mean rewards of two logs."""
-    ours, theirs = mean_reward(tested.rated), mean_reward(control.rated)
+def assess_ab_test(
+    tested: Side, control: Side, standard: Standard, most_uneven: str | None = None
+) -> Assessment:
+    """Compare two sets of rows, whose weights make them alike in what `most_uneven` names."""
+    ours, theirs = weighted_mean(tested.rated), weighted_mean(control.rated)
     gain, gap, wary = ours - theirs, None, None
-    notes = []
     if RATER in standard.clusters:
         gain = difference_within_raters(tested.rated, control.rated)
-        notes.append("The difference allows for each rater's strictness; the two means do not.")
-    if tested.asked or control.asked:
-        gap = RateGap.of(_rate_of(tested), _rate_of(control))
+    doubt = too_little_overlap(tested.rated, control.rated, most_uneven)
+    if (tested.asked or control.asked) and not doubt:
+        gap = RateGap.of(_rate_of(tested), _rate_of(control), standard.pairs)
     if allowed := _wary(gap, ours, theirs):
         wary = replace(gain, missing=allowed.missing)
+    our_mean, their_mean = mean_reward(tested.rated), mean_reward(control.rated)
+    notes = _rate_notes(gap)
+    if abs(our_mean.value - their_mean.value - gain.value) > gain.error / 2 and not doubt:
+        notes.append("The difference compares like with like. The two means are as logged.")
     found = Assessment(
-        *_weights(tested.rated),
-        standard.value(theirs),
-        {"mean": standard.value(ours)},
+        tested.rated.rows,
+        tested.rated.effective_sample_size,
+        1.0,
+        1.0,
+        standard.value(their_mean),
+        {"mean": standard.value(our_mean)},
         "mean",
         {"mean": standard.gain(gain)},
-        **standard.decide(gain, tested.rated.rows + control.rated.rows, wary=wary),
-        notes=notes + _rate_notes(gap),
-        baseline_value=theirs.value,
+        **standard.decide(gain, tested.rated.rows + control.rated.rows, doubt, wary),
+        notes=notes,
+        baseline_value=their_mean.value,
     )
+    if doubt:
+        found = replace(found, differences={}, difference=None)
     few = (too_few_clusters(side.rated, standard.clusters) for side in (tested, control))
     return _unless_few(found, next(filter(None, few), None))
 
@@ -225,10 +248,8 @@ def no_estimate(reason: str) -> Assessment:
 
 def _rate_of(side: Side) -> Estimate:
     if side.asked:
-        return mean_reward(side.asked)
-    rated = mean_reward(side.rated)
-    exact = replace(rated.spread, influence=rated.spread.influence * 0)
-    return replace(rated, value=1.0, spread=exact)
+        return weighted_mean(side.asked)
+    return replace(mean_reward(side.rated).widened(0.0), value=1.0)
 
 
 def _wary(gap: RateGap | None, target: Estimate, other: Estimate) -> Estimate | None:
@@ -253,7 +274,9 @@ def _unless_few(found: Assessment, reason: str | None) -> Assessment:
         for name, one in found.estimates.items()
     }
     logged = Interval(found.logging_value.value, 0.0, 1.0)
-    found = replace(found, logging_value=logged, estimates=estimates, differences={})
+    found = replace(
+        found, logging_value=logged, estimates=estimates, differences={}, baseline_interval=None
+    )
     return replace(found, difference=None, verdict=CANNOT_TELL, reason=reason, ratings_needed=None)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from cfl.errors import warn
-from cfl.features.dense import DECODER_PREFIX, FAULTS, Columns
+from cfl.features.dense import DECODER_PREFIX, FAULTS, Columns, place_features
 from cfl.features.engines import ENGINE_PREFIX, engine_shares
 from cfl.features.lists import Lists
 from cfl.features.space import Features, FeatureSpace
@@ -17,6 +17,7 @@ from cfl.features.sparse import engine_word_features
 from cfl.records import Input
 
 CONTEXT_PREFIX = "context:"
+MIN_DIFFERENCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,19 @@ class ChoiceSpace(FeatureSpace):
 
     contexts: Sequence[Context] = ()
     reads_outputs: bool = True
+    typical_difference: float | None = None
+    """Among a list's outputs. Models in format version 3 have none."""
+    left_out: Sequence[str] = ()
+    """The engines that need not be called. Their outputs are passed over."""
     max_deviations = 4.0
     follows_scores = False
+
+    def called(self, lists: Lists) -> NDArray[np.bool_] | None:
+        if not self.left_out:
+            return None
+        is_called = engine_shares(lists, self.left_out).sum(1) == 0
+        is_called |= lists.list_mean(is_called) == 0
+        return None if is_called.all() else is_called
 
     def _deviation(self, name: str, values: NDArray[np.float64]) -> float:
         is_scaled = name.startswith((ENGINE_PREFIX, CONTEXT_PREFIX))
@@ -74,8 +86,18 @@ class ChoiceSpace(FeatureSpace):
         columns = {name: text[name] for name in (*FAULTS, "copied_1grams")}
         columns |= {"length": length, "odd_length": np.abs(length - usual[features.row])}
         columns |= features.engine_columns(self.engines) | self.outside_scores(features)
-        del columns["list_agreement"]
-        return columns
+        difference = (1 - columns.pop("list_agreement")).clip(min=0)
+        if self.typical_difference is not None:
+            columns["consensus"] = features.similarities.sum(1) / np.maximum(
+                features.sizes[features.row] - 1, 1
+            )
+            # Which engine wrote an output matters as far as the outputs differ.
+            stake = np.sqrt(difference / self.typical_difference)
+            wrote = engine_shares(features, self.engines)
+            for k, name in enumerate(self.engines):
+                own = ENGINE_PREFIX + name
+                columns[own] = columns[own] + (stake - 1) * wrote[:, k]
+        return columns | place_features(features)
 
     def outside_scores(self, lists: Lists) -> Columns:
         given = {
@@ -96,6 +118,11 @@ class ChoiceSpace(FeatureSpace):
             warn(f"The model knows the engines {', '.join(self.engines)}, and not {name!r}.")
         for name in sorted({*self.decoder} - {name for c in listed for name in c.features}):
             warn(f"These candidates lack the feature {name}, so the model chooses without it.")
+
+
+def typical_difference(sample: Features) -> float:
+    """The mean of 1 less the similarity of two outputs for one source."""
+    return max(1 - float(sample.engine_columns(())["list_agreement"].mean()), MIN_DIFFERENCE)
 
 
 def read_space(stored: Mapping[str, Any]) -> FeatureSpace:

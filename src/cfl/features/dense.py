@@ -12,6 +12,7 @@ Columns = dict[str, NDArray[np.float64]]
 DECODER_PREFIX = "decoder:"
 COLUMN_PREFIX = "column:"
 FAULTS = ("untranslated_words", "repeated_words", "dropped_names")
+PLACES = ("first", "place")
 
 
 def text_features(lists: Lists) -> Columns:
@@ -80,6 +81,19 @@ def list_features(lists: Lists) -> Columns:
         if order <= 2:
             columns[f"coverage_{order}grams"] = covered / np.maximum(lists.list_mean(covered), 1e-9)
     return columns
+
+
+def place_features(lists: Lists) -> Columns:
+    return dict(zip(PLACES, (1.0 * (lists.rank == 0), np.log1p(lists.rank)), strict=True))
+
+
+def order_is_news(lists: Lists) -> bool:
+    """Whether a candidate's place says something that its score and its engine do not."""
+    first_engines = {item.candidates[0].system for item in lists.inputs}
+    if len(first_engines) == 1 and None not in first_engines:
+        return False
+    seconds = np.flatnonzero(lists.rank == 1)
+    return bool(2 * (lists.scores[seconds - 1] > lists.scores[seconds]).sum() < len(seconds))
 
 
 def decoder_features(lists: Lists, names: Sequence[str]) -> Columns:

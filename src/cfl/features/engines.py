@@ -24,9 +24,9 @@ def engine_shares(lists: Lists, engines: Sequence[str]) -> NDArray[np.float64]:
     return 1.0 * (own[:, None] == np.arange(len(engines)))
 
 
-def engine_features(lists: Lists, engines: Sequence[str]) -> Columns:
+def engine_features(lists: Lists, alike: csr_array, engines: Sequence[str]) -> Columns:
     """How far each candidate agrees with the others, and which engines it resembles."""
-    alike, wrote = _similarities(lists), engine_shares(lists, engines)
+    wrote = engine_shares(lists, engines)
     agreement = alike.sum(1) / np.maximum(lists.sizes[lists.row] - 1, 1)
     above = agreement - lists.list_mean(agreement)
     others = np.add.reduceat(wrote, lists.starts)[lists.row] - wrote
@@ -40,7 +40,7 @@ def engine_features(lists: Lists, engines: Sequence[str]) -> Columns:
     }
 
 
-def _similarities(lists: Lists) -> csr_array:
+def similarities(lists: Lists) -> csr_array:
     """[N, N]: the cosine of character 3- and 4-grams with each other entry of the same list."""
     padded = [f" {text} " for text in lists.texts]
     lengths = np.array(list(map(len, padded)), dtype=np.int64)

@@ -78,6 +78,10 @@ class Lists:
         """For each candidate, the mean of `values` over its list."""
         return (np.bincount(self.row, values, len(self.inputs)) / self.sizes)[self.row]
 
+    def best_entries(self, scores: NDArray[np.float64]) -> Indices:
+        """[N] to [B]: the first entry of each list that has its highest score."""
+        return np.lexsort((-scores, self.row))[self.starts]
+
     def matches(self, outputs: Sequence[str]) -> NDArray[np.bool_]:
         """Which candidates spell their row's output; a text may be listed twice."""
         wanted, pairs = (

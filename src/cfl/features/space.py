@@ -13,13 +13,16 @@ from scipy.sparse import csr_array
 from cfl.errors import CflError
 from cfl.features.dense import (
     COLUMN_PREFIX,
+    PLACES,
     Columns,
     column_features,
     decoder_features,
     list_features,
+    order_is_news,
+    place_features,
     text_features,
 )
-from cfl.features.engines import engine_features
+from cfl.features.engines import engine_features, similarities
 from cfl.features.lists import Lists
 from cfl.features.sparse import named_features, source_features, word_features
 from cfl.records import RATER, Input
@@ -40,7 +43,7 @@ class Features(Lists):
 
     def engine_columns(self, engines: Sequence[str]) -> Columns:
         if (key := tuple(engines)) not in self._by_engines:
-            self._by_engines[key] = engine_features(self, engines)
+            self._by_engines[key] = engine_features(self, self.similarities, engines)
         return self._by_engines[key]
 
     @cached_property
@@ -50,6 +53,23 @@ class Features(Lists):
     @cached_property
     def words(self) -> csr_array:
         return word_features(self)
+
+    @cached_property
+    def similarities(self) -> csr_array:
+        return similarities(self)
+
+    def only(self, wanted: NDArray[np.bool_]) -> "Features":
+        """The lists with only the `wanted` of their N entries, and what is known of those."""
+        keeps = iter(wanted.tolist())
+        fewer = Features(
+            [replace(i, candidates=[c for c in i.candidates if next(keeps)]) for i in self.inputs]
+        )
+        entries, known = np.flatnonzero(wanted), vars(self)
+        if "text_columns" in known:
+            fewer.text_columns = {name: own[entries] for name, own in self.text_columns.items()}
+        if "similarities" in known:
+            fewer.similarities = self.similarities[entries][:, entries]
+        return fewer
 
 
 @dataclass(frozen=True)
@@ -82,7 +102,9 @@ class FeatureSpace:
         length = float(sample.outputs.lengths.mean())
         more.setdefault("engines", sorted({c.system for c in sample.candidates if c.system}))
         space = cls(uses_lists, decoder, numeric_columns, category_columns, length, **more)
-        known = {name: v[np.isfinite(v)] for name, v in space._columns(sample).items()}
+        unwanted = () if order_is_news(sample) else PLACES
+        columns = space._columns(sample)
+        known = {name: v[np.isfinite(v)] for name, v in columns.items() if name not in unwanted}
         return replace(
             space,
             means={name: float(v.mean()) if len(v) else 0.0 for name, v in known.items()},
@@ -95,6 +117,10 @@ class FeatureSpace:
     @property
     def names(self) -> list[str]:
         return list(self.means)
+
+    def called(self, lists: Lists) -> NDArray[np.bool_] | None:
+        """[N]: the entries that a policy chooses among, unless it is all of them."""
+        return None
 
     def dense(self, features: Features, listed: bool = True) -> NDArray[np.float32]:
         """Standardised features, [N, D]. One that is unknown takes its mean."""
@@ -143,5 +169,6 @@ class FeatureSpace:
         columns = features.text_columns | column_features(features, self.numeric_columns)
         if self.uses_lists and listed:
             columns |= features.list_columns | decoder_features(features, self.decoder)
+            columns |= place_features(features)
             columns |= features.engine_columns(self.engines) if self.engines else {}
         return columns

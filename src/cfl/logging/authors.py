@@ -21,7 +21,7 @@ def version_of(given: object, policy: Policy) -> str:
 
 def store_author(log: Folder, version: str, policy: Policy) -> Author:
     """Each policy has a folder of its own, so that none changes while it is read."""
-    if not policy.describe() or not policy.decoder.writes_text:
+    if not policy.describe():
         return Author(version, None, None)
     content = policy.fingerprint()
     key = uuid.uuid4().hex if content == UNKNOWN_CONTENT else digest([version, content])

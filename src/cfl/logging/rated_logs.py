@@ -1,24 +1,32 @@
 """The logs that a command learns from or judges on, taken together."""
 
+import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import cast
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from cfl.errors import CflError
+from cfl.logging.copies import check_distinct
 from cfl.logging.feedback.base import Kind
 from cfl.logging.feedback.comparisons import comparisons_in
 from cfl.logging.feedback.registry import KINDS, kinds_in
-from cfl.logging.feedback.stand_in import ImpliedRatings
+from cfl.logging.feedback.stand_in import ImpliedRatings, holds_only_faults, over_all_requests
 from cfl.logging.feedback.survey import Survey
-from cfl.logging.scale import Scale
+from cfl.logging.scale import Scale, scales_differ
 from cfl.logging.schema import Rows
-from cfl.logging.store import Log, only_rated
+from cfl.logging.store import Log, Shard, only_rated
+from cfl.logging.views import WithoutFeedback
 from cfl.records import RATER, Location
 from cfl.rewards.base import MIN_RATINGS, Compared
 from cfl.storage.formats import digest
+
+# The column that counts the rows of all the logs, in the order in which they were given.
+ROW = "cfl_row"
 
 
 class RatedLogs:
@@ -34,7 +42,8 @@ class RatedLogs:
         for index, log in enumerate(self.logs):
             if not (log.rated or kinds_in(log)):
                 raise CflError(f"{log} has no rated rows. Join its ratings first, with cfl import.")
-            _check_distinct(log, self.logs[:index])
+            check_distinct(log, self.logs[:index])
+        self._stored = self.logs
         self.ratings_given, self.stand_in = self.rated, None
         if self.rated < MIN_RATINGS and self.surveys:
             largest = max(self.surveys, key=lambda survey: survey.tally.used)
@@ -50,8 +59,8 @@ class RatedLogs:
     @cached_property
     def surveys(self) -> list[Survey]:
         """One for each kind of feedback that the logs have, besides ratings."""
-        present = {kind for log in self for kind in kinds_in(log)}
-        return [Survey(kind(), self.logs) for kind in KINDS if kind in present]
+        present = {kind for log in self._stored for kind in kinds_in(log)}
+        return [Survey(kind(), self._stored) for kind in KINDS if kind in present]
 
     def comparisons(self, limit: int, seed: int) -> Iterator[Compared]:
         for survey in self.surveys:
@@ -61,10 +70,50 @@ class RatedLogs:
     def __iter__(self) -> Iterator[Log]:
         return iter(self.logs)
 
+    def read_as(self, logs: Sequence[Log]) -> "RatedLogs":
+        """Some of these logs, or views of them."""
+        other = copy.copy(self)
+        other.logs = list(logs)
+        return other
+
+    def rated_by(self, survey: Survey) -> "RatedLogs":
+        """With the ratings that this feedback implies, over all the requests where it can judge."""
+        if survey.kind is self.stand_in:
+            implied = cast(list[ImpliedRatings], self.logs)
+        else:
+            implied = [ImpliedRatings(log, survey) for log in self._stored]
+        other = self.read_as(over_all_requests(implied) if survey.kind.can_judge else implied)
+        other.stand_in = survey.kind
+        return other
+
+    def to_judge(self) -> "RatedLogs":
+        """The ratings that a verdict rests on."""
+        if self.stand_in is None:
+            return self
+        return self.rated_by(next(one for one in self.surveys if one.kind is self.stand_in))
+
+    @property
+    def hold_only_faults(self) -> bool:
+        """Whether corrections or marks stand in for ratings, and the right outputs are missing."""
+        if not (self.stand_in and self.stand_in.can_judge):
+            return False
+        return any(isinstance(log, ImpliedRatings) and holds_only_faults(log) for log in self)
+
+    def with_feedback_of(self, wanted: Callable[[pa.Table], NDArray[np.bool_]]) -> "RatedLogs":
+        """As if only the `wanted` rows of each table had any feedback."""
+        columns, views = ["reward", *(kind.column for kind in KINDS)], []
+        for log in self:
+            shards = log.manifest.shards
+            masks = {shard.name: pa.array(wanted(log.read_shard(shard))) for shard in shards}
+            views.append(WithoutFeedback(log, masks, columns))
+        other = self.read_as(views)
+        other.surveys = [survey.on(views) for survey in self.surveys]
+        return other
+
     def open_other(self, location: Location) -> "RatedLogs":
-        """A further log, which may share no rows with these."""
+        """A further log, which may share no rows with these, and has their kind of feedback."""
         other = RatedLogs(location)
-        _check_distinct(other.newest, self.logs)
+        check_distinct(other._stored[0], self._stored, compares_rows=False)
         if type(other.stand_in) is not type(self.stand_in):
             ours, theirs = (
                 one.stand_in.name if one.stand_in else "ratings" for one in (self, other)
@@ -74,6 +123,28 @@ class RatedLogs:
                 "compared."
             )
         return other
+
+    def beside(self, location: Location) -> "RatedLogs":
+        """These logs and then another, whose ratings are to be compared with theirs."""
+        other = self.open_other(location)
+        for log in self:
+            if difference := scales_differ(log.manifest.reward, other.newest.manifest.reward):
+                raise CflError(
+                    f"{log} and {other.newest} cannot be compared, since {difference}. Have both "
+                    "rated in one way, and import them with the same options."
+                )
+        both = self.read_as([*self, *other])
+        both._stored = [*self._stored, *other._stored]
+        vars(both).pop("surveys", None)
+        if self.stand_in is None:
+            return both
+        # One screen and one scale must serve both sides.
+        survey = next(one for one in both.surveys if type(one.kind) is type(self.stand_in))
+        both.logs, both.stand_in = (
+            [ImpliedRatings(log, survey) for log in both._stored],
+            survey.kind,
+        )
+        return both
 
     @property
     def newest(self) -> Log:
@@ -123,15 +194,28 @@ class RatedLogs:
         """Raises if a log lacks the column."""
         return {log.kind_of(column) for log in self} == {"number"}
 
-    def sample(self, share: float, seed: int) -> Iterator[Rows]:
-        random = np.random.default_rng(seed)
+    def shards(self) -> Iterator[tuple[Log, Shard, int]]:
+        """Each with its log, and the number of its first row."""
+        first = 0
         for log in self:
             for shard in log.manifest.shards:
-                table = only_rated(log.read_shard(shard))
-                yield from log.blocks_of(shard, table.filter(random.random(len(table)) < share))
+                yield log, shard, first
+                first += shard.rows
+
+    def tables(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        """One for each shard, with the column ROW too."""
+        return (read_numbered(*place, columns) for place in self.shards())
+
+    def sample(self, share: float, seed: int) -> Iterator[Rows]:
+        random = np.random.default_rng(seed)
+        for log, shard, _ in self.shards():
+            table = only_rated(log.read_shard(shard))
+            yield from log.blocks_of(shard, table.filter(random.random(len(table)) < share))
 
 
-def _check_distinct(log: Log, others: Sequence[Log]) -> None:
-    seen = {shard.sha256 for other in others for shard in other.manifest.shards}
-    if any(shard.sha256 in seen for shard in log.manifest.shards):
-        raise CflError(f"{log} repeats rows of another log given. Give each log once.")
+def read_numbered(log: Log, shard: Shard, first: int, columns: Sequence[str] | None) -> pa.Table:
+    """Some columns of a shard, or all, with ROW counted from `first`."""
+    if columns is not None:
+        columns = [name for name in dict.fromkeys(columns) if name != ROW]
+    table = log.read_shard(shard, columns)
+    return table.append_column(ROW, pa.array(np.arange(first, first + shard.rows)))

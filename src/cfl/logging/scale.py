@@ -23,8 +23,7 @@ class Scale:
 
     @classmethod
     def _of(cls, manifest: Manifest) -> "Scale":
-        kind, *parts = (manifest.reward or "").split("|")
-        details = dict(part.partition(":")[::2] for part in parts)
+        kind, details = _parsed(manifest.reward or "")
         if kind in SIMULATED:
             stars = float(details.get("stars", 0))
             return cls("simulated stars", 1.0, stars) if stars else cls(SIMULATED[kind], 0.0, 100.0)
@@ -56,3 +55,28 @@ class Scale:
 
     def _digits(self, precision: float) -> int:
         return max(0, 1 - math.floor(math.log10(min(max(precision, 1e-5), 0.05) * self.width)))
+
+
+def _parsed(signature: str) -> tuple[str, dict[str, str]]:
+    kind, *parts = signature.split("|")
+    return kind, dict(part.partition(":")[::2] for part in parts)
+
+
+def scales_differ(one: str | None, other: str | None) -> str | None:
+    """Why equal stored rewards with these two signatures do not mean the same, if they do not."""
+    if one is None or other is None or one == other:
+        return None
+    (kind, details), (other_kind, other_details) = _parsed(one), _parsed(other)
+    if kind != other_kind or kind in SIMULATED:
+        return f"one has the rewards {one} and the other {other}"
+    if details.get("range") != other_details.get("range"):
+        ends = (side.get("range", "0,1").replace(",", " to ") for side in (details, other_details))
+        return "one is rated from {} and the other from {}".format(*ends)
+    labels, other_labels = (
+        dict(entry.rpartition("=")[::2] for entry in side.get("map", "").split(","))
+        for side in (details, other_details)
+    )
+    for label in sorted(labels.keys() & other_labels.keys()):
+        if labels[label] != other_labels[label]:
+            return f"{label!r} is {labels[label]} in one and {other_labels[label]} in the other"
+    return None

@@ -7,9 +7,12 @@ from typing import cast
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
+from cfl.evaluation.dependence import ERROR_RATE
 from cfl.evaluation.held_out import held_out_lines
+from cfl.learners.acceptance import Findings, why_to_keep
 from cfl.learners.anchor import Anchor, Anchored, anchor_sources, fingerprint_of
-from cfl.learners.online.bandit import BanditLearner, FeedbackValidator, could_be_chance
+from cfl.learners.loop import History
+from cfl.learners.online.bandit import BanditLearner, FeedbackValidator, held_out_p_value
 from cfl.learners.online.meter import Journal, Meter
 from cfl.learners.recipes import Overrides, recipe_for
 from cfl.learners.starting import learning_network, learning_reranker, with_known_lists
@@ -47,6 +50,9 @@ class BanditResult(Result):
     held_out_gain: float | None
     valid_bleu: float | None
     anchor: Anchored | None = None
+    why_unchanged: str | None = None
+    """Why the saved model is the starting policy, if it is."""
+    dependence_p_value: float | None = None
 
 
 @checks_arguments
@@ -91,6 +97,10 @@ def bandit(settings: BanditSettings) -> BanditResult:
         anchor = Anchor(policy, anchored, settings.seed) if anchored else None
         taught = list(compress(listed, ~held))
         history = learner.run(taught, validator, training.checkpoints, anchor)
+        found = _findings(learner, history, bool(held.any()), bool(by_bleu), settings)
+        if why := why_to_keep(found):
+            learner.signal.go_back()
+            history.best_step, history.best_score = 0, history.metrics[0].get("score", 0.0)
         totals = meter.totals()
         result = BanditResult(
             str(training.folder),
@@ -106,20 +116,32 @@ def bandit(settings: BanditSettings) -> BanditResult:
             history.best_score if validator and not by_bleu else None,
             history.best_score if by_bleu else None,
             anchor.outcome() if anchor else None,
+            why,
+            found.p_value,
         )
         if journal:
             journal.keep_in(training.folder)
         training.finish(policy, history.metrics, result)
-    if not result.step:
-        warn(
-            "No step beat the starting policy on held-out data, so the saved model is that policy."
-        )
-    elif held.any() and could_be_chance(history):
-        warn(
-            "The held-out gain could be chance, so the saved model is not shown to beat the "
-            "starting policy, and may be worse. Raise --budget or --held-out."
-        )
+    if why:
+        warn(f"{why}, so the saved model is the starting policy.")
     return result
+
+
+def _findings(
+    learner: BanditLearner,
+    history: History,
+    holds_out: bool,
+    has_references: bool,
+    settings: BanditSettings,
+) -> Findings:
+    """Either the ratings that taught or those that were held out may show a signal."""
+    p_values = [learner.signal.p_value, *([held_out_p_value(history)] if holds_out else [])]
+    p_value = min(len(p_values) * min(p_values), 1.0)
+    is_waived = settings.published or settings.held_out == 0 or has_references
+    gain = None
+    if holds_out or has_references:
+        gain = history.best_score - history.metrics[0]["score"]
+    return Findings(is_waived or p_value < ERROR_RATE, p_value, gain, "the starting policy")
 
 
 def _learning_policy(

@@ -1,58 +1,49 @@
 """`cfl evaluate`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import cast
+from functools import partial
 
 import torch
 
 from cfl.checks import checks_arguments
-from cfl.errors import CflError, warn
+from cfl.errors import CflError
 from cfl.estimators.intervals import Level
-from cfl.evaluation.after_learning import CANNOT_JUDGE
+from cfl.evaluation.doubts import CANNOT_JUDGE
 from cfl.evaluation.edits import Corrected, Edits
-from cfl.evaluation.judge import Judge, Judgement
+from cfl.evaluation.filters import ServedArm
+from cfl.evaluation.incumbent import Incumbent, Opening, engine_named, find_incumbent
+from cfl.evaluation.judge import EngineGain, Judge, Judgement
 from cfl.evaluation.outputs import is_outputs_file
-from cfl.evaluation.ranking import Standing, rank_engines
-from cfl.evaluation.review import REVIEW, assess_review
+from cfl.evaluation.ranking import Standing, best_single_engine, rank_engines
+from cfl.evaluation.review import REVIEW, assess_review, is_unfinished
 from cfl.evaluation.seen_rows import SeenRows
-from cfl.evaluation.sums import Arm, Evidence, RowChoice
+from cfl.evaluation.study.study import Assumptions, Study
 from cfl.evaluation.targets import (
     ColumnTarget,
-    OnPolicy,
     OutputsTarget,
     PolicyTarget,
     Target,
     samples_by_default,
 )
-from cfl.evaluation.verdict import (
-    BETTER,
-    CANNOT_TELL,
-    Assessment,
-    Standard,
-)
+from cfl.evaluation.verdict import BETTER, CANNOT_TELL, Assessment, Standard
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
 from cfl.logging.store import Log, Split
-from cfl.logging.usage import Usage
 from cfl.policies.base import lists_key
 from cfl.policies.loading import open_baseline, open_policy
-from cfl.records import Location
 from cfl.reports.advice import command, to_add_ratings, to_learn, to_review, to_ship
-from cfl.reports.verdict_text import AGAINST
 from cfl.results import Result
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
 from cfl.runtime.devices import mixed_precision
 from cfl.runtime.workers import Workers
 from cfl.settings.judging import EvaluateSettings
+from cfl.texts import in_words
 
 TARGETS = ("policy", "target_propensity", "target_log_propensity", "target_outputs", "against")
 REVIEW_OPTIONS = ("confidence", "sequential", "interval", "seed", "device")
 SPLIT_OPTIONS = (*REVIEW_OPTIONS, "by", "cluster", "workers", "scheduler")
-EXPLORATION_NOTE = (
-    "The logging policy paid for exploring and the target does not. To compare best outputs with "
-    "best outputs, name the old policy as --baseline."
-)
 
 
 @dataclass(frozen=True)
@@ -73,96 +64,151 @@ class EvaluateResult(Assessment, Result):
     """With `--systems`, best first. The other fields then judge the first against its rival."""
     edits: Edits | None = None
     """Of a policy and its baseline, on corrections that trained neither."""
+    assumed: str = ""
+    """What was read from the log about how it was collected."""
+    best_engine: EngineGain | None = None
+    has_baseline: bool = False
+    """Whether the engines are compared with one that the user named, and not with the leader."""
 
 
 @checks_arguments
 def evaluate(settings: EvaluateSettings) -> EvaluateResult:
-    """Estimate a target policy's value on logs, and say whether it beats the logging policy."""
-    logs, level = RatedLogs(settings.logs), settings.pick(Level)
-    standings: list[Standing] = []
-    edits = None
-    _check_feedback(logs)
-    if logs.newest.folder.has(REVIEW.header):
-        _check_review(logs, settings)
-        standard = Standard(level, settings.interval == "robust", logs.scale)
-        judgement = Judgement(assess_review(logs.newest, standard))
-        names = "the policy", "the baseline"
-    elif settings.systems:
-        _check_ranking(logs, settings)
-        evidence = Evidence(
-            logs, None, RowChoice(None, settings.cluster, logs.have_raters), settings.pick(Workers)
+    """Estimate a target policy's value on logs, and say whether it beats what runs today."""
+    logs = RatedLogs(settings.logs)
+    if (kind := logs.stand_in) and not kind.can_judge:
+        raise CflError(
+            f"{logs.newest} has {kind.name}, and next to no ratings. They {CANNOT_JUDGE}"
         )
-        judge = Judge(evidence, level, settings.interval == "robust")
-        standings, judgement, rival = rank_engines(judge, Usage.of(logs).shares)
-        names = standings[0].system, rival
-    elif (split := logs.newest.manifest.split) and settings.given(
-        *SPLIT_OPTIONS
-    ) == settings.given():
-        judgement = _judge_split(logs, split, level, settings)
-        names = split.policy, split.baseline
-    else:
-        _check_choices(logs, settings)
-        with mixed_precision(settings.mixed_precision):
-            judgement, names, edits = _judge_logs(logs, level, settings)
+    split = logs.newest.manifest.split
+    if logs.newest.folder.has(REVIEW.header):
+        return _of_review(logs, settings)
+    if settings.systems:
+        return _of_engines(logs, settings)
+    if split and settings.given(*SPLIT_OPTIONS) == settings.given():
+        return _of_served_test(logs, split, settings)
+    _check_choices(logs, settings)
+    if settings.against is not None:
+        return _of_two_logs(logs, settings)
+    with mixed_precision(settings.mixed_precision):
+        return _of_target(logs, settings)
+
+
+def _of_review(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
+    _check_review(logs, settings)
+    sequential = is_unfinished(logs.newest) if settings.sequential is None else settings.sequential
+    standard = Standard(Level(settings.confidence, sequential), settings.interval == "robust")
+    found = assess_review(logs.newest, replace(standard, scale=logs.scale))
     return EvaluateResult(
-        **vars(judgement.whole),
-        target=names[0],
+        **vars(found),
+        target="the policy",
+        baseline="the baseline",
         unrated=logs.rows - logs.rated,
         confidence=settings.confidence,
-        groups=judgement.groups,
-        baseline=names[1],
-        trained_on=judgement.left_out,
-        sequential=settings.sequential,
+        sequential=sequential,
         scale=logs.scale,
-        next_command=_next_command(judgement.whole, logs, settings),
-        systems=standings,
-        edits=edits,
+        next_command=_after_review(found, logs.newest),
     )
 
 
-def _judge_split(
-    logs: RatedLogs, split: Split, level: Level, settings: EvaluateSettings
-) -> Judgement:
+def _of_engines(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
+    _check_ranking(logs, settings)
+    study = Study(logs, settings.pick(Assumptions))
+    baseline = engine_named(study, settings.baseline)
+    if settings.baseline is not None and baseline is None:
+        raise CflError(f"With --systems, --baseline is one of {in_words(logs.systems, 'or')}.")
+    ranking = rank_engines(_judge(study, settings), baseline)
+    result = _result(study, ranking.judgement, *ranking.names)
+    return replace(
+        result,
+        rows=study.logs.rated,
+        systems=ranking.standings,
+        has_baseline=baseline is not None,
+        next_command=_to_learn(logs),
+    )
+
+
+def _of_served_test(logs: RatedLogs, split: Split, settings: EvaluateSettings) -> EvaluateResult:
     """The latest A/B test that a server ran."""
-    choice = RowChoice(settings.by, settings.cluster, logs.have_raters)
+    judge = _judge(Study(logs, settings.pick(Assumptions)), settings)
     tested, control = (
-        Evidence(logs, None, replace(choice, arm=Arm(version, split)), settings.pick(Workers))
+        judge.evidence.only([ServedArm(version, split)])
         for version in (split.policy, split.baseline)
     )
-    return Judge(tested, level, settings.interval == "robust").ab_test(control)
+    judgement = judge.ab_test(tested, control, is_randomised=True)
+    result = _result(judge.study, judgement, split.policy, split.baseline)
+    return replace(result, next_command=_after_split(result, logs.newest))
 
 
-def _judge_logs(
-    logs: RatedLogs, level: Level, settings: EvaluateSettings
-) -> tuple[Judgement, tuple[str, str], Edits | None]:
-    """The judgement, and the names of the target and of what it was compared with."""
-    target = _target(logs, settings)
-    baseline = _baseline(logs, target, settings)
-    control = None if settings.against is None else logs.open_other(settings.against)
-    trained = target.trained_on | (baseline or target).trained_on
-    raters = logs.have_raters or bool(control and control.have_raters)
-    choice = RowChoice(settings.by, settings.cluster, raters, seen=SeenRows.of(trained, logs))
-    model = (
-        _reward_model(logs, settings)
-        if target.has_outputs and (baseline or target).has_outputs
-        else None
+def _of_two_logs(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
+    assert settings.against is not None
+    study = Study(logs.beside(settings.against), settings.pick(Assumptions), second_arm=logs.rows)
+    judge, (*ours, theirs) = _judge(study, settings), study.logs
+    tested, control = (
+        replace(judge.evidence, logs=study.logs.read_as(some)) for some in (ours, [theirs])
     )
-    evidence = Evidence(logs, model, choice, settings.pick(Workers))
-    judge = Judge(evidence, level, settings.interval == "robust")
-    if control is not None:
-        name = f"{target.name}{AGAINST}{settings.against}"
-        return judge.ab_test(replace(evidence, logs=control)), (name, "the other arm"), None
-    judgement = judge.off_policy(target, baseline)
-    if logs.are_stochastic and settings.policy and not (baseline or target.samples):
-        judgement.whole.notes.append(EXPLORATION_NOTE)
-    names = target.name, "the baseline" if baseline else "the logging policy"
-    return judgement, names, _edits(logs, target, baseline, choice.seen, level)
+    judgement = judge.ab_test(tested, control, is_randomised=False)
+    result = _result(study, judgement, in_words(list(map(str, ours))), str(theirs))
+    unrated = tested.logs.rows - tested.logs.rated
+    return replace(result, unrated=unrated, next_command=_next_command(result, logs, settings))
+
+
+def _of_target(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
+    """A model, a column of probabilities or a file of outputs, against the incumbent."""
+    study, target = Study(logs, settings.pick(Assumptions)), _target(logs, settings)
+    policy = target.policy if isinstance(target, PolicyTarget) else None
+    opener = partial(
+        open_baseline, device=settings.device, decoding=settings.decoding, target=policy
+    )
+    opening = Opening(opener, target.samples, settings.seed, settings.target_sources)
+    incumbent = find_incumbent(study, settings.baseline, opening)
+    seen = SeenRows.of(target.trained_on | incumbent.trained_on, logs)
+    model = _reward_model(study.logs, settings) if target.has_outputs else None
+    judge = _judge(study, settings, model, seen)
+    if study.roster and target.engines:
+        judge = judge.of_engines()
+    best_engine = best_single_engine(judge) if logs.has_candidates or target.engines else None
+    judgement = judge.off_policy([(target, ())], incumbent, best_engine)
+    result = _result(study, judgement.calling(target.engines), target.name, incumbent.name)
+    return replace(
+        result,
+        edits=_edits(logs, target, incumbent if settings.baseline else None, seen, study.level),
+        next_command=_next_command(result, logs, settings, target.engines),
+    )
+
+
+def _judge(
+    study: Study,
+    settings: EvaluateSettings,
+    model: RewardModel | None = None,
+    seen: SeenRows | None = None,
+) -> Judge:
+    robust = settings.interval == "robust"
+    return Judge.of(study, model, seen, settings.by, settings.pick(Workers), robust)
+
+
+def _result(study: Study, judgement: Judgement, target: str, baseline: str) -> EvaluateResult:
+    logs = study.logs
+    return EvaluateResult(
+        **vars(judgement.whole),
+        target=target,
+        unrated=logs.rows - logs.rated,
+        confidence=study.given.confidence,
+        groups=judgement.groups,
+        baseline=baseline,
+        trained_on=judgement.left_out,
+        sequential=study.is_growing,
+        scale=logs.scale,
+        assumed=study.assumed(judgement.compared_within),
+        best_engine=judgement.best_engine,
+    )
 
 
 @torch.no_grad()
 def _edits(
-    logs: RatedLogs, target: Target, baseline: Target | None, seen: SeenRows, level: Level
+    logs: RatedLogs, target: Target, baseline: Incumbent | None, seen: SeenRows, level: Level
 ) -> Edits | None:
+    """Without a baseline, the distance before is that of the logged outputs."""
+
     def best_of(side: Target | None) -> tuple[Corrected, list[str]] | None:
         if isinstance(side, PolicyTarget) and (
             rows := Corrected.of(logs, side.policy, seen, False)
@@ -172,36 +218,30 @@ def _edits(
 
     if (ours := best_of(target)) is None:
         return None
-    (corrected, after), theirs = ours, best_of(baseline)
+    (corrected, after), theirs = ours, best_of(baseline.target) if baseline else None
     if baseline and not theirs:
         return None
     return corrected.edits(theirs[1] if theirs else corrected.shown, after, level)
 
 
-def _check_feedback(logs: RatedLogs) -> None:
-    if (kind := logs.stand_in) and not kind.can_judge:
-        raise CflError(
-            f"{logs.newest} has {kind.name}, and next to no ratings. They {CANNOT_JUDGE}"
-        )
-    if kind:
-        warn(f"There are next to no ratings, so the {kind.name} stand in for them ({kind.scale}).")
+def _to_learn(logs: RatedLogs) -> str:
+    return to_learn(list(map(str, logs)), logs.newest.can_start_learning)
 
 
-def _next_command(found: Assessment, logs: RatedLogs, settings: EvaluateSettings) -> str:
+def _next_command(
+    found: Assessment, logs: RatedLogs, settings: EvaluateSettings, engines: Sequence[str] = ()
+) -> str:
     newest, candidate = logs.newest, settings.policy or settings.target_outputs
-    if newest.folder.has(REVIEW.header):
-        return _after_review(found, newest)
-    if newest.manifest.split and not settings.given(*TARGETS, "systems"):
-        return _after_split(found, newest)
-    logger = newest.manifest.policy
+    logger, engines = newest.manifest.policy, engines or logs.systems
     needs_lists = newest.has_candidates and lists_key(logger) is None
     if found.verdict == BETTER and settings.policy:
-        return to_ship(settings.policy, needs_lists, logs.systems)
-    if found.verdict != CANNOT_TELL or settings.systems:
-        return to_learn(list(map(str, logs)), newest.can_start_learning)
+        return to_ship(settings.policy, needs_lists, engines)
+    if found.verdict != CANNOT_TELL:
+        return _to_learn(logs)
     if candidate:
-        baseline = settings.baseline or (str(newest) if logger else None)
-        return to_review(candidate, baseline, needs_lists, engines=logs.systems)
+        is_named = settings.baseline is not None and settings.baseline not in logs.systems
+        baseline = settings.baseline if is_named else (str(newest) if logger else None)
+        return to_review(candidate, baseline, needs_lists, engines=engines)
     return to_add_ratings(str(newest))
 
 
@@ -235,7 +275,7 @@ def _check_review(logs: RatedLogs, settings: EvaluateSettings) -> None:
 
 
 def _check_ranking(logs: RatedLogs, settings: EvaluateSettings) -> None:
-    if given := settings.given(*TARGETS, "target_sources", "mode", "baseline", "dm", "by"):
+    if given := settings.given(*TARGETS, "target_sources", "mode", "dm", "by"):
         raise CflError(f"--systems does not go with {given[0]}.")
     if not logs.systems:
         raise CflError(
@@ -256,10 +296,10 @@ def _check_choices(logs: RatedLogs, settings: EvaluateSettings) -> None:
             "Name one target: --policy, --target-propensity, --target-log-propensity, "
             "--target-outputs, --against or --systems."
         )
-    if (settings.dm or settings.baseline) and (settings.against or any(column)):
-        raise CflError(
-            "--dm and --baseline need a target with outputs: --policy or --target-outputs."
-        )
+    if settings.dm and (settings.against or any(column)):
+        raise CflError("--dm needs a target with outputs: --policy or --target-outputs.")
+    if settings.baseline and settings.against:
+        raise CflError("--against names what to compare with. Leave out --baseline.")
     has_file = settings.target_outputs or is_outputs_file(settings.baseline)
     if (settings.target_sources and not has_file) or (settings.mode and not settings.policy):
         raise CflError("--target-sources goes with --target-outputs, and --mode with --policy.")
@@ -274,19 +314,8 @@ def _target(logs: RatedLogs, settings: EvaluateSettings) -> Target:
         return PolicyTarget(policy, samples, settings.seed)
     if settings.target_outputs is not None:
         return OutputsTarget(settings.target_outputs, settings.target_sources, logs.rows)
-    if column := settings.target_propensity or settings.target_log_propensity:
-        return ColumnTarget(column, is_logarithm=settings.target_propensity is None)
-    return OnPolicy()
-
-
-def _baseline(logs: RatedLogs, target: Target, settings: EvaluateSettings) -> Target | None:
-    if settings.baseline is None:
-        return None
-    if is_outputs_file(settings.baseline):
-        return OutputsTarget(cast(Location, settings.baseline), settings.target_sources, logs.rows)
-    ours = target.policy if isinstance(target, PolicyTarget) else None
-    policy = open_baseline(settings.baseline, settings.device, settings.decoding, ours)
-    return PolicyTarget(policy, target.samples, settings.seed)
+    column = settings.target_propensity or settings.target_log_propensity
+    return ColumnTarget(str(column), is_logarithm=settings.target_propensity is None)
 
 
 def _reward_model(logs: RatedLogs, settings: EvaluateSettings) -> RewardModel | None:

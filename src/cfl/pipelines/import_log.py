@@ -14,6 +14,7 @@ from cfl.logging.importing.cells import RewardScale
 from cfl.logging.importing.conditions import Condition
 from cfl.logging.importing.incoming import Incoming, Layout
 from cfl.logging.importing.merging import Merger
+from cfl.logging.scale import scales_differ
 from cfl.logging.schema import MAX_SYSTEMS, SCHEMA, SYSTEM
 from cfl.logging.store import Log, Manifest
 from cfl.logging.update import updating
@@ -220,9 +221,10 @@ def _described(
     if settings.reward is None:
         return manifest
     signature = incoming.layout.scale.signature
-    if manifest.reward not in (None, signature):
-        warn(
-            f"The log's rewards are {manifest.reward}, and these are {signature}. Do the scales "
-            "agree?"
+    is_imported = (manifest.reward or "").startswith("imported")
+    if is_imported and (difference := scales_differ(manifest.reward, signature)):
+        raise CflError(
+            f"The ratings of {log} and these cannot share a log, since {difference}. Give the "
+            "log's own --reward-range and --reward-map, or import these into another log."
         )
     return replace(manifest, reward=manifest.reward or signature)

@@ -3,14 +3,16 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from functools import partial
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.evaluation.after_learning import CANNOT_JUDGE
 from cfl.evaluation.calibration import calibration_of
 from cfl.evaluation.cases import changes_by, most_corrected, worst_rated
+from cfl.evaluation.doubts import CANNOT_JUDGE
+from cfl.evaluation.incumbent import Incumbent, Opening, find_incumbent
 from cfl.evaluation.overview import by_column, over_time
+from cfl.evaluation.study.study import Assumptions, Study
 from cfl.evaluation.sums import Evidence, RowChoice
 from cfl.evaluation.verdict import CANNOT_TELL
 from cfl.learners.outcome import learned_from
@@ -54,18 +56,19 @@ class _Answer:
 def report(settings: ReportSettings) -> ReportResult:
     """Write one page about some logs, and about what a policy would change."""
     folder, name = _place_for(settings.out)
-    logs = RatedLogs(settings.logs)
-    policy, baseline = _policies(logs, settings)
+    study = Study(RatedLogs(settings.logs), settings.pick(Assumptions))
+    logs = study.logs
+    policy, incumbent = _sides(study, settings)
     if settings.dm is None:
         model = default_reward_model(logs, settings.seed)
     else:
         model = open_reward_model(settings.dm, settings.device)
-    answer = _answer(logs, policy, baseline, model, settings)
+    answer = _answer(study, policy, incumbent, model, settings)
     ranking: Sequence[str] = ()
     if len(logs.systems) > 1 and (logs.stand_in is None or logs.stand_in.can_judge):
-        engines = EvaluateSettings(logs=settings.logs, cluster=settings.cluster, systems=True)
+        engines = replace(_evaluation(settings), systems=True)
         ranking = sections_of("evaluate", replace(evaluate(engines), next_command=""))
-    evidence = Evidence(logs, None, RowChoice(None, settings.cluster, logs.have_raters))
+    evidence = Evidence(logs, None, RowChoice.of(study))
     trend, rated = over_time(evidence), "have feedback" if logs.stand_in else "are rated"
     found = Findings(
         f"Report on {', '.join(map(str, logs))}",
@@ -80,7 +83,7 @@ def report(settings: ReportSettings) -> ReportResult:
         calibration_of(logs.newest_rated, model) if model else (),
         worst_rated(logs),
         most_corrected(logs),
-        changes_by(policy, baseline, logs, settings.seed) if policy else None,
+        changes_by(policy, incumbent.target, logs, settings.seed) if policy and incumbent else None,
     )
     folder.write(name, log_page(found))
     conclusion = f"{HEADLINES[answer.verdict]}."
@@ -106,28 +109,35 @@ def _place_for(page: Location) -> tuple[Folder, str]:
     return folder, name
 
 
-def _policies(logs: RatedLogs, settings: ReportSettings) -> tuple[Policy | None, Policy | None]:
-    """A log that explores pays for it, so its own policy's best outputs are the fair baseline."""
+def _sides(study: Study, settings: ReportSettings) -> tuple[Policy | None, Incumbent | None]:
     if settings.policy is None:
         if settings.baseline is not None:
             raise CflError("--baseline is what --policy is compared with. Give both.")
         return None, None
     policy = open_policy(settings.policy, settings.device, settings.decoding)
-    given = settings.baseline
-    if given is None and logs.are_stochastic and logs.newest.manifest.policy:
-        given = str(logs.newest)
-    if given is None:
-        return policy, None
-    return policy, open_baseline(given, settings.device, settings.decoding, policy)
+    opener = partial(
+        open_baseline, device=settings.device, decoding=settings.decoding, target=policy
+    )
+    return policy, find_incumbent(study, settings.baseline, Opening(opener, seed=settings.seed))
+
+
+def _evaluation(settings: ReportSettings) -> EvaluateSettings:
+    return EvaluateSettings(
+        logs=settings.logs,
+        cluster=settings.cluster,
+        sequential=settings.sequential,
+        seed=settings.seed,
+    )
 
 
 def _answer(
-    logs: RatedLogs,
+    study: Study,
     policy: Policy | None,
-    baseline: Policy | None,
+    incumbent: Incumbent | None,
     model: RewardModel | None,
     settings: ReportSettings,
 ) -> _Answer:
+    logs = study.logs
     learning = to_learn(list(map(str, logs)), logs.newest.can_start_learning)
     if policy is None and logs.newest.manifest.split is None:
         ability = (
@@ -138,25 +148,25 @@ def _answer(
         return _Answer(None, [paragraph(ability, "To have one judged, add --policy.")], learning)
     if logs.stand_in and not logs.stand_in.can_judge:
         return _Answer(CANNOT_TELL, [paragraph(f"The {logs.stand_in.name} {CANNOT_JUDGE}")], "")
-    if learned := _as_learned(logs, settings):
+    if incumbent and (learned := _as_learned(logs, incumbent, settings)):
         return learned
-    wanted = EvaluateSettings(logs=settings.logs, cluster=settings.cluster, seed=settings.seed)
-    if policy is None:
-        judged = evaluate(replace(wanted, sequential=True))
-    else:
+    wanted = _evaluation(settings)
+    if policy is not None:
         decoding = {item.name: getattr(settings, item.name) for item in fields(Decodes)}
-        against = settings.baseline or (str(logs.newest) if baseline else None)
-        sides: dict[str, Any] = {"policy": settings.policy, "baseline": against, "dm": model}
-        judged = evaluate(replace(wanted, mode="deterministic", **sides, **decoding))
+        wanted = replace(wanted, policy=settings.policy, baseline=settings.baseline, **decoding)
+        wanted = replace(wanted, mode="deterministic", dm=model)
+    judged = evaluate(wanted)
     sections = sections_of("evaluate", replace(judged, next_command=""))
     return _Answer(judged.verdict, sections, judged.next_command)
 
 
-def _as_learned(logs: RatedLogs, settings: ReportSettings) -> _Answer | None:
-    """Where every row trained the model, the rows that `learn` held out have the only verdict."""
-    if settings.baseline or not isinstance(settings.policy, str | os.PathLike):
+def _as_learned(logs: RatedLogs, incumbent: Incumbent, settings: ReportSettings) -> _Answer | None:
+    """Where every row trained the model, `learn` has the only verdict, if it asked the same."""
+    if not isinstance(settings.policy, str | os.PathLike):
         return None
-    if (learned := learned_from(Folder(settings.policy), logs)) is None:
+    overrides = {"cluster": settings.cluster, "sequential": settings.sequential}
+    learned = learned_from(Folder(settings.policy), logs, overrides)
+    if learned is None or learned.baseline != incumbent.name:
         return None
     origin = paragraph("Every rated row has trained the model, so this verdict is that of learn.")
     first, *others = sections_of(

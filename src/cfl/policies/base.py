@@ -59,6 +59,11 @@ class Policy(ABC):
         return self.decoder is not self and self.decoder.needs_lists
 
     @property
+    def engines(self) -> Sequence[str]:
+        """Those that it needs, if it chooses among engines."""
+        return ()
+
+    @property
     def length_limit(self) -> int | None:
         """The most tokens that it writes."""
         return None

@@ -1,7 +1,7 @@
 """The Gibbs policy over a candidate list: π(y|x) ∝ exp(α·score(y) + θ·φ(x, y))."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from torch import Generator, Tensor
 
 from cfl.checks import check_records
-from cfl.features.choice_space import read_space
+from cfl.features.choice_space import ChoiceSpace, read_space
 from cfl.features.lists import Lists
 from cfl.features.space import Features, FeatureSpace
 from cfl.features.sparse import SPARSE_SIZE
@@ -48,6 +48,8 @@ CALIBRATION_INPUTS = 512
 SCORE_SPREAD = 0.7
 # Dense features occur in every row, so they need smaller steps than word features.
 DENSE_SCALE = 0.03
+# An engine that is left out ranks this far below all others, so exploring can still show it.
+LEFT_OUT_MARGIN = 1.0
 
 
 def choose_alpha(inputs: Sequence[Input]) -> float:
@@ -86,6 +88,20 @@ class GibbsPolicy(Trainable):
     def decoder(self) -> Policy:
         return self._decoder
 
+    @property
+    def engines(self) -> Sequence[str]:
+        known = self.space.engines if self.space else ()
+        return [name for name in known if name not in self.left_out]
+
+    @property
+    def left_out(self) -> Sequence[str]:
+        return self.space.left_out if isinstance(self.space, ChoiceSpace) else ()
+
+    def leave_out(self, engines: Sequence[str]) -> None:
+        """From now on, pass over these engines' outputs, and only theirs."""
+        if isinstance(self.space, ChoiceSpace):
+            self.space = replace(self.space, left_out=sorted(engines))
+
     def configure(self, decoding: Mapping[str, Any]) -> None:
         self.decoder.configure(decoding)
 
@@ -117,6 +133,12 @@ class GibbsPolicy(Trainable):
 
     def encode(self, features: Features, with_words: bool = True) -> Encoded:
         """Scores [N], dense features [N, D], and the sparse ones as compressed rows."""
+        if self.space is None or (called := self.space.called(features)) is None:
+            return self._encode(features, with_words)
+        whole = {"called": torch.tensor(called), "all_sizes": torch.tensor(features.sizes)}
+        return self._encode(features.only(called), with_words) | whole
+
+    def _encode(self, features: Features, with_words: bool) -> Encoded:
         scores = features.scores * (self.space is None or self.space.follows_scores)
         # A list's first line is the decoder's choice, even where its scores say otherwise.
         scores[features.starts] = np.maximum.reduceat(scores, features.starts)
@@ -140,12 +162,22 @@ class GibbsPolicy(Trainable):
         if "dense" in here:
             learned = here["dense"] @ self.dense_weights + product(here, self.sparse_weights)
             logits = logits + learned.double()
-        return logits, Ragged.of(encoded["sizes"], self.device)
+        lists = Ragged.of(encoded["sizes"], self.device)
+        if "called" not in here:
+            return logits, lists
+        floors = logits[lists.argmax(-logits)] - LEFT_OUT_MARGIN
+        lists = Ragged.of(encoded["all_sizes"], self.device)
+        return floors[lists.row].masked_scatter(here["called"], logits), lists
 
     def _present_logits(self, features: Features) -> tuple[Tensor, Ragged]:
         """Word features take most of the time, and need none while their weights are all 0."""
         has_words = self.space is not None and any(self.sparse_weights.detach().aminmax())
         return self.logits(self.encode(features, has_words))
+
+    @torch.no_grad()
+    def scores(self, features: Features) -> NDArray[np.float64]:
+        """[N]. Each list's highest is shipped."""
+        return self._present_logits(features)[0].cpu().numpy()
 
     def list_scores(self, encoded: Encoded) -> ListScores:
         logits, lists = self.logits(encoded)
@@ -173,7 +205,7 @@ class GibbsPolicy(Trainable):
     def ranked(self, features: Features) -> list[list[Candidate]]:
         if not features.sizes.all():
             features = Features(self.with_lists(features.inputs))
-        logits = self._present_logits(features)[0].cpu().numpy()
+        logits = self.scores(features)
         ranked = (
             features.candidates[entry] for entry in np.lexsort((-logits, features.row)).tolist()
         )

@@ -60,7 +60,7 @@ def to_use(log: Log) -> str:
     """What follows the writing of a log."""
     name, split = str(log), log.manifest.split
     if split and split.until is None:
-        return command("evaluate", name, "--sequential")
+        return command("evaluate", name)
     has_feedback = log.rated or kinds_in(log)
     return to_learn([name], log.can_start_learning) if has_feedback else to_add_ratings(name)
 

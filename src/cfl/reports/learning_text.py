@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 from cfl.reports.advice import what_next
 from cfl.reports.feedback_text import edits_text, tallies_text
 from cfl.reports.layout import paragraph, table
+from cfl.reports.verdict_text import best_engine_text
+from cfl.texts import in_words
 
 if TYPE_CHECKING:
     from cfl.learners.anchor import Anchored
     from cfl.learners.outcome import LearnResult
+    from cfl.pipelines.bandit import BanditResult
     from cfl.pipelines.fit_dm import FitDmResult
 
 IMPORTANCES_SHOWN = 8
@@ -21,42 +24,64 @@ FAMILIES = {"gibbs": "a reranker", "neural": "a fine-tuned network", "gru": "a f
 CHOICES = {"engines": "a choice among the engines", "router": "a router"}
 
 
-def learn_text(result: LearnResult) -> list[str]:
+def _unchanged_text(result: LearnResult | BanditResult) -> str:
+    return (
+        f"No better model was found. {result.why_unchanged}, so {result.out} holds the policy that "
+        "learning started from."
+    )
+
+
+def _answer(result: LearnResult) -> str:
     kind = CHOICES.get(result.estimator) or FAMILIES.get(result.family, "a model")
-    model, scale = f"{kind}, saved in {result.out}", result.scale
+    model, scale, gain = f"{kind}, saved in {result.out}", result.scale, result.difference
     if result.why_unchanged:
-        answer = paragraph(
-            f"No better model was found. {result.why_unchanged}, so {result.out} holds the policy "
-            "that learning started from. More ratings may change that, above all of several "
-            "outputs for one source."
-        )
-    elif result.verdict == "better" and result.difference:
-        gain = result.difference
+        return paragraph(_unchanged_text(result), "More ratings may change that.")
+    if result.verdict == "better" and gain:
         amount = scale.gain(gain.value, gain.high - gain.low).lstrip("+")
-        answer = paragraph(
-            f"Learned a better model: {model}. On held-out rows it gains {amount} over the "
-            f"{'logging' if result.preferences else 'starting'} policy ({scale}).",
+        return paragraph(
+            f"Learned a better model: {model}. It gains {amount} over {result.baseline} ({scale}).",
             result.reason,
         )
-    else:
-        told_by = "feedback favours" if result.stand_in or result.feedback[1:] else "ratings favour"
-        favoured = f"The {told_by} it, but cannot" if result.improved else "The log cannot"
-        answer = paragraph(
-            f"Learned {model}. {favoured} prove that it is better: the verdict is "
-            f'"{result.verdict}".',
-            result.reason,
+    told_by = "feedback favours" if result.stand_in or result.feedback[1:] else "ratings favour"
+    favoured = f"The {told_by} it, but cannot" if result.improved else "The log cannot"
+    return paragraph(
+        f"Learned {model}. {favoured} prove that it is better than {result.baseline}: the verdict "
+        f'is "{result.verdict}".',
+        f"The estimate is {scale.gain(gain.value, gain.high - gain.low)} ({scale})."
+        if gain
+        else "",
+        result.reason,
+    )
+
+
+def _engines(result: LearnResult) -> list[str]:
+    sentences = [best_engine_text(result.best_engine, result.scale)]
+    if left_out := result.engines_left_out:
+        verb = "is" if len(left_out) == 1 else "are"
+        sentences.append(
+            f"It needs only {in_words(result.engines)}: {in_words(left_out)} would add next to "
+            f"nothing, and {verb} left out."
         )
+    return [paragraph(*sentences)] if any(sentences) else []
+
+
+def learn_text(result: LearnResult) -> list[str]:
     p_value, drift = result.dependence_p_value or 0, result.drift
     chance = f"p = {p_value:.2g}" if p_value >= 1e-4 else "p < 0.0001"
-    objective = f"{result.estimator}, step {result.step}, KL strength {result.kl:.2g}"
+    objective = (
+        f"gradient steps on {result.estimator}: step {result.step}, KL strength {result.kl:.2g}"
+    )
     rated = "rows with feedback" if result.stand_in else "rated rows"
     evidence = [
-        (rated, f"{result.rows:,}, of which {result.held_out_rows:,} were held out"),
+        (
+            rated,
+            f"{result.rows:,}, of which {result.held_out_rows:,} tested it before they taught it",
+        ),
         (
             "ratings depend on the output",
             None if result.stand_in else f"{'yes' if p_value < 0.05 else 'not shown'} ({chance})",
         ),
-        ("objective", None if result.preferences else objective),
+        ("fit", "Bayesian regression" if result.fit == "regression" else objective),
         ("validation BLEU", None if result.valid_bleu is None else f"{result.valid_bleu:.2f}"),
         ("the anchor's outputs", result.anchor and _unchanged(result.anchor)),
         ("drift from the logged log-probabilities", drift and f"{drift.per_token:.2g} a token"),
@@ -68,7 +93,16 @@ def learn_text(result: LearnResult) -> list[str]:
         *tallies_text(result.feedback),
         *edits_text(result.edits, "held-out corrections", ("before", "after")),
     ]
-    return [answer, *caution, *habits, *told, facts, *what_next(result.next_command)]
+    assumed = [paragraph(result.assumed)] if result.assumed else []
+    opening = [_answer(result), *_engines(result), *caution]
+    return [*opening, *habits, *told, facts, *assumed, *what_next(result.next_command)]
+
+
+def bandit_answer(result: BanditResult) -> str:
+    if result.why_unchanged:
+        return paragraph(_unchanged_text(result))
+    kind = FAMILIES.get(result.family, "a model")
+    return paragraph(f"Learned {kind} from {result.ratings:,} ratings, saved in {result.out}.")
 
 
 def anchor_text(anchor: Anchored | None) -> list[str]:

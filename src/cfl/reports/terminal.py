@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from cfl.reports.advice import what_next
 from cfl.reports.escaping import printable
 from cfl.reports.layout import paragraph, plain, table
-from cfl.reports.learning_text import anchor_text, fit_dm_text, learn_text
+from cfl.reports.learning_text import anchor_text, bandit_answer, fit_dm_text, learn_text
 from cfl.reports.log_text import import_text, inspect_text, log_text, serve_text
 from cfl.reports.results import shown
 from cfl.reports.verdict_text import evaluate_text, review_text
@@ -104,7 +105,11 @@ SECTIONS: dict[str, Callable[[Any], list[str]]] = {
     "evaluate": evaluate_text,
     "review": review_text,
     "learn": learn_text,
-    "bandit": lambda result: [*_fields(result), *anchor_text(result.anchor)],
+    "bandit": lambda result: [
+        bandit_answer(result),
+        *_fields(replace(result, why_unchanged=None)),
+        *anchor_text(result.anchor),
+    ],
     "compare": _compare,
     "demo": _demo,
     "experiment": _experiment,

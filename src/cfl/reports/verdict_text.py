@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from cfl.reports.advice import command, what_next
 from cfl.reports.feedback_text import edits_text
 from cfl.reports.layout import next_step, paragraph, table
+from cfl.texts import in_words
 
 if TYPE_CHECKING:
     from cfl.estimators.intervals import Interval
+    from cfl.evaluation.judge import EngineGain
     from cfl.logging.scale import Scale
     from cfl.pipelines.evaluate import EvaluateResult
     from cfl.pipelines.review import ReviewResult
@@ -25,14 +27,27 @@ METHODS = {
 }
 
 
-# Between the names of an A/B test's arms, in the result's `target`.
-AGAINST = ", against that of "
+def best_engine_text(gain: EngineGain | None, scale: Scale) -> str:
+    if gain is None:
+        return ""
+    if gain.is_same:
+        return f"It gains nothing over the best single engine, since it is {gain.engine} itself."
+    if gain.difference is None:
+        return f"The ratings are too few to compare it with the best single engine, {gain.engine}."
+    value, interval = _gain(gain.difference, scale, gain.difference.high - gain.difference.low)
+    if gain.verdict == "cannot tell":
+        return (
+            f"It cannot be told from the best single engine, {gain.engine}: the difference is "
+            f"{value} ({interval})."
+        )
+    change = f"gains {value[1:]} over" if gain.verdict == "better" else f"loses {value[1:]} to"
+    return f"It {change} the best single engine, {gain.engine} ({interval})."
 
 
 def evaluate_text(result: EvaluateResult) -> list[str]:
     if result.systems:
         return _ranking_text(result)
-    scale, gain, target = result.scale, result.difference, result.target.partition(AGAINST)[0]
+    scale, gain, target = result.scale, result.difference, result.target
     precision, estimate = gain.high - gain.low if gain else 0.01, None
     if gain is not None:
         amount = scale.gain(abs(gain.value), precision).lstrip("+")
@@ -43,13 +58,17 @@ def evaluate_text(result: EvaluateResult) -> list[str]:
     parts = (
         (result.reason, estimate) if result.verdict == "cannot tell" else (estimate, result.reason)
     )
-    answer = paragraph(f"Verdict: {result.verdict}.", *parts)
+    answer = paragraph(
+        f"Verdict: {result.verdict}.", *parts, best_engine_text(result.best_engine, scale)
+    )
     edits = edits_text(result.edits, "corrections", (f"for {result.baseline}", "for the policy"))
     if not result.rows:
         return [answer, *edits, *what_next(result.next_command)]
     interval = f"{100 * result.confidence:g}% interval"
-    first = result.baseline if result.recommended == "mean" else "the logging policy"
+    first = result.baseline if result.recommended == "mean" else "as logged"
     rows = [[first, *_rating(result.logging_value, scale, precision), "", ""]]
+    if result.baseline_interval:
+        rows.append([result.baseline, *_rating(result.baseline_interval, scale, precision), "", ""])
     for name, value in result.estimates.items():
         label = target if name == "mean" else f"target, {METHODS[name]} ({name})"
         change = _gain(result.differences.get(name), scale, precision)
@@ -69,44 +88,67 @@ def evaluate_text(result: EvaluateResult) -> list[str]:
             for name, one in result.groups.items()
         ]
         sections.append(table(groups, ("group", "rows", "gain", "interval", "verdict")))
+    return [*sections, *_closing(result)]
+
+
+def _closing(result: EvaluateResult) -> list[str]:
+    assumed = [paragraph(result.assumed)] if result.assumed else []
     notes = (paragraph("Note:", note) for note in result.notes)
-    return [*sections, *notes, *what_next(result.next_command)]
+    return [*assumed, *notes, *what_next(result.next_command)]
 
 
 def _ranking_text(result: EvaluateResult) -> list[str]:
-    (leader, *others), scale = result.systems, result.scale
-    beaten, precision = (
-        sum(one.verdict == "worse" for one in others),
-        leader.value.high - leader.value.low,
-    )
-    answer = paragraph(
-        f"{leader.system} is the best engine: it beats each of the others ({scale})."
-    )
-    if beaten < len(others):
-        answer = paragraph(
-            f"{leader.system} leads, and beats {beaten} of the {len(others)} others ({scale}).",
-            f"It cannot be told from {result.baseline}.",
-            result.reason,
-        )
+    scale, leader = result.scale, result.systems[0]
+    precision = leader.value.high - leader.value.low
+    reference = result.baseline if result.has_baseline else leader.system
     rows = [
         [
             one.system,
             f"{one.share:.0%}",
             *_rating(one.value, scale, precision),
             *_gain(one.difference, scale, precision),
-            one.verdict * (one is not leader),
+            one.verdict * (one.system != reference),
         ]
         for one in result.systems
     ]
+    interval = f"{100 * result.confidence:g}% interval"
     return [
-        answer,
-        table(rows, ("engine", "shown", scale.name, "interval", "gap", "interval", "verdict")),
+        _against_baseline(result) if result.has_baseline else _about_leader(result),
+        table(rows, ("engine", "shown", scale.name, interval, "gap", "interval", "verdict")),
         paragraph(
-            f"This rests on {result.rows:,} rated rows. All the intervals hold together, with a "
-            f"confidence of {100 * result.confidence:g}%."
+            f"This rests on {result.rows:,} rated rows. Each gap is from {reference}, on the "
+            "requests that both could have had, and its interval allows for the number of engines."
         ),
-        *what_next(result.next_command),
+        *_closing(result),
     ]
+
+
+def _about_leader(result: EvaluateResult) -> str:
+    leader, *others = result.systems
+    beaten = [one.system for one in others if one.verdict == "worse"]
+    if len(beaten) == len(others):
+        return paragraph(
+            f"{leader.system} is the best engine: it beats each of the others ({result.scale})."
+        )
+    ruled_out = f"{in_words(beaten)} {'is' if len(beaten) == 1 else 'are'} ruled out."
+    return paragraph(
+        f"{leader.system} leads, but cannot be told from {result.baseline} ({result.scale}).",
+        result.reason,
+        ruled_out if beaten else None,
+    )
+
+
+def _against_baseline(result: EvaluateResult) -> str:
+    others = [one for one in result.systems if one.system != result.baseline]
+    better = [one.system for one in others if one.verdict == "better"]
+    if better:
+        verb = "beats" if len(better) == 1 else "beat"
+        return paragraph(f"{in_words(better)} {verb} {result.baseline} ({result.scale}).")
+    return paragraph(
+        f"No engine is shown to beat {result.baseline} ({result.scale}). The best of the others "
+        f"is {result.target}.",
+        result.reason,
+    )
 
 
 def _rests_on(result: EvaluateResult) -> str:

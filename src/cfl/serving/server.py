@@ -168,7 +168,7 @@ class Server:
         served = (step["versions"] for step in log.manifest.history[::-1] if "versions" in step)
         if not (versions := next(served, None)):
             return []
-        if log.rows and not log.has_candidates:
+        if log.rows and not log.has_candidates and not folders[versions[0]]:
             raise CflError(f"A router wrote {log}. Name it again with --policy.")
         saved = (folders[one] and policy_folder(log.folder, folders[one] or "") for one in versions)
         policy, baseline, *_ = [*(one.url if one else None for one in saved), None]

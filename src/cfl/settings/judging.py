@@ -10,10 +10,12 @@ from cfl.policies.protocols import PolicyLike
 from cfl.records import Location
 from cfl.settings.fields import REQUIRED, Count, column, one_or_more, option, path
 from cfl.settings.shared import (
+    BASELINE_HELP,
     NBEST_HELP,
     POLICY_HELP,
     REFERENCE_HELP,
     SOURCE_HELP,
+    Assumes,
     Computes,
     Decodes,
     Distributes,
@@ -30,7 +32,7 @@ from cfl.settings.shared import (
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(Distributes, Mixes, Seeded, Samples, PredictsRewards, ReadsLogs):
+class EvaluateSettings(Distributes, Mixes, Seeded, Samples, Assumes, PredictsRewards, ReadsLogs):
     """Estimate a policy's value from logs, and say whether it is safe to ship."""
 
     policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
@@ -47,16 +49,11 @@ class EvaluateSettings(Distributes, Mixes, Seeded, Samples, PredictsRewards, Rea
     systems: bool = option(False, "Or: rank the engines that the log chose among.")
     baseline: PolicyLike | None = path(
         None,
-        "Compare with this policy, or this file of outputs, and not with the log.",
+        BASELINE_HELP,
         "POLICY",
         holds="texts",
     )
     by: str | None = column("Also report each value of this kept column.")
-    cluster: str | None = column(
-        "A kept column, such as the user, whose rows belong together; or none, if all rows are "
-        "independent."
-    )
-    sequential: bool = option(False, "Give intervals that hold however often you look.")
     confidence: Annotated[float, Ge(0.5), Le(0.999999)] = option(
         0.95, "Of the intervals and the verdict."
     )
@@ -81,15 +78,12 @@ class ReviewSettings(ReadsSystems, Seeded, Decodes, PredictsRewards, Writes):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportSettings(Seeded, Decodes, PredictsRewards, ReadsLogs):
+class ReportSettings(Seeded, Decodes, Assumes, PredictsRewards, ReadsLogs):
     """Write one HTML page about a log, and about what a new model would change."""
 
     out: Location = path(REQUIRED, "The page. Only an earlier report is replaced.", "FILE.html")
     policy: PolicyLike | None = path(None, "A new model to judge on the log.", "POLICY")
-    baseline: PolicyLike | None = path(
-        None, "The model to compare it with; by default the log's own.", "POLICY"
-    )
-    cluster: str | None = column("A kept column, such as the user, whose rows belong together.")
+    baseline: PolicyLike | None = path(None, BASELINE_HELP, "POLICY", holds="texts")
 
 
 @dataclass(frozen=True, kw_only=True)

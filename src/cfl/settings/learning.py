@@ -11,6 +11,8 @@ from cfl.records import Location
 from cfl.rewards.protocol import Reward
 from cfl.settings.fields import Count, Natural, NonNegative, Settings, option, path
 from cfl.settings.shared import (
+    BASELINE_HELP,
+    Assumes,
     Computes,
     Distributes,
     Encodes,
@@ -56,7 +58,7 @@ class Anchors(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class LearnSettings(
-    Distributes, Scores, Anchors, Optimises, Encodes, PredictsRewards, Writes, ReadsLogs
+    Distributes, Scores, Anchors, Optimises, Encodes, Assumes, PredictsRewards, Writes, ReadsLogs
 ):
     """Learn a better policy from logged feedback, without references."""
 
@@ -64,6 +66,7 @@ class LearnSettings(
     policy: PolicyLike | None = path(
         None, "Where to start; by default the policy of the last log.", "POLICY"
     )
+    baseline: PolicyLike | None = path(None, BASELINE_HELP, "POLICY", holds="texts")
     direct: Literal["stored", "fresh"] = option(
         "stored", "A network's candidates for the direct term: the log's, or new samples."
     )

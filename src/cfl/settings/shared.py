@@ -19,6 +19,7 @@ from cfl.settings.fields import (
     NonNegative,
     Positive,
     Settings,
+    column,
     one_or_more,
     option,
     path,
@@ -31,6 +32,7 @@ POLICY_HELP = (
     "A hub name, a Hugging Face folder, a saved model, a log (the policy that wrote it), or a "
     "chat server's URL with --model."
 )
+BASELINE_HELP = "Compare with this policy, engine or file of outputs, and not with what runs today."
 NBEST_HELP = "The sources' n-best lists: a file of Moses, Marian or cdec, or a log of them."
 SOURCE_HELP = "Source texts, one a line."
 REFERENCE_HELP = "References, line by line with the sources. Repeat it for several."
@@ -238,6 +240,16 @@ class Optimises(Mixes, Seeded, Decodes):
 class ReadsLogs(Settings):
     logs: Location | Sequence[Location] = path(
         REQUIRED, "Logs.", "LOG...", many=True, positional=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assumes(Settings):
+    cluster: str | None = column(
+        "The kept column whose rows belong together, or none; by default read from the log."
+    )
+    sequential: bool | None = option(
+        None, "Whether the verdict must hold however often you look; by default if the log grows."
     )
 
 

@@ -67,7 +67,7 @@ class Format:
 
 
 LOG = Format("cfl-log", 3, "_manifest.json", "log")
-POLICY = Format("cfl-policy", 3, "policy.json", "saved model")
+POLICY = Format("cfl-policy", 4, "policy.json", "saved model")
 REWARD_MODEL = Format("cfl-reward-model", 2, "reward_model.json", "reward model")
 # A log keeps the policy that wrote it in this folder.
 POLICY_FOLDER = "_policy"

@@ -3,7 +3,7 @@
 Where chance decided what was shown, that difference says nothing of the source's difficulty.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
 from cfl.features.choice_space import ChoiceSpace
+from cfl.features.lists import Lists
 from cfl.features.space import Features
 from cfl.features.sparse import SPARSE_SIZE
 from cfl.features.tokens import hash_token
-from cfl.logging.schema import Rows
-from cfl.logging.usage import Usage
+from cfl.learners.engines.shown import ShownRows
 from cfl.records import RATER, Input
 from cfl.rewards.base import BLIND, RewardModel
 
-MAX_WEIGHT = 5.0
 # Word features are kept for the first rows only, up to this many values.
 MAX_WORD_ENTRIES = 20_000_000
 DESCRIBES_LIST = (
@@ -44,15 +43,17 @@ class Contrasts:
     """[B, 2]: the source and the rater."""
     rewards: NDArray[np.float64]
     weights: NDArray[np.float64]
-    buckets: NDArray[np.int64]
+    turns: NDArray[np.float64]
+    units: NDArray[np.int64]
+    """These three are as in `ShownRows`."""
 
     @classmethod
     def of(
-        cls, blocks: Iterable[Rows], space: ChoiceSpace, usage: Usage, model: RewardModel | None
+        cls, blocks: Iterable[ShownRows], space: ChoiceSpace, model: RewardModel | None
     ) -> "Contrasts":
         parts, room = [], MAX_WORD_ENTRIES
-        for rows in blocks:
-            parts.append(_contrasts(rows, space, usage, model, room > 0))
+        for shown in blocks:
+            parts.append(_contrasts(shown, space, model, room > 0))
             room -= parts[-1].words.nnz
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(
@@ -63,39 +64,14 @@ class Contrasts:
         return Contrasts(*(part[np.flatnonzero(wanted)] for part in vars(self).values()))
 
 
-def balancing_weights(rows: Rows, usage: Usage) -> NDArray[np.float64]:
-    """With these, the engines are shown at their overall rates whatever the request."""
-    shares = np.array([usage.shares[output.system or ""] for output in rows.outputs])
-    own = np.array(list(_own_chances(rows)))
-    return np.minimum(shares / own, MAX_WEIGHT) if (own < 1).any() else np.ones(len(rows))
-
-
-def _own_chances(rows: Rows) -> Iterator[float]:
-    """A row's propensity is that of its text, which other engines may have written too."""
-    for item, output in zip(rows.inputs, rows.outputs, strict=True):
-        stated = sum(c.probability or 0 for c in item.candidates if c.system == output.system)
-        yield stated or max(np.exp(output.log_prob), 1e-9)
-
-
 def _contrasts(
-    rows: Rows, space: ChoiceSpace, usage: Usage, model: RewardModel | None, with_words: bool
+    shown: ShownRows, space: ChoiceSpace, model: RewardModel | None, with_words: bool
 ) -> Contrasts:
+    rows, entries = shown.rows, Lists(shown.rows.inputs)
     inputs, list_of = _distinct(rows.inputs)
     lists = Features(inputs)
-    are_stated = all(c.probability is not None for i in rows.inputs for c in i.candidates)
-    # Row b takes +1 of its shown candidate, less each candidate's chance of being shown.
-    owners, entries, values = [], [], []
-    for row, (item, output) in enumerate(zip(rows.inputs, rows.outputs, strict=True)):
-        listed = item.candidates
-        chances = np.array(
-            [c.probability if are_stated else usage.shares[c.system or ""] for c in listed]
-        )
-        is_shown = [c.system == output.system and rows.showed(row, c) for c in listed]
-        values.append((np.arange(len(listed)) == np.argmax(is_shown)) - chances / chances.sum())
-        entries.append(lists.starts[list_of[row]] + np.arange(len(listed)))
-        owners.append(np.full(len(listed), row))
-    places = np.concatenate(owners), np.concatenate(entries)
-    against = csr_array((np.concatenate(values), places), shape=(len(rows), len(lists)))
+    places = entries.row, lists.starts[list_of][entries.row] + entries.rank
+    against = csr_array((shown.excess, places), shape=(len(rows), len(lists)))
     words = csr_array((len(rows), SPARSE_SIZE), dtype=np.float32)
     if with_words:
         words = against @ space.sparse(lists, lists.list_mean(lists.outputs.lengths))
@@ -110,8 +86,9 @@ def _contrasts(
         _of_requests(lists, space, model)[list_of],
         np.array(groups),
         rows.rewards,
-        np.ones(len(rows)) if are_stated else balancing_weights(rows, usage),
-        rows.buckets,
+        shown.weights,
+        shown.turns,
+        shown.units,
     )
 
 

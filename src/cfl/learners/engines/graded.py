@@ -1,55 +1,99 @@
 """Corrections, marks and preferences as further rows of the regression among engines."""
 
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from cfl.evaluation.turns import Turns
 from cfl.features.choice_space import ChoiceSpace
 from cfl.features.space import Features
+from cfl.logging.feedback.base import Lesson
 from cfl.logging.feedback.survey import Survey
-from cfl.storage.folds import FOLDS
+from cfl.logging.schema import Rows
+from cfl.records import Input
+from cfl.texts import canonical
 
+Values = NDArray[np.float64]
 MAX_LESSONS = 20_000
+# The columns of a graded list that follow its features.
+GRADE, NEWS, STOOD_FIRST = -3, -2, -1
 
 
 @dataclass(frozen=True)
-class GradedSums:
-    """XᵀX as [F, D, D] and Xᵀy as [F, D], for F folds. A graded list counts as one rating."""
+class Graded:
+    """L graded lists over D features. Each list counts as one rating."""
 
-    gram: NDArray[np.float64]
-    pull: NDArray[np.float64]
+    grams: dict[float, Values]
+    """XᵀX [D, D], by the start of the block of turns that the lists are in."""
+    pulls: Values
+    news: Values
+    """[L, D]: each list's Xᵀy for its grades, and for the part of them that is the user's doing."""
+    turns: Values
+    units: NDArray[np.int64]
 
     @classmethod
-    def of(cls, surveys: Sequence[Survey], space: ChoiceSpace, seed: int) -> "GradedSums":
-        size = len(space.names)
-        gram, pull = np.zeros((FOLDS, size, size)), np.zeros((FOLDS, size))
-        for survey in surveys:
-            products = _products(survey, space, seed)
-            # Each kind's grades get a deviation of 1, as the ratings have.
-            deviation = np.sqrt(products[:, -2, -2].sum() / max(products[:, -1, -1].sum(), 1e-9))
-            if deviation > 1e-9:
-                gram += products[:, :size, :size]
-                pull += products[:, :size, -2] / deviation
-        return cls(gram, pull)
+    def of(
+        cls, survey: Survey, space: ChoiceSpace, turns: Turns, starts: Sequence[float], seed: int
+    ) -> "Graded":
+        """`starts` are those of the blocks, in rising order."""
+        size, grams = len(space.names), dict[float, Values]()
+        # For each list: Xᵀ times its last three columns, [D, 3], and their own products, [3, 3].
+        crossed, own, weights, places, units = [], [], [], [], []
+        for z, weight, place, unit in _graded_lists(survey, space, turns, seed):
+            products = weight * z.T @ z / len(z)
+            start = starts[bisect(starts, place) - 1]
+            grams[start] = grams.get(start, 0) + products[:size, :size]
+            crossed.append(products[:size, size:].copy())
+            own.append(products[size:, size:].copy())
+            weights.append(weight)
+            places.append(place)
+            units.append(unit)
+        pulls, total = np.reshape(crossed, (-1, size, 3)), np.reshape(own, (-1, 3, 3)).sum(0)
+        # Each kind's grades get a deviation of 1, as the ratings have.
+        deviation = np.sqrt(total[GRADE, GRADE] / max(sum(weights), 1e-9))
+        scale = 1 / deviation if deviation > 1e-9 else 0.0
+        # Whatever the first place wins by itself is no merit of the text that stood there.
+        liking = max(total[GRADE, STOOD_FIRST], 0) / max(total[STOOD_FIRST, STOOD_FIRST], 1e-9)
+        fair = scale * (pulls - liking * pulls[..., STOOD_FIRST, None])
+        grams = grams if scale else {}
+        return cls(grams, fair[..., GRADE], fair[..., NEWS], np.array(places), np.array(units, int))
 
-    def of_folds(self, folds: NDArray[np.int64]) -> "GradedSums":
-        return GradedSums(self.gram[folds], self.pull[folds])
+    def before(self, turn: float) -> tuple[Values, Values]:
+        """XᵀX and Xᵀy of the lists whose blocks start before this turn."""
+        size = self.pulls.shape[1]
+        earlier = (gram for start, gram in self.grams.items() if start < turn)
+        return sum(earlier, np.zeros((size, size))), self.pulls[self.turns < turn].sum(0)
 
 
-def _products(survey: Survey, space: ChoiceSpace, seed: int) -> NDArray[np.float64]:
-    """Σzzᵀ by fold, where z holds the features and the grade less their list's means, and 1."""
-    products = np.zeros((FOLDS, len(space.names) + 2, len(space.names) + 2))
-    for block in (b for log in survey.logs for b in survey.blocks(log, MAX_LESSONS, seed)):
-        lists = Features(block.rows.inputs)
+def _graded_lists(
+    survey: Survey, space: ChoiceSpace, turns: Turns, seed: int
+) -> Iterator[tuple[Values, float, float, int]]:
+    """Each as its entries' columns less their means, with its weight, its turn and its unit."""
+    for block in survey.all_blocks(MAX_LESSONS, seed):
+        lists, table = Features(block.rows.inputs), _as_table(block.rows, turns)
         features = np.split(space.dense(lists), lists.starts[1:])
-        lessons = zip(block.lessons, block.weights, block.rows.buckets % FOLDS, strict=True)
-        for item, dense, (lesson, weight, fold) in zip(
-            lists.inputs, features, lessons, strict=True
-        ):
-            grades = lesson.grades([candidate.text for candidate in item.candidates])
-            if len(z := np.c_[dense, grades][np.isfinite(grades)]) > 1:
-                z = np.c_[z - z.mean(0), np.ones(len(z))]
-                products[fold] += weight * z.T @ z / len(z)
-    return products
+        places, units = turns(table), turns.buckets(table)
+        for row, lesson in enumerate(block.lessons):
+            z = np.c_[features[row], _grades(lesson, lists.inputs[row])]
+            if len(z := z[np.isfinite(z[:, GRADE])]) > 1:
+                yield z - z.mean(0), block.weights[row], places[row], units[row]
+
+
+def _grades(lesson: Lesson, item: Input) -> Values:
+    texts = [candidate.text for candidate in item.candidates]
+    first = lesson.stood_first(texts)
+    is_first = [first is not None and canonical(text) == first for text in texts]
+    return np.c_[lesson.grades(texts), lesson.news(texts), is_first]
+
+
+def _as_table(rows: Rows, turns: Turns) -> pa.Table:
+    """The columns that decide the rows' turns."""
+    sources = [item.text for item in rows.inputs]
+    columns = {"id": rows.ids, "x": sources, "y": rows.texts, "bucket": rows.buckets}
+    if turns.unit:
+        columns[turns.unit] = [item.context.get(turns.unit) for item in rows.inputs]
+    return pa.table(columns)

@@ -6,56 +6,75 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 from scipy.sparse.linalg import lsmr
 
 from cfl.features.choice_space import CONTEXT_PREFIX, ChoiceSpace
-from cfl.features.dense import DECODER_PREFIX
+from cfl.features.dense import DECODER_PREFIX, PLACES
 from cfl.features.engines import ENGINE_PREFIX
 from cfl.features.sparse import SPARSE_SIZE
 from cfl.learners.engines.contrasts import Contrasts
-from cfl.learners.engines.graded import GradedSums
 
 Vector = NDArray[np.float64]
-# The deviation of the logarithm of a group's spread, before any rating.
-SPREAD_DOUBT = 1.2
 REQUEST_PENALTY, WORD_PENALTY = 30.0, 3.0
 MIN_CLIP = 1.5
+# The deviation of the logarithm of a group's spread, where little is known of the group.
+WIDE_DOUBT = 1.2
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """Before any rating, in deviations of a rating. benchmarks/engines.py tunes these."""
+
+    agreement: float = 0.06
+    """The effect of agreeing with the other engines."""
+    length: float = 0.015
+    engines: float = 0.2
+    """How far the engines spread."""
+    doubt: float = 0.6
+    """The deviation of the logarithm of such a spread."""
 
 
 @dataclass(frozen=True)
 class Effects:
     dense: Vector
     error: Vector
-    words: Vector
+    words: Vector | None = None
+    """[SPARSE_SIZE]."""
 
 
 @dataclass(frozen=True)
 class Prior:
-    """Each is [D]. The ratings also decide how far the effects of one group spread."""
+    """The ratings also decide how far the effects of one group spread."""
 
     mean: Vector
     spread: Vector
     group: NDArray[np.intp]
+    """These three are [D]."""
+    doubt: Vector
+    """For each group."""
 
     @classmethod
-    def of(cls, space: ChoiceSpace) -> "Prior":
-        def belief(name: str) -> tuple[float, float, str]:
+    def of(cls, space: ChoiceSpace, beliefs: Beliefs) -> "Prior":
+        def belief(name: str) -> tuple[float, float, float, str]:
             if name == "consensus":
-                return 0.06, 0.04, name
+                return beliefs.agreement, beliefs.agreement * 2 / 3, beliefs.doubt, name
             if name.startswith(ENGINE_PREFIX):
-                return 0.0, 0.1, "engines"
+                return 0.0, beliefs.engines, beliefs.doubt, "engines"
             if name.startswith(CONTEXT_PREFIX):
-                return 0.0, 0.02, f"column {space.contexts[int(name.split(':')[1])].column}"
-            is_outside = name == "score" or name.startswith(DECODER_PREFIX)
-            return (0.0, 0.1, "outside") if is_outside else (0.0, 0.02, "text")
+                column = space.contexts[int(name.split(":")[1])].column
+                return 0.0, 0.02, WIDE_DOUBT if column else beliefs.doubt, f"column {column}"
+            if name in ("score", *PLACES) or name.startswith(DECODER_PREFIX):
+                return 0.0, 0.1, WIDE_DOUBT, "outside"
+            return beliefs.length if name == "length" else 0.0, 0.02, beliefs.doubt, "text"
 
-        means, spreads, groups = zip(*map(belief, space.names), strict=True)
-        return cls(np.array(means), np.array(spreads), np.unique(groups, return_inverse=True)[1])
+        means, spreads, doubts, groups = map(np.array, zip(*map(belief, space.names), strict=True))
+        _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+        return cls(means, spreads, group, doubts[first])
 
     @property
     def effects(self) -> Effects:
-        return Effects(self.mean, self.spread, np.zeros(SPARSE_SIZE))
+        return Effects(self.mean, self.spread)
 
 
 def surprises(rows: Contrasts) -> Vector:
@@ -73,19 +92,30 @@ def surprises(rows: Contrasts) -> Vector:
 
 
 def fit_effects(
-    rows: Contrasts, graded: GradedSums, prior: Prior, trust_in_words: float = 0.0
+    measures: Sequence[Contrasts], graded: tuple[Vector, Vector], prior: Prior
 ) -> Effects:
-    if len(rows.rewards) < 2:
-        return prior.effects
-    targets = surprises(rows)
-    weights = rows.weights * rows.weights.sum() / (rows.weights @ rows.weights)
-    weighted = rows.dense.T * weights
-    gram = weighted @ rows.dense + graded.gram.sum(0)
-    pull = weighted @ targets + graded.pull.sum(0) - gram @ prior.mean
+    """From each kind of rating, and from the XᵀX [D, D] and Xᵀy [D] of graded lists."""
+    measures = [rows for rows in measures if len(rows.rewards) > 1]
+    targets = list(map(surprises, measures))
+    gram, pull = graded
+    for rows, own in zip(measures, targets, strict=True):
+        weights = rows.weights * rows.weights.sum() / max(rows.weights @ rows.weights, 1e-12)
+        weighted = rows.dense.T * weights
+        gram, pull = gram + weighted @ rows.dense, pull + weighted @ own
+    dense, error = _posterior(gram, pull - gram @ prior.mean, prior)
+    if not measures:
+        return Effects(dense, error)
+    left = [(own - r.dense @ dense) * r.weights for r, own in zip(measures, targets, strict=True)]
+    words = vstack([rows.words for rows in measures], "csr")
+    return Effects(dense, error, _word_effects(words, np.concatenate(left)))
+
+
+def _posterior(gram: Vector, pull: Vector, prior: Prior) -> tuple[Vector, Vector]:
+    """Each effect's mean and deviation, where each group's spread is the likeliest."""
 
     def posterior(log_scales: Vector) -> tuple[Vector, Vector, Vector]:
         spread = prior.spread * np.exp(log_scales)[prior.group]
-        covariance = np.linalg.inv(gram * np.outer(spread, spread) + np.eye(len(spread)))
+        covariance = np.linalg.inv(gram * np.outer(spread, spread) + np.eye(len(spread))).astype(float)
         return spread, covariance @ (spread * pull), covariance
 
     def loss(log_scales: Vector) -> tuple[float, Vector]:
@@ -93,17 +123,13 @@ def fit_effects(
         spread, mean, covariance = posterior(log_scales)
         evidence = mean @ (spread * pull) + np.linalg.slogdet(covariance)[1]
         slope = np.bincount(prior.group, mean**2 + covariance.diagonal() - 1)
-        doubt = log_scales / SPREAD_DOUBT**2
+        doubt = log_scales / prior.doubt**2
         return (doubt @ log_scales - evidence) / 2, doubt - slope
 
     start = np.zeros(prior.group.max() + 1)
     best = minimize(loss, start, jac=True, bounds=[(-4, 5)] * len(start), tol=1e-5).x
     spread, mean, covariance = posterior(best)
-    dense, words = prior.mean + spread * mean, np.zeros(SPARSE_SIZE)
-    if trust_in_words:
-        left = (targets - rows.dense @ dense) * rows.weights
-        words = trust_in_words * _word_effects(rows.words, left)
-    return Effects(dense, spread * np.sqrt(covariance.diagonal()), words)
+    return prior.mean + spread * mean, spread * np.sqrt(covariance.diagonal())
 
 
 def _word_effects(words: csr_array, targets: Vector) -> Vector:

@@ -18,6 +18,8 @@ MORE_AND_LESS = {
     "copied_1grams": ("that copy from the source", "that copy little from the source"),
     "repeated_words": ("that repeat words", "that repeat few words"),
     "dropped_names": ("that change names and numbers", "that keep names and numbers"),
+    "first": ("that the application lists first", "that the application does not list first"),
+    "place": ("that come later in the list", "that come earlier in the list"),
     "score": ("with a higher score", "with a lower score"),
 }
 
@@ -25,7 +27,10 @@ MORE_AND_LESS = {
 def preferences(space: ChoiceSpace, effects: Effects) -> list[str]:
     effect = dict(zip(space.names, effects.dense.tolist(), strict=True))
     error = dict(zip(space.names, effects.error.tolist(), strict=True))
-    ranked = sorted(space.engines, key=lambda name: -effect[ENGINE_PREFIX + name])
+    called = [name for name in space.engines if name not in space.left_out]
+    if len(called) == 1:
+        return [f"It keeps to {called[0]}."]
+    ranked = sorted(called, key=lambda name: -effect[ENGINE_PREFIX + name])
     order = ", ".join(ranked[:ENGINES_NAMED]) + " and others" * (len(ranked) > ENGINES_NAMED)
     best, worst = (ENGINE_PREFIX + name for name in (ranked[0], ranked[-1]))
     is_clear = effect[best] - effect[worst] > CLEAR * error[best]
@@ -38,8 +43,8 @@ def preferences(space: ChoiceSpace, effects: Effects) -> list[str]:
         if abs(effect[name]) > (1 if name == "consensus" else CLEAR) * error[name]:
             sides = MORE_AND_LESS.get(name, (f"with a higher {feature}", f"with a lower {feature}"))
             said.append(f"It prefers outputs {sides[effect[name] < 0]}.")
-    said += [text for _, text in sorted(_by_context(space, effect, error))[:CONTEXTS_NAMED]]
-    if effects.words.any():
+    said += [text for _, text in sorted(_by_context(space, called, effect, error))[:CONTEXTS_NAMED]]
+    if effects.words is not None:
         said.append(
             f"It weighs particular words of the source{' and the output' * space.reads_outputs}."
         )
@@ -47,10 +52,10 @@ def preferences(space: ChoiceSpace, effects: Effects) -> list[str]:
 
 
 def _by_context(
-    space: ChoiceSpace, effect: dict[str, float], error: dict[str, float]
+    space: ChoiceSpace, called: list[str], effect: dict[str, float], error: dict[str, float]
 ) -> Iterator[tuple[float, str]]:
     for number, context in enumerate(space.contexts):
-        names = {f"{CONTEXT_PREFIX}{number}:{engine}": engine for engine in space.engines}
+        names = {f"{CONTEXT_PREFIX}{number}:{engine}": engine for engine in called}
         best, worst = max(names, key=effect.__getitem__), min(names, key=effect.__getitem__)
         if (gap := effect[best] - effect[worst]) > 1.5 * error[best] and gap > 0.1:
             yield -gap, f"Where {_condition(context)}, it leans toward {names[best]}."

@@ -97,10 +97,10 @@ class OfflineLearner:
         objective = self.plan.objectives[0]
         return Selection(objective, history, 0, _labelled("search", objective, history))
 
-    def refit(self, outcome: Selection) -> None:
-        """Train as the chosen run did, for as many passes, with the held-out rows too."""
+    def refit(self, outcome: Selection) -> bool:
+        """Train as the chosen run did, with the held-out rows too, and say whether it did."""
         if not (self.plan.refits and self.plan.holds_out and outcome.history.best_step):
-            return
+            return False
         growth = self._epochs(True).steps_per_epoch / self._epochs(False).steps_per_epoch
         schedule = self.plan.schedule
         schedule = replace(
@@ -114,6 +114,7 @@ class OfflineLearner:
         if self.plan.averages_refit:
             runs = zip(chosen, snapshot(self._parameters), strict=True)
             restore(self._parameters, [(first + second) / 2 for first, second in runs])
+        return True
 
     def logged_mass(self) -> tuple[LoggedMass, LoggedMass]:
         units = self.data.training if self.data.training.rows else self.data.held_out

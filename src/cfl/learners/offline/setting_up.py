@@ -46,7 +46,7 @@ class Wishes:
     """To validate on."""
 
 
-def _family(start: Policy, logs: RatedLogs, user: Overrides) -> str:
+def family_for(start: Policy, logs: RatedLogs, user: Overrides) -> str:
     network = network_of(start)
     usual = network.family if network and logs.newest_rated.is_sampled_from_network else "gibbs"
     return user.family or usual
@@ -56,7 +56,7 @@ def first_rows(start: Policy, logs: RatedLogs, user: Overrides) -> Rows:
     """With the lists that the learning policy will have."""
     reader = start
     if network := network_of(start):
-        reader = GibbsPolicy(network) if _family(start, logs, user) == "gibbs" else network
+        reader = GibbsPolicy(network) if family_for(start, logs, user) == "gibbs" else network
     head = Rows.head_of(rows_for(reader, logs.newest_rated), CALIBRATION_INPUTS)
     return replace(head, inputs=add_candidates(start.decoder, head.inputs))
 
@@ -66,7 +66,7 @@ def learning_policy(
 ) -> tuple[Trainable, Batching, Tutor, Drift | None]:
     """A reranker of the start's lists, or its network where the log sampled from that."""
     user, fresh = wishes.user, wishes.direct == "fresh"
-    if (family := _family(start, logs, user)) == "gibbs":
+    if (family := family_for(start, logs, user)) == "gibbs":
         if fresh or wishes.direct_candidates:
             raise CflError(
                 "--direct and --direct-candidates are for networks. Add --family neural."

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 import torch
+from scipy.special import ndtr
 
-from cfl.estimators.intervals import Level
 from cfl.features.space import Features
 from cfl.learners.anchor import Anchor
 from cfl.learners.checkpoint import Checkpoints
@@ -16,6 +16,7 @@ from cfl.learners.loop import Epochs, History, Metrics, Schedule, Validator, opt
 from cfl.learners.offline.selection import best_outputs
 from cfl.learners.online.meter import Meter
 from cfl.learners.online.objectives import Control, duel, losses
+from cfl.learners.online.signal import SignalTest
 from cfl.learners.recipes import Overrides, recipe_for
 from cfl.policies.base import Drawn, Encoded, Policy, Trainable
 from cfl.records import Input
@@ -23,9 +24,6 @@ from cfl.runtime import ranks
 from cfl.runtime.progress import chunks, tracked
 from cfl.runtime.seeds import derive_seed
 from cfl.storage.spool import Spool
-
-# Only the interval's lower end is tested, so 5% of runs on noise pass.
-GAIN_LEVEL = Level(0.9)
 
 
 class FeedbackValidator:
@@ -63,11 +61,11 @@ class FeedbackValidator:
         return {"score": float(gains.mean()), "score_error": error, **self.meter.totals()}
 
 
-def could_be_chance(history: History) -> bool:
-    """Whether the kept iterate's score from a `FeedbackValidator` is within its noise."""
+def held_out_p_value(history: History) -> float:
+    """That the kept iterate's score from a `FeedbackValidator` is noise, among all those tried."""
     tries = sum("score" in row for row in history.metrics[1:])
-    margin = GAIN_LEVEL.shared_by(tries).quantile(rows=0)
-    return history.best_score <= margin * history.metrics[history.best_step]["score_error"]
+    error = history.metrics[history.best_step]["score_error"]
+    return min(tries * float(ndtr(-history.best_score / error)), 1.0) if error else 1.0
 
 
 class BanditLearner:
@@ -89,6 +87,7 @@ class BanditLearner:
         # From here on, a batch is counted in sources.
         self.recipe = replace(recipe, batch_rows=max(1, recipe.batch_rows // self.samples))
         self.ratings_a_row = 1 if objective == "el" else 2
+        self.signal = SignalTest(policy.parameters())
 
     def _schedule(self, sources: int) -> Schedule:
         user, size = self.user, self.recipe.batch_rows
@@ -132,9 +131,12 @@ class BanditLearner:
             control.backward(
                 losses(self.objective, rewards), drawn.log_prob[: max(rows - part.start, 0)], part
             )
+            if index < len(batches):
+                self.signal.observe()
             return {"reward": torch.cat(rewards).mean().item(), **self.meter.totals()}
 
-        state = control.state | self.meter.state | (paid_validator.state if paid_validator else {})
+        state = control.state | self.meter.state | self.signal.state
+        state |= paid_validator.state if paid_validator else {}
         return optimise(
             self.policy.parameters(),
             anchor.holding(step) if anchor else step,

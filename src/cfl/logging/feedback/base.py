@@ -32,6 +32,10 @@ class Lesson(ABC):
         Only differences count, and 1 is that between a right text and one with no right word.
         """
 
+    def news(self, texts: Sequence[str]) -> Grades:
+        """The grades, less what they would be if the user had left the output as it was."""
+        return self.grades(texts)
+
     @property
     @abstractmethod
     def pair(self) -> Preference | None:
@@ -40,6 +44,10 @@ class Lesson(ABC):
     @property
     def marked(self) -> Marked | None:
         """A text to learn from word by word. A network takes this, or else the pair."""
+        return None
+
+    def stood_first(self, listed: Sequence[str]) -> str | None:
+        """Where a person chose between the pair: the text that came first, if the row shows it."""
         return None
 
 

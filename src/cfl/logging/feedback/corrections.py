@@ -1,7 +1,7 @@
 """Corrections: the output as a user edited it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,18 +32,28 @@ def edit_distance(text: str, correction: str) -> float:
     return Levenshtein.normalized_distance(words_of(text), words_of(correction))
 
 
+def rating_of_errors(errors: int, source: str) -> float:
+    """1 less the errors a source word. By the output's words, padding would raise it."""
+    return 1 - min(errors / max(len(words_of(source)), 1), 1.0)
+
+
 @dataclass(frozen=True)
 class Correction(Lesson):
     shown: str
     text: str
+    source: str
 
     @property
     def rating(self) -> float:
-        return 1 - edit_distance(self.shown, self.text)
+        edits = Levenshtein.distance(words_of(self.shown), words_of(self.text))
+        return rating_of_errors(edits, self.source)
 
     def grades(self, texts: Sequence[str]) -> Grades:
         wanted = words_of(self.text)
         return np.array([Indel.normalized_similarity(words_of(text), wanted) for text in texts])
+
+    def news(self, texts: Sequence[str]) -> Grades:
+        return self.grades(texts) - replace(self, text=self.shown).grades(texts)
 
     @property
     def pair(self) -> Preference | None:
@@ -59,7 +69,7 @@ class Corrections(Kind):
     roles = ("correction",)
     passes = 7
     proof = None
-    scale = Scale("% of words that corrections keep", 0.0, 100.0)
+    scale = Scale("edits per 100 source words", 100.0, 0.0)
 
     @staticmethod
     def read(cells: Mapping[str, Any]) -> str | None:
@@ -81,4 +91,4 @@ class Corrections(Kind):
         source, shown, text = map(canonical, (*texts, value))
         if text != shown:
             self._screen.check(source, shown, text)
-        return [Correction(shown, text)]
+        return [Correction(shown, text, source)]

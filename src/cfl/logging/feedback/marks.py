@@ -13,7 +13,7 @@ from rapidfuzz.distance import Indel
 
 from cfl.features.tokens import TOKEN, gravity_of_pieces, hash_token
 from cfl.logging.feedback.base import Grades, Kind, Lesson, Sitting, Texts
-from cfl.logging.feedback.corrections import words_of
+from cfl.logging.feedback.corrections import rating_of_errors, words_of
 from cfl.logging.importing.spans import StoredSpan, as_spans, in_code_points
 from cfl.logging.scale import Scale
 from cfl.records import Marked, Preference, Span
@@ -25,6 +25,7 @@ WORST_TOTAL = 25.0
 
 @dataclass(frozen=True)
 class Marking(Lesson):
+    source: str
     shown: Marked
     total_severity: float | None
     usual_gravity: float
@@ -45,7 +46,7 @@ class Marking(Lesson):
         if self.total_severity is not None:
             return 1 - min(self.total_severity / WORST_TOTAL, 1.0)
         wrong = np.count_nonzero(self.gravity) + (not self.shown.rest_is_right)
-        return 1 - min(wrong / max(len(self.gravity), 1), 1.0)
+        return rating_of_errors(int(wrong), self.source)
 
     def grades(self, texts: Sequence[str]) -> Grades:
         """A text gains by each marked word that it drops, and loses by each other one."""
@@ -104,21 +105,22 @@ class Marks(Kind):
         # With no usual severity yet, gravity is the root of the severity itself.
         words, gravity, severities = 0, 0.0, np.zeros(2)
         for texts, value in given:
-            of_words = self._marking(texts[1], value).gravity
+            of_words = self._marking(texts, value).gravity
             words, gravity = words + len(of_words), gravity + of_words.sum()
             stated = [span["severity"] for span in value if span["severity"]]
             severities += (sum(stated), len(stated))
         if severities[1]:
             self._usual_severity = severities[0] / severities[1]
         self._usual_gravity = gravity / max(words, 1) / math.sqrt(self._usual_severity or 1)
-        self.scale = Scale("% of words unmarked", 0.0, 100.0)
+        self.scale = Scale("marked words per 100 source words", 100.0, 0.0)
         if self._usual_severity:
             self.scale = Scale("total severity of the marks", WORST_TOTAL, 0.0)
 
     def lessons(self, texts: Texts, value: list[StoredSpan]) -> list[Lesson]:
-        return [self._marking(texts[1], value)]
+        return [self._marking(texts, value)]
 
-    def _marking(self, shown: str, value: list[StoredSpan]) -> Marking:
+    def _marking(self, texts: Texts, value: list[StoredSpan]) -> Marking:
+        source, shown = texts
         errors = [span for span in value if span["severity"] != 0]
         severities, usual = [span["severity"] or 1.0 for span in errors], self._usual_severity
         spans = [
@@ -127,4 +129,4 @@ class Marks(Kind):
             if span["start"] is not None
         ]
         marked = Marked(shown, spans, len(spans) == len(errors))
-        return Marking(marked, sum(severities) if usual else None, self._usual_gravity)
+        return Marking(source, marked, sum(severities) if usual else None, self._usual_gravity)

@@ -36,6 +36,14 @@ class Choice(Lesson):
     def pair(self) -> Preference | None:
         return self.preference if self.preference.chosen != self.preference.rejected else None
 
+    def stood_first(self, listed: Sequence[str]) -> str | None:
+        """The output that was shown, or else the earlier in the row's list."""
+        texts = {self.preference.chosen, self.preference.rejected}
+        if self.shown in texts:
+            return self.shown
+        in_order = [text for text in map(canonical, listed) if text in texts]
+        return in_order[0] if texts == set(in_order) else None
+
 
 class Preferences(Kind):
     name, column, simulated_by = "preferences", "cfl_preferences", "compared"

@@ -1,5 +1,6 @@
 """One kind of feedback in some logs: what of it is plausible, and how much each rater counts."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -76,6 +77,12 @@ class Survey:
         causes[DISTRUSTED] = sum(accepted.pop(editor, 0) for editor in self._weights)
         self._weights |= (limited := _limits(accepted))
         self.tally = Tally(kind.name, accepted.total(), dict(+causes), len(limited))
+
+    def on(self, logs: Sequence[Log]) -> "Survey":
+        """The same screen and weights, for views of its logs."""
+        other = copy.copy(self)
+        other.logs = logs
+        return other
 
     def _usual(self) -> list[Texts]:
         share, random = USUAL_ROWS / sum(log.rows for log in self.logs), np.random.default_rng(0)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from cfl.errors import CflError, warn
+from cfl.errors import CflError
 from cfl.logging.schema import WHOLE_FLOAT
 from cfl.storage.text_files import MAX_LINE_CHARACTERS
 
@@ -17,10 +17,13 @@ NUMBER = re.compile(r"[-+]?(\d+(?:[.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 # 1,234 is a little over one to some writers, and over a thousand to others.
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
+# Among labels, these may be a rating, such as a severity of none.
+MAYBE_LABELS, UNRATED = frozenset({"none", "-"}), "unrated"
 APPROVAL = {
     **dict.fromkeys(("true", "yes", "up", "thumbs up", "thumbs_up", "like", "👍"), 1.0),
     **dict.fromkeys(("false", "no", "down", "thumbs down", "thumbs_down", "dislike", "👎"), 0.0),
 }
+BETWEEN_ENTRIES = re.compile(rf"(?:(?<=\d)|(?<=={UNRATED})),(?=[^=]*=)", re.IGNORECASE)
 FLAGS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "x", "shown"), True),
     **dict.fromkeys(("0", "false", "f", "no", "n"), False),
@@ -142,8 +145,11 @@ class RewardScale:
         if worst == best:
             raise CflError("--reward-range needs two different ends: the worst, then the best.")
         labels: dict[str, float] = {}
-        for entry in (entry for text in mapping for entry in re.split(r"(?<=\d),(?=[^=]*=)", text)):
+        for entry in (entry for text in mapping for entry in BETWEEN_ENTRIES.split(text)):
             label, equals, value = entry.rpartition("=")
+            if equals and value.strip().casefold() == UNRATED:
+                labels[_label(label)] = math.nan
+                continue
             if not equals or not NUMBER.fullmatch(value.strip()):
                 raise CflError(f"--reward-map takes LABEL=NUMBER, such as poor=0, not {entry!r}.")
             number = as_number(value, decimal_comma=True)
@@ -161,9 +167,14 @@ class RewardScale:
         label = _label(as_text(cell) or "")
         if self.labels is not None and label in self.labels:
             raw = self.labels[label]
+            if math.isnan(raw):
+                return raw
         elif is_blank(cell):
-            if self.labels is not None and label and isinstance(cell, str):
-                warn(f"The label {label!r} is not in --reward-map, so its rows are left unrated.")
+            if self.labels is not None and label in MAYBE_LABELS:
+                raise ValueError(
+                    f"the label {label!r} is not in --reward-map. Give it a number, or add "
+                    f"{label}={UNRATED}"
+                )
             return math.nan
         elif self.labels is not None:
             raise ValueError(f"the label {label[:40]!r} is not in --reward-map")

@@ -1,0 +1,98 @@
+"""Ways to choose the rows that count."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cfl.evaluation.study.clock import Clock
+from cfl.evaluation.study.crossed import Crossed
+from cfl.evaluation.study.roster import engine_codes, offered_in
+from cfl.logging.schema import SYSTEM, TIME, VERSION
+from cfl.logging.store import Split
+
+Mask = NDArray[np.bool_]
+
+
+class RowFilter(Protocol):
+    @property
+    def columns(self) -> Sequence[str]:
+        """What it reads of a table."""
+
+    def __call__(self, table: pa.Table) -> Mask: ...
+
+
+def columns_of(filters: Sequence[RowFilter]) -> list[str]:
+    return [name for one in filters for name in one.columns]
+
+
+def passing(filters: Sequence[RowFilter], table: pa.Table) -> Mask:
+    wanted = np.ones(len(table), dtype=bool)
+    for one in filters:
+        wanted &= one(table)
+    return wanted
+
+
+@dataclass(frozen=True)
+class During:
+    """Both ends count."""
+
+    clock: Clock
+    since: float
+    until: float = np.inf
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.clock.column]
+
+    def __call__(self, table: pa.Table) -> Mask:
+        times = self.clock(table)
+        return (times >= self.since) & (times <= self.until)
+
+
+@dataclass(frozen=True)
+class ServedArm:
+    """The rows that one version wrote while a server split the traffic."""
+
+    version: str
+    split: Split
+    columns = (TIME, VERSION)
+
+    def __call__(self, table: pa.Table) -> Mask:
+        is_during = During(Clock(TIME), self.split.since, self.split.until or np.inf)(table)
+        return is_during & (table[VERSION].to_numpy() == self.version)
+
+
+@dataclass(frozen=True)
+class ShownBy:
+    engine: str
+    columns = (SYSTEM,)
+
+    def __call__(self, table: pa.Table) -> Mask:
+        return engine_codes(table[SYSTEM], [self.engine]) == 0
+
+
+@dataclass(frozen=True)
+class InList:
+    """The requests that had an output of each of these engines."""
+
+    engines: Sequence[str]
+    columns = ("candidates",)
+
+    def __call__(self, table: pa.Table) -> Mask:
+        return np.all(offered_in(table, self.engines), axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class RatedForAll:
+    """The sources that went to each of these engines."""
+
+    crossed: Crossed
+    engines: Sequence[str]
+    columns = ("x",)
+
+    def __call__(self, table: pa.Table) -> Mask:
+        return np.all(self.crossed.chances(table, self.engines) > 0, axis=1)

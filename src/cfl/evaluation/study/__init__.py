@@ -1,0 +1,1 @@
+"""How a log was collected, as far as the log itself shows."""

@@ -1,0 +1,121 @@
+"""What each kept column says about the study: its time, its units and its strata."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cfl.evaluation.study.clock import holds_times
+from cfl.evaluation.study.sampling import labels_of, sample_of
+from cfl.logging.rated_logs import ROW, RatedLogs
+from cfl.logging.schema import SYSTEM, TIME, VERSION
+
+SURVEYED_SHARDS, SURVEYED_ROWS = 4, 50_000
+# A column with no more values than this is a stratum.
+FEW_VALUES = 20
+# A column that explains this share of the ratings' variance is the rating in other words.
+FOLLOWS_RATING = 0.5
+
+
+def _any_of(words: str) -> re.Pattern[str]:
+    return re.compile(rf"\b({'|'.join(words.split())})(s|id)?\b")
+
+
+# Values cannot show whether a column was known before the output was chosen. Its name may.
+OUTCOMES = _any_of(
+    "arm variant model engine system provider prompt latency duration ms seconds cost price token "
+    "rating reward comment reason feedback propensity chance probability"
+)
+STRATA = _any_of("language lang locale pair country region product domain category platform topic")
+MEASURES = _any_of("length count word char character size age position index turn score")
+UNITS = _any_of(
+    "user uid customer account visitor document doc file article conversation session thread chat "
+    "ticket"
+)
+
+
+@dataclass(frozen=True)
+class ColumnRoles:
+    time: str | None = None
+    units: list[str] = field(default_factory=list)
+    """Rows with one value, such as one user's, are not independent."""
+    strata: list[str] = field(default_factory=list)
+    """Kinds of request, such as the product."""
+    measures: list[str] = field(default_factory=list)
+    """Numbers that may describe the request."""
+
+
+def roles_of_columns(logs: RatedLogs, second_arm: int | None = None) -> ColumnRoles:
+    """`second_arm` is the first row of the other side of an A/B test."""
+    kept = [name for name in logs.newest.manifest.kept if _is_in_all(name, logs)]
+    time = TIME if all(TIME in log.manifest.filled for log in logs) else None
+    roles = ColumnRoles(time)
+    if not kept:
+        return roles
+    own = ["reward", SYSTEM, VERSION]
+    tables = sample_of(logs, [*kept, *own], rows=SURVEYED_ROWS, shards=SURVEYED_SHARDS)
+    rewards = np.concatenate([table["reward"].to_numpy() for table in tables])
+    arms = _arms(tables, logs, second_arm)
+    for name in kept:
+        if logs.is_numeric(name):
+            values = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks])
+        else:
+            values = pa.chunked_array([t[name].cast(pa.string()).combine_chunks() for t in tables])
+        if holds_times(name, values):
+            time = time or name
+        elif role := _role(name, values, arms, rewards):
+            getattr(roles, role).append(name)
+    return ColumnRoles(time, _outermost(roles.units, tables), roles.strata, roles.measures)
+
+
+def _is_in_all(name: str, logs: RatedLogs) -> bool:
+    return all(name in log.manifest.kept for log in logs)
+
+
+def _arms(tables: Sequence[pa.Table], logs: RatedLogs, second_arm: int | None) -> np.ndarray:
+    """For each row, which of the systems that are to be compared wrote it."""
+    if second_arm is not None:
+        return np.concatenate([table[ROW].to_numpy() >= second_arm for table in tables])
+    column = SYSTEM if logs.systems else VERSION
+    return labels_of(pa.chunked_array([table[column].combine_chunks() for table in tables]))[0]
+
+
+def _role(name: str, values: pa.ChunkedArray, arms: np.ndarray, rewards: np.ndarray) -> str | None:
+    """The field of `ColumnRoles` that the column belongs in, if any."""
+    words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
+    is_numeric = pa.types.is_floating(values.type)
+    if is_numeric and np.any(values.drop_null().to_numpy() % 1):
+        return None if OUTCOMES.search(words) else "measures"
+    frame = pd.DataFrame({"value": labels_of(values)[0], "arm": arms, "reward": rewards})
+    given = frame[frame["value"] >= 0]
+    count = given["value"].nunique()
+    if count < 2 or count == len(given) or OUTCOMES.search(words):
+        return None
+    if STRATA.search(words):
+        return "strata"
+    if is_numeric and MEASURES.search(words):
+        return "measures"
+    if count > FEW_VALUES or UNITS.search(words):
+        return "units"
+    if given["arm"].nunique() > 1 and given.groupby("value")["arm"].nunique().max() == 1:
+        # Each value went to one arm as a whole, unless it only names that arm.
+        names_arm = given.groupby("arm")["value"].nunique().min() == 1 or "version" in words
+        return None if names_arm else "units"
+    explained = frame.groupby("value")["reward"].transform("mean")[frame["reward"].notna()].var()
+    return None if explained > FOLLOWS_RATING * frame["reward"].var() else "strata"
+
+
+def _outermost(units: list[str], tables: Sequence[pa.Table]) -> list[str]:
+    """A user's rows include those of their conversations, which then need no allowance."""
+    if len(units) < 2:
+        return units
+    frame = pd.concat(table.select(units).to_pandas() for table in tables)
+    found: list[str] = []
+    for name in sorted(units, key=lambda name: frame[name].nunique()):
+        within = frame.groupby(name)
+        if not any(within[outer].nunique(dropna=False).max() == 1 for outer in found):
+            found.append(name)
+    return found
