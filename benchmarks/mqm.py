@@ -1,10 +1,12 @@
-"""The MQM test sets as full matrices, in which every engine's output for every source is rated."""
+"""Test sets as full matrices, in which every engine's output for every source is rated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+from cfl.rewards.simulated import SentenceMetric
 
 FLOOR = -25
 
@@ -24,6 +26,16 @@ class TestSet:
     spans: np.ndarray | None
     """The marked errors as JSON, where the set has them."""
 
+    def with_engines(self, chosen: np.ndarray) -> "TestSet":
+        return replace(
+            self,
+            engines=[self.engines[k] for k in chosen],
+            outputs=self.outputs[:, chosen],
+            rewards=self.rewards[:, chosen],
+            estimates={name: values[:, chosen] for name, values in self.estimates.items()},
+            spans=None if self.spans is None else self.spans[:, chosen],
+        )
+
 
 def mqm_sets(data: Path) -> list[TestSet]:
     return [
@@ -33,6 +45,16 @@ def mqm_sets(data: Path) -> list[TestSet]:
         .query("not is_human")
         .groupby("testset")
     ]
+
+
+def chrf_sets(data: Path, corpus: str) -> list[TestSet]:
+    """Rated by chrF. Of the terminology task's runs, those that were given no terms."""
+    rows, chrf = pd.read_parquet(data / corpus / f"{corpus}.parquet"), SentenceMetric("chrf")
+    rows = rows[~rows["system"].str.endswith(".proper")].fillna({"output": ""})
+    # On MQM's scale, so that one function lays out both.
+    scores = np.array(list(map(chrf, rows["output"], rows["correction"])))
+    rows = rows.assign(segment=rows["order"], mqm=FLOOR * (1 - scores), spans=None)
+    return [_matrix(f"{corpus} {pair}", own) for pair, own in rows.groupby("pair")]
 
 
 def _matrix(name: str, rows: pd.DataFrame) -> TestSet:

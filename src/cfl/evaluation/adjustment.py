@@ -6,7 +6,7 @@ far as it could as well have gone to the other arm.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -25,7 +25,12 @@ from cfl.logging.schema import SYSTEM
 
 Values = NDArray[np.float64]
 MOST_LEVELS, ROWS_A_LEVEL, ROWS_A_PERIOD = 60, 5, 20
-MEASURE_LEVELS, LENGTH_STEP = 5, 10
+MEASURE_LEVELS = 5
+PERIOD = "period"
+# In standard errors.
+UNBALANCED = 3.0
+# Sources of up to this many characters are all alike in length.
+SHORT = 16
 # A column that tells the arm this surely is a label of the arm, such as its price.
 TELLS_ARM = 0.9
 
@@ -82,6 +87,9 @@ class Adjustment:
     """Of standard errors, since a fit makes its own rows' residuals too small."""
     most_uneven: str | None
     """The factor that differs most between the arms."""
+    head_start: float = 0.0
+    """What the first arm's requests, by their length and strata, are rated above the others'.
+    It is 0 unless that is more than chance."""
 
     @classmethod
     def fit(
@@ -110,6 +118,7 @@ class Adjustment:
             on_rating,
             float(np.sqrt(len(arms) / max(len(arms) - fitted, 1))),
             max(unevenness, key=unevenness.__getitem__, default=None),
+            _head_start(factors, levels, on_rating, arms == 0),
         )
 
     @property
@@ -141,7 +150,7 @@ def adjust_arms(
     samples = [_rated_sample(study, logs, filters, strata) for logs, filters in arms]
     tables = [table for sample in samples for table in sample]
     got = np.repeat(np.arange(len(arms)), [sum(map(len, sample)) for sample in samples])
-    factors = [*_usual_factors(study, tables), *(_categories(name, tables) for name in strata)]
+    factors = [*_usual_factors(study, tables, got), *(_categories(name, tables) for name in strata)]
     return Adjustment.fit(factors, tables, got, len(arms))
 
 
@@ -152,7 +161,7 @@ def adjust_engines(study: Study) -> Adjustment:
     measures = [] if logs.are_stochastic else study.columns.measures
     tables = _rated_sample(study, logs, (), [SYSTEM, *strata, *measures])
     got = np.concatenate([engine_codes(table[SYSTEM], logs.systems) for table in tables]).clip(0)
-    factors = [*_usual_factors(study, tables), *(_categories(name, tables) for name in strata)]
+    factors = [*_usual_factors(study, tables, got), *(_categories(name, tables) for name in strata)]
     for name in measures:
         factor = _quantiles(name, name, partial(_numbers, name), tables, MEASURE_LEVELS)
         if _explained(np.concatenate([factor.levels(table) for table in tables]), got) < TELLS_ARM:
@@ -173,14 +182,27 @@ def _rated_sample(
     )
 
 
-def _usual_factors(study: Study, tables: Sequence[pa.Table]) -> list[Factor]:
+def _usual_factors(
+    study: Study, tables: Sequence[pa.Table], arms: NDArray[np.intp]
+) -> list[Factor]:
     """The period and the source's length, which no output can have changed."""
     rows, clock = sum(map(len, tables)), study.clock
     times = np.concatenate([clock(table) for table in tables])
     starts = clock.period_starts(times, int(np.clip(rows // ROWS_A_PERIOD, 1, MOST_LEVELS)))
     starts = np.union1d(starts, study.roster.changes if study.roster else [])
-    lengths = _quantiles("source length", "x", _lengths, tables, np.sqrt(rows) / 3)
-    return [Bins("period", clock.column, clock, starts), lengths]
+    return [Bins(PERIOD, clock.column, clock, starts), _length_bins(tables, arms)]
+
+
+def _length_bins(tables: Sequence[pa.Table], arms: NDArray[np.intp]) -> Bins:
+    """Ratings fall steeply among the longest sources, which are also those that time out."""
+    lengths = pd.Series(np.concatenate([_lengths(table) for table in tables]))
+    count = int(np.clip(np.sqrt(len(lengths)) / 3, 1, MOST_LEVELS))
+    bins = _quantiles("source length", "x", _lengths, tables, count)
+    tail = [rows for rows in len(lengths) / count / 2 ** np.arange(1, 5) if rows >= ROWS_A_PERIOD]
+    finer = [lengths.quantile(1 - rows / len(lengths), "lower") for rows in tail]
+    # Beyond one arm's longest or shortest source, there is nothing to compare with.
+    ends = [lengths.groupby(arms).max().min() + 1, lengths.groupby(arms).min().max()]
+    return replace(bins, starts=np.union1d(bins.starts, [*finer, *filter(np.isfinite, ends)]))
 
 
 def _categories(name: str, tables: Sequence[pa.Table]) -> Categories:
@@ -195,10 +217,10 @@ def _quantiles(
     column: str,
     measure: Callable[[pa.Table], Values],
     tables: Sequence[pa.Table],
-    count: float,
+    count: int,
 ) -> Bins:
     values = np.concatenate([measure(table) for table in tables])
-    values, count = values[np.isfinite(values)], int(np.clip(count, 1, MOST_LEVELS))
+    values = values[np.isfinite(values)]
     if not len(values):
         return Bins(name, column, measure, values)
     starts = np.quantile(values, np.arange(1, count) / count, method="lower")
@@ -207,8 +229,27 @@ def _quantiles(
     return Bins(name, column, measure, np.union1d(starts, np.nextafter(common, np.inf)))
 
 
+def _head_start(
+    factors: Sequence[Factor],
+    levels: Sequence[NDArray[np.intp]],
+    on_rating: Values,
+    is_first: NDArray[np.bool_],
+) -> float:
+    """The periods do not count: an arm's share may change by plan."""
+    ease, start = np.zeros(len(is_first)), 1
+    for factor, own in zip(factors, levels, strict=True):
+        if factor.name != PERIOD:
+            ease += on_rating[start + own]
+        start += factor.count
+    if is_first.all() or not is_first.any():
+        return 0.0
+    lead = float(ease[is_first].mean() - ease[~is_first].mean())
+    error = ease.std() * np.sqrt(1 / is_first.sum() + 1 / (~is_first).sum())
+    return lead if abs(lead) > UNBALANCED * error else 0.0
+
+
 def _lengths(table: pa.Table) -> Values:
-    return (pc.utf8_length(table["x"]).to_numpy() // LENGTH_STEP).astype(float)
+    return pc.utf8_length(table["x"]).to_numpy().clip(min=SHORT).astype(float)
 
 
 def _numbers(column: str, table: pa.Table) -> Values:

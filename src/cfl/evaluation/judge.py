@@ -152,7 +152,7 @@ class Judge:
             if name not in theirs.rated:
                 return no_estimate("The other arm has no rated row in this group.")
             sides = side_of(ours, name), side_of(theirs, name)
-            return assess_ab_test(*sides, standard, adjustment.most_uneven)
+            return assess_ab_test(*sides, standard, adjustment.most_uneven, adjustment.head_start)
 
         standard = replace(self.standard, inflation=adjustment.inflation)
         found = self._judgement(ours, assessed, standard)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from cfl.estimators.intervals import Estimate, Interval, Level, mean_reward, weighted_mean
 from cfl.estimators.moments import DIRECT, WEIGHTED_REWARD, Moments
 from cfl.estimators.raters import difference_within_raters
@@ -21,6 +23,8 @@ BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
 SHRUNK = "shrunk"
 # So many standard errors beyond the margin give a difference four chances in five of showing.
 POWER = 0.84
+# Arms that differ in what the log shows are taken to differ half as much again in what it does not.
+HIDDEN_SHARE = 0.5
 SAME_RATINGS = "The two do not differ on any rated row."
 TO_SETTLE_DETERMINISTIC = (
     "To settle it, have a few hundred outputs rated with cfl review, explore on a tenth of the "
@@ -206,22 +210,34 @@ def assess_deterministic(target: Moments, has_direct: bool, standard: Standard) 
 
 
 def assess_ab_test(
-    tested: Side, control: Side, standard: Standard, most_uneven: str | None = None
+    tested: Side,
+    control: Side,
+    standard: Standard,
+    most_uneven: str | None = None,
+    head_start: float = 0.0,
 ) -> Assessment:
-    """Compare two sets of rows, whose weights make them alike in what `most_uneven` names."""
+    """Compare two sets of rows, whose weights make them alike. See `Adjustment` for the rest."""
     ours, theirs = weighted_mean(tested.rated), weighted_mean(control.rated)
     gain, gap, wary = ours - theirs, None, None
     if RATER in standard.clusters:
         gain = difference_within_raters(tested.rated, control.rated)
+    hidden = HIDDEN_SHARE * head_start
+    gain = replace(gain, missing=(max(hidden, 0), max(-hidden, 0)))
     doubt = too_little_overlap(tested.rated, control.rated, most_uneven)
     if (tested.asked or control.asked) and not doubt:
         gap = RateGap.of(_rate_of(tested), _rate_of(control), standard.pairs)
     if allowed := _wary(gap, ours, theirs):
-        wary = replace(gain, missing=allowed.missing)
+        wary = replace(gain, missing=tuple(np.add(gain.missing, allowed.missing).tolist()))
     our_mean, their_mean = mean_reward(tested.rated), mean_reward(control.rated)
     notes = _rate_notes(gap)
     if abs(our_mean.value - their_mean.value - gain.value) > gain.error / 2 and not doubt:
         notes.append("The difference compares like with like. The two means are as logged.")
+    if head_start and not doubt:
+        easier = "first" if head_start > 0 else "second"
+        notes.append(
+            f"The {easier} of the two had easier requests than chance explains, as when one arm "
+            "loses its slow ones. The interval allows for more of that than the log can show."
+        )
     found = Assessment(
         tested.rated.rows,
         tested.rated.effective_sample_size,

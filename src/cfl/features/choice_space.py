@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
@@ -82,9 +83,9 @@ class ChoiceSpace(FeatureSpace):
 
     def _of_outputs(self, features: Features) -> Columns:
         text, length = features.text_columns, np.log1p(features.text_columns["characters"])
-        usual = np.array([np.median(some) for some in np.split(length, features.starts[1:])])
+        usual = pd.Series(length).groupby(features.row).transform("median").to_numpy()
         columns = {name: text[name] for name in (*FAULTS, "copied_1grams")}
-        columns |= {"length": length, "odd_length": np.abs(length - usual[features.row])}
+        columns |= {"length": length, "odd_length": np.abs(length - usual)}
         columns |= features.engine_columns(self.engines) | self.outside_scores(features)
         difference = (1 - columns.pop("list_agreement")).clip(min=0)
         if self.typical_difference is not None:

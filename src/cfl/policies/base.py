@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from cfl.checks import check_records
@@ -62,6 +63,18 @@ class Policy(ABC):
     def engines(self) -> Sequence[str]:
         """Those that it needs, if it chooses among engines."""
         return ()
+
+    @property
+    def left_out(self) -> Sequence[str]:
+        """Other engines that it knows, and does without."""
+        return ()
+
+    def leave_out(self, engines: Sequence[str]) -> None:  # noqa: B027
+        """From now on, pass over these engines' outputs, and only theirs."""
+
+    def scores(self, features: Features) -> NDArray[np.float64]:
+        """[N], for inputs that have their lists. Each list's highest is what it ships."""
+        return -features.rank.astype(float)
 
     @property
     def length_limit(self) -> int | None:

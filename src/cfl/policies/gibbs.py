@@ -98,7 +98,6 @@ class GibbsPolicy(Trainable):
         return self.space.left_out if isinstance(self.space, ChoiceSpace) else ()
 
     def leave_out(self, engines: Sequence[str]) -> None:
-        """From now on, pass over these engines' outputs, and only theirs."""
         if isinstance(self.space, ChoiceSpace):
             self.space = replace(self.space, left_out=sorted(engines))
 
@@ -176,7 +175,6 @@ class GibbsPolicy(Trainable):
 
     @torch.no_grad()
     def scores(self, features: Features) -> NDArray[np.float64]:
-        """[N]. Each list's highest is shipped."""
         return self._present_logits(features)[0].cpu().numpy()
 
     def list_scores(self, encoded: Encoded) -> ListScores:

@@ -1,5 +1,6 @@
 """A policy that chooses among a log's engines, or routes to one, and is given its effects."""
 
+import random
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +17,7 @@ from cfl.features.engines import ENGINE_PREFIX
 from cfl.features.space import Features
 from cfl.learners.engines.contexts import contexts_of
 from cfl.learners.engines.pruning import leave_out_idle_engines
-from cfl.learners.engines.regression import Beliefs, Effects, Prior
+from cfl.learners.engines.regression import Effects, Prior
 from cfl.learners.engines.shown import ShownReader, ShownRows
 from cfl.policies.backends.engines import EngineNames
 from cfl.policies.gibbs import DENSE_SCALE, SCORE_SPREAD, GibbsPolicy
@@ -41,7 +42,7 @@ class EngineChoice:
             study, self.policy, adjust_engines(study), Turns.of(study, seen), seed
         )
         surveyed = ShownRows.joined(list(self.read(logs, SURVEYED_ROWS)))
-        self.sample = Features(_spread_out(surveyed.rows.inputs, logs.systems, self.gone))
+        self.sample = Features(_some_lists(surveyed.rows.inputs, logs.systems, self.gone))
         self.space = ChoiceSpace.fit(
             self.sample,
             engines=logs.systems,
@@ -64,7 +65,7 @@ class EngineChoice:
     def restarted(self) -> GibbsPolicy:
         """Choose as the incumbent does where a policy can, and else by the engines' agreement."""
         names, engine = self.space.names, self.incumbent.engine
-        effects = Prior.of(self.space, Beliefs()).effects
+        effects = Prior.of(self.space).effects
         if self.incumbent.is_first_candidate and "first" not in names:
             engine = self.sample.candidates[0].system
         if engine or self.incumbent.is_first_candidate:
@@ -85,11 +86,11 @@ class EngineChoice:
             self.policy.sparse_weights.copy_(torch.tensor(effects.words * scale))
 
 
-def _spread_out(
+def _some_lists(
     inputs: Sequence[Input], engines: Sequence[str], gone: Sequence[str]
 ) -> list[Input]:
     """A sample of the lists, from those that hold all of today's engines if any do."""
     present = set(engines) - set(gone)
     whole = [item for item in inputs if present <= {one.system for one in item.candidates}]
     usable = whole if len(whole) >= SAMPLED_LISTS // 8 else list(inputs)
-    return usable[:: -(-len(usable) // SAMPLED_LISTS)]
+    return random.Random(0).sample(usable, min(len(usable), SAMPLED_LISTS))

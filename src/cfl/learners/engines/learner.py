@@ -17,7 +17,7 @@ from cfl.learners.engines.choice import EngineChoice
 from cfl.learners.engines.contrasts import Contrasts
 from cfl.learners.engines.graded import Graded
 from cfl.learners.engines.prequential import STARTS, fit_in_turn
-from cfl.learners.engines.regression import Beliefs, Prior
+from cfl.learners.engines.regression import Prior
 from cfl.learners.engines.wording import preferences
 from cfl.learners.outcome import REGRESSION, Account
 from cfl.learners.sequence import Notes, Trial
@@ -55,7 +55,7 @@ class EngineLearner:
         return [Contrasts.of(read(one, MAX_ROWS), space, self.model) for one in usable], graded
 
     def fit(self) -> Findings:
-        self._fits = fit_in_turn(*self.gather(), Prior.of(self.choice.space, Beliefs()))
+        self._fits = fit_in_turn(*self.gather(), Prior.of(self.choice.space))
         self.choice.adopt(self._fits.final)
         incumbent, p_value = self.choice.incumbent, self._fits.p_value
         self._is_incumbent = self.choice.policy.engines == [incumbent.engine]

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from cfl.features.engines import engine_shares
 from cfl.features.space import Features
-from cfl.policies.gibbs import GibbsPolicy
+from cfl.policies.base import Policy
 
 Values = NDArray[np.float64]
-# What all the engines that are left out may be worth together, in deviations of a rating.
-NEXT_TO_NOTHING = 0.005
+# What each engine that is left out may be worth, in deviations of a rating.
+NEXT_TO_NOTHING = 0.002
 
 
 def leave_out_idle_engines(
-    policy: GibbsPolicy, lists: Features, expected: Values, gone: Sequence[str], in_use: str | None
+    policy: Policy, lists: Features, expected: Values, gone: Sequence[str], in_use: str | None
 ) -> None:
     """`expected` [N] has each entry's rating, in deviations. The `gone` cannot be called at all.
 
@@ -28,12 +28,17 @@ def leave_out_idle_engines(
         policy.leave_out([*gone, *left_out])
         return float(expected[lists.best_entries(policy.scores(lists))].mean())
 
-    enough = value_without([]) - NEXT_TO_NOTHING
+    whole = value_without([])
     order = _least_useful_first(lists, policy.engines, policy.scores(lists), expected)
-    if in_use in order and value_without([name for name in order if name != in_use]) >= enough:
+
+    def are_missed(left_out: Sequence[str]) -> bool:
+        return whole - value_without(left_out) > NEXT_TO_NOTHING * len(left_out)
+
+    others = [name for name in order if name != in_use]
+    if in_use in order and not are_missed(others):
+        policy.leave_out([*gone, *others])
         return
-    counts = range(1, len(order))
-    idle = bisect_left(counts, True, key=lambda count: value_without(order[:count]) < enough)
+    idle = bisect_left(range(1, len(order)), True, key=lambda count: are_missed(order[:count]))
     policy.leave_out([*gone, *order[:idle]])
 
 

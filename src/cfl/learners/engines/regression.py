@@ -35,6 +35,9 @@ class Beliefs:
     """The deviation of the logarithm of such a spread."""
 
 
+BELIEFS = Beliefs()
+
+
 @dataclass(frozen=True)
 class Effects:
     dense: Vector
@@ -55,18 +58,18 @@ class Prior:
     """For each group."""
 
     @classmethod
-    def of(cls, space: ChoiceSpace, beliefs: Beliefs) -> "Prior":
+    def of(cls, space: ChoiceSpace) -> "Prior":
         def belief(name: str) -> tuple[float, float, float, str]:
             if name == "consensus":
-                return beliefs.agreement, beliefs.agreement * 2 / 3, beliefs.doubt, name
+                return BELIEFS.agreement, BELIEFS.agreement * 2 / 3, BELIEFS.doubt, name
             if name.startswith(ENGINE_PREFIX):
-                return 0.0, beliefs.engines, beliefs.doubt, "engines"
+                return 0.0, BELIEFS.engines, BELIEFS.doubt, "engines"
             if name.startswith(CONTEXT_PREFIX):
                 column = space.contexts[int(name.split(":")[1])].column
-                return 0.0, 0.02, WIDE_DOUBT if column else beliefs.doubt, f"column {column}"
+                return 0.0, 0.02, WIDE_DOUBT if column else BELIEFS.doubt, f"column {column}"
             if name in ("score", *PLACES) or name.startswith(DECODER_PREFIX):
                 return 0.0, 0.1, WIDE_DOUBT, "outside"
-            return beliefs.length if name == "length" else 0.0, 0.02, beliefs.doubt, "text"
+            return BELIEFS.length if name == "length" else 0.0, 0.02, BELIEFS.doubt, "text"
 
         means, spreads, doubts, groups = map(np.array, zip(*map(belief, space.names), strict=True))
         _, first, group = np.unique(groups, return_index=True, return_inverse=True)
@@ -115,7 +118,9 @@ def _posterior(gram: Vector, pull: Vector, prior: Prior) -> tuple[Vector, Vector
 
     def posterior(log_scales: Vector) -> tuple[Vector, Vector, Vector]:
         spread = prior.spread * np.exp(log_scales)[prior.group]
-        covariance = np.linalg.inv(gram * np.outer(spread, spread) + np.eye(len(spread))).astype(float)
+        covariance = np.linalg.inv(gram * np.outer(spread, spread) + np.eye(len(spread))).astype(
+            float
+        )
         return spread, covariance @ (spread * pull), covariance
 
     def loss(log_scales: Vector) -> tuple[float, Vector]:

@@ -30,7 +30,6 @@ from cfl.learners.sequence import Notes, Trial
 from cfl.learners.training import Training
 from cfl.logging.rated_logs import RatedLogs
 from cfl.policies.base import Policy
-from cfl.policies.gibbs import GibbsPolicy
 from cfl.records import Input, Location
 from cfl.rewards.base import BLIND, MIN_RATINGS, RewardModel, TooFewSources
 from cfl.runtime.workers import Workers
@@ -72,8 +71,8 @@ class GradientLearner:
         """`signals` says which feedback teaches, where that has been tested already."""
         self.setup, self.logs, self.model, wishes = setup, logs, model, setup.wishes
         self._trained_before = start.trained_on
-        self._left_out_before = start.left_out if isinstance(start, GibbsPolicy) else ()
-        self._leave_out(start, ())
+        self._left_out_before = start.left_out
+        start.leave_out(())
         self._head = first_rows(start, logs, wishes.user)
         self.policy, batching, tutor, self._drift = learning_policy(start, logs, self._head, wishes)
         self._by_bleu = setup.training.bleu_validator(self.policy)
@@ -176,17 +175,12 @@ class GradientLearner:
 
     def keep(self, is_worse: bool) -> Policy:
         self.selection = replace(self._steps.stay(self._validator), metrics=self.selection.metrics)
-        self._leave_out(self.policy, self._left_out_before)
+        self.policy.leave_out(self._left_out_before)
         return self.policy
-
-    @staticmethod
-    def _leave_out(policy: Policy, engines: Sequence[str]) -> None:
-        if isinstance(policy, GibbsPolicy):
-            policy.leave_out(engines)
 
     def _leave_out_idle_engines(self) -> None:
         roster = self.setup.study.roster
-        if roster and isinstance(self.policy, GibbsPolicy) and self.policy.engines:
+        if roster and self.policy.engines:
             lists = Features(self._head.inputs)
             expected = self.model.predict(lists)[:, BLIND] / self._steps.data.reward_deviation
             leave_out_idle_engines(self.policy, lists, expected, roster.gone, None)
