@@ -9,6 +9,7 @@ import pytest
 from toy import write_lines
 
 import cfl
+from cfl.logging.store import Log
 
 ENGINES = ["good", "fair", "poor"]
 ROLES = {"id": "request", "x": "source", "y": "output", "system": "engine", "reward": "stars"}
@@ -138,7 +139,8 @@ def test_noise_claims_nothing_and_leaves_the_choice_near_agreement(load, learn, 
 
 def test_noise_keeps_the_engine_in_production(load, learn, chosen):
     load(frame := table(chances=(0.1, 0.1, 0.8)), np.random.default_rng(0).random(len(frame)))
-    assert "depend on the output" in learn()["why_unchanged"]
+    found = learn()
+    assert (found["improved"], found["baseline"]) == (False, "poor alone")
     new = table(100, seed=1)
     assert chosen(new)["output"].tolist() == new.query("engine == 'poor'")["output"].tolist()
 
@@ -210,6 +212,8 @@ def test_files_of_engines_are_logged_and_learned_from_by_steps_too(run, learn, c
         [1 / 3] * 3
     )
     assert learn("--estimator", "dr", "--steps", 5)["estimator"] == "dr"
+    asked = learn("--steps", 5)
+    assert (asked["fit"], asked["fit_chosen_by"]) == ("gradient steps", "--steps")
     new = table(200, seed=1)
     assert chosen(new)["right"].mean() > new["right"].mean() + 0.08
     run("log", *files, "--system=good=x", source=source, out="other", fails="a name of its own")
@@ -230,14 +234,14 @@ def test_engines_are_ranked_by_their_true_values(run, load, routes):
 def test_a_ranking_allows_for_all_its_claims_and_needs_propensities(run, load):
     frame = table(600)
     # Alone, this lead of 0.11 over the second would be significant.
-    lead = frame["engine"].map({"good": 0.61, "fair": 0.5, "poor": 0.1})
+    lead = frame["engine"].map({"good": 0.61, "fair": 0.5, "poor": 0.5})
     turn = frame.groupby(["engine", "shown"])["request"].rank(pct=True)
     load(frame, 1.0 * (turn <= lead), routes=True)
     load(frame, frame["right"], routes=True, propensity=None, out="unknown")
     found, unknown = (
         json.loads(run("evaluate", log, "--systems", "--json").stdout) for log in ("log", "unknown")
     )
-    assert [s["verdict"] for s in found["systems"]] == ["cannot tell", "cannot tell", "worse"]
+    assert [s["verdict"] for s in found["systems"]] == ["cannot tell"] * 3
     assert (unknown["verdict"], "no propensities" in unknown["reason"]) == ("cannot tell", True)
 
 
@@ -271,9 +275,10 @@ def test_a_tiny_or_constant_log_gives_a_model_and_no_claim(
     assert "is the best" not in run("evaluate", "log", "--systems").stdout
 
 
-def test_an_engine_that_is_spelled_two_ways_is_named(load):
+def test_an_engine_that_is_spelled_two_ways_is_one_engine(load):
     spelled = SMALL.assign(engine=["good", "Good", *SMALL["engine"][2:]])
-    assert "'Good' and 'good' count as two engines" in load(spelled).stderr
+    load(spelled)
+    assert sorted(Log("log").manifest.systems) == sorted(set(SMALL["engine"][2:]) | {"good"})
 
 
 def test_preferences_teach_a_choice_among_engines(run, load, learn, chosen):

@@ -1,6 +1,6 @@
 import json
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +9,10 @@ import pytest
 from toy import ToyCorpus, write_lines
 
 import cfl
-from cfl.estimators.intervals import Level
-from cfl.evaluation.held_out import is_held_out
+from cfl.evaluation.held_out import HeldOut, is_held_out
+from cfl.evaluation.incumbent import Incumbent
 from cfl.evaluation.judge import Judge
-from cfl.evaluation.sums import Evidence, RowChoice
+from cfl.evaluation.study.study import Assumptions, Study
 from cfl.evaluation.targets import PolicyTarget
 from cfl.evaluation.terms import Terms
 from cfl.evaluation.verdict import Side, Standard, assess
@@ -189,11 +189,10 @@ def test_learn_ends_with_the_judges_verdict_on_its_held_out_rows(run, toy):
     run("fit-dm", "log", trees=10, out="dm")
     options = {"dm": "dm", "steps": 2, "kl": 0.01, "out": "model"}
     learned = json.loads(run("learn", "log", "--json", "--no-refit", **options).stdout)
-    held_out = RowChoice(held_out_only=True)
-    evidence = Evidence(RatedLogs("log"), cfl.load_reward_model("dm"), held_out)
+    judge = Judge.of(Study(RatedLogs("log"), Assumptions()), cfl.load_reward_model("dm"))
     new, old = (PolicyTarget(cfl.load_policy(name)) for name in ("model", "log"))
     # The same rows chose between two steps, so each of them has half of the error rate.
-    judged = Judge(evidence, Level(0.975)).off_policy(new, old).whole
+    judged = replace(judge, attempts=2).off_policy([(new, [HeldOut()])], Incumbent("", old)).whole
     assert (
         judged.rows
         == learned["held_out_rows"]
@@ -206,8 +205,9 @@ def test_a_policy_cannot_be_proved_on_its_own_training_rows(run, logs, reward_mo
     result = run(
         "evaluate", logs["stochastic"], "--json", policy=learned.out, dm=reward_models["stochastic"]
     )
-    assert "trained on about 100% of these rows" in result.stderr
-    assert json.loads(result.stdout)["verdict"] == "cannot tell"
+    found = json.loads(result.stdout)
+    assert (found["verdict"], found["difference"]) == ("cannot tell", None)
+    assert "Every rated row trained" in found["reason"]
 
 
 def test_a_deterministic_log_says_what_cannot_be_known(evaluate, logs, reward_models, learned):

@@ -124,7 +124,7 @@ def test_versions_and_namibia_stay_texts_and_numbers_numbers(run):
     [
         ("true", ["--reward-range", 1, 0], 0, ""),
         ("2.0", ["--reward-map", "1=0,2=0.3"], 0.3, ""),
-        ("none", ["--reward-map", "minor=0.5"], None, "'none' is not in --reward-map"),
+        ("none", ["--reward-map", "minor=0.5,none=unrated"], None, ""),
         ("1", ["--reward", "rating"], 1, "--reward is repeated"),
     ],
 )
@@ -132,6 +132,11 @@ def test_no_option_for_ratings_is_ignored(run, cell, words, reward, message):
     write_lines(Path("a.csv"), ["source,output,rating", f"a,b,{cell}"])
     assert message in run("import", "a.csv", *words, **ROLES, out="log").stderr
     assert stored(["reward"]) == [(reward,)]
+
+
+def test_a_label_that_might_mean_no_rating_must_be_mapped(run):
+    write_lines(Path("a.csv"), ["source,output,rating", "a,b,none"])
+    run("import", "a.csv", **ROLES, reward_map="minor=0.5", out="log", fails="add none=unrated")
 
 
 def test_options_for_ratings_that_cannot_apply_are_refused(run):

@@ -54,7 +54,7 @@ def test_a_backend_is_logged_learned_from_judged_and_served(run, toy, monkeypatc
     assert run("translate", policy="model", source=source).stdout.splitlines() == wanted
     assert cfl.Server(cfl.ServeSettings(policy="model", explore=0)).respond("s1 s2").y == "s1 s2 !"
     judged = json.loads(run("evaluate", "log", "--json", policy="shout: !").stdout)
-    assert judged["verdict"] == "worse"
+    assert (judged["verdict"], judged["difference"]["value"]) == ("cannot tell", 0)
     run("learn", "log", family="neural", out="other", fails="needs a network")
 
 

@@ -158,7 +158,8 @@ def test_corrections_teach_where_the_ratings_are_noise_and_are_measured(run, lea
 def test_marks_can_carry_a_verdict_and_preferences_cannot(run, learn, toy):
     run("log", **toy.train, mode="stochastic", rated=0, marked=1, out="log")
     result = learn()
-    assert (result["verdict"], result["scale"]["name"]) == ("better", "% of words unmarked")
+    assert result["verdict"] == "better"
+    assert result["scale"]["name"] == "marked words per 100 source words"
     run("log", **toy.test, mode="stochastic", rated=0, compared=1, out="pairs")
     run("evaluate", "pairs", policy="model", fails="cannot judge")
 
@@ -239,11 +240,11 @@ def test_only_the_first_token_of_an_error_is_pushed_down(tiny_models):
 def test_marks_imply_a_rating_by_their_words_or_their_severity():
     def rating(*spans):
         value = [dict(zip(("start", "end", "severity"), span, strict=True)) for span in spans]
-        (marks := Marks()).study([], [(texts := ("x", "one two three four"), value)])
+        (marks := Marks()).study([], [(texts := ("a b c d e", "one two three four"), value)])
         return marks.lessons(texts, value)[0].rating
 
     assert rating() == 1
-    assert rating((4, 9, None)) == 0.5
+    assert rating((4, 9, None)) == pytest.approx(1 - 2 / 5)
     assert rating((0, 3, 5.0), (None, None, 1.0), (4, 7, 0.0)) == pytest.approx(1 - 6 / 25)
 
 

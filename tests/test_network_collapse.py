@@ -10,9 +10,8 @@ from tiny_models import tiny_policy
 from toy import write_lines
 
 import cfl
-from cfl.learners.offline import setting_up
+from cfl.learners.offline import descent, setting_up
 from cfl.learners.offline.running_on import watch_for_running_on
-from cfl.pipelines import learn
 
 TEXTS = ("b c", "a a", "c b", "a c")
 
@@ -25,8 +24,8 @@ def learned(run, tiny_models, letters, tmp_path):
     run("log", **letters, nbest=nbest, mode="stochastic", metric="ggleu", out="log")
     options = {"policy": tiny_models["t5"], "family": "neural"} | DECODING | QUICKLY
 
-    def learned(out="model"):
-        return json.loads(run("learn", "log", "--json", "--no-refit", **options, out=out).stdout)
+    def learned(out="model", refit="--no-refit"):
+        return json.loads(run("learn", "log", "--json", refit, **options, out=out).stdout)
 
     return learned
 
@@ -39,11 +38,24 @@ def test_imitation_makes_a_network_write_the_best_of_anothers_lists(learned, mon
 
 
 def test_a_network_that_runs_on_is_not_saved(learned, tiny_models, monkeypatch):
-    monkeypatch.setattr(learn, "watch_for_running_on", lambda *_: lambda: True)
+    monkeypatch.setattr(descent, "watch_for_running_on", lambda *_: lambda: True)
     assert "runs on to the length limit" in learned()["why_unchanged"]
     asked = [cfl.Input("b c a")], [cfl.Output("a a")]
     saved, start = cfl.load_policy("model", "cpu"), tiny_policy(tiny_models["t5"], **DECODING)
     assert saved.log_prob(*asked).item() == pytest.approx(start.log_prob(*asked).item(), abs=1e-5)
+
+
+def test_a_refit_that_runs_on_gives_way_to_the_weights_that_were_checked(learned, monkeypatch):
+    def chance(model):
+        asked = [cfl.Input("b c a")], [cfl.Output("a a")]
+        return cfl.load_policy(model, "cpu").log_prob(*asked).item()
+
+    learned("checked"), learned("refitted", "--refit")
+    # Each fit is looked at twice: when it is chosen, and after its refit.
+    monkeypatch.setattr(descent, "watch_for_running_on", lambda *_: iter([False, True]).__next__)
+    assert learned("guarded", "--refit")["improved"]
+    assert chance("guarded") == pytest.approx(chance("checked"), abs=1e-5)
+    assert chance("guarded") != pytest.approx(chance("refitted"), abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -259,18 +258,20 @@ def test_a_network_keeps_its_last_step_that_gains_and_a_reranker_its_best(
     assert cfl.bandit(rated).step == kept
 
 
-def test_a_held_out_gain_from_noise_comes_with_a_warning(toy, tmp_path):
-    def warnings_of(name, feedback):
-        files = {"source": toy.train["source"], "nbest": toy.train["nbest"], "out": tmp_path / name}
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            cfl.bandit(cfl.BanditSettings(**files, feedback=feedback, epochs=2, held_out=60))
-        return " ".join(str(warning.message) for warning in caught)
+@pytest.mark.parametrize("held_out", [60, 0])
+def test_feedback_that_is_noise_leaves_the_starting_policy(toy, tmp_path, held_out):
+    files = {"source": toy.train["source"], "nbest": toy.train["nbest"], "held_out": held_out}
+
+    def weights_after(name, feedback):
+        out = tmp_path / name
+        found = cfl.bandit(cfl.BanditSettings(**files, feedback=feedback, epochs=2, out=out))
+        return bool(found.why_unchanged), bool(cfl.load_policy(out).sparse_weights.any())
 
     noise = np.random.default_rng(0)
-    said = [warnings_of(str(n), lambda _, texts: noise.random(len(texts))) for n in range(5)]
-    assert all(said)
-    assert any("could be chance" in text for text in said)
-    assert not warnings_of("real", lambda _, texts: [text.count("good") / 7 for text in texts])
+    for n in range(4):
+        assert weights_after(str(n), lambda _, texts: noise.random(len(texts))) == (True, False)
+    real = weights_after("real", lambda _, texts: [text.count("good") / 7 for text in texts])
+    assert real == (False, True)
 
 
 @pytest.mark.parametrize("objective", ["el", "pr-cont"])

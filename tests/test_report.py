@@ -93,10 +93,9 @@ def test_the_model_in_production_is_not_praised_for_ceasing_to_explore(run, logs
         for name in ("source", "reference", "nbest")
     }
     run("log", **toy, policy="m", alpha=0.05, mode="stochastic", out="live")
-    assert (
-        json.loads(run("evaluate", "live", "--json", policy="m").stdout)["difference"]["value"]
-        > 0.1
-    )
+    found = json.loads(run("evaluate", "live", "--json", policy="m").stdout)
+    assert found["estimates"]["ips-r"]["value"] > found["logging_value"]["value"] + 0.1
+    assert found["difference"]["value"] == 0
     assert (
         cfl.report(cfl.ReportSettings(logs="live", policy="m", out="r.html")).verdict
         == "cannot tell"

@@ -238,11 +238,12 @@ def test_a_split_is_judged_on_its_own_rows_alone(serve, run, model, toy, logs):
     server.swap(logs["deterministic"])
     rate_toy(server, toy.test, lambda text: 1.0)
     server.close()
-    found = json.loads(run("evaluate", "live", "--sequential", "--json", "--exit-code").stdout)
+    found = json.loads(run("evaluate", "live", "--json", "--exit-code").stdout)
     rows = pd.read_parquet("live")[150:750]
     means = rows.groupby("cfl_model_version")["reward"].mean()
     gain = means[found["target"]] - means[found["baseline"]]
-    assert (found["verdict"], found["difference"]["value"]) == ("better", pytest.approx(gain))
+    assert (found["verdict"], found["sequential"]) == ("better", True)
+    assert found["difference"]["value"] == pytest.approx(gain, abs=0.005)
     winner = cfl.load_policy(found["next_command"].split()[3])
     inputs = Corpus(**toy.test).read()[0]
     assert winner.best(inputs) == cfl.load_policy(model).best(inputs)

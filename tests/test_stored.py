@@ -14,7 +14,7 @@ from toy import ToyCorpus
 
 import cfl
 from cfl.logging.store import Log
-from cfl.storage.formats import LOG
+from cfl.storage.formats import LOG, POLICY
 
 VERSIONS = sorted(Path(__file__).with_name("stored").glob("v*"))
 
@@ -64,9 +64,10 @@ def test_a_version_1_adapter_gives_the_figures_that_it_gave_when_written():
     assert found == pytest.approx(json.loads((folder / "meaning.json").read_text()), abs=1e-4)
 
 
+@pytest.mark.parametrize("version", sorted({2, 4, POLICY.version}))
 @pytest.mark.parametrize("name", ["choice", "router"])
-def test_stored_models_of_engines_give_the_figures_that_they_gave_when_written(name):
-    folder = Path(__file__).with_name("stored") / "engines-v2"
+def test_stored_models_of_engines_give_the_figures_that_they_gave_when_written(name, version):
+    folder = Path(__file__).with_name("stored") / f"engines-v{version}"
     expected = json.loads((folder / "meaning.json").read_text())[name]
     assert chances_of_engines(folder / name) == pytest.approx(expected, abs=1e-4)
 

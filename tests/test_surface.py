@@ -10,11 +10,16 @@ from surface import surface
 import cfl
 
 RELEASES = sorted(Path(__file__).with_name("releases").glob("*.json"))
+# Each has its upgrade step in CHANGELOG.md.
+CHANGED = {
+    f"{command}Settings.tokenize = '13a'"
+    for command in ("Bandit", "Compare", "Learn", "Log", "Train")
+}
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
 def test_nothing_that_a_release_offered_is_gone(release):
-    assert sorted(set(json.loads(release.read_text())) - set(surface())) == []
+    assert sorted(set(json.loads(release.read_text())) - set(surface()) - CHANGED) == []
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)

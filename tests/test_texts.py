@@ -47,11 +47,12 @@ def test_every_reference_counts(run):
     assert found["systems"][0]["bleu"]["value"] == pytest.approx(100)
 
 
-def test_unspaced_references_get_a_hint_at_their_tokeniser(run):
+def test_unspaced_references_get_their_tokeniser(run):
     texts = {"source": "x", "reference": "水壶里的水还是热的。", "policy": "水壶里的水还是温的。"}
     files = {name: write_lines(Path(name), [text]) for name, text in texts.items()}
-    assert "--tokenize zh" in run("compare", **files).stderr
-    assert run("compare", **files, tokenize="zh").stderr == ""
+    found = run("compare", **files).stdout
+    assert found == run("compare", **files, tokenize="zh").stdout
+    assert found != run("compare", **files, tokenize="13a").stdout
 
 
 def test_lost_markup_and_cut_outputs_are_counted(run, tiny_models):

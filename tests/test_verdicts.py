@@ -48,8 +48,8 @@ def test_a_few_heavy_users_do_not_make_a_verdict(arm, judge, draw):
     user = np.r_[np.zeros(800, int), np.arange(1200) // 10 + 1]
     for name, mood in (("new", 0.8), ("old", 0.3)):
         arm(name, thumbs(draw, np.where(user, 0.5, mood)), user=[f"{name}{k}" for k in user])
-    assert judge("new", against="old")["verdict"] == "better"
-    found = judge("new", against="old", cluster="user")
+    assert judge("new", against="old", cluster="none")["verdict"] == "better"
+    found = judge("new", against="old")
     assert (found["verdict"], "new values of user" in found["reason"]) == ("cannot tell", True)
 
 
@@ -147,7 +147,7 @@ def test_the_answer_comes_first_in_stars_and_the_next_command_last(arm, run):
         arm(name, stars * 100, "--reward-range", 1, 5)
     first, *_, last = run("evaluate", "new", against="old").stdout.split("\n\n")
     assert first.startswith("Verdict: better.")
-    assert "1.00 ahead of the other arm (r, 1 to 5)" in first.replace("\n", " ")
+    assert "1.00 ahead of old (r, 1 to 5)" in first.replace("\n", " ")
     assert last.split()[-7:-4] == ["cfl", "learn", "new"]
     assert "The mean rating is 4.0" in run("inspect", "new").stdout.replace("\n", " ")
 

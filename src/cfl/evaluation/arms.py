@@ -9,7 +9,11 @@ import pyarrow as pa
 from cfl.evaluation.adjustment import Adjustment
 from cfl.evaluation.targets import Piece, Target
 from cfl.evaluation.terms import Terms
+from cfl.logging.rated_logs import RatedLogs
 from cfl.rewards.base import RewardModel
+
+# In standard errors.
+CHANCE = 4.0
 
 
 @dataclass(frozen=True)
@@ -19,16 +23,38 @@ class Arm(Target):
     adjustment: Adjustment
     arm: int
     rival: int | None
+    by_propensity: bool = False
+    """Whether the log states each row's chance of going to this arm, which is then used."""
     name = "an arm"
 
     def columns(self) -> list[str]:
-        return ["reward", "bucket", *self.adjustment.columns]
+        return ["reward", "bucket", "log_propensity", *self.adjustment.columns]
 
     def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
         log_weight = np.zeros(len(table))
-        if self.rival is not None:
+        if self.by_propensity:
+            log_weight = -table["log_propensity"].to_numpy()
+        elif self.rival is not None:
             own, rival = self.adjustment.chances(table)[:, [self.arm, self.rival]].T
             with np.errstate(divide="ignore"):
                 log_weight = np.log(rival / np.maximum(own + rival, 1e-12))
         rewards, buckets = table["reward"].to_numpy(), table["bucket"].to_numpy()
         yield Terms.of_arrays(rewards, log_weight, buckets, self.adjustment.ease(table))
+
+
+def propensities_are_of_arms(tested: RatedLogs, control: RatedLogs) -> bool:
+    """An imported propensity may be the arm's chance, or the output's within its arm.
+
+    Only in the first case do the inverses of each arm's add up to the rows of both.
+    """
+    if any(log.manifest.support != "unknown" for log in (*tested, *control)):
+        return False
+    for logs in (tested, control):
+        total = variance = 0.0
+        for table in logs.tables(["log_propensity"]):
+            weights = np.exp(-table["log_propensity"].to_numpy().clip(min=-30))
+            total, variance = total + weights.sum(), variance + weights @ (weights - 1)
+        rows = tested.rows + control.rows
+        if abs(total - rows) > min(CHANCE * np.sqrt(variance), rows / 2):
+            return False
+    return True

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from cfl.records import Reference
 from cfl.results import Result
 from cfl.rewards.corpus_metrics import CorpusMetric
+from cfl.rewards.references import tokenizer_for
 
 TRIALS = 10_000
 
@@ -60,11 +61,12 @@ def compare_outputs(
     names: Sequence[str],
     outputs: Sequence[list[str]],
     references: Sequence[Reference],
-    tokenize: str = "13a",
+    tokenize: str | None = None,
     trials: int = TRIALS,
     seed: int = 0,
 ) -> CompareResult:
     """Corpus BLEU and chrF of each system, with p-values against the first."""
+    tokenize = tokenizer_for(tokenize, references)
     scorers = {
         name: Scorer(CorpusMetric(name, tokenize), references, outputs[0])
         for name in ("bleu", "chrf")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from cfl.estimators.intervals import Interval
 from cfl.evaluation.adjustment import adjust_arms, adjust_engines
-from cfl.evaluation.arms import Arm
+from cfl.evaluation.arms import Arm, propensities_are_of_arms
 from cfl.evaluation.doubts import reason_for_no_verdict
 from cfl.evaluation.filters import RowFilter
 from cfl.evaluation.incumbent import Incumbent
@@ -144,7 +144,9 @@ class Judge:
         """The mean rating of one set of rows against another's, like with like."""
         arms = [(one.logs, one.choice.filters) for one in (tested, control)]
         adjustment = adjust_arms(self.study, arms, is_randomised)
-        ours, theirs = tested.sums(Arm(adjustment, 0, 1)), control.sums(Arm(adjustment, 1, 0))
+        has_chances = not is_randomised and propensities_are_of_arms(tested.logs, control.logs)
+        ours = tested.sums(Arm(adjustment, 0, 1, has_chances))
+        theirs = control.sums(Arm(adjustment, 1, 0, has_chances))
         if not (ours.rated and theirs.rated):
             return Judgement(no_estimate("One of the two models has no rated rows yet."))
 
@@ -158,7 +160,7 @@ class Judge:
         found = self._judgement(ours, assessed, standard)
         if not is_randomised:
             found.whole.notes.insert(0, AT_RANDOM)
-        return replace(found, compared_within=adjustment.names)
+        return replace(found, compared_within=adjustment.names + ["propensity"] * has_chances)
 
     def unless_barred(self, found: Assessment) -> Assessment:
         """Some logs can give no verdict, whatever their intervals say."""

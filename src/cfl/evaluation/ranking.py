@@ -14,6 +14,7 @@ from cfl.evaluation.filters import RowFilter, ShownBy
 from cfl.evaluation.incumbent import Incumbent, single_engine
 from cfl.evaluation.judge import Judge, Judgement, side_of
 from cfl.evaluation.rules import EngineMix
+from cfl.evaluation.sums import Sums
 from cfl.evaluation.verdict import (
     BETTER,
     CANNOT_TELL,
@@ -64,18 +65,21 @@ class Engines:
         sides = {
             name: self._side(name, None) for name, share in self.roster.shares.items() if share
         }
-        self.sides = {
-            name: side for name, side in sides.items() if side and side.rated.sums[WEIGHT]
-        }
+        self.sides = {name: side for name, side in sides.items() if side}
 
     def in_order(self) -> list[str]:
         """Best first. An engine with too few ratings for any verdict cannot lead."""
+        sizes = {name: side.rated.effective_sample_size for name, side in self.sides.items()}
 
         def standing(name: str) -> tuple[bool, float]:
-            moments = self.sides[name].rated
-            above_ease = moments.sums[WEIGHTED_REWARD] - moments.sums[WEIGHTED_PREDICTION]
-            has_enough = moments.effective_sample_size >= MIN_EFFECTIVE_ROWS
-            return has_enough, (above_ease / moments.sums[WEIGHT]).item()
+            """Its lead over the most rated engine, on the requests that both could have had."""
+            usual = max(sizes, key=sizes.__getitem__)
+            ours, theirs = self.sides[name], self.sides[usual]
+            if self.are_randomised:
+                paired, other = self._side(name, usual), self._side(usual, name)
+                if paired and other:
+                    ours, theirs = paired, other
+            return sizes[name] >= MIN_EFFECTIVE_ROWS, _above_ease(ours) - _above_ease(theirs)
 
         return sorted(self.sides, key=standing, reverse=True)
 
@@ -90,7 +94,7 @@ class Engines:
     def duel(self, name: str, rival: str, standard: Standard) -> Assessment:
         ours, theirs = self._side(name, rival), self._side(rival, name)
         if ours is None or theirs is None:
-            return no_estimate(f"{name} and {rival} never ran at the same time.")
+            return no_estimate(f"{name} and {rival} have no ratings from a time when both ran.")
         if self.are_randomised:
             return self.judge.unless_barred(assess(ours, False, standard, theirs))
         found = assess_ab_test(ours, theirs, standard, self.adjustment.most_uneven)
@@ -102,7 +106,7 @@ class Engines:
         if not self.are_randomised:
             arm = Arm(self.adjustment, engines.index(name), engines.index(rival) if rival else None)
             sums = self.evidence.only([ShownBy(name)]).sums(arm)
-            return side_of(sums) if sums.rated else None
+            return _if_rated(sums)
         filters = self.study.where_offered(sorted({name, rival or name}))
         for known_name, known_filters, side in self._known:
             if (known_name, known_filters) == (name, filters):
@@ -110,7 +114,7 @@ class Engines:
         sums = self.evidence.only(filters).sums(
             EngineMix(self.study.logs.has_candidates, {name: 1})
         )
-        self._known.append((name, filters, side_of(sums) if sums.rated else None))
+        self._known.append((name, filters, _if_rated(sums)))
         return self._known[-1][2]
 
 
@@ -182,6 +186,15 @@ def _with_the_best(
     if len(others) == 1 or all(duel.verdict != BETTER for duel in among_all_pairs.values()):
         return among_all_pairs
     return _duels(engines, leader, others, standard, len(others) / 2)
+
+
+def _if_rated(sums: Sums) -> Side | None:
+    return side_of(sums) if sums.rated and sums.rated[None].sums[WEIGHT] else None
+
+
+def _above_ease(side: Side) -> float:
+    sums = side.rated.sums
+    return ((sums[WEIGHTED_REWARD] - sums[WEIGHTED_PREDICTION]) / sums[WEIGHT]).item()
 
 
 def _alarms(duel: Assessment) -> list[str]:

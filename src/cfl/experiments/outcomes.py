@@ -10,7 +10,7 @@ from cfl.learners.training import METRICS_FILE
 from cfl.logging.corpus import Corpus
 from cfl.reports.results import Example, Outcome
 from cfl.rewards.corpus_metrics import CorpusMetric
-from cfl.rewards.references import each_of
+from cfl.rewards.references import each_of, tokenizer_for
 from cfl.rewards.simulated import SentenceMetric
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
@@ -25,7 +25,9 @@ class TestSet:
         inputs, references = corpus.read()
         self.references = [each_of(one)[0] for one in references]
         self.sources, self.logged = [item.text for item in inputs], logged
-        self.bleu = Scorer(CorpusMetric("bleu"), self.references, logged)
+        self.bleu = Scorer(
+            CorpusMetric("bleu", tokenizer_for(None, self.references)), self.references, logged
+        )
 
 
 def outcome_of(

@@ -60,9 +60,9 @@ class ChoiceSpace(FeatureSpace):
     follows_scores = False
 
     def called(self, lists: Lists) -> NDArray[np.bool_] | None:
-        if not self.left_out:
-            return None
-        is_called = engine_shares(lists, self.left_out).sum(1) == 0
+        """An engine that it does not know has earned no trust, and is passed over too."""
+        trusted = set(self.engines) - set(self.left_out)
+        is_called = np.array([one.system in trusted for one in lists.candidates], dtype=bool)
         is_called |= lists.list_mean(is_called) == 0
         return None if is_called.all() else is_called
 
@@ -116,7 +116,7 @@ class ChoiceSpace(FeatureSpace):
     def check_decoder(self, inputs: Sequence[Input]) -> None:
         listed = [candidate for item in inputs for candidate in item.candidates]
         for name in sorted({candidate.system or "" for candidate in listed} - {*self.engines}):
-            warn(f"The model knows the engines {', '.join(self.engines)}, and not {name!r}.")
+            warn(f"The model passes over {name!r}. It knows the engines {', '.join(self.engines)}.")
         for name in sorted({*self.decoder} - {name for c in listed for name in c.features}):
             warn(f"These candidates lack the feature {name}, so the model chooses without it.")
 

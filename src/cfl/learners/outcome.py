@@ -50,6 +50,8 @@ class Account:
 @dataclass(frozen=True, kw_only=True)
 class LearnResult(Account, Result):
     out: str = ""
+    fit_chosen_by: str | None = None
+    """The option that asked for gradient steps, where the log would have had a regression."""
     family: str
     rows: int
     held_out_rows: int

@@ -11,6 +11,7 @@ from cfl.evaluation.ranking import best_single_engine
 from cfl.evaluation.verdict import CANNOT_TELL, TO_SETTLE_DETERMINISTIC, WORSE, no_estimate
 from cfl.learners.acceptance import Findings, why_to_keep
 from cfl.learners.outcome import Account, LearnResult
+from cfl.logging.rated_logs import RatedLogs
 from cfl.policies.base import Policy
 
 
@@ -62,7 +63,7 @@ def learn_and_judge(
     judgement = _judged(learner, judge, incumbent)
     difference = judgement.whole.difference
     found = replace(found, verdict=judgement.whole.verdict)
-    if found.gain is None and difference is not None:
+    if found.gain is None and difference is not None and not _are_outnumbered(judge.study.logs):
         found = replace(found, gain=difference.value, rival=incumbent.name)
     why = why_to_keep(found)
     kept = learner.keep(found.verdict == WORSE) if why else None
@@ -91,6 +92,11 @@ def learn_and_judge(
         engines_left_out=sorted(set(logs.systems) - set(policy.engines or logs.systems)),
     )
     return policy, result, notes.metrics
+
+
+def _are_outnumbered(logs: RatedLogs) -> bool:
+    """Then the ratings' luck must not overrule the other feedback. A verdict still does."""
+    return not logs.stand_in and sum(survey.tally.used for survey in logs.surveys) > logs.rated
 
 
 def _judged(learner: Learner, judge: Judge, incumbent: Incumbent) -> Judgement:

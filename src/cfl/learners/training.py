@@ -15,6 +15,7 @@ from cfl.policies.base import Policy
 from cfl.policies.loading import check_lists_are_used
 from cfl.records import Location
 from cfl.rewards.corpus_metrics import CorpusMetric
+from cfl.rewards.references import tokenizer_for
 from cfl.runtime import ranks
 from cfl.runtime.devices import choose_device, mixed_precision
 from cfl.storage.folder import Folder
@@ -35,7 +36,7 @@ class Venue:
     valid_source: Location | None = None
     valid_reference: Location | Sequence[Location] | None = None
     valid_nbest: Location | None = None
-    tokenize: str = "13a"
+    tokenize: str | None = None
 
     @property
     def validation(self) -> Corpus | None:
@@ -66,7 +67,8 @@ class Training:
         check_lists_are_used(policy, self.venue.valid_nbest)
         if self.venue.valid_nbest is None and policy.needs_lists:
             raise CflError("Give the validation set's lists too, with --valid-nbest FILE.")
-        (inputs, references), metric = self._validation, CorpusMetric("bleu", self.venue.tokenize)
+        inputs, references = self._validation
+        metric = CorpusMetric("bleu", tokenizer_for(self.venue.tokenize, references))
         best = best_outputs(policy, policy.with_lists(inputs))
         return lambda: {"score": metric.score(metric.statistics(best(), references))}
 

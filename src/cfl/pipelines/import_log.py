@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
 from typing import cast
 
 from cfl.checks import checks_arguments
@@ -67,6 +66,7 @@ def import_log(settings: ImportSettings) -> ImportResult:
             raise CflError(
                 f"{settings.out} is no log to join ratings to. For new rows, give --x and --y."
             )
+        incoming.know_engines(log.manifest.systems if log else [])
         checksums = []
         for path in cast(Sequence[Location], settings.files):
             checksums.append(file_digest(path))
@@ -215,9 +215,6 @@ def _described(
     )
     if len(manifest.systems) > MAX_SYSTEMS:
         raise CflError(f"--system names more than the limit of {MAX_SYSTEMS} engines.")
-    for one, other in combinations(manifest.systems, 2):
-        if loose(one) == loose(other):
-            warn(f"{one!r} and {other!r} count as two engines. If they are one, spell it one way.")
     if settings.reward is None:
         return manifest
     signature = incoming.layout.scale.signature

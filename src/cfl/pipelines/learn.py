@@ -71,6 +71,8 @@ def learn(settings: LearnSettings) -> LearnResult:
         policy, result, metrics = learn_and_judge(learner, judge, incumbent)
         following = _next_command(result, policy, logs, settings)
         result = replace(result, out=str(training.folder), next_command=following)
+        if logs.systems and policy.needs_lists and (asked := settings.given(*STEP_OPTIONS)):
+            result = replace(result, fit_chosen_by=asked[0])
         training.finish(policy, metrics, result)
     if result.start and result.start.warning:
         warn(result.start.warning)

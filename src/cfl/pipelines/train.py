@@ -21,7 +21,7 @@ from cfl.policies.loading import check_lists_are_used, open_policy
 from cfl.records import Input, Reference
 from cfl.results import Result
 from cfl.rewards.corpus_metrics import CorpusMetric
-from cfl.rewards.references import each_of
+from cfl.rewards.references import each_of, tokenizer_for
 from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
 from cfl.runtime.devices import choose_device
 from cfl.settings.learning import TrainSettings
@@ -110,8 +110,10 @@ def _learn(
     known = with_known_lists(settings.policy, start, inputs)
     policy, listed = learning_reranker(start, known, user, settings.alpha)
     if settings.objective == "mert":
-        bleu = CorpusMetric("bleu", settings.tokenize)
+        bleu = CorpusMetric("bleu", tokenizer_for(settings.tokenize, references))
         return policy, "mert", minimise_error_rate(policy, listed, references, bleu, user.seed)
-    truth = SimulatedFeedback(SentenceMetric(settings.metric, settings.tokenize), references)
+    truth = SimulatedFeedback(
+        SentenceMetric(settings.metric, tokenizer_for(settings.tokenize, references)), references
+    )
     trace = maximise_expected_reward(policy, listed, truth, user, training)
     return policy, "expected-reward", trace

@@ -132,7 +132,10 @@ class GibbsPolicy(Trainable):
 
     def encode(self, features: Features, with_words: bool = True) -> Encoded:
         """Scores [N], dense features [N, D], and the sparse ones as compressed rows."""
-        if self.space is None or (called := self.space.called(features)) is None:
+        if self.space is None:
+            return self._encode(features, with_words)
+        self.space.check_decoder(features.inputs)
+        if (called := self.space.called(features)) is None:
             return self._encode(features, with_words)
         whole = {"called": torch.tensor(called), "all_sizes": torch.tensor(features.sizes)}
         return self._encode(features.only(called), with_words) | whole
@@ -144,7 +147,6 @@ class GibbsPolicy(Trainable):
         encoded = {"scores": torch.tensor(scores), "sizes": torch.tensor(features.sizes)}
         if self.space is None:
             return encoded
-        self.space.check_decoder(features.inputs)
         # Only differences within a list matter, and most features cancel in them.
         first = features.starts[features.row]
         dense = self.space.dense(features)

@@ -43,7 +43,8 @@ def _answer(result: LearnResult) -> str:
             result.reason,
         )
     told_by = "feedback favours" if result.stand_in or result.feedback[1:] else "ratings favour"
-    favoured = f"The {told_by} it, but cannot" if result.improved else "The log cannot"
+    over = " over the starting policy" if result.start else ""
+    favoured = f"The {told_by} it{over}, but cannot" if result.improved else "The log cannot"
     return paragraph(
         f"Learned {model}. {favoured} prove that it is better than {result.baseline}: the verdict "
         f'is "{result.verdict}".',
@@ -68,14 +69,16 @@ def _engines(result: LearnResult) -> list[str]:
 def learn_text(result: LearnResult) -> list[str]:
     p_value, drift = result.dependence_p_value or 0, result.drift
     chance = f"p = {p_value:.2g}" if p_value >= 1e-4 else "p < 0.0001"
+    asked = f", as {result.fit_chosen_by} asks" if result.fit_chosen_by else ""
     objective = (
-        f"gradient steps on {result.estimator}: step {result.step}, KL strength {result.kl:.2g}"
+        f"gradient steps on {result.estimator}{asked}: step {result.step}, "
+        f"KL strength {result.kl:.2g}"
     )
     rated = "rows with feedback" if result.stand_in else "rated rows"
     evidence = [
         (
             rated,
-            f"{result.rows:,}, of which {result.held_out_rows:,} tested it before they taught it",
+            f"{result.rows:,}, of which {result.held_out_rows:,} were held out to test it",
         ),
         (
             "ratings depend on the output",

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sacrebleu.metrics import CHRF
 
 from cfl.records import Reference
-from cfl.rewards.references import check_script, comparable, new_bleu
+from cfl.rewards.references import comparable, new_bleu
 from cfl.texts import canonical
 
 Statistics = NDArray[np.float64]
@@ -19,7 +19,6 @@ class CorpusMetric:
     def __init__(self, name: str, tokenize: str = "13a") -> None:
         # force: n-best lists are often tokenised, which sacrebleu would complain of.
         self._metric = new_bleu(tokenize, force=True) if name == "bleu" else CHRF()
-        self._tokenize = tokenize if name == "bleu" else "char"
 
     @property
     def signature(self) -> str:
@@ -31,8 +30,6 @@ class CorpusMetric:
             list(map(canonical, outputs)),
             list(zip(*map(comparable, references), strict=True)),
         )
-        for truth in truths[0]:
-            check_script(truth, self._tokenize)
         return np.array(self._metric._extract_corpus_statistics(texts, truths), dtype=float)
 
     def score(self, statistics: Statistics) -> float:

@@ -1,20 +1,18 @@
 """What the metrics share: several references, and the choice of a tokeniser."""
 
 import re
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from sacrebleu.metrics import BLEU
 
-from cfl.errors import CflError, first_line, warn
+from cfl.errors import CflError, first_line
 from cfl.records import Reference
 from cfl.texts import canonical
 
-SCRIPTS = {
-    "ko-mecab": re.compile("[\uac00-\ud7a3]"),
-    "ja-mecab": re.compile("[\u3040-\u30ff]"),
-    "zh": re.compile("[\u4e00-\u9fff]"),
-}
-SPLIT_AT_SPACES = ("13a", "intl")
+HAN, KANA_OR_HANGUL = re.compile("[\u4e00-\u9fff]"), re.compile("[\u3040-\u30ff\uac00-\ud7a3]")
+SURVEYED_REFERENCES, UNSPACED_SHARE = 200, 0.25
 
 
 def each_of(reference: Reference) -> tuple[str, ...]:
@@ -35,12 +33,13 @@ def new_bleu(tokenize: str, **options: Any) -> Any:
         ) from None
 
 
-def check_script(reference: str, tokenize: str) -> None:
-    if tokenize not in SPLIT_AT_SPACES or reference.isascii():
-        return
-    counts = {name: len(script.findall(reference)) for name, script in SCRIPTS.items()}
-    if 2 * sum(counts.values()) > len(reference):
-        warn(
-            f"The references are Chinese, Japanese or Korean, which the tokeniser {tokenize} does "
-            f"not split into words. Use --tokenize {next(filter(counts.get, counts))}, or char."
-        )
+def tokenizer_for(given: str | None, references: Iterable[Reference]) -> str:
+    """By default 13a, which splits at spaces, unless the first references are written without."""
+    if given is not None:
+        return given
+    text = "".join(each_of(one)[0] for one in islice(references, SURVEYED_REFERENCES))
+    han, others = len(HAN.findall(text)), len(KANA_OR_HANGUL.findall(text))
+    if han + others <= UNSPACED_SHARE * len(text):
+        return "13a"
+    # Japanese and Korean have tokenisers of their own, but those need MeCab.
+    return "char" if others > han / 10 else "zh"

@@ -7,6 +7,7 @@ from functools import reduce
 from itertools import chain
 from operator import or_
 from random import Random
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,8 @@ from sacrebleu.metrics import CHRF
 
 from cfl.errors import CflError
 from cfl.records import Input, Location, Reference
-from cfl.rewards.references import check_script, comparable, new_bleu
+from cfl.rewards.references import comparable, new_bleu, tokenizer_for
+from cfl.storage.text_files import iter_lines
 from cfl.texts import canonical
 
 MAX_ORDER, SMOOTHING = 4, "add-k"
@@ -42,8 +44,6 @@ class SentenceMetric:
 
     def __call__(self, output: str, reference: Reference) -> float:
         output, truths = canonical(output), comparable(reference)
-        if self._settings[0] != "chrf":
-            check_script(truths[0], self._settings[1])
         if output.split() in map(str.split, truths):
             return 1.0
         # Rounding keeps a perfect match under the tokeniser at exactly 1.
@@ -114,15 +114,16 @@ class Simulation:
 
     reference: Location | Sequence[Location] | None = None
     metric: str = "bleu"
-    tokenize: str = "13a"
+    tokenize: str | None = None
     stars: int | None = None
     noise: float = 0.0
     seed: int = 0
 
     def rater(self) -> Rater | None:
         if self.reference is not None:
-            count = len(self.reference) if isinstance(self.reference, tuple) else 1
-            metric = SentenceMetric(self.metric, self.tokenize, count)
+            files = self.reference if isinstance(self.reference, tuple) else (self.reference,)
+            tokenize = tokenizer_for(self.tokenize, iter_lines(cast(Location, files[0])))
+            metric = SentenceMetric(self.metric, tokenize, len(files))
             return Rater(metric, self.stars, self.noise, self.seed)
         if self.stars or self.noise:
             raise CflError("--stars and --noise shape simulated ratings. Give --reference FILE.")

@@ -170,19 +170,22 @@ class Distributes(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Scores(Settings):
-    tokenize: Literal[
-        "13a",
-        "intl",
-        "zh",
-        "char",
-        "none",
-        "ja-mecab",
-        "ko-mecab",
-        "spm",
-        "flores101",
-        "flores200",
-        "spBLEU-1K",
-    ] = option("13a", "sacrebleu's tokeniser for BLEU and gGLEU.")
+    tokenize: (
+        Literal[
+            "13a",
+            "intl",
+            "zh",
+            "char",
+            "none",
+            "ja-mecab",
+            "ko-mecab",
+            "spm",
+            "flores101",
+            "flores200",
+            "spBLEU-1K",
+        ]
+        | None
+    ) = option(None, "sacrebleu's tokeniser for BLEU and gGLEU: 13a, or zh or char by script.")
 
 
 @dataclass(frozen=True, kw_only=True)

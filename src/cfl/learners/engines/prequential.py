@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 from cfl.evaluation.dependence import prequential_p_value
 from cfl.learners.engines.contrasts import Contrasts
 from cfl.learners.engines.graded import Graded
-from cfl.learners.engines.regression import Effects, Prior, Vector, fit_effects, surprises
+from cfl.learners.engines.regression import (
+    Effects,
+    Prior,
+    Vector,
+    fit_effects,
+    surprises,
+    unexplained,
+)
 
 BLOCKS = 10
 # Where each block of turns starts. The first holds the rows that cannot judge.
@@ -71,10 +78,10 @@ def fit_in_turn(
         for rows, residual in zip(measures, residuals, strict=True):
             is_next = (rows.turns >= start) & (rows.turns < end)
             own, root = rows.take(is_next), np.sqrt(rows.weights[is_next])
-            by_features = own.dense @ fitted.dense
-            predicted = by_features + _by_words(own, effects)
+            by_features, so_far = rows.dense @ fitted.dense, rows.turns < end
+            predicted = by_features[is_next] + _by_words(own, effects)
             whole.add(root * predicted, root * residual[is_next], own.units)
-            left = residual[is_next] - by_features
+            left = unexplained(residual[so_far], by_features[so_far])[is_next[so_far]]
             of_words.add(root * _by_words(own, fitted), root * left, own.units)
         for lists in graded:
             is_next = (lists.turns >= start) & (lists.turns < end)

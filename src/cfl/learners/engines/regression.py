@@ -18,8 +18,6 @@ from cfl.learners.engines.contrasts import Contrasts
 Vector = NDArray[np.float64]
 REQUEST_PENALTY, WORD_PENALTY = 30.0, 3.0
 MIN_CLIP = 1.5
-# The deviation of the logarithm of a group's spread, where little is known of the group.
-WIDE_DOUBT = 1.2
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,8 @@ class Beliefs:
     length: float = 0.015
     engines: float = 0.2
     """How far the engines spread."""
-    doubt: float = 0.6
-    """The deviation of the logarithm of such a spread."""
+    doubt: float = 1.2
+    """The deviation of the logarithm of any group's spread."""
 
 
 BELIEFS = Beliefs()
@@ -48,32 +46,27 @@ class Effects:
 
 @dataclass(frozen=True)
 class Prior:
-    """The ratings also decide how far the effects of one group spread."""
+    """Each is [D]. The ratings also decide how far the effects of one group spread."""
 
     mean: Vector
     spread: Vector
     group: NDArray[np.intp]
-    """These three are [D]."""
-    doubt: Vector
-    """For each group."""
 
     @classmethod
     def of(cls, space: ChoiceSpace) -> "Prior":
-        def belief(name: str) -> tuple[float, float, float, str]:
+        def belief(name: str) -> tuple[float, float, str]:
             if name == "consensus":
-                return BELIEFS.agreement, BELIEFS.agreement * 2 / 3, BELIEFS.doubt, name
+                return BELIEFS.agreement, BELIEFS.agreement * 2 / 3, name
             if name.startswith(ENGINE_PREFIX):
-                return 0.0, BELIEFS.engines, BELIEFS.doubt, "engines"
+                return 0.0, BELIEFS.engines, "engines"
             if name.startswith(CONTEXT_PREFIX):
-                column = space.contexts[int(name.split(":")[1])].column
-                return 0.0, 0.02, WIDE_DOUBT if column else BELIEFS.doubt, f"column {column}"
+                return 0.0, 0.02, f"column {space.contexts[int(name.split(':')[1])].column}"
             if name in ("score", *PLACES) or name.startswith(DECODER_PREFIX):
-                return 0.0, 0.1, WIDE_DOUBT, "outside"
-            return BELIEFS.length if name == "length" else 0.0, 0.02, BELIEFS.doubt, "text"
+                return 0.0, 0.1, "outside"
+            return BELIEFS.length if name == "length" else 0.0, 0.02, "text"
 
-        means, spreads, doubts, groups = map(np.array, zip(*map(belief, space.names), strict=True))
-        _, first, group = np.unique(groups, return_index=True, return_inverse=True)
-        return cls(means, spreads, group, doubts[first])
+        means, spreads, groups = zip(*map(belief, space.names), strict=True)
+        return cls(np.array(means), np.array(spreads), np.unique(groups, return_inverse=True)[1])
 
     @property
     def effects(self) -> Effects:
@@ -108,9 +101,18 @@ def fit_effects(
     dense, error = _posterior(gram, pull - gram @ prior.mean, prior)
     if not measures:
         return Effects(dense, error)
-    left = [(own - r.dense @ dense) * r.weights for r, own in zip(measures, targets, strict=True)]
+    left = [
+        unexplained(own, rows.dense @ dense) * rows.weights
+        for rows, own in zip(measures, targets, strict=True)
+    ]
     words = vstack([rows.words for rows in measures], "csr")
     return Effects(dense, error, _word_effects(words, np.concatenate(left)))
+
+
+def unexplained(ratings: Vector, predicted: Vector) -> Vector:
+    """Corrections show effects more sharply than ratings do, and words must not undo them."""
+    slope = ratings @ predicted / max(predicted @ predicted, 1e-12)
+    return ratings - np.clip(slope, 0, 1) * predicted
 
 
 def _posterior(gram: Vector, pull: Vector, prior: Prior) -> tuple[Vector, Vector]:
@@ -128,7 +130,7 @@ def _posterior(gram: Vector, pull: Vector, prior: Prior) -> tuple[Vector, Vector
         spread, mean, covariance = posterior(log_scales)
         evidence = mean @ (spread * pull) + np.linalg.slogdet(covariance)[1]
         slope = np.bincount(prior.group, mean**2 + covariance.diagonal() - 1)
-        doubt = log_scales / prior.doubt**2
+        doubt = log_scales / BELIEFS.doubt**2
         return (doubt @ log_scales - evidence) / 2, doubt - slope
 
     start = np.zeros(prior.group.max() + 1)

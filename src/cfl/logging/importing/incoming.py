@@ -1,6 +1,6 @@
 """Reading and checking every row of the user's files, before anything is written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.errors import CflError, first_line
+from cfl.logging.importers.columns import loose
 from cfl.logging.importers.protocol import Block, Cells
 from cfl.logging.importers.registry import importer_for
 from cfl.logging.importing.blocks import blocks_of, rows_of
@@ -15,7 +16,7 @@ from cfl.logging.importing.columnwise import BadCell, as_list, meanings
 from cfl.logging.importing.kept import KeptColumn
 from cfl.logging.importing.layout import Layout, Row
 from cfl.logging.importing.requests import requests_of
-from cfl.logging.schema import DETAILS, EDITOR, SCHEMA, SYSTEM
+from cfl.logging.schema import DETAILS, EDITOR, MAX_SYSTEMS, SCHEMA, SYSTEM, with_columns
 from cfl.records import RATER, Location
 from cfl.runtime.progress import progress_bar
 from cfl.runtime.threads import in_threads
@@ -37,7 +38,20 @@ class Incoming:
         self.layout, self.kept = layout, list(map(KeptColumn, layout.kept))
         self.filtered_out = 0
         self._files: list[tuple[Location, str]] = []
+        self._engines: list[str] = []
         self._clear()
+
+    def know_engines(self, names: Sequence[str]) -> None:
+        """Names that differ only in case or punctuation get the spelling that was known first."""
+        self._engines += names
+
+    def _respelled(self, names: pa.ChunkedArray) -> pa.Array:
+        distinct, spellings = names.drop_null().unique(), []
+        known, first = set(self._engines), {loose(name): name for name in reversed(self._engines)}
+        for name in distinct.to_pylist():
+            spellings.append(name if name in known else first.setdefault(loose(name), name))
+        self._engines = list(dict.fromkeys([*self._engines, *spellings]))
+        return pa.array(spellings, pa.string()).take(pc.index_in(names, distinct))
 
     def _clear(self) -> None:
         self._chunks: Spool[pa.Table] = Spool(SPOOLED_BYTES)
@@ -58,6 +72,8 @@ class Incoming:
                     for column in self.kept:
                         texts = chunk[f"kept:{column.name}"].combine_chunks()
                         column.add(texts, table.decimal_comma_is_usual)
+                    if "system" in layout.roles and len(self._engines) <= MAX_SYSTEMS:
+                        chunk = with_columns(chunk, {SYSTEM: self._respelled(chunk[SYSTEM])})
                     self._append(chunk)
                     bar.update(read)
         except WrongEncoding as error:
