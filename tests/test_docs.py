@@ -22,7 +22,8 @@ from cfl.experiments.design import read_design
 from cfl.settings.fields import command_line_fields, flag_of
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "ARCHITECTURE.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / f"{name}.md" for name in ("README", "ARCHITECTURE", "CHANGELOG")]
+PAGES += sorted((ROOT / "docs").glob("*.md"))
 
 
 def blocks(page, language):

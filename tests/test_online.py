@@ -258,13 +258,13 @@ def test_a_network_keeps_its_last_step_that_gains_and_a_reranker_its_best(
     assert cfl.bandit(rated).step == kept
 
 
-@pytest.mark.parametrize("held_out", [60, 0])
-def test_feedback_that_is_noise_leaves_the_starting_policy(toy, tmp_path, held_out):
-    files = {"source": toy.train["source"], "nbest": toy.train["nbest"], "held_out": held_out}
+@pytest.mark.parametrize("sources", [600, 90])
+def test_feedback_that_is_noise_leaves_the_starting_policy(toy, tmp_path, sources):
+    files = toy.write(f"bandit{sources}", sources, seed=3) | {"reference": None}
 
     def weights_after(name, feedback):
         out = tmp_path / name
-        found = cfl.bandit(cfl.BanditSettings(**files, feedback=feedback, epochs=2, out=out))
+        found = cfl.bandit(cfl.BanditSettings(**files, feedback=feedback, out=out))
         return bool(found.why_unchanged), bool(cfl.load_policy(out).sparse_weights.any())
 
     noise = np.random.default_rng(0)

@@ -111,7 +111,7 @@ def fit_effects(
 
 def unexplained(ratings: Vector, predicted: Vector) -> Vector:
     """Corrections show effects more sharply than ratings do, and words must not undo them."""
-    slope = ratings @ predicted / max(predicted @ predicted, 1e-12)
+    slope = float(ratings @ predicted) / max(float(predicted @ predicted), 1e-12)
     return ratings - np.clip(slope, 0, 1) * predicted
 
 

@@ -34,7 +34,7 @@ def preferences(space: ChoiceSpace, effects: Effects) -> list[str]:
     order = ", ".join(ranked[:ENGINES_NAMED]) + " and others" * (len(ranked) > ENGINES_NAMED)
     best, worst = (ENGINE_PREFIX + name for name in (ranked[0], ranked[-1]))
     is_clear = effect[best] - effect[worst] > CLEAR * error[best]
-    lead = "It favours the engines" if is_clear else "No engine stands out. It leans to them"
+    lead = "It favours the engines" if is_clear else "Other things equal, it leans to the engines"
     said = [f"{lead} in this order: {order}."]
     for name in sorted(effect, key=lambda name: -abs(effect[name])):
         feature = name.removeprefix(DECODER_PREFIX)

@@ -131,7 +131,8 @@ class BanditLearner:
             control.backward(
                 losses(self.objective, rewards), drawn.log_prob[: max(rows - part.start, 0)], part
             )
-            if index < len(batches):
+            # A later pass could show mere memory, but a few sources have nothing else to go by.
+            if index < len(batches) or validator is None:
                 self.signal.observe()
             return {"reward": torch.cat(rewards).mean().item(), **self.meter.totals()}
 

@@ -25,7 +25,7 @@ class SignalTest:
 
     @torch.no_grad()
     def observe(self) -> None:
-        """After a step's gradient is in. Its sources must be new, or they could be memorised."""
+        """After a step's gradient is in."""
         products = []
         for parameter, first in zip(self._parameters, self._start, strict=True):
             moved = (parameter - first).flatten()
