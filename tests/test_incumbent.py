@@ -1,5 +1,7 @@
 """A model is judged against what the user would go on running."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,6 +142,9 @@ def test_engines_that_add_nothing_are_left_out_and_their_outputs_passed_over(run
     assert "gamma" not in found.next_command
     said = " ".join(run("learn", "log", out="model").stdout.split())
     assert "over the best single engine" in said
+    run("report", "log", policy="model", out="report.html")
+    headline = " ".join(Path("report.html").read_text().split("<details")[0].split())
+    assert "over the best single engine" in headline
     assert "gamma would add next to nothing" in said
     names = [*ENGINES, "unknown"]
     listed = [cfl.Candidate(y, system=name) for y, name in zip(texts(draw, 4), names, strict=True)]

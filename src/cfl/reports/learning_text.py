@@ -36,11 +36,13 @@ def _answer(result: LearnResult) -> str:
     model, scale, gain = f"{kind}, saved in {result.out}", result.scale, result.difference
     if result.why_unchanged:
         return paragraph(_unchanged_text(result), "More ratings may change that.")
+    over_best = best_engine_text(result.best_engine, scale)
     if result.verdict == "better" and gain:
         amount = scale.gain(gain.value, gain.high - gain.low).lstrip("+")
         return paragraph(
             f"Learned a better model: {model}. It gains {amount} over {result.baseline} ({scale}).",
             result.reason,
+            over_best,
         )
     told_by = "feedback favours" if result.stand_in or result.feedback[1:] else "ratings favour"
     over = " over the starting policy" if result.start else ""
@@ -52,18 +54,20 @@ def _answer(result: LearnResult) -> str:
         if gain
         else "",
         result.reason,
+        over_best,
     )
 
 
-def _engines(result: LearnResult) -> list[str]:
-    sentences = [best_engine_text(result.best_engine, result.scale)]
-    if left_out := result.engines_left_out:
-        verb = "is" if len(left_out) == 1 else "are"
-        sentences.append(
+def _left_out(result: LearnResult) -> list[str]:
+    if not (left_out := result.engines_left_out):
+        return []
+    verb = "is" if len(left_out) == 1 else "are"
+    return [
+        paragraph(
             f"It needs only {in_words(result.engines)}: {in_words(left_out)} would add next to "
             f"nothing, and {verb} left out."
         )
-    return [paragraph(*sentences)] if any(sentences) else []
+    ]
 
 
 def learn_text(result: LearnResult) -> list[str]:
@@ -97,7 +101,7 @@ def learn_text(result: LearnResult) -> list[str]:
         *edits_text(result.edits, "held-out corrections", ("before", "after")),
     ]
     assumed = [paragraph(result.assumed)] if result.assumed else []
-    opening = [_answer(result), *_engines(result), *caution]
+    opening = [_answer(result), *_left_out(result), *caution]
     return [*opening, *habits, *told, facts, *assumed, *what_next(result.next_command)]
 
 
