@@ -207,7 +207,8 @@ def test_a_liking_for_the_first_place_is_no_gain(toy, draw, by_quality):
         lead = frame["y"].str.count("good") - others.str.count("good")
         wins = np.where(lead == 0, wins, lead > 0)
     pairs = {"chosen": frame["y"].where(wins, others), "rejected": others.where(wins, frame["y"])}
-    assert learned(imported(frame[["id"]].assign(**pairs))).improved == by_quality
+    found = learned(imported(frame[["id"]].assign(**pairs)))
+    assert (found.improved, found.feedback[-1].used > 0) == (by_quality, by_quality)
 
 
 @pytest.mark.parametrize(
