@@ -211,8 +211,8 @@ def test_files_of_engines_are_logged_and_learned_from_by_steps_too(run, learn, c
     assert [c["probability"] for c in pd.read_parquet("log")["candidates"][0]] == pytest.approx(
         [1 / 3] * 3
     )
-    assert learn("--estimator", "dr", "--steps", 5)["estimator"] == "dr"
     asked = learn("--steps", 5)
+    assert asked["estimator"] == "dr"
     assert (asked["fit"], asked["fit_chosen_by"]) == ("gradient steps", "--steps")
     new = table(200, seed=1)
     assert chosen(new)["right"].mean() > new["right"].mean() + 0.08
