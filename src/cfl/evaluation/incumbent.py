@@ -1,9 +1,9 @@
 """What the user would go on running without a new model, less its exploration."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from cfl.logging.importers.columns import loose
 from cfl.logging.schema import SYSTEM
 from cfl.logging.store import Author, Log
 from cfl.policies.base import Policy, lists_key
+from cfl.policies.loading import open_baseline
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.trained_on import TrainedOn
 from cfl.records import Location
@@ -52,10 +53,15 @@ class Incumbent:
 class Opening:
     """How a policy that is compared with is opened and run."""
 
-    open: Callable[[PolicyLike], Policy]
+    device: str
+    decoding: Mapping[str, Any]
+    target: Policy | None
     samples: bool = False
     seed: int = 0
     target_sources: Location | None = None
+
+    def open(self, baseline: PolicyLike) -> Policy:
+        return open_baseline(baseline, self.device, self.decoding, self.target)
 
 
 def find_incumbent(study: Study, baseline: PolicyLike | None, opening: Opening) -> Incumbent:

@@ -74,14 +74,14 @@ class ChoiceSpace(FeatureSpace):
         wrote = engine_shares(features, self.engines)
         columns = {ENGINE_PREFIX + name: wrote[:, k] for k, name in enumerate(self.engines)}
         if self.reads_outputs:
-            columns |= self._of_outputs(features)
+            columns |= self._of_outputs(features, wrote)
         for number, context in enumerate(self.contexts):
             values = np.nan_to_num(context.of(features.inputs)).clip(-3, 3)[features.row]
             for k, name in enumerate(self.engines):
                 columns[f"{CONTEXT_PREFIX}{number}:{name}"] = values * wrote[:, k]
         return {name: _centred(features, values) for name, values in columns.items()}
 
-    def _of_outputs(self, features: Features) -> Columns:
+    def _of_outputs(self, features: Features, wrote: NDArray[np.float64]) -> Columns:
         text, length = features.text_columns, np.log1p(features.text_columns["characters"])
         usual = pd.Series(length).groupby(features.row).transform("median").to_numpy()
         columns = {name: text[name] for name in (*FAULTS, "copied_1grams")}
@@ -94,7 +94,6 @@ class ChoiceSpace(FeatureSpace):
             )
             # Which engine wrote an output matters as far as the outputs differ.
             stake = np.sqrt(difference / self.typical_difference)
-            wrote = engine_shares(features, self.engines)
             for k, name in enumerate(self.engines):
                 own = ENGINE_PREFIX + name
                 columns[own] = columns[own] + (stake - 1) * wrote[:, k]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import torch
 
@@ -31,7 +30,7 @@ from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
 from cfl.logging.store import Log, Split
 from cfl.policies.base import lists_key
-from cfl.policies.loading import open_baseline, open_policy
+from cfl.policies.loading import open_policy
 from cfl.reports.advice import command, to_add_ratings, to_learn, to_review, to_ship
 from cfl.results import Result
 from cfl.rewards.base import RewardModel
@@ -156,10 +155,14 @@ def _of_target(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     """A model, a column of probabilities or a file of outputs, against the incumbent."""
     study, target = Study(logs, settings.pick(Assumptions)), _target(logs, settings)
     policy = target.policy if isinstance(target, PolicyTarget) else None
-    opener = partial(
-        open_baseline, device=settings.device, decoding=settings.decoding, target=policy
+    opening = Opening(
+        settings.device,
+        settings.decoding,
+        policy,
+        target.samples,
+        settings.seed,
+        settings.target_sources,
     )
-    opening = Opening(opener, target.samples, settings.seed, settings.target_sources)
     incumbent = find_incumbent(study, settings.baseline, opening)
     seen = SeenRows.of(target.trained_on | incumbent.trained_on, logs)
     model = _reward_model(study.logs, settings) if target.has_outputs else None

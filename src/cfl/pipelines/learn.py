@@ -26,7 +26,7 @@ from cfl.learners.sequence import Learner, learn_and_judge
 from cfl.learners.training import Training, Venue, start_training
 from cfl.logging.rated_logs import RatedLogs
 from cfl.policies.base import Policy
-from cfl.policies.loading import open_baseline, open_policy
+from cfl.policies.loading import open_policy
 from cfl.records import Input
 from cfl.reports.advice import command, to_add_ratings, to_review, to_ship
 from cfl.rewards.base import FitOptions, RewardModel
@@ -52,10 +52,13 @@ def learn(settings: LearnSettings) -> LearnResult:
     _check_choices(logs, settings)
     start = _open_start(logs, settings)
     study = Study(logs, settings.pick(Assumptions))
-    opener = partial(
-        open_baseline, device=settings.device, decoding=settings.decoding, target=start
+    opening = Opening(
+        settings.device,
+        settings.decoding,
+        start,
+        _is_judged_by_samples(start, logs, settings),
+        settings.seed,
     )
-    opening = Opening(opener, _is_judged_by_samples(start, logs, settings), settings.seed)
     incumbent = find_incumbent(study, settings.baseline, opening)
     given = None if settings.dm is None else open_reward_model(settings.dm, settings.device)
     inputs = logs.fingerprint, start.fingerprint(), given.fingerprint() if given else None

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
@@ -19,7 +18,7 @@ from cfl.learners.outcome import learned_from
 from cfl.logging.rated_logs import RatedLogs
 from cfl.pipelines.evaluate import evaluate
 from cfl.policies.base import Policy
-from cfl.policies.loading import open_baseline, open_policy
+from cfl.policies.loading import open_policy
 from cfl.records import Location
 from cfl.reports.advice import to_learn, what_next
 from cfl.reports.layout import paragraph
@@ -115,10 +114,8 @@ def _sides(study: Study, settings: ReportSettings) -> tuple[Policy | None, Incum
             raise CflError("--baseline is what --policy is compared with. Give both.")
         return None, None
     policy = open_policy(settings.policy, settings.device, settings.decoding)
-    opener = partial(
-        open_baseline, device=settings.device, decoding=settings.decoding, target=policy
-    )
-    return policy, find_incumbent(study, settings.baseline, Opening(opener, seed=settings.seed))
+    opening = Opening(settings.device, settings.decoding, policy, seed=settings.seed)
+    return policy, find_incumbent(study, settings.baseline, opening)
 
 
 def _evaluation(settings: ReportSettings) -> EvaluateSettings:
