@@ -1,7 +1,10 @@
+import importlib.util
+import json
 import os
 import random
 import re
 
+import postgres
 import pytest
 import torch
 from click.testing import CliRunner
@@ -89,6 +92,72 @@ def run(tmp_path, monkeypatch):
         return result
 
     return invoke
+
+
+@pytest.fixture
+def serve(run):
+    """Start a server in this process, by default on the log `live`."""
+    opened = []
+
+    def start(**options):
+        opened.append(cfl.Server(cfl.ServeSettings(**{"out": "live", "seed": 0} | options)))
+        return opened[-1]
+
+    yield start
+    for server in opened:
+        server.close()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A PostgreSQL server of this test run's own."""
+    if postgres.programs() is None:
+        if os.environ.get("CFL_TEST_POSTGRES"):
+            pytest.fail("CFL_TEST_POSTGRES is set, and PostgreSQL is not installed")
+        pytest.skip("needs PostgreSQL's initdb")
+    with postgres.Cluster() as started:
+        yield started
+
+
+@pytest.fixture
+def database(cluster, monkeypatch):
+    """The address of that server, whose password is in the environment."""
+    for name in [name for name in os.environ if name.startswith("PG")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PGPASSWORD", postgres.PASSWORD)
+    return cluster.address
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def journal(request):
+    """Each kind, as `--journal` names it."""
+    return request.getfixturevalue("database") if request.param == "postgres" else None
+
+
+@pytest.fixture(scope="session")
+def bucket():
+    if not (importlib.util.find_spec("s3fs") and importlib.util.find_spec("moto")):
+        pytest.skip("needs s3fs and moto")
+    import fsspec
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = "http://{}:{}".format(*server.get_host_and_port())
+    # With an endpoint and keys of our own, the client looks nowhere else for either.
+    options = {
+        "endpoint_url": endpoint,
+        "key": "test",
+        "secret": "test",
+        "client_kwargs": {"region_name": "eu-west-1"},
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("FSSPEC_S3", json.dumps(options))
+        patch.setitem(fsspec.config.conf, "s3", options)
+        fsspec.filesystem("s3").mkdir("bucket")
+        yield "s3://bucket"
+    server.stop()
 
 
 @pytest.fixture(scope="session")

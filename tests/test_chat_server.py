@@ -177,7 +177,7 @@ def test_no_answer_is_asked_for_twice_after_a_failure(log, server, monkeypatch):
 
 def test_a_folder_cannot_send_the_text_elsewhere(run, log, server, monkeypatch):
     log()
-    monkeypatch.setattr(client.Client, "__init__", lambda _, to, __: pytest.fail(f"went to {to}"))
+    monkeypatch.setattr(client.Client, "__init__", lambda _, to, *__: pytest.fail(f"went to {to}"))
     header = Path(shutil.copytree("log", "theirs"), "_policy/decoder/policy.json")
     elsewhere = "https://elsewhere.example/v1"
     header.write_text(header.read_text().replace(server.address, elsewhere))

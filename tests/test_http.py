@@ -85,8 +85,7 @@ def test_a_bad_request_gets_its_status_and_its_cause(server, route, sent, status
 
 
 def test_a_full_queue_is_refused_at_once(server, monkeypatch):
-    monkeypatch.setattr(batching, "MAX_WAITING", 1)
-    server.queue.submit(cfl.Input("a"))
+    monkeypatch.setattr(batching, "MAX_WAITING", 0)
     answer = client_of(server).post("/respond", json=ASK)
     assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
 

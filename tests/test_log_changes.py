@@ -58,7 +58,7 @@ def test_daily_imports_are_compacted_and_no_file_ever_changes(add, monkeypatch):
         assert pd.read_parquet(log)["id"].tolist() == [str(n) for n in range(day + 1)]
         for file in log.glob("*.parquet"):
             assert seen.setdefault(file.name, file.read_bytes()) == file.read_bytes()
-    assert [shard.rows for shard in Log(log).manifest.shards] == [20, 20, 1, 1, 1, 1, 1]
+    assert [shard.rows for shard in Log(log).manifest.shards] == [16, 16, 8, 1, 1, 1, 1, 1]
     assert [len(rewards(reader)) for reader in readers[::11]] == [1, 12, 23, 34, 45]
     assert cfl.inspect_log(cfl.InspectSettings(log=log)).problems == []
 

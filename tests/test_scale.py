@@ -1,6 +1,5 @@
 """Clusters, ranks, object stores and faults."""
 
-import importlib.util
 import json
 import os
 import random
@@ -176,31 +175,6 @@ def test_ranks_with_unequal_shards_give_one_processs_gradient(
     result = json.loads(Path("bandit-2/policy.json").read_text())["result"]
     assert result["ratings"] == len(Path("ratings-2").read_text()) <= 901
     assert result["held_out_gain"] > 0
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    if not (importlib.util.find_spec("s3fs") and importlib.util.find_spec("moto")):
-        pytest.skip("needs s3fs and moto")
-    import fsspec
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", free_port(), verbose=False)
-    server.start()
-    endpoint = "http://{}:{}".format(*server.get_host_and_port())
-    # With an endpoint and keys of our own, the client looks nowhere else for either.
-    options = {
-        "endpoint_url": endpoint,
-        "key": "test",
-        "secret": "test",
-        "client_kwargs": {"region_name": "eu-west-1"},
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setitem(fsspec.config.conf, "s3", options)
-        fsspec.filesystem("s3").mkdir("bucket")
-        yield "s3://bucket"
-    server.stop()
 
 
 @pytest.mark.slow

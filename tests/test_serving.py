@@ -1,40 +1,31 @@
 """A server in this process, and the log that it writes."""
 
 import json
+import math
 import shutil
 import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from served import wait_until
 from toy import write_lines
 
 import cfl
 from cfl.logging import update
 from cfl.logging.corpus import Corpus
+from cfl.logging.journal import summaries
+from cfl.logging.journal.journal import Journal
 from cfl.logging.lists import adapted
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.store import Log
-from cfl.serving import batching, journal, live_log
+from cfl.serving import batching, upkeep
 
 LISTED = [cfl.Candidate("un 😀 a", -1.0, {"lm": 2.0}), cfl.Candidate("deux", -2.0)]
-
-
-@pytest.fixture
-def serve(run):
-    opened = []
-
-    def start(**options):
-        opened.append(cfl.Server(cfl.ServeSettings(**{"out": "live", "seed": 0} | options)))
-        return opened[-1]
-
-    yield start
-    for server in opened:
-        server.close()
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +90,7 @@ def test_repeated_feedback_changes_nothing_even_after_a_restart(serve):
 def test_old_responses_leave_the_journal_and_take_feedback_by_import(serve, run, monkeypatch):
     server = serve()
     id = server.respond("a", LISTED).id
-    monkeypatch.setattr(journal, "FEEDBACK_DAYS", 0)
+    monkeypatch.setattr(summaries, "FEEDBACK_DAYS", 0)
     server.flush()
     with pytest.raises(cfl.CflError, match="cfl import"):
         server.feedback(id, 1)
@@ -109,7 +100,7 @@ def test_old_responses_leave_the_journal_and_take_feedback_by_import(serve, run,
     assert pd.read_parquet("live")["reward"].fillna(-1).tolist() == [1, -1]
 
 
-@pytest.mark.parametrize("step", ["write_shard", "_settle", "forget"])
+@pytest.mark.parametrize("step", ["write_shard", "_settle", "set_state", "drop_entries"])
 def test_a_copy_taken_at_any_step_of_a_transfer_holds_each_row_once(serve, monkeypatch, step):
     server, copies = serve(), []
     ids = [server.respond(f"s{k}", LISTED).id for k in range(3)]
@@ -117,12 +108,12 @@ def test_a_copy_taken_at_any_step_of_a_transfer_holds_each_row_once(serve, monke
     ids += [server.respond(f"s{k}", LISTED, {"new": "x"}).id for k in range(3)]
     for id in ids[::2]:
         server.feedback(id, 1)
-    owner = journal.Journal if step == "forget" else update
+    owner = update if hasattr(update, step) else Journal
     original = getattr(owner, step)
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **named):
         copies.append(shutil.copytree("live", f"killed-{len(copies)}"))
-        return original(*arguments)
+        return original(*arguments, **named)
 
     with monkeypatch.context() as patch:
         patch.setattr(owner, step, interrupted)
@@ -135,14 +126,12 @@ def test_a_copy_taken_at_any_step_of_a_transfer_holds_each_row_once(serve, monke
 
 
 def test_rows_reach_the_shards_unasked_and_a_reader_outlasts_their_replacement(serve, monkeypatch):
-    flushed, original = threading.Event(), live_log.transfer
-    monkeypatch.setattr(live_log, "FLUSH_SECONDS", 0.05)
+    monkeypatch.setattr(upkeep, "FLUSH_SECONDS", 0.05)
     monkeypatch.setattr(update, "RETIRED_SECONDS", 0)
     server = serve()
     ids = [server.respond(f"s{k}", LISTED).id for k in range(3)]
     server.feedback(ids[0], 1)
-    monkeypatch.setattr(live_log, "transfer", lambda *given: (original(*given), flushed.set()))
-    assert flushed.wait(30)
+    wait_until(lambda: (Log("live").rows, Log("live").rated) == (3, 1))
     reader = RatedLogs("live").newest
     for id in ids[1:]:
         server.feedback(id, 1)
@@ -163,7 +152,7 @@ def test_waiting_requests_share_a_batch_and_a_bad_one_fails_alone(serve):
     with ThreadPoolExecutor(6) as threads:
         fields = [{}, {}, {}, {}, {}, {"Reward": 1}]
         asked = [threads.submit(server.respond, f"s{k}", (), own) for k, own in enumerate(fields)]
-        while not sizes or sizes[0] + len(server.queue) < 6:
+        while not sizes or sizes[0] + server.queued < 6:
             release.wait(0.01)
         release.set()
     assert [one.result().y for one in asked[:5]] == [f"S{k}" for k in range(5)]
@@ -213,8 +202,8 @@ def test_propensities_are_the_shares_shown_under_a_split(serve, model, toy):
     item = next(iter(Corpus(**toy.test)))[0]
     waiting = []
     for _ in range(100):
-        waiting += [server.queue.submit(item) for _ in range(32)]
-        server.queue.work()
+        waiting += [server.submit(item) for _ in range(32)]
+        waiting[-1].result()
     responses = [one.result() for one in waiting]
     shares = Counter((one.y, round(one.propensity, 6)) for one in responses)
     assert len(shares) == len({text for text, _ in shares}) > 2
@@ -290,18 +279,73 @@ def test_learn_reads_a_log_that_is_being_served(serve, toy):
 
 
 def test_a_batch_waits_for_as_many_callers_as_the_last_had(monkeypatch):
-    sizes, clock = [], count()
-    queue = batching.Batcher(lambda requests: sizes.append(len(requests)) or requests)
+    sizes, clock, release = [], count(step=1000), threading.Event()
 
-    def sleep(_):
-        queue.submit("late")
+    def choose(requests):
+        sizes.append(len(requests))
+        release.wait(30)
+        return requests
 
-    # A batch seems to take a second, and then the time stands still.
-    monkeypatch.setattr(
-        batching, "time", SimpleNamespace(monotonic=lambda: min(next(clock), 1), sleep=sleep)
+    # A batch seems to take long, so the pause after it is long too.
+    monkeypatch.setattr(batching, "MAX_PAUSE_SECONDS", 1e6)
+    monkeypatch.setattr(batching, "time", SimpleNamespace(monotonic=lambda: min(next(clock), 2000)))
+    queue = batching.Batcher(choose, list)
+    first = queue.submit("first", 1)
+    wait_until(lambda: sizes)
+    others = [queue.submit("early", 1) for _ in range(2)]
+    release.set()
+    first.result()
+    wait_until(lambda: queue._callers == 3)
+    assert not wait(others, 0.05).done
+    queue.submit("again", 1).result(30)
+    assert sizes == [1, 3]
+
+
+def test_a_batch_is_bounded_by_its_size():
+    sizes, release = [], threading.Event()
+    queue = batching.Batcher(
+        lambda some: (sizes.append(len(some)), release.wait(30), some)[2], list
     )
-    for callers in (3, 1):
-        for _ in range(callers):
-            queue.submit("early")
-        queue.gather_and_work()
-    assert sizes == [3, 3]
+    half = batching.MAX_BATCH_SIZE // 2
+    answers = [queue.submit(k, size) for k, size in enumerate([3 * half, half, half, half, 1])]
+    release.set()
+    assert ([answer.result(30) for answer in answers], sizes) == ([0, 1, 2, 3, 4], [1, 2, 2])
+
+
+def test_a_restart_goes_on_as_the_log_was_served(serve, model):
+    options = {"explore": 0.02, "alpha": 3.0, "reward_range": (1, 5)}
+    first = serve(**options)
+    chances = [first.respond("a", LISTED).propensity]
+    first.close()
+    steps = len(Log("live").manifest.history)
+    chances.append((again := serve()).respond("a", LISTED).propensity)
+    assert chances == pytest.approx([1 - 0.02 / (1 + math.e**3)] * 2)
+    assert len(Log("live").manifest.history) == steps
+    again.close()
+    assert serve(policy=model).lineup.settings.explore == 0.02
+
+
+def test_any_earlier_version_can_serve_again_under_its_own_name(serve, model, run):
+    server = serve()
+    none = server.versions[0]
+    server.swap(model)
+    learned, copy = server.versions[0], f"live/{Log('live').manifest.policy_folder}"
+    for policy, baseline, versions in [
+        (None, None, [none]),
+        (learned, none, [learned, none]),
+        ("candidates", None, [none]),
+        (copy, "candidates", [learned, none]),
+        (Path("live"), None, [learned]),
+    ]:
+        server.swap(policy, baseline)
+        assert server.versions == versions
+    server.close()
+    assert serve(policy="candidates").versions == [none]
+    assert len(list(Path("live").glob("_policy-*"))) == 1
+
+
+def test_a_copy_that_decodes_otherwise_is_another_version(serve, tiny_models):
+    first = serve(policy=tiny_models["t5"], candidates=2, max_length=4, engine="torch")
+    first.close()
+    (before,), (after,) = first.versions, serve(max_length=3).versions
+    assert (before == after, before[:-8] == after[:-8]) == (False, True)

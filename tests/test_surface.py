@@ -14,7 +14,7 @@ RELEASES = sorted(Path(__file__).with_name("releases").glob("*.json"))
 CHANGED = {
     f"{command}Settings.tokenize = '13a'"
     for command in ("Bandit", "Compare", "Learn", "Log", "Train")
-} | {"EvaluateSettings.sequential = False"}
+} | {"EvaluateSettings.sequential = False", "ServeSettings.explore = 0.1"}
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)

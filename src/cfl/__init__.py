@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from cfl.pipelines.experiment import experiment as experiment
     from cfl.pipelines.export import export as export
     from cfl.pipelines.fit_dm import fit_dm as fit_dm
+    from cfl.pipelines.forget import forget as forget
     from cfl.pipelines.import_log import import_log as import_log
     from cfl.pipelines.inspect_log import inspect_log as inspect_log
     from cfl.pipelines.learn import learn as learn
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from cfl.settings.learning import FitDmSettings as FitDmSettings
     from cfl.settings.learning import LearnSettings as LearnSettings
     from cfl.settings.learning import TrainSettings as TrainSettings
+    from cfl.settings.logs import ForgetSettings as ForgetSettings
     from cfl.settings.logs import ImportSettings as ImportSettings
     from cfl.settings.logs import InspectSettings as InspectSettings
     from cfl.settings.logs import LogSettings as LogSettings
@@ -56,11 +58,11 @@ if TYPE_CHECKING:
 _COMMANDS = (
     *("log", "import_log", "inspect_log", "fit_dm", "learn", "bandit", "train"),
     *("evaluate", "review", "compare", "experiment", "demo", "translate", "export", "serve"),
-    *("report", "samples"),
+    *("report", "samples", "forget"),
 )
 _NAMES = {
     **{f"pipelines.{name}": [name] for name in _COMMANDS},
-    "settings.logs": ["LogSettings", "ImportSettings", "InspectSettings"],
+    "settings.logs": ["LogSettings", "ImportSettings", "InspectSettings", "ForgetSettings"],
     "settings.learning": ["FitDmSettings", "LearnSettings", "BanditSettings", "TrainSettings"],
     "settings.judging": [
         "EvaluateSettings",

@@ -1,13 +1,19 @@
-"""The one rule for when two texts are the same, which never changes a stored text; and lists."""
+"""When two texts are the same, how a kept value reads as a text or a number, and lists."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
 from functools import partial
+from numbers import Real
 
 ODD_SPACE = re.compile("[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]")
 # Composing a run of accents takes the square of its length, so in a long text such runs are cut.
 MANY_MARKS, LONG_TEXT = re.compile(r"([^\w\s]{32})"), 2000
+# As JSON writes a number. A code such as 007 would lose something as one.
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d\d?)?", re.ASCII)
+# A float holds no larger whole number exactly.
+EXACT = 2**53
 _NFC = partial(unicodedata.normalize, "NFC")
 
 
@@ -17,6 +23,31 @@ def canonical(text: str) -> str:
         text = ODD_SPACE.sub(" ", text)
         text = "".join(map(_NFC, MANY_MARKS.split(text))) if len(text) > LONG_TEXT else _NFC(text)
     return text.strip().replace("\r\n", "\n")
+
+
+def field_text(value: object) -> str:
+    """A kept value as a column of texts holds it: 3.0 is 3, and True is true."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, Real) else str(value)
+
+
+def field_number(value: object) -> float | None:
+    """A kept value as a column of numbers holds it, or None if it is no number."""
+    if isinstance(value, str):
+        return float(value) if PLAIN_NUMBER.fullmatch(value.strip()) else None
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return None
+    is_exact = abs(value) <= EXACT if isinstance(value, int) else math.isfinite(value)
+    return float(value) if is_exact else None
+
+
+def field_key(value: object) -> str:
+    """Equal for the spellings that one kept value gets from pandas, a spreadsheet or JSON."""
+    text = field_text(value).strip()
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return text.removesuffix(".0") if PLAIN_NUMBER.fullmatch(text) else text
 
 
 def in_words(names: Sequence[str], conjunction: str = "and") -> str:

@@ -13,7 +13,7 @@ from typing import Any, get_args
 import click
 
 from cfl.checks import alternatives
-from cfl.errors import CflError, CflWarning
+from cfl.errors import CflError, CflWarning, without_secrets
 from cfl.settings.fields import Option, Settings, annotations_of, command_line_fields, flag_of
 from cfl.settings.judging import (
     CompareSettings,
@@ -25,7 +25,7 @@ from cfl.settings.judging import (
     SamplesSettings,
 )
 from cfl.settings.learning import BanditSettings, FitDmSettings, LearnSettings, TrainSettings
-from cfl.settings.logs import ImportSettings, InspectSettings, LogSettings
+from cfl.settings.logs import ForgetSettings, ImportSettings, InspectSettings, LogSettings
 from cfl.settings.shipping import ExportSettings, ServeSettings, TranslateSettings
 
 # Each command's pipeline has the name of its module.
@@ -41,6 +41,7 @@ COMMANDS: dict[str, tuple[str, type[Settings]]] = {
     "report": ("report", ReportSettings),
     "review": ("review", ReviewSettings),
     "serve": ("serve", ServeSettings),
+    "forget": ("forget", ForgetSettings),
     "bandit": ("bandit", BanditSettings),
     "train": ("train", TrainSettings),
     "translate": ("translate", TranslateSettings),
@@ -134,13 +135,17 @@ def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
             except OSError as error:
                 full = error.errno == errno.ENOSPC
                 remedy = " Free some space and run the command again." if full else ""
-                raise click.ClickException(printable(f"{error}.{remedy}")) from None
+                message = without_secrets(f"{error}.{remedy}")
+                raise click.ClickException(printable(message)) from None
         if not _is_first_rank():
             return
         stdout = sys.stdout.buffer
         # Bytes, so that the output is UTF-8 whatever the locale.
         stdout.write(render(name, result, as_json, stdout.isatty()).encode())
         stdout.flush()
+        if getattr(result, "is_model_busy", False):
+            # Python would wait for that thread, or abort with it.
+            os._exit(0)
         if getattr(result, "problems", None):
             sys.exit(1)
         if exit_code:

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from cfl.errors import CflError, warn
 from cfl.logging.corpus import Corpus, best_lines
+from cfl.logging.current import open_log
 from cfl.logging.store import Log
 from cfl.policies.base import lists_key, lists_origin
 from cfl.policies.loading import check_lists_are_given, open_baseline, open_policy
@@ -42,7 +43,7 @@ def outputs_of(
             aligned = Corpus(cast(Location, given), corpus.references[:1] or corpus.source)
             outputs.append([item.text for item, _ in aligned])
             continue
-        if is_log(given) and (log := Log(cast(Location, given))).manifest.policy is None:
+        if is_log(given) and (log := open_log(cast(Location, given))).manifest.policy is None:
             outputs.append(_logged_outputs(log, inputs))
             continue
         if have_baseline and outputs:

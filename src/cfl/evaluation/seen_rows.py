@@ -1,7 +1,6 @@
 """Finding the rows that trained a policy, since none of them may judge it."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,38 +12,21 @@ from cfl.features.tokens import Hashes
 from cfl.logging.feedback.registry import kinds_in
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.store import Log, only_rated
-from cfl.policies.trained_on import TrainedOn
+from cfl.policies.trained_on import IDENTITY_COLUMNS, TrainedOn, hashes_of, identities, is_among
 
 CONTENT_COLUMNS = ("x", "y", "reward", "log_propensity")
-IDENTITY_COLUMNS = ("id", "x", "y")
 # A few rows recur in any two logs of one service. More than this, and one is a copy of the other.
 NOTABLE_OVERLAP = 0.05
 VERSION_1_SAMPLE = 1024
 
 
-def _hashes(texts: Iterable[str]) -> Hashes:
-    """Stored models depend on this hash."""
-    digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
-    return np.frombuffer(digests, ">u8").astype(np.uint64) >> np.uint64(11)
-
-
-def _identities(*columns: Sequence[str]) -> Hashes:
-    return _hashes(map("\0".join, zip(*columns, strict=True)))
-
-
 def _contents(table: pa.Table) -> Hashes:
     rows = zip(*_columns(table, CONTENT_COLUMNS), strict=True)
-    return _hashes(f"{x}\0{y}\0{reward:.9f}\0{log_mu:.6f}" for x, y, reward, log_mu in rows)
+    return hashes_of(f"{x}\0{y}\0{reward:.9f}\0{log_mu:.6f}" for x, y, reward, log_mu in rows)
 
 
 def _columns(table: pa.Table, names: Sequence[str]) -> list[list[Any]]:
     return [table[name].to_pylist() for name in names]
-
-
-def _among(hashes: Hashes, known: Hashes) -> NDArray[np.bool_]:
-    if not len(known):
-        return np.zeros(len(hashes), dtype=bool)
-    return known[np.searchsorted(known, hashes).clip(max=len(known) - 1)] == hashes
 
 
 def _rated_tables(log: Log) -> Iterator[pa.Table]:
@@ -58,10 +40,8 @@ def rows_of(logs: RatedLogs) -> TrainedOn:
         feedback = ["reward", *(kind.column for kind in kinds_in(log))]
         for table in log.tables(["id", *CONTENT_COLUMNS, *feedback[1:]]):
             table = table.filter(np.any([table[name].is_valid() for name in feedback], axis=0))
-            identities = _identities(*_columns(table, IDENTITY_COLUMNS))
-            parts.append(
-                (identities, _hashes(table["x"].to_pylist()), _contents(only_rated(table)))
-            )
+            rows = identities(*_columns(table, IDENTITY_COLUMNS))
+            parts.append((rows, hashes_of(table["x"].to_pylist()), _contents(only_rated(table))))
     rows, sources, contents = map(np.concatenate, zip(*parts, strict=True))
     distinct, counts = np.unique(contents, return_counts=True)
     return TrainedOn(np.unique(rows), np.unique(sources), distinct[counts == 1])
@@ -69,7 +49,7 @@ def rows_of(logs: RatedLogs) -> TrainedOn:
 
 def share_in(logs: RatedLogs, trained: TrainedOn) -> float:
     """How much of what trained a policy these logs hold."""
-    return float(_among(trained.rows, rows_of(logs).rows).mean()) if len(trained.rows) else 0.0
+    return float(is_among(trained.rows, rows_of(logs).rows).mean()) if len(trained.rows) else 0.0
 
 
 @dataclass(frozen=True)
@@ -98,8 +78,10 @@ class SeenRows:
     ) -> NDArray[np.bool_]:
         if not self or (self.are_copied and self.trained.sample):
             return np.full(len(ids), bool(self))
-        seen = _among(_identities(ids, sources, outputs), self.trained.rows)
-        return seen | _among(_hashes(sources), self.trained.sources) if self.are_copied else seen
+        seen = is_among(identities(ids, sources, outputs), self.trained.rows)
+        return (
+            seen | is_among(hashes_of(sources), self.trained.sources) if self.are_copied else seen
+        )
 
 
 def _is_copy(log: Log, trained: TrainedOn) -> bool:
@@ -107,8 +89,8 @@ def _is_copy(log: Log, trained: TrainedOn) -> bool:
     ceiling = sample.max() if len(sample) >= VERSION_1_SAMPLE else np.uint64(1 << 53)
     counts = np.zeros((2, 2))
     for table in _rated_tables(log):
-        is_new = ~_among(_identities(*_columns(table, IDENTITY_COLUMNS)), trained.rows)
+        is_new = ~is_among(identities(*_columns(table, IDENTITY_COLUMNS)), trained.rows)
         contents = _contents(table)[is_new]
-        counts[0] += _among(contents, trained.contents).sum(), len(contents)
-        counts[1] += _among(contents, sample).sum(), (contents <= ceiling).sum()
+        counts[0] += is_among(contents, trained.contents).sum(), len(contents)
+        counts[1] += is_among(contents, sample).sum(), (contents <= ceiling).sum()
     return bool((counts[:, 0] >= NOTABLE_OVERLAP * counts[:, 1].clip(min=1)).any())

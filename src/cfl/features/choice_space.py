@@ -16,6 +16,7 @@ from cfl.features.lists import Lists
 from cfl.features.space import Features, FeatureSpace
 from cfl.features.sparse import engine_word_features
 from cfl.records import Input
+from cfl.texts import field_key, field_number
 
 CONTEXT_PREFIX = "context:"
 MIN_DIFFERENCE = 0.01
@@ -42,8 +43,9 @@ class Context:
         if (cell := item.context.get(self.column)) is None:
             return np.nan
         if self.value is not None:
-            return str(cell) == self.value
-        return np.nan if isinstance(cell, str) else cell
+            return field_key(cell) == field_key(self.value)
+        number = field_number(cell)
+        return np.nan if number is None else number
 
 
 @dataclass(frozen=True)

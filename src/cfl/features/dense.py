@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cfl.features.grams import Grams
 from cfl.features.lists import Lists
+from cfl.texts import field_number
 
 Columns = dict[str, NDArray[np.float64]]
 DECODER_PREFIX = "decoder:"
@@ -107,8 +108,7 @@ def decoder_features(lists: Lists, names: Sequence[str]) -> Columns:
 def column_features(lists: Lists, names: Sequence[str]) -> Columns:
     """Numeric columns of the log; NaN where a row has no number."""
 
-    def values(name: str) -> list[float]:
-        cells = (item.context.get(name) for item in lists.inputs)
-        return [cell if isinstance(cell, int | float) else np.nan for cell in cells]
+    def values(name: str) -> list[float | None]:
+        return [field_number(item.context.get(name)) for item in lists.inputs]
 
     return {COLUMN_PREFIX + name: np.array(values(name), dtype=float)[lists.row] for name in names}

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from cfl.features.lists import Lists
 from cfl.features.tokens import Hashes, Indices, Tokens, combine, hash_token, runs
+from cfl.texts import field_text
 
 SPARSE_SIZE = 1 << 20
 PIECE_LENGTH = 4
@@ -34,7 +35,7 @@ def source_features(
 ) -> sparse.csr_array:
     """One row an input: its words, which count by its `scale`, and its values of the categories."""
     named = [
-        (hash_token(f"column {name} {item.context[name]}"), row)
+        (hash_token(f"column {name} {field_text(item.context[name])}"), row)
         for row, item in enumerate(lists.inputs)
         for name in categories
         if item.context.get(name) is not None
@@ -72,7 +73,7 @@ def named_features(
             # Their scale is unknown, so large values are damped.
             named += [(f"decoder {name}", index, np.arcsinh(value)) for name, value in rare]
         for name in categories:
-            category = f"column {name} {lists.inputs[row].context.get(name)}"
+            category = f"column {name} {field_text(lists.inputs[row].context.get(name))}"
             named += [(category, index, 1.0), (f"{category} {lists.texts[index]}", index, 0.5)]
     hashes = np.array([hash_token(name) for name, _, _ in named], dtype=np.uint64)
     owner = np.array([index for _, index, _ in named], dtype=np.int64)

@@ -14,8 +14,8 @@ from cfl.features.space import Features
 from cfl.features.tokens import hash_token
 from cfl.learners.loop import Epochs, Metrics, Step, gradient_of, snapshot
 from cfl.logging.corpus import Corpus
+from cfl.logging.current import open_log
 from cfl.logging.lists import adapted
-from cfl.logging.store import Log
 from cfl.policies.base import Policy, Trainable
 from cfl.policies.network import Ids, length_batches
 from cfl.policies.neural import NeuralPolicy, network_of
@@ -72,7 +72,7 @@ def anchor_sources(location: Location | None, start: Policy) -> list[Input]:
 def _inputs(location: Location, start: Policy) -> Iterable[Input]:
     if not is_log(location):
         return (item for item, _ in Corpus(location))
-    log = Log(location)
+    log = open_log(location)
     return (item for rows in adapted(start, log, log.all_rows()) for item in rows.inputs)
 
 

@@ -5,8 +5,8 @@ from typing import cast
 
 from cfl.errors import CflError
 from cfl.learners.recipes import Overrides
+from cfl.logging.current import open_log
 from cfl.logging.lists import with_logged_lists
-from cfl.logging.store import Log
 from cfl.policies.base import Policy, add_candidates
 from cfl.policies.gibbs import GibbsPolicy, reranker_of
 from cfl.policies.neural import NeuralPolicy, network_of
@@ -42,4 +42,4 @@ def with_known_lists(given: object, start: Policy, inputs: Sequence[Input]) -> S
     """Where the policy was `given` as a log, spare decoding the sources that the log holds."""
     if not is_log(given) or all(item.candidates for item in inputs):
         return inputs
-    return list(with_logged_lists(lambda: inputs, Log(cast(Location, given)), start))
+    return list(with_logged_lists(lambda: inputs, open_log(cast(Location, given)), start))

@@ -13,6 +13,7 @@ from cfl.learners.offline.selection import best_outputs
 from cfl.logging.corpus import Corpus
 from cfl.policies.base import Policy
 from cfl.policies.loading import check_lists_are_used
+from cfl.policies.saved_models import note_saved
 from cfl.records import Location
 from cfl.rewards.corpus_metrics import CorpusMetric
 from cfl.rewards.references import tokenizer_for
@@ -77,6 +78,8 @@ class Training:
             return
         self.folder.write(METRICS_FILE, "".join(json.dumps(row) + "\n" for row in metrics).encode())
         policy.save(self.folder, {"made_by": self.claim.job, "result": asdict(result)})
+        if policy.trained_on:
+            note_saved(self.folder)
         self.claim.finish(result)
 
 

@@ -10,10 +10,13 @@ from cfl.policies.base import Policy
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY, POLICY_FOLDER, UNKNOWN_CONTENT, digest
 
+NO_MODEL = "candidates"
+"""The name of serving the first of each request's own candidates."""
+
 
 def version_of(given: object, policy: Policy) -> str:
     """Its name, and a hash that tells apart two models that have had that name."""
-    name = "candidates" if given is None else type(given).__name__
+    name = NO_MODEL if given is None else type(given).__name__
     if isinstance(given, str | os.PathLike):
         name = Path(given).resolve().name if Path(given).exists() else Path(given).name
     return f"{name}-{digest(policy.fingerprint())[:8]}"

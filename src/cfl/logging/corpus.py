@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, count
 
 from cfl.errors import CflError
+from cfl.logging.current import open_log
 from cfl.logging.lists import with_logged_lists
 from cfl.logging.nbest import read_nbest, without_marks
 from cfl.logging.store import BLOCK_ROWS, Log
@@ -50,7 +51,7 @@ class Corpus:
     def __iter__(self) -> Iterator[tuple[Input, Reference]]:
         """Each input with its reference, which is empty where there is no such file."""
         if self.nbest is not None and is_log(self.nbest):
-            yield from self._with_logged_lists(Log(self.nbest))
+            yield from self._with_logged_lists(open_log(self.nbest))
             return
         sources, lists = _Lines(self.source), _NbestLists(self.nbest)
         references = list(map(_Lines, self.references))
@@ -98,7 +99,9 @@ class Corpus:
     def fingerprint(self) -> str:
         """Tells a rerun on the same files from one on changed files."""
         paths = (self.source, *self.references, self.nbest, *self._engines.values())
-        return digest([p and (Log(p).fingerprint if is_log(p) else file_digest(p)) for p in paths])
+        return digest(
+            [p and (open_log(p).fingerprint if is_log(p) else file_digest(p)) for p in paths]
+        )
 
 
 class _Lines:

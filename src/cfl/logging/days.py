@@ -7,9 +7,11 @@ import pyarrow as pa
 
 from cfl.errors import CflError
 from cfl.logging.authors import store_author, with_author
+from cfl.logging.forgotten import ForgottenIds
+from cfl.logging.kept_columns import widened
 from cfl.logging.schema import VERSION, id_hashes, with_all_columns, with_columns
 from cfl.logging.store import Log, Manifest
-from cfl.logging.update import updating
+from cfl.logging.writing import writing
 from cfl.policies.loading import load_policy
 from cfl.storage.formats import UNKNOWN_CONTENT, digest
 from cfl.storage.jobs import Job
@@ -46,15 +48,20 @@ def check_can_add(log: Log, day: Manifest) -> None:
 
 
 def add_day(log: Log, day: Log, version: str) -> None:
-    """Rows that the log holds already, as when the sources have only grown, are left out."""
+    """Rows that the log holds already, as when the sources have only grown, are left out.
+
+    So are those that it has forgotten.
+    """
     author = store_author(log.folder, version, load_policy(day.folder.url, "cpu"))
-    with updating(log.folder.url) as change:
+    with writing(log.folder.url) as writer, writer.change() as change:
         assert change.log is not None
         old, new = change.log.manifest, day.manifest
-        known = np.concatenate([id_hashes(table) for table in change.log.tables(["id"])])
-        kept = old.kept | new.kept
+        stored = (id_hashes(table) for table in change.log.tables(["id"]))
+        known = np.concatenate([np.zeros(0, np.uint64), *stored])
+        kept, forgotten = widened(old.kept, new.kept), ForgottenIds(change.log)
         for table in day.tables():
-            if len(table := table.filter(~np.isin(id_hashes(table), known))):
+            is_unwanted = np.isin(id_hashes(table), known) | forgotten.among(table)
+            if len(table := table.filter(~is_unwanted)):
                 versions = pa.array([version] * len(table))
                 change.append(with_columns(with_all_columns(table, kept), {VERSION: versions}))
         change.commit(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from cfl.errors import CflError
 from cfl.logging.copies import check_distinct
+from cfl.logging.current import open_log
 from cfl.logging.feedback.base import Kind
 from cfl.logging.feedback.comparisons import comparisons_in
 from cfl.logging.feedback.registry import KINDS, kinds_in
@@ -19,11 +20,13 @@ from cfl.logging.feedback.stand_in import ImpliedRatings, holds_only_faults, ove
 from cfl.logging.feedback.survey import Survey
 from cfl.logging.scale import Scale, scales_differ
 from cfl.logging.schema import Rows
+from cfl.logging.selection import selected
 from cfl.logging.store import Log, Shard, only_rated
 from cfl.logging.views import WithoutFeedback
 from cfl.records import RATER, Location
 from cfl.rewards.base import MIN_RATINGS, Compared
 from cfl.storage.formats import digest
+from cfl.texts import in_words
 
 # The column that counts the rows of all the logs, in the order in which they were given.
 ROW = "cfl_row"
@@ -34,12 +37,12 @@ class RatedLogs:
 
     stand_in: Kind | None
 
-    def __init__(self, locations: Location | Sequence[Location]) -> None:
-        is_one = isinstance(locations, str | os.PathLike)
-        self.logs = [
-            Log(one).pin() for one in cast(Sequence[Location], [locations] if is_one else locations)
-        ]
+    def __init__(self, locations: Location | Sequence[Location], where: Sequence[str] = ()) -> None:
+        places = [locations] if isinstance(locations, str | os.PathLike) else locations
+        self.logs, self.where = [selected(open_log(place), where) for place in places], where
         for index, log in enumerate(self.logs):
+            if where and not (log.rated or kinds_in(log)):
+                raise CflError(f"{log} has no rated rows where {in_words(where)}.")
             if not (log.rated or kinds_in(log)):
                 raise CflError(f"{log} has no rated rows. Join its ratings first, with cfl import.")
             check_distinct(log, self.logs[:index])
@@ -112,7 +115,7 @@ class RatedLogs:
 
     def open_other(self, location: Location) -> "RatedLogs":
         """A further log, which may share no rows with these, and has their kind of feedback."""
-        other = RatedLogs(location)
+        other = RatedLogs(location, self.where)
         check_distinct(other._stored[0], self._stored, compares_rows=False)
         if type(other.stand_in) is not type(self.stand_in):
             ours, theirs = (
@@ -145,6 +148,11 @@ class RatedLogs:
             survey.kind,
         )
         return both
+
+    @property
+    def restriction(self) -> str:
+        """For the end of a title."""
+        return f", where {in_words(self.where)}" if self.where else ""
 
     @property
     def newest(self) -> Log:

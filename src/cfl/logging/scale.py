@@ -1,9 +1,10 @@
 """The scale that ratings were given on, so that results can be told in it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from cfl.logging.importing.cells import RewardScale
 from cfl.logging.store import Manifest
 
 SIMULATED = {"bleu": "sentence BLEU", "chrf": "chrF", "ggleu": "gGLEU"}
@@ -55,6 +56,19 @@ class Scale:
 
     def _digits(self, precision: float) -> int:
         return max(0, 1 - math.floor(math.log10(min(max(precision, 1e-5), 0.05) * self.width)))
+
+
+def served_range(manifest: Manifest) -> Sequence[float] | None:
+    """The worst and the best rating that a log's servers take, if anyone has said."""
+    if manifest.reward is not None:
+        stored = Scale.of([manifest])
+        return stored.worst, stored.best
+    given = (step.get("reward_range") for step in manifest.history if step["command"] == "serve")
+    return next(filter(None, reversed(list(given))), None)
+
+
+def served_signature(manifest: Manifest) -> str:
+    return manifest.reward or RewardScale.of(served_range(manifest), (), False).signature
 
 
 def _parsed(signature: str) -> tuple[str, dict[str, str]]:

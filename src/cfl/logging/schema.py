@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from cfl.records import RATER, Candidate, Input, Output
 from cfl.storage.folds import source_buckets
-from cfl.texts import canonical
+from cfl.texts import canonical, field_number, field_text
 
 SYSTEM, EDITOR, TIME, VERSION = "cfl_system", "cfl_editor", "cfl_time", "cfl_model_version"
+REPLACED = "cfl_replaced"
 MAX_SYSTEMS = 200
 WHOLE_FLOAT = r"^(-?\d+)\.0$"
 TOKEN_IDS = pa.list_(pa.int32())
@@ -24,6 +25,10 @@ TOKEN_IDS = pa.list_(pa.int32())
 FEATURES = pa.list_(pa.struct([("name", pa.string()), ("value", pa.float64())]))
 SPAN = pa.struct([("start", pa.int32()), ("end", pa.int32()), ("severity", pa.float64())])
 PREFERENCE = pa.struct([("chosen", pa.string()), ("rejected", pa.string()), ("tie", pa.bool_())])
+MOMENT = pa.timestamp("us", "UTC")
+EARLIER_VALUE = pa.struct(
+    [("column", pa.string()), ("value", pa.string()), ("by", pa.string()), ("time", MOMENT)]
+)
 CANDIDATE = pa.struct(
     [
         ("text", pa.string()),
@@ -46,7 +51,7 @@ SCHEMA = pa.schema(
         ("token_ids", TOKEN_IDS),
         ("candidates", pa.list_(CANDIDATE)),
         # The prefix leaves names such as `time` and `system` to the user's own columns.
-        (TIME, pa.timestamp("us", "UTC")),
+        (TIME, MOMENT),
         (SYSTEM, pa.string()),
         (VERSION, pa.string()),
         (RATER, pa.string()),
@@ -54,6 +59,7 @@ SCHEMA = pa.schema(
         ("cfl_spans", pa.list_(SPAN)),
         ("cfl_preferences", pa.list_(PREFERENCE)),
         (EDITOR, pa.string()),
+        (REPLACED, pa.list_(EARLIER_VALUE)),
     ]
 )
 # What a row may have beside its id, its texts, its reward and its propensity.
@@ -66,20 +72,43 @@ def schema_with(kept: dict[str, str]) -> pa.Schema:
 
 
 def with_all_columns(table: pa.Table, kept: dict[str, str]) -> pa.Table:
-    """In the log's schema, with nulls in each column that the table lacks or has no value in."""
-    schema = schema_with(kept)
-    present = {name for name in table.column_names if table[name].null_count < len(table)}
-    # A kept column changes its kind only while it holds no value.
-    numeric = {item.name for item in table.schema if pa.types.is_floating(item.type)}
-    present -= {name for name, kind in kept.items() if (name in numeric) != (kind == "number")}
-    columns = [table[f.name] if f.name in present else pa.nulls(len(table), f.type) for f in schema]
+    """In the log's schema, with nulls in each column that the table lacks."""
+    return in_schema(table, schema_with(kept))
+
+
+def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    columns = []
+    for item in schema:
+        if item.name not in table.column_names or table[item.name].null_count == len(table):
+            columns.append(pa.nulls(len(table), item.type))
+        elif item.name in SCHEMA.names or table[item.name].type == item.type:
+            columns.append(table[item.name])
+        else:
+            columns.append(_in_other_kind(table[item.name], item.type))
     return pa.table(columns, schema=schema)
+
+
+def _in_other_kind(column: pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
+    """Numbers can always become texts. Texts become numbers only where all are blanks, like NA."""
+    convert = field_text if kind == KEPT_TYPES["text"] else field_number
+    return pa.array([None if cell is None else convert(cell) for cell in column.to_pylist()], kind)
 
 
 def with_columns(table: pa.Table, replacements: Mapping[str, pa.Array]) -> pa.Table:
     for name, values in replacements.items():
         table = table.set_column(table.schema.get_field_index(name), name, values)
     return table
+
+
+def with_rows(table: pa.Table, rows: Sequence[int] | NDArray[np.intp], new: pa.Table) -> pa.Table:
+    """The table with the values of `new` in these rows, in the columns that both have."""
+    if not len(new):
+        return table
+    order = np.arange(len(table))
+    order[rows] = len(table) + np.arange(len(new))
+    names = [name for name in new.column_names if name in table.column_names]
+    both = {name: pa.chunked_array([*table[name].chunks, *new[name].chunks]) for name in names}
+    return with_columns(table, {name: column.take(order) for name, column in both.items()})
 
 
 def hash_columns(table: pa.Table, columns: Sequence[str]) -> NDArray[np.uint64]:

@@ -1,6 +1,7 @@
 """A log on disk: Parquet shards, and the manifest that lists them."""
 
 import copy
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -24,6 +25,8 @@ from cfl.storage.formats import LOG, POLICY_FOLDER, digest
 PENDING_FOLDER = "_pending"
 RETIRED_FOLDER = "_retired"
 JOURNAL_FOLDER = "_journal"
+FORGOTTEN_FOLDER = "_forgotten"
+SHARD_PREFIX, LATE_PREFIX = "part-", "_late-"
 PINNED_SHARDS = 128
 ROW_GROUP_ROWS = 65_536
 BLOCK_ROWS = 2048
@@ -39,10 +42,33 @@ class Shard:
     candidates: int
     bytes: int
     sha256: str
+    mebibytes: int = 0
+    """Its size in memory. Format versions up to 3 do not say."""
 
     @property
     def index(self) -> int:
         return int(re.findall(r"\d+", self.name)[0])
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A file beside the shards: of late feedback, or of the hashes of forgotten rows."""
+
+    name: str
+    rows: int
+    bytes: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class SharedJournal:
+    """A journal in a database, for several servers."""
+
+    address: str
+    """Without a password."""
+    name: str
+    home: str
+    """The place of the log that it belongs to. A copy of that log must leave it alone."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +127,13 @@ class Manifest:
     split: Split | None = None
     """The latest A/B test that a server ran."""
     journals: dict[str, int] = field(default_factory=dict)
-    """For each journal of a server, the last entry that the shards hold."""
+    """For each journal of a server, the last entry that the log's files hold."""
+    shared_journal: SharedJournal | None = None
+    late: list[Extra] = field(default_factory=list)
+    """Feedback on rows that were in a shard already, oldest first."""
+    forgotten: list[Extra] = field(default_factory=list)
+    short_decimals: list[str] = field(default_factory=list)
+    """The kept columns of numbers that had values like 1.1, which 1.10 would show to be text."""
 
     @property
     def written_by(self) -> str | None:
@@ -114,7 +146,7 @@ class Manifest:
 
 def shard_name(index: int, revision: int = 0) -> str:
     """Names sort as the rows do, and no name is used twice."""
-    return f"part-{index:06d}{f'-r{revision}' if revision else ''}.parquet"
+    return f"{SHARD_PREFIX}{index:06d}{f'-r{revision}' if revision else ''}.parquet"
 
 
 def write_shard(folder: Folder, name: str, table: pa.Table) -> Shard:
@@ -131,7 +163,7 @@ def write_shard(folder: Folder, name: str, table: pa.Table) -> Shard:
     )
     data = sink.getvalue().to_pybytes()
     folder.write(name, data)
-    return _describe(name, table, data)
+    return described(name, table, digest(data), len(data))
 
 
 def finished_shard(folder: Folder, name: str, first_id: str) -> Shard | None:
@@ -146,13 +178,13 @@ def finished_shard(folder: Folder, name: str, first_id: str) -> Shard | None:
     is_ours = (
         table.column_names[: len(SCHEMA)] == SCHEMA.names and table["id"][0].as_py() == first_id
     )
-    return _describe(name, table, data) if is_ours else None
+    return described(name, table, digest(data), len(data)) if is_ours else None
 
 
-def _describe(name: str, table: pa.Table, data: bytes) -> Shard:
+def described(name: str, table: pa.Table, sha256: str, size: int) -> Shard:
     candidates = pc.sum(pc.list_value_length(table["candidates"])).as_py() or 0
     rated = len(table) - table["reward"].null_count
-    return Shard(name, len(table), rated, candidates, len(data), digest(data))
+    return Shard(name, len(table), rated, candidates, size, sha256, table.nbytes >> 20)
 
 
 class _Pins(dict[str, pa.NativeFile]):
@@ -162,7 +194,10 @@ class _Pins(dict[str, pa.NativeFile]):
 
 
 class Log:
-    """A finished log, as it stood when it was opened. Each shard is checked as it is read."""
+    """A log's shards, as they stood when it was opened. Each is checked as it is read.
+
+    A served log has more than its shards: `current.open_log` gives all of it.
+    """
 
     def __init__(self, location: Location) -> None:
         self.folder = Folder(location)
@@ -179,7 +214,8 @@ class Log:
 
     def pin(self) -> "Log":
         """Hold a served log's newest shards open, since it can replace them every minute."""
-        if self.manifest.journals and self.folder.is_local:
+        # Windows could not move a file that is open.
+        if self.manifest.journals and self.folder.is_local and os.name == "posix":
             for shard, place in product(self.manifest.shards[-PINNED_SHARDS:], self._places):
                 with suppress(OSError):
                     self._pins[shard.name] = pa.OSFile(f"{place.path}/{shard.name}")
@@ -226,7 +262,7 @@ class Log:
     def only(self, shard: Shard) -> "Log":
         """A view of one shard, which is small to send to a worker however long the log is."""
         view = copy.copy(self)
-        view.manifest = replace(self.manifest, shards=[shard], history=[], retired=[])
+        view.manifest = replace(self.manifest, shards=[shard], history=[], retired=[], late=[])
         return view
 
     def kind_of(self, column: str) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from cfl.logging.schema import CANDIDATE, EDITOR, FEATURES, SCHEMA, TOKEN_IDS
+from cfl.logging.schema import CANDIDATE, EDITOR, FEATURES, REPLACED, SCHEMA, TOKEN_IDS
 
+LACKING = {2: (EDITOR, REPLACED), 3: (REPLACED,)}
 _CANDIDATE = pa.struct(
     [
         ("text", pa.string()),
@@ -17,8 +18,8 @@ _CANDIDATE = pa.struct(
 
 
 def stored_schema(current: pa.Schema, version: int) -> pa.Schema:
-    if version == 2:
-        return current.remove(current.get_field_index(EDITOR))
+    if version in LACKING:
+        return pa.schema(field for field in current if field.name not in LACKING[version])
     added = {name for name in SCHEMA.names if name.startswith("cfl_")}
     old = pa.field("candidates", pa.list_(_CANDIDATE))
     return pa.schema(old if f.name == old.name else f for f in current if f.name not in added)

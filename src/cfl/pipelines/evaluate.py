@@ -31,7 +31,7 @@ from cfl.logging.scale import Scale
 from cfl.logging.store import Log, Split
 from cfl.policies.base import lists_key
 from cfl.policies.loading import open_policy
-from cfl.reports.advice import command, to_add_ratings, to_learn, to_review, to_ship
+from cfl.reports.advice import arguments_for, command, to_add_ratings, to_learn, to_review, to_ship
 from cfl.results import Result
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
@@ -42,7 +42,7 @@ from cfl.texts import in_words
 
 TARGETS = ("policy", "target_propensity", "target_log_propensity", "target_outputs", "against")
 REVIEW_OPTIONS = ("confidence", "sequential", "interval", "seed", "device")
-SPLIT_OPTIONS = (*REVIEW_OPTIONS, "by", "cluster", "workers", "scheduler")
+SPLIT_OPTIONS = (*REVIEW_OPTIONS, "by", "where", "cluster", "workers", "scheduler")
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class EvaluateResult(Assessment, Result):
 @checks_arguments
 def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     """Estimate a target policy's value on logs, and say whether it beats what runs today."""
-    logs = RatedLogs(settings.logs)
+    logs = RatedLogs(settings.logs, settings.where)
     if (kind := logs.stand_in) and not kind.can_judge:
         raise CflError(
             f"{logs.newest} has {kind.name}, and next to no ratings. They {CANNOT_JUDGE}"
@@ -228,7 +228,7 @@ def _edits(
 
 
 def _to_learn(logs: RatedLogs) -> str:
-    return to_learn(list(map(str, logs)), logs.newest.can_start_learning)
+    return to_learn(arguments_for(logs), logs.newest.can_start_learning)
 
 
 def _next_command(
@@ -255,7 +255,7 @@ def _after_split(found: Assessment, log: Log) -> str:
         return ""
     winner = split.policy if found.verdict == BETTER else split.baseline
     folder = next(one.folder for one in log.manifest.authors if one.version == winner)
-    return command("serve", "--policy", f"{log}/{folder}", "--out", str(log)) if folder else ""
+    return command("serve", "--policy", f"{log}/{folder}" if folder else winner, "--out", str(log))
 
 
 def _after_review(found: Assessment, review: Log) -> str:

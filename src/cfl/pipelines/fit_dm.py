@@ -7,13 +7,15 @@ import numpy as np
 
 from cfl.checks import checks_arguments
 from cfl.evaluation.agreement import Agreement, agreement
+from cfl.evaluation.seen_rows import rows_of
 from cfl.evaluation.signals import ratings_tally
 from cfl.evaluation.within_source import WithinSource, accuracy_within_sources
 from cfl.logging.feedback.survey import Tally
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
 from cfl.logging.store import Log
-from cfl.reports.advice import to_learn
+from cfl.policies.saved_models import note_saved
+from cfl.reports.advice import arguments_for, to_learn
 from cfl.results import Result
 from cfl.rewards.base import Accuracy, FitOptions, RewardModel
 from cfl.rewards.registry import fit_reward_model, save_reward_model
@@ -42,7 +44,7 @@ class FitDmResult(Result):
 @checks_arguments
 def fit_dm(settings: FitDmSettings) -> FitDmResult:
     """Fit the reward model on logs, and save it."""
-    logs = RatedLogs(settings.logs)
+    logs = RatedLogs(settings.logs, settings.where)
     other = logs.open_other(settings.test) if settings.test else None
     test = other.newest if other else None
     for log, column in product([*logs, *filter(None, [test])], settings.features):
@@ -53,7 +55,8 @@ def fit_dm(settings: FitDmSettings) -> FitDmResult:
     with claim_output(settings.out, job) as claim:
         kind, fit = fit_reward_model(logs, settings.pick(FitOptions))
         tested = _accuracy(fit.model, test) if test else None
-        save_reward_model(claim.folder, kind, fit, job)
+        save_reward_model(claim.folder, kind, fit, job, rows_of(logs))
+        note_saved(claim.folder)
         result = FitDmResult(
             str(claim.folder),
             logs.rated,
@@ -61,7 +64,7 @@ def fit_dm(settings: FitDmSettings) -> FitDmResult:
             dict(fit.importances),
             tested,
             logs.scale,
-            to_learn(list(map(str, logs)), logs.newest.can_start_learning, "--dm", settings.out),
+            to_learn(arguments_for(logs), logs.newest.can_start_learning, "--dm", settings.out),
             accuracy_within_sources(fit.model, other or logs),
             None if settings.encoder is None else str(settings.encoder),
             list(

@@ -7,21 +7,24 @@ from typing import cast
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.logging.feedback.registry import KINDS
-from cfl.logging.importers.columns import loose
 from cfl.logging.importers.protocol import Dialect
 from cfl.logging.importing.cells import RewardScale
 from cfl.logging.importing.conditions import Condition
 from cfl.logging.importing.incoming import Incoming, Layout
-from cfl.logging.importing.merging import Merger
-from cfl.logging.scale import scales_differ
-from cfl.logging.schema import MAX_SYSTEMS, SCHEMA, SYSTEM
+from cfl.logging.importing.merging import Counts, Merger
+from cfl.logging.journal import summaries
+from cfl.logging.kept_columns import is_reserved
+from cfl.logging.scale import scales_differ, served_range, served_signature
+from cfl.logging.schema import MAX_SYSTEMS, REPLACED, SYSTEM
 from cfl.logging.store import Log, Manifest
-from cfl.logging.update import updating
+from cfl.logging.update import Change
+from cfl.logging.writing import Writer, writing
 from cfl.records import Location
 from cfl.reports.advice import command, to_use
 from cfl.results import Result
 from cfl.settings.logs import ImportSettings
 from cfl.storage.formats import REVIEW_FILE
+from cfl.storage.jobs import Job
 from cfl.storage.text_files import file_digest
 
 ROLES = ("x", "y", "reward", "rater", "system", "shown", "score")
@@ -54,43 +57,38 @@ class ImportResult(Result):
     feedback: dict[str, int] = field(default_factory=dict)
     """The rows that got each other kind of feedback."""
     next_command: str = ""
+    forgotten: int = 0
+    """Rows that were left out, because the log has forgotten their ids."""
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    added: int = 0
+    unknown: int = 0
+    counts: Counts = field(default_factory=Counts)
+    feedback: dict[str, int] = field(default_factory=dict)
 
 
 @checks_arguments
 def import_log(settings: ImportSettings) -> ImportResult:
     """Add rows to a new or existing log, or join ratings to its rows by id."""
-    incoming = Incoming(_layout(settings))
-    with updating(settings.out) as change:
-        log = change.log
+    layout = _layout(settings)
+    with writing(settings.out) as writer:
+        log = writer.settled_log()
         if settings.x is None and log is None:
             raise CflError(
                 f"{settings.out} is no log to join ratings to. For new rows, give --x and --y."
             )
-        incoming.know_engines(log.manifest.systems if log else [])
-        checksums = []
-        for path in cast(Sequence[Location], settings.files):
-            checksums.append(file_digest(path))
-            incoming.read(path, checksums[-1])
-        if not incoming.rows:
-            cause = (
-                f"--where left out all {incoming.filtered_out:,}"
-                if incoming.filtered_out
-                else "there are none"
-            )
-            raise CflError(f"No rows to import: {cause}.")
-        read = incoming.rows + incoming.filtered_out
-        if settings.shown:
-            incoming.gather_requests()
-        merger = Merger(incoming, settings.repeats)
-        kept = merger.apply(change)
-        added = sum(shard.rows for shard in change.shards) - (log.rows if log else 0)
-        unknown = 0 if merger.brings_rows else int((~merger.known).sum())
-        if unknown == len(merger.ids):
-            raise CflError(f"None of the {unknown:,} ids is in {log}. Check --id and --out.")
-        if log is None or not change.is_empty or kept != log.manifest.kept:
-            manifest = _described(log, incoming, added, settings)
-            history = [*manifest.history, settings.job("import", *checksums)]
-            change.commit(replace(manifest, kept=kept, history=history))
+        incoming = Incoming(layout, log)
+        checksums = _read(incoming, settings)
+        read = incoming.rows + incoming.filtered_out + incoming.forgotten
+        writer.flush()
+        outcome = _Outcome()
+        if incoming.rows:
+            if settings.shown:
+                incoming.gather_requests()
+            outcome = _merge(writer, incoming, settings.job("import", *checksums), settings)
+    unknown = outcome.unknown
     if unknown:
         warn(f"{unknown:,} rows of feedback have an id that the log lacks, and were left out.")
     written = Log(settings.out)
@@ -99,14 +97,74 @@ def import_log(settings: ImportSettings) -> ImportResult:
         written.manifest.mode,
         read,
         incoming.filtered_out,
-        added,
-        merger.counts.ratings_joined,
-        merger.counts.repeated,
+        outcome.added,
+        outcome.counts.ratings_joined,
+        outcome.counts.repeated,
         unknown,
         written.rows,
         written.rows - written.rated,
-        {joiner.kind.name: joiner.joined for joiner in merger.joiners},
+        outcome.feedback,
         command("evaluate", str(written)) if written.folder.has(REVIEW_FILE) else to_use(written),
+        incoming.forgotten,
+    )
+
+
+def _read(incoming: Incoming, settings: ImportSettings) -> list[str]:
+    """Returns the files' checksums."""
+    checksums = []
+    for path in cast(Sequence[Location], settings.files):
+        checksums.append(file_digest(path))
+        incoming.read(path, checksums[-1])
+    if not (incoming.rows or incoming.forgotten):
+        left_out = incoming.filtered_out
+        cause = f"--where left out all {left_out:,}" if left_out else "there are none"
+        raise CflError(f"No rows to import: {cause}.")
+    return checksums
+
+
+def _merge(writer: Writer, incoming: Incoming, job: Job, settings: ImportSettings) -> _Outcome:
+    """Servers go on taking feedback until the commit. If some was on these rows, merge again."""
+    while True:
+        merger = Merger(incoming, settings.repeats)
+        with writer.change() as change:
+            before = set(change.shards)
+            outcome, manifest = _apply(change, merger, job, settings)
+            if manifest is None:
+                break
+            writer.pause_feedback()
+            if not merger.holds(writer.waiting_feedback()).any():
+                change.commit(manifest)
+                break
+        writer.take_entries(writer.journal)
+    log = Log(settings.out)
+    changed = (shard for shard in log.manifest.shards if shard not in before)
+    tables = (log.read_shard(shard, summaries.COLUMNS) for shard in changed)
+    writer.resume_feedback(table.filter(merger.holds(table)) for table in tables)
+    return outcome
+
+
+def _apply(
+    change: Change, merger: Merger, job: Job, settings: ImportSettings
+) -> tuple[_Outcome, Manifest | None]:
+    """The manifest is None if there is nothing to commit."""
+    log, incoming = change.log, merger.incoming
+    kept = merger.apply(change)
+    added = sum(shard.rows for shard in change.shards) - (log.rows if log else 0)
+    unknown = 0 if merger.brings_rows else int((~merger.known).sum())
+    if unknown == len(merger.ids) and not incoming.forgotten:
+        raise CflError(f"None of the {unknown:,} ids is in {log}. Check --id and --out.")
+    feedback = {joiner.kind.name: joiner.joined for joiner in merger.joiners}
+    outcome = _Outcome(added, unknown, merger.counts, feedback)
+    if log is not None and change.is_empty and kept == log.manifest.kept:
+        return outcome, None
+    manifest = _described(log, incoming, added, settings)
+    short = {column.name for column in incoming.kept if "1.1" in column.seen}
+    return outcome, replace(
+        manifest,
+        kept=kept,
+        short_decimals=sorted({*manifest.short_decimals, *short}),
+        filled=sorted({*manifest.filled, REPLACED}) if merger.has_replaced else manifest.filled,
+        history=[*manifest.history, dict(job)],
     )
 
 
@@ -130,9 +188,9 @@ def _layout(settings: ImportSettings) -> Layout:
     if settings.x is None and (propensity or settings.keep):
         raise CflError("A join adds only ratings. Leave out --keep and the propensity.")
     for name in settings.keep:
-        if loose(name) in map(loose, SCHEMA.names):
+        if is_reserved(name):
             raise CflError(
-                f"--keep {name}: a log has a column of that name. Rename it in the file."
+                f"--keep {name}: a log keeps that name for its own use. Rename it in the file."
             )
     if settings.delimiter is not None and len(_delimiter(settings.delimiter)) != 1:
         raise CflError("--delimiter takes one character, or the word tab.")
@@ -193,7 +251,7 @@ def _described(
                 "another log."
             )
         kinds = {"candidates": log.has_candidates, SYSTEM: bool(log.manifest.systems)}
-        for column, is_logged in kinds.items():
+        for column, is_logged in kinds.items() if log.rows else ():
             if (column in filled) != is_logged and (is_logged or settings.shown or settings.system):
                 what = "engines" if column == SYSTEM else "lists of candidates"
                 raise CflError(
@@ -218,8 +276,8 @@ def _described(
     if settings.reward is None:
         return manifest
     signature = incoming.layout.scale.signature
-    is_imported = (manifest.reward or "").startswith("imported")
-    if is_imported and (difference := scales_differ(manifest.reward, signature)):
+    stored = served_signature(manifest) if served_range(manifest) else ""
+    if stored.startswith("imported") and (difference := scales_differ(stored, signature)):
         raise CflError(
             f"The ratings of {log} and these cannot share a log, since {difference}. Give the "
             "log's own --reward-range and --reward-map, or import these into another log."

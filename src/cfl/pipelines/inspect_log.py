@@ -1,19 +1,24 @@
 """`cfl inspect`."""
 
 from collections import Counter
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
 from cfl.estimators.names import to_evaluate_with, to_learn_with
+from cfl.logging.current import open_log
 from cfl.logging.feedback.registry import kinds_in
+from cfl.logging.forgotten import ForgottenIds
+from cfl.logging.journal.opening import journal_of
 from cfl.logging.scale import Scale
-from cfl.logging.store import Log
+from cfl.logging.store import PENDING_FOLDER, Log
 from cfl.logging.survey import RepeatCounter, SampledValues, Spread
 from cfl.reports.advice import to_add_ratings, to_learn
 from cfl.results import Result
 from cfl.runtime.progress import tracked
 from cfl.settings.logs import InspectSettings
+from cfl.storage.folder import Folder
 from cfl.storage.formats import damage_in, policy_folder
 
 # Quantiles and repeats are exact up to this many rows, and come from a sample above it.
@@ -51,16 +56,15 @@ class InspectResult(Result):
 @checks_arguments
 def inspect_log(settings: InspectSettings) -> InspectResult:
     """Describe a log, and check every shard of it."""
-    log = Log(settings.log)
+    log = open_log(settings.log)
     manifest, share = log.manifest, min(1.0, SAMPLE_ROWS / max(log.rows, 1))
     rewards, propensities = SampledValues(SAMPLE_ROWS / max(log.rated, 1)), SampledValues(share)
     repeats = {name: RepeatCounter(columns, share) for name, columns in REPEATS.items()}
-    listed = {shard.name for shard in manifest.shards} | {one.name for one in manifest.retired}
     problems = [
         f"{log}/{name} is not in the manifest. cfl ignores it, but pandas would read it."
-        for name in log.folder.names()
-        if name.endswith(".parquet") and name not in listed
+        for name in _stray_files(log.folder)
     ]
+    problems += _damage_beside_shards(log)
     if manifest.policy is not None:
         problems += damage_in(policy_folder(log.folder, manifest.policy_folder))
     feedback = Counter[str]()
@@ -103,3 +107,29 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
         manifest.systems,
         dict(feedback),
     )
+
+
+def _stray_files(folder: Folder) -> list[str]:
+    """A writer may be at work, so a file counts only if it outlasts a reading of the manifest."""
+    before = folder.names()
+    manifest = Log(folder.url).manifest
+    listed = {shard.name for shard in manifest.shards} | {one.name for one in manifest.retired}
+    if folder.has(PENDING_FOLDER):
+        return []
+    lasting = set(before) & set(folder.names())
+    return sorted(name for name in lasting - listed if name.endswith(".parquet"))
+
+
+def _damage_beside_shards(log: Log) -> list[str]:
+    problems = []
+    try:
+        ForgottenIds(log)
+    except CflError as error:
+        problems.append(str(error))
+    # Opening the log has warned of a journal that cannot be reached.
+    with suppress(CflError):
+        if journal := journal_of(log, writes=False):
+            with closing(journal):
+                if count := journal.unreadable():
+                    problems.append(f"{count:,} entries of the journal cannot be read.")
+    return problems

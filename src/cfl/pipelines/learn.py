@@ -28,7 +28,7 @@ from cfl.logging.rated_logs import RatedLogs
 from cfl.policies.base import Policy
 from cfl.policies.loading import open_policy
 from cfl.records import Input
-from cfl.reports.advice import command, to_add_ratings, to_review, to_ship
+from cfl.reports.advice import arguments_for, command, to_add_ratings, to_review, to_ship
 from cfl.rewards.base import FitOptions, RewardModel
 from cfl.rewards.registry import fit_reward_model, open_reward_model
 from cfl.runtime import ranks
@@ -48,7 +48,7 @@ MOST_ROWS = 0.5
 @checks_arguments
 def learn(settings: LearnSettings) -> LearnResult:
     """Learn a better policy from logs, and save it."""
-    logs, venue = RatedLogs(settings.logs), settings.pick(Venue)
+    logs, venue = RatedLogs(settings.logs, settings.where), settings.pick(Venue)
     _check_choices(logs, settings)
     start = _open_start(logs, settings)
     study = Study(logs, settings.pick(Assumptions))
@@ -88,7 +88,7 @@ def learn(settings: LearnSettings) -> LearnResult:
 
 def _open_start(logs: RatedLogs, settings: LearnSettings) -> Policy:
     is_known = logs.newest.manifest.policy or not logs.newest.can_start_learning
-    named = settings.policy or (str(logs.newest) if is_known else None)
+    named = settings.policy or (logs.newest.folder.url if is_known else None)
     start = open_policy(named, settings.device, settings.decoding)
     start.decoder.keep_lists()
     return start
@@ -208,7 +208,7 @@ def _next_command(
     if result.verdict == BETTER:
         return to_ship(settings.out, policy.needs_lists, engines)
     if result.fit == REGRESSION:
-        return command("evaluate", *map(str, logs), "--systems")
+        return command("evaluate", *arguments_for(logs), "--systems")
     if result.why_unchanged:
         return to_add_ratings(str(newest))
     baseline = str(newest) if newest.manifest.policy else None

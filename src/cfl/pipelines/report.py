@@ -20,7 +20,7 @@ from cfl.pipelines.evaluate import evaluate
 from cfl.policies.base import Policy
 from cfl.policies.loading import open_policy
 from cfl.records import Location
-from cfl.reports.advice import to_learn, what_next
+from cfl.reports.advice import arguments_for, to_learn, what_next
 from cfl.reports.layout import paragraph
 from cfl.reports.log_page import HEADLINES, SIGNATURE, Findings, log_page
 from cfl.reports.terminal import sections_of
@@ -55,7 +55,7 @@ class _Answer:
 def report(settings: ReportSettings) -> ReportResult:
     """Write one page about some logs, and about what a policy would change."""
     folder, name = _place_for(settings.out)
-    study = Study(RatedLogs(settings.logs), settings.pick(Assumptions))
+    study = Study(RatedLogs(settings.logs, settings.where), settings.pick(Assumptions))
     logs = study.logs
     policy, incumbent = _sides(study, settings)
     if settings.dm is None:
@@ -70,7 +70,7 @@ def report(settings: ReportSettings) -> ReportResult:
     evidence = Evidence(logs, None, RowChoice.of(study))
     trend, rated = over_time(evidence), "have feedback" if logs.stand_in else "are rated"
     found = Findings(
-        f"Report on {', '.join(map(str, logs))}",
+        f"Report on {', '.join(map(str, logs))}{logs.restriction}",
         f"{logs.rows:,} rows, of which {logs.rated:,} {rated} ({logs.scale}).",
         logs.scale,
         answer.verdict,
@@ -121,6 +121,7 @@ def _sides(study: Study, settings: ReportSettings) -> tuple[Policy | None, Incum
 def _evaluation(settings: ReportSettings) -> EvaluateSettings:
     return EvaluateSettings(
         logs=settings.logs,
+        where=settings.where,
         cluster=settings.cluster,
         sequential=settings.sequential,
         seed=settings.seed,
@@ -135,7 +136,7 @@ def _answer(
     settings: ReportSettings,
 ) -> _Answer:
     logs = study.logs
-    learning = to_learn(list(map(str, logs)), logs.newest.can_start_learning)
+    learning = to_learn(arguments_for(logs), logs.newest.can_start_learning)
     if policy is None and logs.newest.manifest.split is None:
         ability = (
             "This log explores, so it can teach a model and also judge it."

@@ -7,8 +7,8 @@ from cfl.checks import checks_arguments
 from cfl.evaluation.outputs import outputs_of
 from cfl.evaluation.review import plan_review, write_review
 from cfl.logging.corpus import Corpus
+from cfl.logging.current import open_log
 from cfl.logging.rated_logs import RatedLogs
-from cfl.logging.store import Log
 from cfl.records import Location
 from cfl.reports.escaping import csv_bytes
 from cfl.results import Result
@@ -71,5 +71,5 @@ def _reward_model(settings: ReviewSettings) -> RewardModel | None:
     if settings.dm is not None:
         return open_reward_model(settings.dm, settings.device)
     baseline = cast(Location, settings.baseline)
-    is_rated = is_log(baseline) and Log(baseline).rated
+    is_rated = is_log(baseline) and open_log(baseline).rated
     return default_reward_model(RatedLogs(baseline), settings.seed) if is_rated else None

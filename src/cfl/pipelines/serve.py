@@ -1,10 +1,10 @@
 """`cfl serve`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.logging.store import Log
+from cfl.logging.current import open_log
 from cfl.reports.advice import to_use
 from cfl.results import Result
 from cfl.serving.server import Server
@@ -17,6 +17,8 @@ class ServeResult(Result):
     rows: int
     rated: int
     next_command: str
+    is_model_busy: bool = field(default=False, metadata={"json": False})
+    """Whether a thread still works on a request that nobody waits for any more."""
 
 
 @checks_arguments
@@ -32,5 +34,5 @@ def serve(settings: ServeSettings) -> ServeResult:
         ) from None
     with listening.bind(settings.host, settings.port) as listener, Server(settings) as server:
         listening.run(server, listener, [settings.policy, settings.baseline])
-    log = Log(settings.out)
-    return ServeResult(str(log), log.rows, log.rated, to_use(log))
+    log = open_log(settings.out)
+    return ServeResult(str(log), log.rows, log.rated, to_use(log), server.is_busy)

@@ -99,6 +99,14 @@ class Policy(ABC):
     def accepts(self, option: str) -> bool:
         return False
 
+    @property
+    def parallel_calls(self) -> int | None:
+        """For a decoder that waits for another machine: how many threads may call it at once."""
+        return None
+
+    def give_up_after(self, seconds: float) -> None:  # noqa: B027
+        """From now on, wait no longer than this for another machine's answer."""
+
     def keep_lists(self) -> None:  # noqa: B027
         """From now on, store the lists that it decodes, and decode none that is stored."""
 

@@ -71,7 +71,7 @@ def open_policy(given: PolicyLike | None, device: str, decoding: Mapping[str, An
 
 
 def open_baseline(
-    given: PolicyLike, device: str, decoding: Mapping[str, Any], target: Policy | None
+    given: PolicyLike | None, device: str, decoding: Mapping[str, Any], target: Policy | None
 ) -> Policy:
     """One that was saved keeps its own prompt and model. Any other takes the target's settings."""
     policy = _opened(given, device)

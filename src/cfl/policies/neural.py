@@ -23,9 +23,9 @@ from cfl.policies.search import beam_search, generate
 from cfl.records import Candidate, Input, Output
 from cfl.runtime.devices import summing_device
 from cfl.runtime.progress import chunks, progress_bar
-from cfl.storage.folder import Folder, cache_folder
+from cfl.storage.caches import Cache
+from cfl.storage.folder import Folder
 from cfl.storage.formats import digest
-from cfl.storage.kept_values import KeptValues
 
 T = TypeVar("T")
 # Source tokens, times beams, that are searched or scored together.
@@ -181,7 +181,7 @@ class NeuralPolicy(Trainable):
             return [json.dumps(list(map(astuple, beam))).encode() for beam in beams]
 
         keys = [digest([self._kept_key, list(ids)]) for ids in sources]
-        stored = KeptValues(cache_folder() / KEPT_LISTS, MAX_KEPT_LISTS).computed(keys, search)
+        stored = Cache(KEPT_LISTS, MAX_KEPT_LISTS).computed(keys, [i.text for i in inputs], search)
         return [[Hypothesis(*fields) for fields in json.loads(beam)] for beam in stored]
 
     def sample(self, inputs: Sequence[Input], generator: Generator) -> list[Output]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from cfl.errors import CflError
 from cfl.records import Input
+from cfl.texts import field_text
 
 # These say what the model is asked. The other options say how its answers are searched for.
 PROMPTING = (
@@ -104,14 +105,9 @@ def _filled(template: str, item: Input) -> str:
                 f"{name}=VALUE, or for a log, import it with --keep {name}."
             )
     return "".join(
-        text + ("" if name is None else _spelled(values[name]))
+        text + ("" if name is None else field_text(values[name]))
         for text, name, _, _ in Formatter().parse(template)
     )
-
-
-def _spelled(value: str | float | None) -> str:
-    """A kept column stores whole numbers as floats."""
-    return value if isinstance(value, str) else str(value).removesuffix(".0")
 
 
 def refuse_options(names: Iterable[str], model: str) -> None:

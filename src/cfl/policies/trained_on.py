@@ -1,14 +1,36 @@
 """What a policy remembers of the logged rows that it learned from: hashes, and no text."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfl.features.tokens import Hashes
 from cfl.storage.folder import Folder
 from cfl.storage.formats import TRAINED_ON, read_arrays, write_arrays
+
+IDENTITY_COLUMNS = ("id", "x", "y")
+
+
+def hashes_of(texts: Iterable[str]) -> Hashes:
+    """Stored models and logs depend on this hash."""
+    digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return np.frombuffer(digests, ">u8").astype(np.uint64) >> np.uint64(11)
+
+
+def identities(*columns: Sequence[str]) -> Hashes:
+    """Of rows, from their IDENTITY_COLUMNS."""
+    return hashes_of(map("\0".join, zip(*columns, strict=True)))
+
+
+def is_among(hashes: Hashes, known: Hashes) -> NDArray[np.bool_]:
+    """`known` is sorted."""
+    if not len(known):
+        return np.zeros(len(hashes), dtype=bool)
+    return known[np.searchsorted(known, hashes).clip(max=len(known) - 1)] == hashes
 
 
 def _none() -> Hashes:

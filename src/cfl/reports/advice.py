@@ -1,12 +1,19 @@
 """The command to run next."""
 
+from __future__ import annotations
+
 import os
 import shlex
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from cfl.errors import without_secrets
 from cfl.logging.feedback.registry import kinds_in
 from cfl.logging.store import Log
 from cfl.reports.layout import next_step
+
+if TYPE_CHECKING:
+    from cfl.logging.rated_logs import RatedLogs
 
 PURPOSES = {
     "review": "Next, have people rate the two where they differ",
@@ -22,7 +29,12 @@ PURPOSES = {
 def command(*words: object) -> str:
     """A Python object, which no command line can name, stands as POLICY."""
     named = (os.fspath(w) if isinstance(w, str | os.PathLike) else "POLICY" for w in words)
-    return shlex.join(["cfl", *named])
+    return shlex.join(["cfl", *map(without_secrets, named)])
+
+
+def arguments_for(logs: RatedLogs) -> list[str]:
+    """What gives another command the same rows."""
+    return [*map(str, logs), *(word for one in logs.where for word in ("--where", one))]
 
 
 def _texts(needs_lists: bool, engines: Sequence[str]) -> list[str]:

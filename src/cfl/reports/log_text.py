@@ -9,6 +9,7 @@ from cfl.reports.advice import what_next
 from cfl.reports.layout import paragraph, table
 
 if TYPE_CHECKING:
+    from cfl.pipelines.forget import ForgetResult
     from cfl.pipelines.import_log import ImportResult
     from cfl.pipelines.inspect_log import InspectResult
     from cfl.pipelines.log import LogResult
@@ -69,6 +70,7 @@ def import_text(result: ImportResult) -> list[str]:
         "left out by --where": result.filtered_out,
         "in the log already": result.repeated,
         "with an id that the log lacks": result.unknown_ids,
+        "with an id that the log has forgotten": result.forgotten,
     }
     return [
         paragraph(
@@ -95,6 +97,38 @@ def log_text(result: LogResult) -> list[str]:
 def serve_text(result: ServeResult) -> list[str]:
     holdings = f"{result.out} holds {result.rows:,} rows, {result.rated:,} of them rated."
     return [paragraph("The server has stopped.", holdings), *what_next(result.next_command)]
+
+
+def forget_text(result: ForgetResult) -> list[str]:
+    rows, left = counted(result.forgotten, "row"), counted(result.rows, "row")
+    answer = f"Removed {rows} from {result.log} for good, which leaves {left}."
+    if result.dry_run:
+        answer = f"This would remove {rows} from {result.log}, and leave {left}."
+    elif not result.forgotten:
+        answer = f"None of the rows of {result.log} matches. It holds {left}."
+    unknown = (
+        f"The log never had {result.unknown_ids:,} of the ids." if result.unknown_ids else None
+    )
+    if not result.models:
+        nobody = "No model in the log, beside it or saved on this machine learned from them."
+        return [paragraph(answer, unknown, nobody if result.forgotten else None)]
+    which = "them" if result.forgotten else "the rows that were forgotten last"
+    models = [
+        (one.model, counted(one.rows, "row") if one.rows else "perhaps: it does not list its rows")
+        for one in result.models
+    ]
+    return [
+        paragraph(answer, unknown, f"These models learned from {which}:"),
+        table(models),
+        paragraph(
+            "To be rid of what they learned, learn again from a model that is not listed, and "
+            "delete them."
+        ),
+    ]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _holdings(mode: str, rows: int, rated: int) -> str:

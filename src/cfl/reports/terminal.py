@@ -11,7 +11,7 @@ from cfl.reports.advice import what_next
 from cfl.reports.escaping import printable
 from cfl.reports.layout import paragraph, plain, table
 from cfl.reports.learning_text import anchor_text, bandit_answer, fit_dm_text, learn_text
-from cfl.reports.log_text import import_text, inspect_text, log_text, serve_text
+from cfl.reports.log_text import forget_text, import_text, inspect_text, log_text, serve_text
 from cfl.reports.results import shown
 from cfl.reports.verdict_text import evaluate_text, review_text
 
@@ -99,6 +99,7 @@ SECTIONS: dict[str, Callable[[Any], list[str]]] = {
     "log": log_text,
     "import": import_text,
     "serve": serve_text,
+    "forget": forget_text,
     "report": report_text,
     "samples": samples_text,
     "inspect": inspect_text,

@@ -17,9 +17,8 @@ from cfl.policies.network import length_batches
 from cfl.runtime.devices import choose_device, summing_device
 from cfl.runtime.int8_linear import use_int8
 from cfl.runtime.progress import progress_bar
-from cfl.storage.folder import cache_folder
+from cfl.storage.caches import Cache
 from cfl.storage.formats import digest
-from cfl.storage.kept_values import KeptValues
 
 # As shares of the encoder's depth. Its last layer knows the meaning, and the middle the wording.
 ALIGNED_DEPTHS = (2 / 6, 3 / 6, 4 / 6, 5 / 6, 1.0)
@@ -77,8 +76,8 @@ class Encoder:
                 bar.update(len(places))
                 return [row.tobytes() for row in self._features([pairs[order[k]] for k in places])]
 
-            kept = KeptValues(cache_folder() / "encoder" / f"{key}.sqlite", MAX_KEPT_PAIRS)
-            rows = kept.computed([digest(pairs[k])[:32] for k in order], compute)
+            keys, sources = [digest(pairs[k])[:32] for k in order], [pairs[k][0] for k in order]
+            rows = Cache(f"encoder/{key}.sqlite", MAX_KEPT_PAIRS).computed(keys, sources, compute)
         stored = np.stack([np.frombuffer(row, np.float16) for row in rows])
         source, output = np.split(stored[:, len(NAMES) :], 2, 1)
         # As a difference, the output's embedding takes no credit for what the source's explains.

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
+from cfl.policies.trained_on import TrainedOn
 from cfl.records import Location
 from cfl.rewards.base import (
     MIN_RATINGS,
@@ -55,9 +56,11 @@ def default_reward_model(ratings: Ratings, seed: int) -> RewardModel | None:
         return None
 
 
-def save_reward_model(folder: Folder, kind: str, fit: Fit, made_by: Mapping[str, Any]) -> None:
+def save_reward_model(
+    folder: Folder, kind: str, fit: Fit, made_by: Mapping[str, Any], trained_on: TrainedOn
+) -> None:
     figures = {"out_of_fold": asdict(fit.out_of_fold), "importances": fit.importances}
-    stored = fit.model.write_weights(folder)
+    stored = fit.model.write_weights(folder) | trained_on.write(folder)
     REWARD_MODEL.write(folder, {"kind": kind, **stored, "made_by": made_by, **figures})
 
 

@@ -53,8 +53,10 @@ class Request(Body):
 
 
 class Mark(Body):
-    start: Offset
-    end: Offset
+    """With null for both ends, something is missing from the output."""
+
+    start: Offset | None
+    end: Offset | None
     severity: Name | Number | None = None
 
 
@@ -67,6 +69,7 @@ class Feedback(Body):
     spans: list[Mark] | None = Field(None, max_length=1000, description="Errors in the output.")
     offsets: Literal["code-points", "utf-16"] = "code-points"
     rater: Name | int | None = None
+    replace: bool = Field(False, description="Take the place of other feedback of the same kind.")
 
 
 class Stored(BaseModel):
@@ -75,14 +78,19 @@ class Stored(BaseModel):
 
 
 class Swap(Body):
-    """Folders on the server's own disk, or the names that it was started with."""
+    """Folders on the server's disk, versions that it has served, or names that it was started with.
 
-    policy: Annotated[str, Field(min_length=1, max_length=1000)]
+    The name `candidates`, or null for the policy, is no model.
+    """
+
+    policy: Annotated[str, Field(min_length=1, max_length=1000)] | None
     baseline: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
 
 
 class Health(BaseModel):
-    status: Literal["ok", "behind"] = Field(description="Behind: the shards cannot be written.")
+    status: Literal["ok", "behind", "stalled"] = Field(
+        description="Behind: the log cannot be written. Stalled: the model does not answer."
+    )
     model_version: str
     baseline_version: str | None
 

@@ -22,6 +22,8 @@ class Shown:
     chances: Sequence[float] | None
     """Of each entry of that list."""
     version: str
+    asked: Input
+    """The request as it came."""
 
     def chance_of(self, text: str) -> float:
         is_same = (canonical(c.text) == canonical(text) for c in self.request.candidates)
@@ -36,13 +38,15 @@ class Model:
         self._gibbs.exploration = explore
         self._lacks_alpha = alpha is None and self._gibbs is not policy
 
-    def choose(self, listed: Sequence[Input], generator: Generator) -> list[Shown]:
+    def choose(
+        self, asked: Sequence[Input], listed: Sequence[Input], generator: Generator
+    ) -> list[Shown]:
         ranked = list(map(_with_own_alpha, listed)) if self._lacks_alpha else listed
         outputs, log_probs = self._gibbs.choose(ranked, generator)
         chances = iter(log_probs.exp().tolist())
         return [
-            Shown(item, output, list(islice(chances, len(item.candidates))), self.version)
-            for item, output in zip(listed, outputs, strict=True)
+            Shown(item, output, list(islice(chances, len(item.candidates))), self.version, bare)
+            for bare, item, output in zip(asked, listed, outputs, strict=True)
         ]
 
 
@@ -50,7 +54,7 @@ def choose(models: Sequence[Model], inputs: Sequence[Input], generator: Generato
     """Each request goes to one of the models at random. Its propensity is over all of them."""
     decoders = {model.decoder_key: model.policy.decoder for model in models}
     lists = {key: add_candidates(decoder, inputs) for key, decoder in decoders.items()}
-    offers = [model.choose(lists[model.decoder_key], generator) for model in models]
+    offers = [model.choose(inputs, lists[model.decoder_key], generator) for model in models]
     if len(models) == 1:
         return offers[0]
     arms = torch.randint(len(models), [len(inputs)], generator=generator, device=generator.device)

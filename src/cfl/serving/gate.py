@@ -1,5 +1,6 @@
 """What a request must pass before its body is parsed: the token, the host and the size."""
 
+import asyncio
 import ipaddress
 import secrets
 from urllib.parse import urlsplit
@@ -14,6 +15,10 @@ from cfl.serving.bodies import MAX_BODY_BYTES
 TOKEN_VARIABLE = "CFL_TOKEN"
 OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes."
+# Parsed, a body takes several times its size. A small one is never refused for the others' sake.
+HELD_BYTES, SMALL_BYTES = 32 << 20, 64 << 10
+BODY_SECONDS = 10
+RETRY = {"Retry-After": "1"}
 
 
 def is_loopback(host: str | None) -> bool:
@@ -26,22 +31,45 @@ def is_loopback(host: str | None) -> bool:
 class Gate:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self.app, self._token = app, token
+        self._held = 0
+        """The bytes of the bodies of all the requests in hand."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (refusal := self._refusal(scope)):
-            status, reason = refusal
-            challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-            return await JSONResponse({"detail": reason}, status, challenge)(scope, receive, send)
-        size = 0
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        if refusal := self._refusal(scope):
+            return await _answer(*refusal)(scope, receive, send)
+        size, is_answered = 0, False
 
         async def counted() -> Message:
             nonlocal size
-            message = await receive()
-            if (size := size + len(message.get("body", b""))) > MAX_BODY_BYTES:
+            try:
+                async with asyncio.timeout(BODY_SECONDS):
+                    message = await receive()
+            except TimeoutError:
+                raise HTTPException(408, "The rest of the body did not come.") from None
+            more = len(message.get("body", b""))
+            size, self._held = size + more, self._held + more
+            if size > MAX_BODY_BYTES:
                 raise HTTPException(413, TOO_LARGE)
+            if size > SMALL_BYTES and self._held > HELD_BYTES:
+                raise HTTPException(503, "Too many large requests wait. Try again shortly.", RETRY)
             return message
 
-        return await self.app(scope, counted, send)
+        async def noted(message: Message) -> None:
+            nonlocal is_answered
+            is_answered = True
+            await send(message)
+
+        try:
+            await self.app(scope, counted, noted)
+        except asyncio.CancelledError:
+            # Only a stop cancels a request, once it has waited long enough.
+            if not is_answered:
+                await _answer(503, "The server is stopping.")(scope, receive, send)
+        finally:
+            self._held -= size
+        return None
 
     def _refusal(self, scope: Scope) -> tuple[int, str] | None:
         headers = Headers(scope=scope)
@@ -57,6 +85,11 @@ class Gate:
         if length and "json" not in headers.get("content-type", "").partition(";")[0].lower():
             return 415, "Send JSON, with the header Content-Type: application/json."
         return None
+
+
+def _answer(status: int, reason: str) -> JSONResponse:
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: RETRY}.get(status)
+    return JSONResponse({"detail": reason}, status, headers)
 
 
 def _is_local(headers: Headers) -> bool:

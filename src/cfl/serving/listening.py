@@ -14,7 +14,8 @@ from cfl.serving.gate import TOKEN_VARIABLE, is_loopback
 from cfl.serving.routes import make_app
 from cfl.serving.server import Server
 
-SHUTDOWN_SECONDS = 20
+# Docker kills a process 10 seconds after it has told it to stop, and the last flush needs some.
+SHUTDOWN_SECONDS = 5
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -37,7 +38,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def run(server: Server, listener: socket.socket, names: Collection[object]) -> None:
-    """Until SIGTERM or Ctrl-C, after which the requests in hand are still answered."""
+    """Until SIGTERM or Ctrl-C, after which the requests in hand get a few seconds more."""
     web = uvicorn.Server(
         uvicorn.Config(
             make_app(server, _token(), names),

@@ -1,197 +1,259 @@
-"""The log that a server writes: rows and feedback go to a journal, and from there to shards."""
+"""The log that a server writes: rows and feedback go to a journal, and from there to its files."""
 
-import copy
-import math
 import threading
 import time
-from array import array
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import zip_longest
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING
 
-from cfl.errors import CflError, first_line, warn
+from cfl.errors import CflError, Outage, first_line
 from cfl.logging.authors import store_author, with_author
-from cfl.logging.feedback.registry import KINDS
-from cfl.logging.importing.cells import RewardScale, as_id, is_blank
-from cfl.logging.scale import Scale
-from cfl.logging.schema import EDITOR, SYSTEM, TIME, VERSION
-from cfl.logging.store import JOURNAL_FOLDER, Log, Manifest, Split
-from cfl.logging.update import updating
-from cfl.records import RATER, Location
-from cfl.serving.choosing import Model, Shown
-from cfl.serving.columns import Columns
-from cfl.serving.journal import FEEDBACK_DAYS, Journal
-from cfl.serving.transfer import transfer
+from cfl.logging.feedback.merging import Contradiction, Repeats
+from cfl.logging.importing.cells import RewardScale
+from cfl.logging.journal import summaries
+from cfl.logging.journal.entries import as_body
+from cfl.logging.late import as_fields
+from cfl.logging.scale import served_range
+from cfl.logging.schema import TIME
+from cfl.logging.store import Log, Split
+from cfl.logging.writing import TURN_SECONDS, Writer, locked
+from cfl.records import Location
+from cfl.serving.choosing import Shown
+from cfl.serving.feedback import Feedback
+from cfl.serving.lineup import Lineup
+from cfl.serving.opening import ELSEWHERE, open_journal
+from cfl.serving.rows import row_of
 from cfl.storage.folder import Folder
-from cfl.storage.locks import sole_writer
+from cfl.storage.locks import InUse
 
-FLUSH_SECONDS = 60.0
-ELSEWHERE = "Serve into another --out: learn takes several logs."
+if TYPE_CHECKING:
+    from cfl.logging.journal.journal import State, Transaction
+
+# Another writer that keeps rows waiting for longer than this has got stuck.
+LONGEST_WAIT_SECONDS = 300
+CANNOT_FLUSH, CANNOT_RECORD = "Rows wait in the journal", "The journal takes nothing"
 
 
 class UnknownId(CflError):
     pass
 
 
-class Contradiction(CflError):
-    """Of feedback that a response already has."""
-
-
 class LiveLog:
-    def __init__(
-        self, location: Location, explore: float, reward_range: Sequence[float] | None
-    ) -> None:
-        self.folder, self._explore = Folder(location), explore
-        if not self.folder.is_local:
-            raise CflError("A server keeps its journal in --out, so that must be on a local disk.")
-        with updating(location) as change:
-            if change.log is None:
-                change.commit(Manifest("deterministic", "one", [], history=[{"command": "serve"}]))
-        manifest = Log(location).manifest
-        if manifest.written_by != "serve":
-            raise CflError(f"{location} is a log that no server wrote. {ELSEWHERE}")
-        self._scale = _scale(manifest, reward_range)
-        self.problem: str | None = None
-        """Why the last rows could not be moved to the shards."""
-        self._writing, self._closing = threading.RLock(), threading.Event()
+    def __init__(self, location: Location, journal_address: str | None) -> None:
+        self.folder = Folder(location)
+        self.problems: set[str] = set()
+        self.closing = threading.Event()
+        self._writing, self._is_released = threading.Lock(), False
         with ExitStack() as opened:
-            opened.enter_context(sole_writer(self.folder / JOURNAL_FOLDER))
-            self._journal = Journal(Path(self.folder.path, JOURNAL_FOLDER))
-            opened.callback(self._journal.close)
-            self.flush()
+            self._journal = open_journal(self.folder, journal_address, opened)
+            self._known = self.stored()
+            self._shared = self._known.manifest.shared_journal
             self._opened = opened.pop_all()
-        log = Log(location)
-        self._columns = Columns(log.manifest.kept, log.manifest.systems, bool(log.rows))
-        threading.Thread(target=self._flush_regularly, daemon=True).start()
 
-    def begin(self, models: Sequence[Model], settings: Mapping[str, Any]) -> None:
+    def stored(self) -> Log:
+        return Log(self.folder.url)
+
+    def has_other_servers(self) -> bool:
+        """Until `watch` is first called, when this one starts to count too."""
+        return self._journal.database.has_servers()
+
+    def takes(self, reward_range: Sequence[float] | None) -> bool:
+        """Whether that is its scale already."""
+        known = served_range(self.stored().manifest)
+        return reward_range is None or list(reward_range) == list(known or ())
+
+    def begin(self, lineup: Lineup, is_swap: bool) -> None:
         """Note which models write the rows from now on. The first is the log's policy."""
-        is_random = bool(self._explore) or len(models) > 1
-        mode, support = ("stochastic", "candidates") if is_random else ("deterministic", "one")
-        with self._writing:
-            self.flush()
-            with updating(self.folder.url) as change:
-                log = change.log
-                assert log is not None
-                _check_can_continue(log, mode, models)
-                manifest = log.manifest
-                for model in reversed(models):
+        mode, support = ("stochastic", "candidates")
+        if not lineup.is_random:
+            mode, support = ("deterministic", "one")
+        with self._writer(TURN_SECONDS) as writer:
+            writer.flush(whole=not is_swap)
+            with writer.change() as change:
+                assert change.log is not None
+                _check_can_continue(change.log, mode, lineup)
+                manifest = change.log.manifest
+                for model in reversed(lineup.models):
                     author = store_author(self.folder, model.version, model.policy)
                     manifest = with_author(manifest, author)
-                versions = [model.version for model in models]
-                step = {**settings, "reward": "reward", "versions": versions, "time": time.time()}
+                step = lineup.as_step(is_swap) | {"time": time.time()}
                 change.commit(
                     replace(
                         manifest,
                         mode=mode,
                         support=support,
-                        split=_split(manifest.split, versions),
+                        split=_split(manifest.split, lineup.versions),
                         history=[*manifest.history, step],
                     )
                 )
+            writer.resume_feedback()
+
+    def watch(self) -> Log:
+        """The same object each time, until a command or another server has changed the log."""
+        self._journal.database.announce_server()
+        self._catch_up(self._journal.state().steps)
+        return self._known
+
+    def _catch_up(self, steps: int | None) -> None:
+        if steps is not None and steps > len(self._known.manifest.history):
+            self._known = self.stored()
 
     def record(self, ids: Sequence[str], responses: Sequence[Shown], has_lists: bool) -> None:
-        """All of them or none. One caller at a time."""
-        columns, now = copy.deepcopy(self._columns), round(time.time() * 1e6)
-        kept = [columns.admit(one.request.context, one.request.candidates) for one in responses]
-        with self._journal.transaction():
-            if columns != self._columns:
-                self._journal.add("columns", vars(columns))
-            for id, shown, fields in zip(ids, responses, kept, strict=True):
-                self._journal.add("row", {"id": id, TIME: now, **_row(shown, has_lists), **fields})
-                self._journal.remember(id, shown.output.text)
-        self._columns = columns
+        """All of them or none."""
+        now = time.time_ns() // 1000
+        pairs = list(zip(ids, responses, strict=True))
+        rows = [{"id": id, TIME: now, **row_of(shown, has_lists)} for id, shown in pairs]
+        with self._transaction(len(rows) + 1) as transaction:
+            columns = transaction.state.parsed_columns()
+            for row, shown in zip(rows, responses, strict=True):
+                systems = [candidate.system for candidate in shown.request.candidates]
+                row |= columns.admit(shown.request.context, systems)
+            if columns != transaction.state.parsed_columns():
+                transaction.set_columns(columns)
+                transaction.add("columns", [as_body(vars(columns))])
+            transaction.add("row", list(map(as_body, rows)))
+            number = transaction.state.last
+            transaction.remember(
+                (id, number, summaries.summary_of(s.output.text)) for id, s in pairs
+            )
 
-    def give(self, id: str, cells: Mapping[str, Any], in_utf_16: bool) -> bool:
-        """Store feedback, by the roles of `cfl import`, and say whether any of it was new."""
-        with self._journal.transaction():
-            if (found := self._journal.recall(id)) is None:
-                raise UnknownId(
-                    f"No response of the last {FEEDBACK_DAYS} days has this id. For older ones, "
-                    "use cfl import."
-                )
-            shown, old = found
-            try:
-                changes = self._changes(cells, shown, old, in_utf_16)
-            except ValueError as error:
-                raise CflError(f"The feedback is refused: {error}.") from None
-            if changes:
-                self._journal.amend(id, old | changes)
-                self._journal.add("feedback", {"id": id, **changes})
-        return bool(changes)
+    def give(self, id: str, feedback: Feedback) -> bool:
+        """Store feedback, and say whether any of it was new."""
+        deadline = time.monotonic() + TURN_SECONDS
+        while True:
+            with self._transaction(1) as transaction:
+                state = transaction.state
+                if self._takes_feedback(state):
+                    return self._give(transaction, id, feedback)
+            if time.monotonic() > deadline:
+                raise InUse.of(self.folder)
+            self._catch_up(state.steps)
+            if not self._takes_feedback(state):
+                self._wait_for_writer()
 
-    def _changes(
-        self, cells: Mapping[str, Any], shown: str, old: Mapping[str, Any], in_utf_16: bool
-    ) -> dict[str, Any]:
-        new = {}
-        if not math.isnan(reward := self._scale(cells.get("reward"), False)):
-            new["reward"] = reward if old.get("reward", reward) == reward else _refuse()
-        for kind in (kind for kind in KINDS if kind.roles[0] in cells):
-            if (value := kind.read(cells)) is not None:
-                value = kind.attached(value, shown, in_utf_16)
-                new[kind.column] = kind.merged(old.get(kind.column, value), value, _refuse)
-        if not new:
-            raise ValueError("it has no reward, correction or spans")
-        changes = {name: value for name, value in new.items() if old.get(name) != value}
-        if is_blank(cells.get("rater")):
-            return changes
-        credits = (RATER if name == "reward" else EDITOR for name in changes)
-        return changes | dict.fromkeys(credits, as_id(cells["rater"]))
+    def _takes_feedback(self, state: "State") -> bool:
+        """Not before it knows of the latest import, which may have given the log its scale."""
+        steps = len(self._known.manifest.history)
+        return not state.is_paused and state.steps is not None and state.steps <= steps
+
+    def _wait_for_writer(self) -> None:
+        """If the one that paused the feedback has died, this flush ends the pause."""
+        with self._writer(TURN_SECONDS) as writer:
+            self._known = self.stored()
+            if not self._takes_feedback(self._journal.state()):
+                writer.flush(whole=False)
+
+    def _give(self, transaction: "Transaction", id: str, feedback: Feedback) -> bool:
+        if (summary := transaction.recall(id) if id.isprintable() else None) is None:
+            raise UnknownId(
+                f"No response of the last {summaries.FEEDBACK_DAYS} days has this id. For older "
+                "ones, use cfl import."
+            )
+        scale = RewardScale.of(served_range(self._known.manifest), (), False)
+        values = feedback.values(scale, summary, time.time_ns() // 1000)
+        repeats: Repeats = "last" if feedback.replaces else "refuse"
+        try:
+            new = [one for one in values if summaries.note_feedback(summary, one, repeats)]
+        except Contradiction:
+            raise Contradiction(
+                "This response already has other feedback of that kind, which stands. To change "
+                'it, add "replace": true.'
+            ) from None
+        if new:
+            transaction.amend(id, summary)
+            transaction.add("feedback", [as_body(as_fields(id, new, feedback.replaces))])
+        return bool(new)
+
+    @contextmanager
+    def _transaction(self, entries: int) -> Iterator["Transaction"]:
+        try:
+            with self._journal.transaction(entries) as transaction:
+                if self.closing.is_set():
+                    raise Outage("The server has been stopped.")
+                if transaction.state.is_closed:
+                    raise self._left_behind()
+                yield transaction
+        except Outage:
+            self.problems.add(CANNOT_RECORD)
+            raise
+        self.problems.discard(CANNOT_RECORD)
 
     def waiting(self) -> int:
         return self._journal.waiting()
 
-    def flush(self) -> None:
-        with self._writing:
-            transfer(self._journal, self.folder.url, self._scale.signature)
-            self.problem = None
+    def flush(self, whole: bool = True, patience: float = TURN_SECONDS) -> None:
+        try:
+            with self._writer(patience) as writer:
+                writer.flush(whole)
+        except InUse:
+            raise
+        except Exception as error:
+            self.problems.add(CANNOT_FLUSH)
+            if isinstance(error, CflError):
+                raise Outage(str(error)) from None
+            # Each store's client has its own errors.
+            raise Outage(f"{self.folder} cannot be written: {first_line(error)}") from None
+        self.problems -= {CANNOT_FLUSH, CANNOT_RECORD}
 
-    def _flush_regularly(self) -> None:
-        while not self._closing.wait(FLUSH_SECONDS):
-            try:
-                with self._writing:
-                    if not self._closing.is_set():
-                        self.flush()
-            except Exception as error:
-                self.problem = f"Rows wait in the journal: {first_line(error)}"
-                warn(self.problem)
+    def flush_when_due(self) -> None:
+        """Writes only what is new. If another process is at work, that will flush too."""
+        try:
+            self.flush(whole=False, patience=0.0)
+        except InUse:
+            if self._journal.longest_wait() > LONGEST_WAIT_SECONDS:
+                raise
+
+    @contextmanager
+    def _writer(self, patience: float) -> Iterator[Writer]:
+        if not self._writing.acquire(timeout=patience):
+            raise InUse.of(self.folder)
+        try:
+            if self._is_released:
+                raise Outage("The server has been stopped.")
+            with locked(self.folder, self._journal, patience) as writer:
+                if self.stored().manifest.shared_journal != self._shared:
+                    raise self._left_behind()
+                yield writer
+        finally:
+            self._writing.release()
+
+    def _left_behind(self) -> Outage:
+        return Outage(f"{self.folder} has got another journal. Start this server again.")
 
     def close(self) -> None:
-        with self._writing, self._opened:
-            self._closing.set()
+        self.closing.set()
+        try:
+            # A row that is being recorded just now must be among those that are flushed.
+            with self._journal.transaction():
+                pass
             self.flush()
+        except Outage as error:
+            raise Outage(f"{error} The last rows are safe in the journal.") from None
+        finally:
+            self.release()
+
+    def release(self) -> None:
+        self.closing.set()
+        self._is_released = True
+        self._opened.close()
 
 
-def _refuse(*_: Any) -> NoReturn:
-    raise Contradiction("This response already has other feedback of that kind, which stands.")
-
-
-def _scale(manifest: Manifest, given: Sequence[float] | None) -> RewardScale:
-    """As given, or else as the log remembers."""
-    if manifest.reward is None:
-        earlier = (step.get("reward_range") for step in reversed(manifest.history))
-        return RewardScale.of(given or next(filter(None, earlier), None), (), False)
-    stored = Scale.of([manifest])
-    if given and tuple(given) != (stored.worst, stored.best):
-        raise CflError(
-            f"The log's ratings run from {stored.worst:g} to {stored.best:g}. "
-            f"Leave out --reward-range. Or: {ELSEWHERE}"
-        )
-    return RewardScale(stored.worst, stored.best)
-
-
-def _check_can_continue(log: Log, mode: str, models: Sequence[Model]) -> None:
+def _check_can_continue(log: Log, mode: str, lineup: Lineup) -> None:
     if log.rows and log.manifest.mode != mode:
         raise CflError(
             f"{log} is {log.manifest.mode}, and these rows would be {mode}: that takes "
             f"{'no ' * log.is_stochastic}--explore or --baseline. {ELSEWHERE}"
         )
-    texts = {model.policy.decoder.writes_text for model in models}
+    texts = {model.policy.decoder.writes_text for model in lineup.models}
     if len(texts | ({log.has_candidates} if log.rows else set())) > 1:
         raise CflError(f"A router cannot share a log with a model that writes text. {ELSEWHERE}")
+    given, known = lineup.settings.reward_range, served_range(log.manifest)
+    if given and known and log.manifest.reward and list(given) != list(known):
+        raise CflError(
+            f"The log's ratings run from {known[0]:g} to {known[1]:g}. "
+            f"Leave out --reward-range. Or: {ELSEWHERE}"
+        )
 
 
 def _split(last: Split | None, versions: Sequence[str]) -> Split | None:
@@ -201,36 +263,3 @@ def _split(last: Split | None, versions: Sequence[str]) -> Split | None:
     if len(versions) > 1:
         return Split(versions[0], versions[1], time.time())
     return replace(last, until=time.time()) if last and is_running else last
-
-
-def _row(shown: Shown, has_lists: bool) -> dict[str, Any]:
-    candidates, output = shown.request.candidates, shown.output
-    entries = [
-        {
-            "text": c.text,
-            "score": float(c.score),
-            "features": [
-                {"name": str(k), "value": float(v)}
-                for k, v in c.features.items()
-                if math.isfinite(v)
-            ],
-            "token_ids": _ids(c.token_ids),
-            "system": c.system,
-            "probability": chance,
-        }
-        for c, chance in zip_longest(candidates, shown.chances or ())
-    ]
-    return {
-        "x": shown.request.text,
-        "y": output.text,
-        "log_propensity": output.log_prob,
-        "token_ids": _ids(output.token_ids),
-        "candidates": entries if has_lists else None,
-        SYSTEM: output.system,
-        VERSION: shown.version,
-    }
-
-
-def _ids(token_ids: Sequence[int] | None) -> list[int] | None:
-    """An id that no shard could hold must fail now, and not jam the journal."""
-    return None if token_ids is None else array("i", token_ids).tolist()

@@ -1,10 +1,14 @@
 """A server's counts and timings, for Prometheus."""
 
+import math
 import time
+from collections.abc import Callable
+from functools import partial
 
 import prometheus_client as prometheus
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from cfl.errors import Outage
 from cfl.serving.server import Server
 
 CONTENT_TYPE = prometheus.CONTENT_TYPE_LATEST
@@ -23,11 +27,11 @@ class Metrics:
         self.responses = prometheus.Counter(
             "cfl_responses", "Outputs shown.", ["model_version"], registry=registry
         )
-        gauges = {
-            "cfl_queued_requests": ("Requests that wait for the model.", server.queue.__len__),
+        gauges: dict[str, tuple[str, Callable[[], float]]] = {
+            "cfl_queued_requests": ("Requests that wait for the model.", lambda: server.queued),
             "cfl_journal_entries": (
-                "Rows and feedback that the shards lack so far.",
-                server.log.waiting if server.log else int,
+                "Rows and feedback that the log's files lack so far.",
+                partial(_waiting, server),
             ),
         }
         for name, (meaning, read) in gauges.items():
@@ -35,6 +39,14 @@ class Metrics:
 
     def text(self) -> bytes:
         return prometheus.generate_latest(self._registry)
+
+
+def _waiting(server: Server) -> float:
+    """The other figures are needed most while the journal is down."""
+    try:
+        return server.log.waiting() if server.log else 0
+    except Outage:
+        return math.nan
 
 
 class Timing:

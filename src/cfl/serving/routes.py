@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+import re
+from collections.abc import Collection, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,19 +14,22 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 
 from cfl.errors import CflError, Outage
+from cfl.logging.feedback.merging import Contradiction
 from cfl.reports.escaping import printable
 from cfl.serving.bodies import Feedback, Health, Problem, Request, Stored, Swap
-from cfl.serving.gate import Gate
-from cfl.serving.live_log import Contradiction, UnknownId
+from cfl.serving.gate import RETRY, Gate
+from cfl.serving.live_log import UnknownId
 from cfl.serving.metrics import CONTENT_TYPE, Metrics, Timing
 from cfl.serving.server import Response, Server
 
-STATUSES: dict[type, int] = {UnknownId: 404, Contradiction: 409, Outage: 503}
+STATUSES: dict[type, int] = {UnknownId: 404, Contradiction: 409, Outage: 503, OSError: 503}
+TYPE_NAME = re.compile(r"Entry|str|int|float|bool|constrained-\w+|.*\[.*\]")
 MEANINGS = {
     400: "The body cannot be read",
     401: "The token is missing or wrong",
     403: "Another host's name, without a token",
     404: "No recent response has this id",
+    408: "The body stopped coming",
     409: "The response has other feedback of that kind",
     413: "The body is too large",
     415: "The body is not JSON",
@@ -44,16 +47,24 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
     app = fastapi.FastAPI(title="cfl", version=version("cfl"), redoc_url=None)
     # The gate checks the token. This only tells the OpenAPI page to ask for it.
     secured = [fastapi.Security(HTTPBearer(auto_error=False))] if token else []
-    usual = _problems(400, 401, 403, 413, 415, 422, 503)
+    usual = _problems(400, 401, 403, 408, 413, 415, 422, 503)
     routes = fastapi.APIRouter(dependencies=secured, responses=usual)
-    metrics, worker = Metrics(server), ThreadPoolExecutor(1)
+    metrics = Metrics(server)
 
     @routes.post("/respond")
     async def respond(request: Request) -> Response:
         """Choose an output, and log it."""
-        waiting = server.queue.submit(request.as_input())
-        worker.submit(server.queue.gather_and_work)
-        response = await asyncio.wrap_future(waiting)
+        asked = request.as_input()
+        answer = server.submit(asked)
+        waiting = asyncio.wrap_future(answer)
+        if (seconds := server.time_limit(asked)) is not None:
+            try:
+                await asyncio.wait([waiting], timeout=seconds)
+            except asyncio.CancelledError:
+                answer.cancel()
+                raise
+            server.give_up(answer)
+        response = await waiting
         metrics.responses.labels(response.model_version).inc()
         return response
 
@@ -66,10 +77,10 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
     def swap(wanted: Swap) -> Health:
         """Serve another model. The present one answers until that is ready."""
         policy, baseline = (
-            name if name is None or name in names else _local_folder(name)
+            name if name is None or name in names or server.knows(name) else _local_folder(name)
             for name in (wanted.policy, wanted.baseline)
         )
-        server.swap(policy or "", baseline)
+        server.swap(policy, baseline)
         return health()
 
     @routes.post("/flush")
@@ -85,7 +96,7 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
     def health() -> Health:
         policy, *baseline = server.versions
         return Health(
-            status="behind" if server.log and server.log.problem else "ok",
+            status=server.status,
             model_version=policy,
             baseline_version=next(iter(baseline), None),
         )
@@ -105,16 +116,25 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
 def _local_folder(name: str) -> Path:
     """A request must not make the server download anything, or send its users' text elsewhere."""
     if not os.path.isdir(name):  # noqa: PTH112 (Path raises for an over-long name)
-        raise CflError(f"{name}: no such folder on the server.")
+        raise CflError(f"{name}: no such folder on the server, and no version of its log.")
     return Path(name).resolve()
 
 
+def _fault(errors: Sequence[Any]) -> str:
+    """The field, and what is wrong with it. Of a field's several types, the closest speaks."""
+    field = errors[0]["loc"][:2]
+    error = max((one for one in errors if one["loc"][:2] == field), key=lambda one: len(one["loc"]))
+    # pydantic puts the names of the types that it tried among those of the fields.
+    place = [str(part) for part in error["loc"][2:] if not TYPE_NAME.fullmatch(str(part))]
+    named = [str(part) for part in field[1:] if isinstance(part, str)]
+    return f"{'.'.join(named + place) or 'body'}: {error['msg']}."
+
+
 async def _refusal(_: fastapi.Request, error: Exception) -> JSONResponse:
-    status = STATUSES.get(type(error), 503 if isinstance(error, OSError) else 422)
+    status = next((code for kind, code in STATUSES.items() if isinstance(error, kind)), 422)
     reason = str(error)
     if isinstance(error, RequestValidationError):
         # FastAPI's own answer repeats the input, which JSON cannot always spell.
-        first = error.errors()[0]
-        reason = f"{'.'.join(map(str, first['loc'][1:4])) or 'body'}: {first['msg']}."
-    retry = {"Retry-After": "1"} if status == 503 else None
+        reason = _fault(error.errors())
+    retry = RETRY if status == 503 else None
     return JSONResponse({"detail": printable(reason[:1000])}, status, retry)

@@ -6,22 +6,37 @@ import threading
 import uuid
 import weakref
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Self
 
 from cfl.checks import check, check_records, checks_arguments
-from cfl.errors import CflError
-from cfl.logging.authors import version_of
+from cfl.errors import CflError, Outage, warn
+from cfl.logging.authors import NO_MODEL
 from cfl.logging.store import Log
 from cfl.policies.base import checked_lists
-from cfl.policies.loading import open_baseline, open_policy
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Candidate, Input
 from cfl.serving.batching import Batcher
-from cfl.serving.choosing import Model, choose
+from cfl.serving.choosing import Shown, choose
+from cfl.serving.feedback import Feedback
+from cfl.serving.lanes import Lanes, size_of
+from cfl.serving.lineup import (
+    Lineup,
+    followed_lineup,
+    named_lineup,
+    resumed_lineup,
+    started_with,
+    steps_of,
+)
 from cfl.serving.live_log import LiveLog
+from cfl.serving.opening import existing_log
+from cfl.serving.upkeep import start_upkeep
 from cfl.settings.shipping import ServeSettings
-from cfl.storage.formats import is_log, policy_folder
+from cfl.texts import in_words
+
+Status = Literal["ok", "behind", "stalled"]
 
 
 @dataclass(frozen=True)
@@ -44,26 +59,52 @@ class Server:
 
     @checks_arguments
     def __init__(self, settings: ServeSettings) -> None:
-        self._settings, self._swapping = settings, threading.Lock()
-        self._models = self._last_served() or self._opened(settings)
+        self._swapping = threading.Lock()
+        self._latest: list[Input] = []
+        self._all_lanes = weakref.WeakSet[Batcher[Input, Shown, Response]]()
+        log = existing_log(settings)
+        is_named = bool(settings.policy or settings.baseline)
+        if log and steps_of(log.manifest) and not is_named:
+            lineup = resumed_lineup(settings, log)
+        else:
+            lineup = named_lineup(settings, log)
         seed = secrets.randbits(63) if settings.seed is None else settings.seed
-        self._generator = self._models[0].policy.generator(seed)
-        self._latest: Sequence[Input] = ()
-        self.queue = Batcher(self._answer)
-        self.log: LiveLog | None = None
-        if settings.out is not None:
-            self.log = LiveLog(settings.out, settings.explore, settings.reward_range)
-            self._closer = weakref.finalize(self, self.log.close)
-            try:
-                self.log.begin(self._models, settings.job("serve"))
-            except CflError:
-                self.close()
-                raise
+        self._generator = lineup.models[0].policy.generator(seed)
+        self.log = None if settings.out is None else LiveLog(settings.out, settings.journal)
+        if self.log is None:
+            self._serve(lineup)
+            return
+        try:
+            self._serve(_started(self.log, lineup, is_named))
+            self.log.watch()
+        except BaseException:
+            self.log.release()
+            raise
+        self._closer = weakref.finalize(self, self.log.close)
+        start_upkeep(self.log, weakref.WeakMethod(self._follow))
+
+    @property
+    def lineup(self) -> Lineup:
+        return self._lanes.lineup
 
     @property
     def versions(self) -> list[str]:
         """Of the policy, and of the baseline if there is one."""
-        return [model.version for model in self._models]
+        return self.lineup.versions
+
+    @property
+    def status(self) -> Status:
+        if self.log and self.log.problems:
+            return "behind"
+        return "stalled" if self._lanes.is_stalled else "ok"
+
+    @property
+    def queued(self) -> int:
+        return sum(map(len, list(self._all_lanes)))
+
+    @property
+    def is_busy(self) -> bool:
+        return any(lane.busy_seconds for lane in list(self._all_lanes))
 
     def respond(
         self,
@@ -76,7 +117,29 @@ class Server:
         check_records(candidates, Candidate, "candidates")
         if candidates:
             checked_lists([candidates], 1)
-        return self.queue.ask(Input(source, candidates, context=context or {}))
+        request = Input(source, candidates, context=context or {})
+        if (seconds := self.time_limit(request)) is None:
+            # In the caller's thread, which a user's own decoder may depend on.
+            size = size_of(request)
+            return self._lanes.lane_for(request, size).ask(request, size)
+        wait([answer := self.submit(request)], seconds)
+        self.give_up(answer)
+        return answer.result()
+
+    def submit(self, request: Input) -> Future[Response]:
+        size = size_of(request)
+        return self._lanes.lane_for(request, size).submit(request, size)
+
+    def time_limit(self, request: Input) -> float | None:
+        """How long to wait for its answer. Giving up frees nothing of a model that runs here."""
+        is_remote = self._lanes.waits_for_upstream and not request.candidates
+        return self.lineup.settings.timeout if is_remote else None
+
+    def give_up(self, answer: Future[Response]) -> None:
+        """Raises, unless the answer is there or is being logged."""
+        if answer.cancel():
+            seconds = self.lineup.settings.timeout
+            raise Outage(f"The chat server gave no answer within the --timeout of {seconds:g} s.")
 
     def feedback(
         self,
@@ -87,38 +150,51 @@ class Server:
         spans: Sequence[Mapping[str, Any]] | None = None,
         rater: str | int | None = None,
         offsets: Literal["code-points", "utf-16"] = "code-points",
+        replace: bool = False,
     ) -> bool:
-        """Store feedback on a response, and say whether it was new."""
+        """Store feedback on a response, and say whether it was new.
+
+        With `replace`, it takes the place of other feedback of its kind, which the row keeps too.
+        """
         check(id, str, "id")
+        check(correction, str | None, "correction")
         if self.log is None:
             raise CflError("This server writes no log. Give its settings an `out`.")
-        cells = {"reward": reward, "correction": correction, "spans": spans, "rater": rater}
-        return self.log.give(id, cells, offsets == "utf-16")
+        feedback = Feedback(reward, correction, spans, rater, offsets == "utf-16", replace)
+        return self.log.give(id, feedback)
 
-    def swap(self, policy: PolicyLike, baseline: PolicyLike | None = None) -> None:
-        """Serve another policy. The present one answers until that is ready, or if it fails."""
-        settings = replace(self._settings, policy=policy, baseline=baseline)
+    def swap(self, policy: PolicyLike | None, baseline: PolicyLike | None = None) -> None:
+        """Serve another policy. The present one answers until that is ready, or if it fails.
+
+        Either may be a version that the log has served. A `policy` of None is no model.
+        """
         with self._swapping:
-            models = self._opened(settings)
-            if latest := self._latest:
+            settings = replace(
+                self.lineup.settings, policy=policy, baseline=baseline, reward_range=None
+            )
+            lineup = named_lineup(settings, self.log.stored() if self.log else None)
+            if latest := list(self._latest):
                 try:
-                    choose(models, latest, models[0].policy.generator(0))
+                    choose(lineup.models, latest, lineup.models[0].policy.generator(0))
                 except CflError as error:
                     raise CflError(f"The new model fails on the latest request: {error}") from None
             if self.log:
-                self.log.begin(models, settings.job("serve"))
-            with self.queue.turn:
-                self._models = models
+                self.log.begin(lineup, is_swap=True)
+            self._serve(lineup)
+
+    def knows(self, name: str) -> bool:
+        """Whether `swap` takes this name without looking for a model elsewhere."""
+        authors = self.log.stored().manifest.authors if self.log else []
+        return name == NO_MODEL or name in (author.version for author in authors)
 
     def flush(self) -> None:
-        """Move all rows and feedback to the log's shards now, and not within a minute."""
+        """Move all rows and feedback to the log's shards now."""
         if self.log:
             self.log.flush()
 
     def close(self) -> None:
         if self.log:
-            with self.queue.turn:
-                self._closer()
+            self._closer()
 
     def __enter__(self) -> Self:
         return self
@@ -126,50 +202,59 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _answer(self, inputs: Sequence[Input]) -> list[Response]:
-        chosen = choose(self._models, inputs, self._generator)
-        ids = [uuid.uuid4().hex for _ in inputs]
-        if self.log:
-            self.log.record(ids, chosen, self._models[0].policy.decoder.writes_text)
-        self._latest = inputs[-1:]
-        return [
-            Response(
-                id,
-                shown.request.text,
-                shown.output.text,
-                math.exp(shown.output.log_prob),
-                shown.output.log_prob,
-                shown.output.system,
-                shown.version,
+    def _serve(self, lineup: Lineup) -> None:
+        has_lists = lineup.models[0].policy.decoder.writes_text
+        commit = partial(_commit, self.log, self._latest, has_lists)
+        self._lanes = Lanes(lineup, self._generator, commit)
+        self._all_lanes.update(self._lanes)
+
+    def _follow(self, log: Log) -> None:
+        """Change to whatever another server of the log has changed to."""
+        if self.lineup.is_as_in(steps_of(log.manifest)[-1]):
+            return
+        with self._swapping:
+            # This server may have swapped in the meantime.
+            log = Log(log.folder.url)
+            if not self.lineup.is_as_in(steps_of(log.manifest)[-1]):
+                self._serve(followed_lineup(self.lineup.settings, log))
+
+
+def _started(log: LiveLog, lineup: Lineup, is_named: bool) -> Lineup:
+    """Note the line-up in the log, unless that knows it. Returns the one to serve."""
+    has_peers, stored = log.has_other_servers(), log.stored()
+    steps, settings = steps_of(stored.manifest), lineup.settings
+    is_restart = bool(steps) and (not is_named or lineup.versions == started_with(stored.manifest))
+    if has_peers and is_restart and lineup.versions != steps[-1]["versions"]:
+        # A replica that comes back must not undo a swap for all the others.
+        if is_named:
+            warn(
+                f"The log's other servers have changed to {in_words(steps[-1]['versions'])}, so "
+                "this one serves that too. To go back, use PUT /policy."
             )
-            for id, shown in zip(ids, chosen, strict=True)
-        ]
+        lineup = resumed_lineup(settings, stored)
+    if not (is_restart and lineup.is_as_in(steps[-1]) and log.takes(settings.reward_range)):
+        log.begin(lineup, is_swap=False)
+    elif not has_peers:
+        log.flush()
+    return lineup
 
-    def _opened(self, settings: ServeSettings, versions: Sequence[str] = ()) -> list[Model]:
-        device, decoding = settings.device, settings.decoding
-        policies = [open_policy(settings.policy, device, decoding)]
-        if settings.baseline is not None:
-            policies.append(open_baseline(settings.baseline, device, decoding, policies[0]))
-        names = [*versions] or list(map(version_of, (settings.policy, settings.baseline), policies))
-        if len(set(names)) < len(names):
-            names[1] += "-baseline"
-        return [
-            Model(policy, name, settings.explore, settings.alpha)
-            for policy, name in zip(policies, names, strict=True)
-        ]
 
-    def _last_served(self) -> list[Model]:
-        """With no policy named, a server goes on with the models that its log last had."""
-        settings = self._settings
-        if settings.policy or settings.baseline or settings.out is None or not is_log(settings.out):
-            return []
-        log = Log(settings.out)
-        folders = {one.version: one.folder for one in log.manifest.authors}
-        served = (step["versions"] for step in log.manifest.history[::-1] if "versions" in step)
-        if not (versions := next(served, None)):
-            return []
-        if log.rows and not log.has_candidates and not folders[versions[0]]:
-            raise CflError(f"A router wrote {log}. Name it again with --policy.")
-        saved = (folders[one] and policy_folder(log.folder, folders[one] or "") for one in versions)
-        policy, baseline, *_ = [*(one.url if one else None for one in saved), None]
-        return self._opened(replace(settings, policy=policy, baseline=baseline), versions)
+def _commit(
+    log: LiveLog | None, latest: list[Input], has_lists: bool, chosen: Sequence[Shown]
+) -> list[Response]:
+    ids = [uuid.uuid4().hex for _ in chosen]
+    if log:
+        log.record(ids, chosen, has_lists)
+    latest[:] = [chosen[-1].asked]
+    return [
+        Response(
+            id,
+            shown.request.text,
+            shown.output.text,
+            math.exp(shown.output.log_prob),
+            shown.output.log_prob,
+            shown.output.system,
+            shown.version,
+        )
+        for id, shown in zip(ids, chosen, strict=True)
+    ]

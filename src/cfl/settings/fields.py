@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, TypeVar, cast, get_type_hints
 from annotated_types import Ge, Gt, Le
 
 from cfl.checks import admits_paths, check
-from cfl.errors import CflError
+from cfl.errors import CflError, without_secrets
 from cfl.storage.held import held, lists_texts
 
 Part = TypeVar("Part")
@@ -66,6 +66,10 @@ def column(help: str) -> Any:
     return option(None, help, metavar="COLUMN")
 
 
+def conditions(help: str) -> Any:
+    return option((), f"{help} Repeat it.", many=True, metavar="CONDITION")
+
+
 def command_line_fields(kind: type) -> list[Field[Any]]:
     return [item for item in fields(kind) if not item.metadata["option"].python_only]
 
@@ -95,8 +99,9 @@ class Settings:
 
     def as_json(self) -> dict[str, Any]:
         """The settings that decide the result."""
+        hints = annotations_of(type(self))
         return {
-            item.name: _plain(getattr(self, item.name))
+            item.name: _plain(getattr(self, item.name), admits_paths(hints[item.name]))
             for item in fields(self)
             if item.metadata["option"].affects_result
         }
@@ -181,11 +186,11 @@ def _native(value: Any) -> Any:
     return value
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, is_location: bool) -> Any:
     if isinstance(value, tuple):
-        return [_plain(one) for one in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return [_plain(one, is_location) for one in value]
+    if isinstance(value, os.PathLike) or (is_location and isinstance(value, str)):
+        return without_secrets(os.fspath(value))
     if value is None or isinstance(value, str | int | float):
         return value
     return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"

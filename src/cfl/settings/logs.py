@@ -13,6 +13,7 @@ from cfl.settings.fields import (
     Share,
     chance,
     column,
+    conditions,
     one_or_more,
     option,
     path,
@@ -118,12 +119,7 @@ class ImportSettings(Settings):
     keep: Sequence[str] = option(
         (), "A further column to store. Repeat it.", many=True, metavar="COLUMN"
     )
-    where: Sequence[str] = option(
-        (),
-        "Take only rows such as lang=de or day>=2026-01-01. Repeat it.",
-        many=True,
-        metavar="CONDITION",
-    )
+    where: Sequence[str] = conditions("Take only rows such as lang=de or day>=2026-01-01.")
     repeats: Literal["refuse", "first", "last"] = option(
         "refuse", "What to do where one id gets two different ratings, or corrections, or marks."
     )
@@ -140,3 +136,14 @@ class InspectSettings(Settings):
     """Describe a log, and check its integrity."""
 
     log: Location = path(REQUIRED, "A log.", "LOG", positional=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForgetSettings(Settings):
+    """Remove rows from a log for good, also while it is served."""
+
+    log: Location = path(REQUIRED, "A log.", "LOG", positional=True)
+    where: Sequence[str] = conditions("The rows, such as user=42 or cfl_time<2026-01-01.")
+    id: Sequence[str] = option((), "A row's id. Repeat it.", many=True, metavar="ID")
+    ids: Location | None = path(None, "A file of ids, one a line.")
+    dry_run: bool = option(False, "Count the rows, and change nothing.")

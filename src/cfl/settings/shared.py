@@ -20,6 +20,7 @@ from cfl.settings.fields import (
     Positive,
     Settings,
     column,
+    conditions,
     one_or_more,
     option,
     path,
@@ -87,7 +88,9 @@ class Decodes(Computes):
         None, "The chat server's address, in place of a remembered one.", metavar="URL"
     )
     concurrency: Annotated[int, Ge(1), Le(256)] | None = option(
-        None, "The most requests to the server at once; by default 8.", affects_result=False
+        None,
+        "The most requests to the server at once; by default 8, or 64 in serve.",
+        affects_result=False,
     )
     candidates: Annotated[int, Ge(1), Le(1000)] | None = option(
         None, "The beam's width and the list's length: as remembered, or 8."
@@ -244,6 +247,7 @@ class ReadsLogs(Settings):
     logs: Location | Sequence[Location] = path(
         REQUIRED, "Logs.", "LOG...", many=True, positional=True
     )
+    where: Sequence[str] = conditions("Use only rows such as lang=de or cfl_time>=2026-01-01.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,8 +34,8 @@ class ServeSettings(Decodes):
     """Answer requests with a policy, explore a little, and log them with their feedback."""
 
     policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
-    explore: Annotated[float, Ge(0), Le(1)] = option(
-        0.1, "The share of requests that get a sample."
+    explore: Annotated[float, Ge(0), Le(1)] | None = option(
+        None, "The share of requests that get a sample: as remembered, or 0.1."
     )
     alpha: Positive | None = option(None, "The Gibbs policy's sharpness.")
     seed: Natural | None = option(None, "By default, each server draws differently.")
@@ -45,6 +45,15 @@ class ServeSettings(Decodes):
     )
     reward_range: Sequence[float] | None = option(
         None, "The ratings' scale: as remembered, or 0 to 1.", count=2, metavar="WORST BEST"
+    )
+    journal: str | None = option(
+        None,
+        "A PostgreSQL database, through which several servers share the log; remembered.",
+        metavar="URL",
+        affects_result=False,
+    )
+    timeout: Positive = option(
+        20.0, "The seconds that a request waits for a chat server.", affects_result=False
     )
     host: str = option(
         "127.0.0.1", "Any but a loopback address needs a token in CFL_TOKEN.", affects_result=False

@@ -11,7 +11,7 @@ from typing import IO, Any
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from cfl.errors import CflError, first_line
+from cfl.errors import CflError, Outage, first_line, without_secrets
 from cfl.records import Location
 
 TEMPORARY_PREFIX = ".tmp-"
@@ -22,44 +22,79 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CFL_CACHE") or caches / "cfl")
 
 
+def sync_directory(path: Path) -> None:
+    """A new name survives a loss of power only after this. Windows has no such call."""
+    if os.name != "posix":
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_directory(path: Path) -> None:
+    if not path.is_dir():
+        make_directory(path.parent)
+        path.mkdir(exist_ok=True)
+        sync_directory(path.parent)
+
+
+class MissingFile(CflError):
+    pass
+
+
 class Folder:
     def __init__(self, location: Location) -> None:
         self.url = os.fspath(location).rstrip("/") or os.fspath(location)
         try:
-            self.fs, self.path = fsspec.core.url_to_fs(self.url)
+            # Other processes write to the same folders, so no listing may be remembered.
+            self.fs, self.path = fsspec.core.url_to_fs(self.url, use_listings_cache=False)
         except (ImportError, ValueError) as error:
             raise CflError(f"{self.url}: {first_line(error)}") from None
         self.is_local = isinstance(self.fs, LocalFileSystem)
 
     def __str__(self) -> str:
-        return self.url
+        return without_secrets(self.url)
+
+    @property
+    def place(self) -> str:
+        """The same however the folder was named."""
+        if self.is_local:
+            return str(Path(self.path).resolve())
+        return without_secrets(self.fs.unstrip_protocol(self.path))
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.url}/{name}")
 
     def has(self, name: str = "") -> bool:
-        self.fs.invalidate_cache()
         try:
             return bool(self.fs.exists(f"{self.path}/{name}" if name else self.path))
         except Exception as error:
             # Each store's client has its own errors for missing credentials and dead hosts.
-            raise CflError(f"{self} cannot be reached: {first_line(error)}") from None
+            raise Outage(f"{self} cannot be reached: {first_line(error)}") from None
 
     def names(self) -> list[str]:
-        if not self.has():
+        try:
+            listed = self.fs.ls(self.path, detail=False) if self.has() else []
+        except FileNotFoundError:
             return []
-        paths = self.fs.ls(self.path, detail=False)
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+        # An object store's console makes a folder as an empty object with the folder's own name.
+        paths = {path.rstrip("/") for path in listed} - {self.path}
+        return sorted(path.rpartition("/")[2] for path in paths)
 
     def open(self, name: str) -> IO[bytes]:
         try:
             return self.fs.open(f"{self.path}/{name}", "rb")
         except FileNotFoundError:
-            raise CflError(f"{self}/{name} is missing. Restore it from a copy.") from None
+            raise MissingFile(f"{self}/{name} is missing. Restore it from a copy.") from None
 
     def read(self, name: str) -> bytes:
-        with self.open(name) as stream:
-            return stream.read()
+        try:
+            # In one request, since the file may be replaced between two.
+            return bytes(self.fs.cat_file(f"{self.path}/{name}"))
+        except FileNotFoundError:
+            raise MissingFile(f"{self}/{name} is missing. Restore it from a copy.") from None
 
     def write(self, name: str, data: bytes) -> None:
         target = f"{self.path}/{name}"
@@ -68,13 +103,14 @@ class Folder:
             self.fs.pipe_file(target, data)
             return
         temporary = Path(target).with_name(TEMPORARY_PREFIX + uuid.uuid4().hex)
-        temporary.parent.mkdir(parents=True, exist_ok=True)
+        make_directory(temporary.parent)
         try:
             with temporary.open("wb") as stream:
                 stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())
             temporary.replace(target)
+            sync_directory(temporary.parent)
         finally:
             temporary.unlink(missing_ok=True)
 
@@ -87,14 +123,23 @@ class Folder:
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
-            self.fs.rm(f"{self.path}/{name}", recursive=True)
+            path = f"{self.path}/{name}"
+            if self.is_local:
+                self.fs.rm(path, recursive=True)
+                sync_directory(Path(self.path))
+                return
+            # A store's own `rm` and `mv` would read brackets in a name as a pattern.
+            for file in self.fs.find(path):
+                self.fs.rm_file(file)
 
     def move(self, name: str, destination: "Folder") -> None:
         if self.is_local:
-            Path(destination.path).mkdir(exist_ok=True)
+            make_directory(Path(destination.path))
             Path(self.path, name).replace(Path(destination.path, name))
+            sync_directory(Path(destination.path))
         else:
-            self.fs.mv(f"{self.path}/{name}", f"{destination.path}/{name}")
+            self.fs.cp_file(f"{self.path}/{name}", f"{destination.path}/{name}")
+            self.fs.rm_file(f"{self.path}/{name}")
 
     def copy_from(self, directory: Path) -> None:
         for file in sorted(directory.rglob("*")):

@@ -66,7 +66,7 @@ class Format:
         return f"{folder} is not a {self.noun}: it has no {self.header}."
 
 
-LOG = Format("cfl-log", 3, "_manifest.json", "log")
+LOG = Format("cfl-log", 4, "_manifest.json", "log")
 POLICY = Format("cfl-policy", 4, "policy.json", "saved model")
 REWARD_MODEL = Format("cfl-reward-model", 2, "reward_model.json", "reward model")
 # A log keeps the policy that wrote it in this folder.

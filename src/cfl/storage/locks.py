@@ -5,46 +5,54 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 from filelock import FileLock, Timeout
 
-from cfl.errors import CflError
-from cfl.storage.folder import Folder
+from cfl.errors import CflError, Outage
+from cfl.storage.folder import Folder, MissingFile, make_directory
 
 LOCK_FILE = ".lock"
-LEASE_SECONDS = 120
+LEASE_SECONDS = 120.0
+RETRY_SECONDS = 0.25
+Check = Callable[[], None]
+"""Raises if the lock may have passed to another writer."""
 
 
-def sole_writer(folder: Folder, patience: float = 0.0) -> AbstractContextManager[None]:
-    """On a disk, it waits up to `patience` seconds for another writer."""
-    return _file_lock(folder, patience) if folder.is_local else _lease(folder)
+class InUse(Outage):
+    @classmethod
+    def of(cls, folder: object) -> "InUse":
+        return cls(f"{folder} is in use by another cfl process. Wait for it, and try again.")
 
 
-def _in_use(folder: Folder) -> CflError:
-    return CflError(
-        f"{folder} is in use by another cfl process. Wait for it, or choose another --out."
-    )
+def sole_writer(
+    folder: Folder, patience: float = 0.0, lease_seconds: float = LEASE_SECONDS
+) -> AbstractContextManager[Check]:
+    """Waits up to `patience` seconds for another writer."""
+    if folder.is_local:
+        return _file_lock(folder, patience)
+    return _Lease(folder, lease_seconds).held(patience)
 
 
 @contextmanager
-def _file_lock(folder: Folder, patience: float) -> Iterator[None]:
+def _file_lock(folder: Folder, patience: float) -> Iterator[Check]:
     """The system frees it if the process dies."""
     path = Path(folder.path)
     if path.exists() and not path.is_dir():
         raise CflError(f"{folder} is a file. Choose another --out.")
     created = not path.exists()
-    path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / LOCK_FILE, timeout=patience)
+    make_directory(path)
+    lock = FileLock(path / LOCK_FILE, timeout=patience, thread_local=False)
     try:
         lock.acquire()
     except Timeout:
-        raise _in_use(folder) from None
+        raise InUse.of(folder) from None
     try:
-        yield
+        yield lambda: None
     finally:
         # Windows cannot delete an open file, and its lock deletes the file itself.
         with suppress(OSError):
@@ -55,41 +63,94 @@ def _file_lock(folder: Folder, patience: float) -> Iterator[None]:
                 path.rmdir()
 
 
-@contextmanager
-def _lease(folder: Folder) -> Iterator[None]:
-    """Leases are numbered, and the store lets only one writer create the next number."""
-    earlier = [name for name in folder.names() if name.startswith(f"{LOCK_FILE}-")]
-    if any(_is_live(json.loads(folder.read(name))) for name in earlier):
-        raise _in_use(folder)
-    name = f"{LOCK_FILE}-{1 + max((int(n.rpartition('-')[2]) for n in earlier), default=0)}"
+class _Lease:
+    """Leases are numbered, and the store lets only one writer create each number."""
+
+    def __init__(self, folder: Folder, seconds: float) -> None:
+        self._folder, self._seconds = folder, seconds
+        self._name, self._renewed = "", 0.0
+
+    @contextmanager
+    def held(self, patience: float) -> Iterator[Check]:
+        deadline = time.monotonic() + patience
+        while not self._take():
+            if time.monotonic() >= deadline:
+                raise InUse.of(self._folder)
+            time.sleep(RETRY_SECONDS)
+        finished = threading.Event()
+        renewer = threading.Thread(target=self._renew_until, args=[finished], daemon=True)
+        renewer.start()
+        try:
+            yield self._check
+        finally:
+            finished.set()
+            renewer.join()
+            if not self._has_lapsed():
+                self._folder.remove(self._name)
+
+    def _take(self) -> bool:
+        earlier = self._leases()
+        if any(earlier.values()):
+            return False
+        number = 1 + max((int(name.rpartition("-")[2]) for name in earlier), default=0)
+        self._name, self._renewed = f"{LOCK_FILE}-{number}", time.monotonic()
+        try:
+            self._folder.create(self._name, self._holder())
+        except FileExistsError:
+            return False
+        # Numbers start again once all leases are gone, so a rival may have taken another.
+        others = {name: is_live for name, is_live in self._leases().items() if name != self._name}
+        if any(others.values()):
+            self._folder.remove(self._name)
+            return False
+        for name in others:
+            self._folder.remove(name)
+        return True
+
+    def _leases(self) -> dict[str, bool]:
+        """Whether each is still held."""
+        found = {}
+        for name in self._folder.names():
+            if name.startswith(f"{LOCK_FILE}-"):
+                with suppress(MissingFile):
+                    found[name] = _is_live(json.loads(self._folder.read(name)))
+        return found
+
+    def _holder(self) -> bytes:
+        holder = {"host": _host(), "pid": os.getpid(), "time": time.time()}
+        return json.dumps(holder | {"seconds": self._seconds}).encode()
+
+    def _renew_until(self, finished: threading.Event) -> None:
+        while not finished.wait(self._seconds / 6) and not self._has_lapsed():
+            start = time.monotonic()
+            # Each store's client has its own errors, and the next try may succeed.
+            with suppress(Exception):
+                self._folder.write(self._name, self._holder())
+                self._renewed = start
+
+    def _has_lapsed(self) -> bool:
+        return time.monotonic() - self._renewed > self._seconds
+
+    def _check(self) -> None:
+        """The margin is for the step that follows, and for clocks that differ."""
+        if time.monotonic() - self._renewed > self._seconds / 2:
+            raise Outage(f"The lock on {self._folder} could not be renewed. Try again.")
+
+
+def _host() -> str:
+    """Containers may share a host's name, and still not see each other's processes."""
+    processes = Path("/proc/self/ns/pid")
+    return socket.gethostname() + (f" {processes.readlink()}" if processes.exists() else "")
+
+
+def _is_live(holder: dict[str, Any]) -> bool:
+    if holder["host"] == _host() and _has_died(holder["pid"]):
+        return False
+    return bool(time.time() - holder["time"] < holder.get("seconds", LEASE_SECONDS))
+
+
+def _has_died(pid: int) -> bool:
     try:
-        folder.create(name, _holder())
-    except FileExistsError:
-        raise _in_use(folder) from None
-    finished = threading.Event()
-
-    def renew() -> None:
-        while not finished.wait(LEASE_SECONDS / 6):
-            with suppress(OSError):
-                folder.write(name, _holder())
-
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        renewer.join()
-        for lease in [*earlier, name]:
-            folder.remove(lease)
-
-
-def _holder() -> bytes:
-    return json.dumps(
-        {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
-    ).encode()
-
-
-def _is_live(holder: dict[str, float]) -> bool:
-    died_here = str(holder["host"]) == socket.gethostname() and not psutil.pid_exists(holder["pid"])
-    return not died_here and time.time() - holder["time"] < LEASE_SECONDS
+        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return True

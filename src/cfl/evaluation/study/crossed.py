@@ -76,5 +76,9 @@ class _WithPropensities(LogView):
         super().__init__(log, by_shard)
         self.manifest = replace(log.manifest, mode="stochastic")
 
+    @property
+    def rated(self) -> int:
+        return self._log.rated
+
     def _changes(self, table: pa.Table, shard: Shard) -> Mapping[str, Any]:
         return {"log_propensity": self._by_shard[shard.name]}

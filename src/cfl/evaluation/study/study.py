@@ -125,6 +125,8 @@ class Study:
         parts = [f"rows with the same {in_words(units, 'or')} belong together"]
         if self.rows_are_independent:
             parts = ["all rows are independent"]
+        if self.logs.where:
+            parts.insert(0, f"only the rows with {in_words(self.logs.where)} count")
         if self.logs.stand_in:
             parts.append(f"the {self.logs.stand_in.name} stand in for ratings")
         if self.crossed:

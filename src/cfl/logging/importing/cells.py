@@ -132,6 +132,13 @@ def as_number(cell: Any, decimal_comma: bool = False) -> float:
     return float(text.replace(",", "."))
 
 
+class OutsideScale(ValueError):
+    def __init__(self, fact: str) -> None:
+        remedy = "Give its scale with --reward-range WORST BEST, or add --clip-rewards"
+        super().__init__(f"{fact}. {remedy}")
+        self.fact = fact
+
+
 @dataclass(frozen=True)
 class RewardScale:
     worst: float = 0.0
@@ -184,10 +191,7 @@ class RewardScale:
             raw = self._number(cell, label, decimal_comma)
         reward = (raw - self.worst) / (self.best - self.worst)
         if not (0 <= reward <= 1 or (self.clips and math.isfinite(reward))):
-            raise ValueError(
-                f"the reward {raw:g} is outside {self.worst:g} to {self.best:g}. Give its scale "
-                "with --reward-range WORST BEST, or add --clip-rewards"
-            )
+            raise OutsideScale(f"the reward {raw:g} is outside {self.worst:g} to {self.best:g}")
         return min(max(reward, 0.0), 1.0) + 0.0
 
     def _number(self, cell: Any, label: str, decimal_comma: bool) -> float:

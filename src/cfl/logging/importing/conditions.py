@@ -36,6 +36,7 @@ class Condition:
     column: str
     sign: str
     value: str
+    heeds_case: bool = False
 
     @classmethod
     def of(cls, text: str) -> "Condition":
@@ -43,8 +44,15 @@ class Condition:
             raise CflError(f"--where takes COLUMN=VALUE, or one of != < <= > >=, not {text!r}.")
         return cls(match[1].strip(), match[2], match[3].strip())
 
+    def __str__(self) -> str:
+        return f"{self.column}{self.sign}{self.value}"
+
+    @property
+    def orders(self) -> bool:
+        return self.sign[0] in "<>"
+
     @cached_property
-    def _time(self) -> date | None:
+    def time(self) -> date | None:
         with suppress(ValueError):
             if re.match(r"\d{4}-\d\d-\d\d", self.value):
                 moment = _aware(datetime.fromisoformat(self.value))
@@ -53,17 +61,17 @@ class Condition:
 
     def holds(self, cell: Any) -> bool:
         compare, text = COMPARISONS[self.sign], (as_text(cell) or "").strip()
-        orders = self.sign[0] in "<>"
+        orders = self.orders
         if orders and is_blank(cell):
             return False
-        if self._time and (moment := as_time(text)):
-            return compare(
-                moment if isinstance(self._time, datetime) else moment.date(), self._time
-            )
-        if self._time and orders:
+        if self.time and (moment := as_time(text)):
+            return compare(moment if isinstance(self.time, datetime) else moment.date(), self.time)
+        if self.time and orders:
             raise ValueError(f"{text[:40]!r} is not a date or a time")
         if NUMBER.fullmatch(self.value) and (orders or _are_same_kind(text, self.value)):
             return compare(as_number(text, True), as_number(self.value, True))
+        if self.heeds_case:
+            return compare(text, self.value)
         return compare(text.casefold(), self.value.casefold())
 
 

@@ -1,6 +1,7 @@
 """Reading and checking every row of the user's files, before anything is written."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.errors import CflError, first_line
+from cfl.logging.forgotten import ForgottenIds
 from cfl.logging.importers.columns import loose
 from cfl.logging.importers.protocol import Block, Cells
 from cfl.logging.importers.registry import importer_for
@@ -17,6 +19,7 @@ from cfl.logging.importing.kept import KeptColumn
 from cfl.logging.importing.layout import Layout, Row
 from cfl.logging.importing.requests import requests_of
 from cfl.logging.schema import DETAILS, EDITOR, MAX_SYSTEMS, SCHEMA, SYSTEM, with_columns
+from cfl.logging.store import Log
 from cfl.records import RATER, Location
 from cfl.runtime.progress import progress_bar
 from cfl.runtime.threads import in_threads
@@ -34,18 +37,18 @@ READ = [
 class Incoming:
     """The rows that were read, with kept columns still as text."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, log: Log | None) -> None:
+        """`log` is the one that they are to join."""
         self.layout, self.kept = layout, list(map(KeptColumn, layout.kept))
-        self.filtered_out = 0
+        self.time = time.time_ns() // 1000
+        self.filtered_out = self.forgotten = 0
+        self._forgotten_ids = ForgottenIds(log) if log else None
         self._files: list[tuple[Location, str]] = []
-        self._engines: list[str] = []
+        self._engines = list(log.manifest.systems) if log else []
         self._clear()
 
-    def know_engines(self, names: Sequence[str]) -> None:
-        """Names that differ only in case or punctuation get the spelling that was known first."""
-        self._engines += names
-
     def _respelled(self, names: pa.ChunkedArray) -> pa.Array:
+        """Names that differ only in case or punctuation get the spelling that was known first."""
         distinct, spellings = names.drop_null().unique(), []
         known, first = set(self._engines), {loose(name): name for name in reversed(self._engines)}
         for name in distinct.to_pylist():
@@ -69,6 +72,7 @@ class Incoming:
             with progress_bar("reading", None, "row") as bar:
                 for read, chunk in in_threads(convert, blocks_of(table, layout, path)):
                     self.filtered_out += read - len(chunk)
+                    chunk = self._without_forgotten(chunk)
                     for column in self.kept:
                         texts = chunk[f"kept:{column.name}"].combine_chunks()
                         column.add(texts, table.decimal_comma_is_usual)
@@ -78,6 +82,12 @@ class Incoming:
                     bar.update(read)
         except WrongEncoding as error:
             raise CflError(f"{error} Or name its --encoding, such as utf-16 or cp1252.") from None
+
+    def _without_forgotten(self, chunk: pa.Table) -> pa.Table:
+        if self._forgotten_ids is None or not (unwanted := self._forgotten_ids.among(chunk)).any():
+            return chunk
+        self.forgotten += int(unwanted.sum())
+        return chunk.filter(~unwanted)
 
     def _converted(
         self, table: Cells, path: Location, checksum: str, block: Block

@@ -15,7 +15,6 @@ from cfl.logging.store import Log
 GROUPED_DIGITS = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 ONE_DECIMAL, TENS = re.compile(r"\d+\.\d"), re.compile(r"\d+\.[1-9]0")
 ORDINARY_NUMBER = r"\A-?(0|[1-9]\d{0,14})(\.\d\d\d+)?(e-\d\d)?\z"
-NAMES_OF_VERSIONS = re.compile(r"version|release", re.IGNORECASE)
 
 
 @dataclass
@@ -48,10 +47,10 @@ class KeptColumn:
     def kind_in(self, log: Log | None) -> str:
         """Its kind once these values join the log. Versions, and NA alone, are text if they can."""
         stored = log.manifest.kept.get(self.name) if log else None
-        is_version = {"1.1", "1.10"} <= self.seen or NAMES_OF_VERSIONS.search(self.name)
-        is_text = "text" in self.seen or self.seen == {"NA"} or (self.seen and is_version)
-        kind = "text" if is_text else "number"
-        if log is None or stored in (None, kind):
+        had_short_decimals = log is not None and self.name in log.manifest.short_decimals
+        is_version = "1.10" in self.seen and ("1.1" in self.seen or had_short_decimals)
+        kind = "text" if "text" in self.seen or self.seen == {"NA"} or is_version else "number"
+        if log is None or stored in (None, kind) or (is_version and "text" not in self.seen):
             return kind
         columns = (table[self.name].drop_null().unique() for table in log.tables([self.name]))
         if self.seen and all(is_blank(cell) for some in columns for cell in some.to_pylist()):

@@ -7,10 +7,17 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
+from cfl.logging.feedback.merging import (
+    SAME_REWARD,
+    Contradiction,
+    Given,
+    Repeats,
+    as_table,
+    merge,
+)
 from cfl.logging.feedback.registry import KINDS
 from cfl.logging.importing.columnwise import kept_numbers
 from cfl.logging.importing.incoming import Incoming
@@ -18,13 +25,16 @@ from cfl.logging.importing.joining import REPEATS_HINT, Joiner
 from cfl.logging.importing.kept import kept_columns
 from cfl.logging.schema import (
     EDITOR,
+    REPLACED,
     SCHEMA,
     hash_columns,
     id_hashes,
     with_all_columns,
     with_columns,
+    with_rows,
 )
 from cfl.logging.update import SHARD_ROWS, Change
+from cfl.policies.trained_on import is_among
 from cfl.records import RATER
 from cfl.runtime.threads import in_threads
 from cfl.storage.folds import source_buckets
@@ -43,7 +53,7 @@ class Counts:
 class Merger:
     """Holds a few numbers for each incoming id, while the rows themselves stay on disk."""
 
-    def __init__(self, incoming: Incoming, repeats: str) -> None:
+    def __init__(self, incoming: Incoming, repeats: Repeats) -> None:
         self.incoming, self.repeats, self.counts = incoming, repeats, Counts()
         self.brings_rows = "x" in incoming.layout.roles
         # Without --y, a row's output is only one side of its first pair.
@@ -70,6 +80,7 @@ class Merger:
             differs = ~np.isnan(rewards) & (rewards != self.rewards[group])
             self._refuse(differs, None, f"rates an id again, differently. {REPEATS_HINT}")
         self.counts.repeated = len(ids) - len(self.ids)
+        self.has_replaced = False
         self.known = np.zeros(len(self.ids), dtype=bool)
         filled = incoming.filled
         self.joiners = [Joiner(k, incoming, group, repeats) for k in KINDS if k.column in filled]
@@ -113,21 +124,38 @@ class Merger:
             self._refuse(
                 differs, entries, "is in the log with another source, output or propensity."
             )
-        rewards = shard["reward"].to_numpy().copy()
-        old, new = rewards[rows], self.rewards[entries]
-        conflicts = np.abs(old - new) > 1e-12
-        if self.repeats == "refuse":
-            self._refuse(conflicts, entries, f"is in the log with another reward. {REPEATS_HINT}")
-        changes = (np.isnan(old) & ~np.isnan(new)) | (conflicts & (self.repeats == "last"))
-        self.counts.ratings_joined += int(changes.sum())
+        earlier = shard[REPLACED]
+        shard, rated = self._with_ratings(shard, rows, entries)
         shard, given = self._with_feedback(shard, rows, entries)
-        self.counts.repeated += int((~changes & ~np.isin(rows, given)).sum())
-        rewards[rows[changes]] = new[changes]
-        if not (changes.any() or given):
-            return None
-        changed = pa.array(np.isin(np.arange(len(shard)), rows[changes]))
-        raters = pc.replace_with_mask(shard[RATER], changed, self._raters_of(entries[changes]))
-        return with_columns(shard, {"reward": pa.array(rewards, from_pandas=True), RATER: raters})
+        self.counts.ratings_joined += len(rated)
+        self.counts.repeated += int((~np.isin(rows, rated) & ~np.isin(rows, given)).sum())
+        self.has_replaced |= shard[REPLACED].null_count < earlier.null_count
+        return shard if len(rated) or given else None
+
+    def _with_ratings(
+        self, table: pa.Table, rows: NDArray[np.intp], entries: NDArray[np.intp]
+    ) -> tuple[pa.Table, NDArray[np.intp]]:
+        """Also says which rows changed. Only a row with another rating needs the whole rule."""
+        old, new = table["reward"].to_numpy()[rows], self.rewards[entries]
+        is_first, differs = np.isnan(old) & ~np.isnan(new), np.abs(old - new) > SAME_REWARD
+        first = pa.table({"reward": new[is_first], RATER: self._raters_of(entries[is_first])})
+        table = with_rows(table, rows[is_first], first)
+        columns = ["reward", RATER, REPLACED]
+        stored = table.select(columns).take(rows[differs]).to_pylist()
+        raters = self._raters_of(entries[differs]).to_pylist()
+        changes = is_first.copy()
+        for k, row, rater in zip(np.flatnonzero(differs), stored, raters, strict=True):
+            try:
+                given = Given("reward", float(new[k]), rater, self.incoming.time)
+                changes[k] = merge(row, given, self.repeats)
+            except Contradiction:
+                reason = f"is in the log with another reward. {REPEATS_HINT}"
+                self._refuse(differs, entries, reason)
+        return with_rows(table, rows[differs], as_table(stored, columns)), rows[changes]
+
+    def holds(self, table: pa.Table) -> NDArray[np.bool_]:
+        """Whether each of the table's ids is among the incoming ones."""
+        return is_among(id_hashes(table), self.ids)
 
     def new_rows(self, kept: dict[str, str]) -> Iterator[pa.Table]:
         """The rows that the log lacks, in the files' order. Call it after `joined`."""
@@ -148,7 +176,13 @@ class Merger:
     def apply(self, change: Change) -> dict[str, str]:
         """Write every shard that is new or changed, and return the log's kept columns."""
         log, kept = change.log, kept_columns(change.log, self.incoming.kept)
-        given = ["reward", RATER, EDITOR, *(joiner.kind.column for joiner in self.joiners)]
+        given = [
+            "reward",
+            RATER,
+            EDITOR,
+            REPLACED,
+            *(joiner.kind.column for joiner in self.joiners),
+        ]
         for shard in log.manifest.shards if log else ():
             assert log is not None
             if (joined := self.joined(log.read_shard(shard, ["id", *CONTENT, *given]))) is not None:

@@ -33,7 +33,8 @@ class Answer:
 class Client:
     """Safe to share among threads. The library retries, and waits as long as `Retry-After` asks."""
 
-    def __init__(self, address: str, model: str) -> None:
+    def __init__(self, address: str, model: str, timeout: float | None = None) -> None:
+        """With a `timeout`, someone is waiting for each answer, so it is tried again only once."""
         try:
             import openai
         except ModuleNotFoundError:
@@ -48,8 +49,8 @@ class Client:
         self._chat = openai.OpenAI(
             base_url=address,
             api_key=self._key or "none",
-            max_retries=RETRIES,
-            timeout=TIMEOUT_SECONDS,
+            max_retries=RETRIES if timeout is None else 1,
+            timeout=timeout or TIMEOUT_SECONDS,
             http_client=http,
         ).chat.completions.with_raw_response
         self._renamed: dict[str, str | None] = {}

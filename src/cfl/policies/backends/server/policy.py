@@ -20,13 +20,12 @@ from cfl.policies.prompts import SERVING, Decoding, Prompt, refuse_options
 from cfl.records import Candidate, Input
 from cfl.runtime.devices import summing_device
 from cfl.runtime.progress import tracked
-from cfl.storage.folder import cache_folder
+from cfl.storage.caches import Cache
 from cfl.storage.formats import digest
-from cfl.storage.kept_values import KeptValues
 from cfl.texts import canonical
 
 ANSWERS, MAX_KEPT_SOURCES = "answers.sqlite", 50_000_000
-CONCURRENCY = 8
+CONCURRENCY, CONCURRENCY_WHEN_SERVING = 8, 64
 NOT_FOR_SERVERS = ("source_language", "target_language", "engine", "unk")
 
 
@@ -44,8 +43,9 @@ class ServerPolicy(Policy):
     ) -> None:
         self.address, self.model, self.decoding = checked_address(address), model, decoding
         self.device, self._was_typed = summing_device(device), was_typed
-        self._concurrency = CONCURRENCY
+        self._concurrency: int | None = None
         self._client: Client | None = None
+        self._timeout: float | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker makes a client of its own, with the key in its own environment."""
@@ -67,6 +67,13 @@ class ServerPolicy(Policy):
         self._concurrency = own.get("concurrency", self._concurrency)
         self.decoding = replace(self.decoding, **{k: v for k, v in own.items() if k not in SERVING})
 
+    @property
+    def parallel_calls(self) -> int:
+        return self._concurrency or CONCURRENCY_WHEN_SERVING
+
+    def give_up_after(self, seconds: float) -> None:
+        self._timeout, self._client = seconds, None
+
     def describe(self) -> dict[str, Any]:
         return {
             "family": self.family,
@@ -79,7 +86,8 @@ class ServerPolicy(Policy):
     def candidates(self, inputs: Sequence[Input]) -> list[list[Candidate]]:
         check_records(inputs, Input, "inputs")
         prompts = [self.decoding.prompt(item) if item.text.strip() else None for item in inputs]
-        answers = self._answers(list(dict.fromkeys(filter(None, prompts))))
+        pairs = zip(prompts, inputs, strict=True)
+        answers = self._answers({prompt: item.text for prompt, item in pairs if prompt})
         written = [[one for one in some if one.text] for some in answers.values()]
         if refused := written.count([]):
             warn(
@@ -99,12 +107,12 @@ class ServerPolicy(Policy):
         )
         return {**options, "logprobs": True, **arguments}
 
-    def _answers(self, prompts: Sequence[Prompt]) -> dict[Prompt, list[Answer]]:
-        """Answers cost money, so each is stored as it comes, and none is asked for twice."""
-        kept, wanted = (
-            KeptValues(cache_folder() / ANSWERS, MAX_KEPT_SOURCES),
-            self.decoding.candidates,
-        )
+    def _answers(self, prompts: Mapping[Prompt, str]) -> dict[Prompt, list[Answer]]:
+        """Answers cost money, so each is stored as it comes, and none is asked for twice.
+
+        Each prompt comes with its source.
+        """
+        kept, wanted = Cache(ANSWERS, MAX_KEPT_SOURCES), self.decoding.candidates
         options, messages = self._options(), self.decoding.messages
         keys = {one: digest([self.address, self.model, messages(one), options]) for one in prompts}
         stored = kept.get(keys.values())
@@ -127,9 +135,10 @@ class ServerPolicy(Policy):
                 except Exception:
                     stop.set()
                     raise
-                kept.put({keys[prompt]: json.dumps(list(map(astuple, known))).encode()})
+                value = json.dumps(list(map(astuple, known))).encode()
+                kept.put({keys[prompt]: value}, {keys[prompt]: prompts[prompt]})
 
-        with ThreadPoolExecutor(self._concurrency) as pool:
+        with ThreadPoolExecutor(self._concurrency or CONCURRENCY) as pool:
             try:
                 jobs = [pool.submit(complete, prompt) for prompt in lacking]
                 for job in tracked(as_completed(jobs), "asking the server", len(jobs), "line"):
@@ -141,7 +150,7 @@ class ServerPolicy(Policy):
     def _connected(self) -> Client:
         if not self._was_typed:
             check_remembered(self.address)
-        self._client = self._client or Client(self.address, self.model)
+        self._client = self._client or Client(self.address, self.model, self._timeout)
         return self._client
 
 

@@ -1,0 +1,81 @@
+"""What a log keeps of the rows that it has forgotten: hashes, and no text."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from cfl.features.tokens import Hashes
+from cfl.logging.schema import WHOLE_FLOAT
+from cfl.logging.store import FORGOTTEN_FOLDER, Extra, Log
+from cfl.policies.trained_on import IDENTITY_COLUMNS, hashes_of, identities, is_among
+from cfl.storage import caches
+from cfl.storage.folder import Folder
+from cfl.storage.formats import digest, read_arrays
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    """Of one run of `cfl forget`."""
+
+    ids: Hashes
+    """So that no import brings them back."""
+    rows: Hashes
+    """As a model remembers what it learned from."""
+    sources: NDArray[np.int64]
+    """As the caches tag what they hold."""
+
+    @classmethod
+    def of(cls, tables: Iterable[pa.Table], more_ids: Iterable[str]) -> "Forgotten":
+        ids = [_id_hashes(pa.chunked_array([list(more_ids)], pa.string()))]
+        rows, sources = [hashes_of(())], [np.zeros(0, np.int64)]
+        for table in tables:
+            columns = {name: table[name].to_pylist() for name in IDENTITY_COLUMNS}
+            ids.append(_id_hashes(table["id"]))
+            rows.append(identities(*columns.values()))
+            sources.append(np.fromiter(map(caches.tag_of, columns["x"]), np.int64))
+        return cls(_distinct(ids), _distinct(rows), _distinct(sources))
+
+    def write(self, log: Folder, revision: int) -> Extra:
+        name, data = f"r{revision}.safetensors", safetensors.numpy.save(vars(self))
+        (log / FORGOTTEN_FOLDER).write(name, data)
+        return Extra(name, len(self.rows), len(data), digest(data))
+
+    @classmethod
+    def read(cls, log: Log, file: Extra) -> "Forgotten":
+        return cls(**read_arrays(log.folder / FORGOTTEN_FOLDER, file.name, file.sha256))
+
+
+class ForgottenIds:
+    def __init__(self, log: Log) -> None:
+        self._hashes = np.sort(np.concatenate([hashes_of(()), *(one.ids for one in _runs(log))]))
+
+    def among(self, table: pa.Table) -> NDArray[np.bool_]:
+        if not len(self._hashes):
+            return np.zeros(len(table), dtype=bool)
+        return is_among(_id_hashes(table["id"]), self._hashes)
+
+
+def clear_caches(log: Log) -> None:
+    """Drop what this machine's caches hold for the forgotten rows, unless that has been done."""
+    for file in log.manifest.forgotten:
+        if not caches.has_forgotten(file.sha256):
+            caches.forget(Forgotten.read(log, file).sources.tolist(), file.sha256)
+
+
+def _distinct(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    return np.unique(np.concatenate(parts))
+
+
+def _runs(log: Log) -> Iterator[Forgotten]:
+    return (Forgotten.read(log, file) for file in log.manifest.forgotten)
+
+
+def _id_hashes(ids: pa.ChunkedArray) -> Hashes:
+    """Logs from format version 1 may spell the id 1 as 1.0."""
+    return hashes_of(pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1").to_pylist())

@@ -1,0 +1,88 @@
+"""The user's own columns: which names they may have, and what a served row may bring."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cfl.errors import CflError
+from cfl.logging.importers.columns import loose
+from cfl.logging.importing.cells import is_blank
+from cfl.logging.schema import MAX_SYSTEMS, SCHEMA
+from cfl.texts import EXACT, field_number, field_text
+
+MAX_FIELDS, MAX_NAME = 32, 64
+RESERVED = frozenset(map(loose, SCHEMA.names))
+# Arrow adds columns of these names when pandas reads a folder, and fails if a file has one.
+ARROWS_OWN = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
+
+
+def is_reserved(name: str) -> bool:
+    return loose(name) in RESERVED or name in ARROWS_OWN
+
+
+def kind_of_value(value: Any) -> str:
+    """The kind of a new column that starts with this value of a request."""
+    is_number = not isinstance(value, str) and field_number(value) is not None
+    return "number" if is_number and abs(value) <= EXACT else "text"
+
+
+def widened(kept: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
+    """The columns of both. Where they differ in kind, text can hold the values of either."""
+    joined = dict(kept)
+    for name, kind in more.items():
+        joined[name] = kind if joined.get(name, kind) == kind else "text"
+    return joined
+
+
+@dataclass
+class Columns:
+    """What a served log holds, with the rows that still wait in its journal."""
+
+    kept: dict[str, str] = field(default_factory=dict)
+    systems: list[str] = field(default_factory=list)
+    has_rows: bool = False
+
+    def admit(self, fields: Mapping[str, Any], systems: Collection[str | None]) -> dict[str, Any]:
+        """A row's fields as they are stored. New ones, and new engines, are added."""
+        self._admit_systems(set(systems))
+        return {
+            name: self._stored(name, value)
+            for name, value in fields.items()
+            if value is not None and value == value
+        }
+
+    def learn_of(self, kept: Mapping[str, str], systems: Sequence[str], has_rows: bool) -> None:
+        """Take in what the log's files hold. Their kinds stand."""
+        self.kept |= kept
+        self.systems = sorted({*self.systems, *systems})
+        self.has_rows |= has_rows
+
+    def _admit_systems(self, named: set[str | None]) -> None:
+        if named != {None} and not all(name and isinstance(name, str) for name in named):
+            raise CflError("Name the system of every candidate, or of none.")
+        if self.has_rows and bool(self.systems) == (None in named):
+            did = "named" if self.systems else "did not name"
+            raise CflError(f"This log's earlier requests {did} their candidates' systems.")
+        self.systems, self.has_rows = sorted(filter(None, {*self.systems, *named})), True
+        if len(self.systems) > MAX_SYSTEMS:
+            raise CflError(f"A log has a limit of {MAX_SYSTEMS} systems.")
+
+    def _stored(self, name: str, value: Any) -> str | float | None:
+        if name not in self.kept:
+            self._check_new(name)
+            self.kept[name] = kind_of_value(value)
+        if self.kept[name] == "text":
+            return field_text(value)
+        if (number := field_number(value)) is None and not is_blank(value):
+            raise CflError(f"The field {name!r} holds numbers in this log, not {value!r:.40}.")
+        return number
+
+    def _check_new(self, name: str) -> None:
+        if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME):
+            raise CflError(f"A field's name has 1 to {MAX_NAME} printable characters.")
+        if is_reserved(name):
+            raise CflError(f"A log keeps {name!r} for its own use. Give the field another name.")
+        if loose(name) in map(loose, self.kept):
+            raise CflError(f"The log spells {name!r} differently. It has {', '.join(self.kept)}.")
+        if len(self.kept) >= MAX_FIELDS:
+            raise CflError(f"A served log has a limit of {MAX_FIELDS} kept fields.")

@@ -1,0 +1,97 @@
+"""Feedback from a server, as lines of JSON, and what it changes in the rows."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cfl.logging.feedback.merging import (
+    FEEDBACK_COLUMNS,
+    VALUE_COLUMNS,
+    Contradiction,
+    Given,
+    Row,
+    as_table,
+    credit_column,
+    merge,
+    set_aside,
+)
+from cfl.logging.schema import TIME, with_rows
+from cfl.logging.store import Log, Shard
+from cfl.storage.formats import read_checked
+
+REPLACES = "replace"
+
+
+def as_fields(id: str, values: Iterable[Given], replaces: bool) -> dict[str, Any]:
+    fields: dict[str, Any] = {"id": id, REPLACES: replaces}
+    for one in values:
+        fields |= {one.column: one.value, credit_column(one.column): one.by, TIME: one.time}
+    return fields
+
+
+def stored_lines(log: Log) -> Iterator[str]:
+    for file in log.manifest.late:
+        # Only a line feed ends a line: a correction may hold U+2028.
+        yield from read_checked(log.folder, file.name, file.sha256).decode().split("\n")[:-1]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """New feedback columns for some rows of a table."""
+
+    rows: NDArray[np.intp]
+    values: pa.Table
+    newly_rated: int
+
+    def applied_to(self, table: pa.Table) -> pa.Table:
+        return with_rows(table, self.rows, self.values)
+
+
+class LateFeedback:
+    """Each row's feedback is handed out once, to the table that holds the row."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._by_id: dict[str, list[str]] = {}
+        for line in lines:
+            self._by_id.setdefault(json.loads(line)["id"], []).append(line)
+        self._ids = pa.array(self._by_id, pa.string())
+
+    def left_over(self) -> list[str]:
+        return [line for lines in self._by_id.values() for line in lines]
+
+    def patch(self, table: pa.Table) -> Patch:
+        places = self._places_in(table)
+        before = table.select(["id", *FEEDBACK_COLUMNS]).take(places)
+        rows = before.to_pylist()
+        for row in rows:
+            for line in self._by_id.pop(row["id"], ()):
+                _give(row, json.loads(line))
+        values = as_table(rows, FEEDBACK_COLUMNS)
+        return Patch(places, values, before["reward"].null_count - values["reward"].null_count)
+
+    def patches(self, log: Log) -> Iterator[tuple[Shard, Patch]]:
+        # Most feedback is about the newest rows.
+        for shard in reversed(log.manifest.shards):
+            if self._by_id and len(self._places_in(log.read_shard(shard, ["id"]))):
+                yield shard, self.patch(log.read_shard(shard, ["id", *FEEDBACK_COLUMNS]))
+
+    def _places_in(self, table: pa.Table) -> NDArray[np.intp]:
+        return np.flatnonzero(pc.is_in(table["id"], self._ids).to_numpy())
+
+
+def _give(row: Row, fields: dict[str, Any]) -> None:
+    for column in (column for column in VALUE_COLUMNS if fields.get(column) is not None):
+        given = Given(
+            column, fields[column], fields.get(credit_column(column)), fields.get(TIME, 0)
+        )
+        try:
+            merge(row, given, "last" if fields.get(REPLACES) else "refuse")
+        except Contradiction:
+            # Its journal did not know of the row's value, as after a restore. Both are kept.
+            set_aside(row, given)

@@ -1,0 +1,137 @@
+"""Choosing some of a log's rows with `--where`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cfl.errors import CflError
+from cfl.logging.importers.columns import loose
+from cfl.logging.importing.cells import NUMBER, as_number
+from cfl.logging.importing.columnwise import BadCell, meanings
+from cfl.logging.importing.conditions import COMPARISONS, Condition
+from cfl.logging.schema import EDITOR, SYSTEM, TIME, VERSION
+from cfl.logging.store import Log, Manifest, Shard, described
+from cfl.logging.views import LogView
+from cfl.records import RATER
+from cfl.storage.formats import digest
+from cfl.texts import field_text, in_words
+
+Mask = NDArray[np.bool_]
+OWN_COLUMNS = ("id", "x", TIME, RATER, EDITOR, VERSION, "y", SYSTEM)
+# Rows that are chosen by these no longer have the chances that the log gives them.
+OUTCOMES = ("y", SYSTEM, "reward", "propensity", "log_propensity")
+
+
+def conditions_on(log: Log, where: Sequence[str]) -> list[Condition]:
+    """Each with its column as the log spells it."""
+    known = [*log.manifest.kept, *OWN_COLUMNS]
+    spellings = {loose(name): name for name in reversed(known)}
+    conditions = []
+    for condition in map(Condition.of, where):
+        name = spellings.get(loose(condition.column))
+        if name is None:
+            raise CflError(
+                f"--where cannot go by {condition.column!r}. {log} has {in_words(known)}."
+            )
+        if name == TIME and condition.time is None:
+            raise CflError(
+                f"{TIME} is compared with a date or a time, such as 2026-12-31 or "
+                f"2026-12-31T18:00, and not with {condition.value!r}."
+            )
+        value = condition.value
+        if log.manifest.kept.get(name) == "number" and NUMBER.fullmatch(value):
+            value = field_text(as_number(value, decimal_comma=True))
+        if log.rows and name.startswith("cfl_") and name not in log.manifest.filled:
+            kept = in_words(list(log.manifest.kept)) or "none"
+            raise CflError(f"No row of {log} has a {name}. Its kept columns are: {kept}.")
+        conditions.append(replace(condition, column=name, value=value))
+    return conditions
+
+
+def meeting(conditions: Iterable[Condition], table: pa.Table) -> Mask:
+    """Whether each row meets all of the conditions."""
+    wanted = np.ones(len(table), dtype=bool)
+    for condition in conditions:
+        wanted &= _holds(condition, table[condition.column].combine_chunks()).to_numpy(False)
+    return wanted
+
+
+def _holds(condition: Condition, column: pa.Array) -> pa.Array:
+    if pa.types.is_timestamp(column.type):
+        # Nearly every row has a time of its own, so these are compared all at once.
+        times = column.to_pandas()
+        times = times if isinstance(condition.time, datetime) else times.dt.floor("D")
+        moment = pd.Timestamp(condition.time)
+        moment = moment if moment.tzinfo else moment.tz_localize("UTC")
+        return pa.array(COMPARISONS[condition.sign](times, moment))
+
+    def holds(cell: Any) -> bool:
+        return condition.holds(None if cell is None else field_text(cell))
+
+    try:
+        return meanings(holds, pa.bool_(), column)
+    except BadCell as error:
+        raise CflError(f"--where {condition}: in the column, {error}.") from None
+
+
+def selected(log: Log, where: Sequence[str]) -> Log:
+    """The rows to learn from or to judge on."""
+    if not where:
+        return log
+    outcomes = (*OUTCOMES, VERSION) if log.manifest.split else OUTCOMES
+    for condition in map(Condition.of, where):
+        if loose(condition.column) in map(loose, outcomes):
+            raise CflError(
+                f"--where cannot go by {condition.column}: choosing rows by what was shown, or by "
+                "how it was rated, would bias every figure."
+            )
+    conditions = conditions_on(log, where)
+    columns = list({condition.column for condition in conditions})
+    masks = {s.name: meeting(conditions, log.read_shard(s, columns)) for s in log.manifest.shards}
+    return SomeRows(log, masks)
+
+
+class SomeRows(LogView):
+    """The rows for which `by_shard` is true, as if the log had no others."""
+
+    def __init__(self, log: Log, by_shard: Mapping[str, Mask]) -> None:
+        super().__init__(log, by_shard)
+        shards = [self._part_of(s) for s in log.manifest.shards if by_shard[s.name].any()]
+        self.manifest = replace(log.manifest, shards=shards)
+        self.manifest = _without_absent(self)
+
+    def _part_of(self, shard: Shard) -> Shard:
+        if (wanted := self._by_shard[shard.name]).all():
+            return shard
+        content = digest([shard.sha256, digest(wanted.tobytes())])
+        table = self.read_shard(shard, ["reward", "candidates"])
+        return described(shard.name, table, content, shard.bytes)
+
+    def read_shard(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
+        table, wanted = self._stored(shard, columns), self._by_shard[shard.name]
+        return table if wanted.all() else table.filter(wanted)
+
+
+def _without_absent(log: Log) -> Manifest:
+    """Its manifest, with only the kinds of feedback and the engines that its rows have."""
+    manifest, filled, systems = log.manifest, set[str](), set[str]()
+    has_lists = bool(manifest.systems) and log.has_candidates
+    for table in log.tables(["bucket", *manifest.filled, *["candidates"] * has_lists]):
+        filled |= {name for name in manifest.filled if table[name].null_count < len(table)}
+        if SYSTEM in manifest.filled:
+            systems |= set(table[SYSTEM].unique().to_pylist())
+        if has_lists:
+            listed = pc.struct_field(pc.list_flatten(table["candidates"]), "system")
+            systems |= set(listed.unique().to_pylist())
+    return replace(
+        manifest,
+        filled=sorted(filled),
+        systems=[name for name in manifest.systems if name in systems],
+    )

@@ -1,0 +1,62 @@
+"""Finding the saved models that learned from some rows."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from posixpath import basename, dirname, join
+
+from cfl.errors import CflError
+from cfl.features.tokens import Hashes
+from cfl.policies.trained_on import TrainedOn, is_among
+from cfl.storage.folder import Folder, cache_folder
+from cfl.storage.formats import POLICY, POLICY_FOLDER, REWARD_MODEL, digest
+
+NOTES_FOLDER = "saved-models"
+
+
+@dataclass(frozen=True)
+class Learned:
+    model: str
+    rows: int | None
+    """None for a model of an earlier cfl that learned from the log, and does not say from what."""
+
+
+def note_saved(model: Folder) -> None:
+    """Remember, on this machine, where a model that learned from a log is."""
+    with suppress(OSError):
+        Folder(cache_folder() / NOTES_FOLDER).write(digest(model.place)[:32], model.place.encode())
+
+
+def learned_from(rows: Hashes, log: Folder) -> list[Learned]:
+    """Among the log's own copies, the folders beside it, and those that were saved here."""
+    found: dict[str, Learned] = {}
+    for folder in _places(log) if len(rows) else ():
+        # What cannot be read is no model that anyone runs.
+        with suppress(CflError, OSError, KeyError, TypeError, ValueError):
+            if folder.place not in found and (learned := _overlap(folder, rows, log)):
+                found[folder.place] = learned
+    return list(found.values())
+
+
+def _places(log: Folder) -> Iterator[Folder]:
+    yield from (log / name for name in log.names() if name.startswith(POLICY_FOLDER))
+    parent, notes = dirname(log.url), Folder(cache_folder() / NOTES_FOLDER)
+    with suppress(CflError, OSError):
+        yield from (Folder(join(parent, name)) for name in Folder(parent or ".").names())
+    for name in notes.names():
+        with suppress(CflError, OSError):
+            yield Folder(notes.read(name).decode())
+
+
+def _overlap(folder: Folder, rows: Hashes, log: Folder) -> Learned | None:
+    name = next((kind.header for kind in (POLICY, REWARD_MODEL) if folder.has(kind.header)), None)
+    if name is None:
+        return None
+    header = json.loads(folder.read(name))
+    if header.get("trained_on_sha256"):
+        count = int(is_among(rows, TrainedOn.read(folder, header).rows).sum())
+        return Learned(str(folder), count) if count else None
+    logs = (header.get("made_by") or {}).get("logs", ())
+    is_of_log = basename(log.place) in (basename(one.rstrip("/")) for one in logs)
+    return Learned(str(folder), None) if is_of_log and header.get("trained_on") != [] else None

@@ -1,0 +1,143 @@
+"""Making a server's log, and giving it the journal that was asked for."""
+
+import uuid
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from cfl.errors import CflError, Outage
+from cfl.logging.journal.opening import (
+    checked_address,
+    is_copy,
+    journal_of,
+    local_journal,
+    shared_journal,
+)
+from cfl.logging.store import JOURNAL_FOLDER, Log, Manifest, SharedJournal
+from cfl.logging.writing import TURN_SECONDS, Writer, locked
+from cfl.settings.shipping import ServeSettings
+from cfl.storage.folder import Folder
+from cfl.storage.formats import LOG, is_log
+from cfl.storage.locks import InUse, sole_writer
+
+if TYPE_CHECKING:
+    from cfl.logging.journal.journal import Journal
+
+ELSEWHERE = "Serve into another --out: learn takes several logs."
+
+
+def existing_log(settings: ServeSettings) -> Log | None:
+    """Also refuses what can be told to be wrong before any model is loaded."""
+    if settings.journal is not None:
+        checked_address(settings.journal)
+    if settings.out is None:
+        if settings.journal is not None:
+            raise CflError("A journal is for a log. Name that with --out.")
+        return None
+    log = Log(settings.out) if is_log(settings.out) else None
+    if log and log.manifest.written_by != "serve":
+        raise CflError(f"{log} is a log that no server wrote. {ELSEWHERE}")
+    is_shared = settings.journal or (log and log.manifest.shared_journal and not is_copy(log))
+    if not (is_shared or Folder(settings.out).is_local):
+        raise CflError(
+            "A server keeps its journal in --out, so that must be on a local disk. Or give "
+            "--journal postgresql://HOST/DATABASE."
+        )
+    return log
+
+
+def open_journal(folder: Folder, address: str | None, opened: ExitStack) -> "Journal":
+    """With no address, the one that the log has. It stays open as long as `opened`."""
+    address = address and checked_address(address)
+    if not folder.has(LOG.header):
+        with locked(folder, None, TURN_SECONDS) as writer, writer.change() as change:
+            if change.log is None:
+                change.commit(Manifest("deterministic", "one", [], history=[{"command": "serve"}]))
+    log = Log(folder.url)
+    while not _has_journal(log, address):
+        _change_journal(log, address)
+        log = Log(folder.url)
+    if (shared := log.manifest.shared_journal) is None:
+        _claim_local_journal(folder, opened)
+        journal = local_journal(folder)
+    else:
+        journal = shared_journal(shared, is_typed=address is not None)
+    return opened.enter_context(closing(journal))
+
+
+def _has_journal(log: Log, address: str | None) -> bool:
+    if (shared := log.manifest.shared_journal) is None:
+        return address is None
+    return not is_copy(log) and address in (None, shared.address)
+
+
+def _claim_local_journal(folder: Folder, opened: ExitStack) -> None:
+    try:
+        opened.enter_context(sole_writer(folder / JOURNAL_FOLDER))
+    except InUse:
+        raise CflError(
+            f"{folder} is in use by another server. For several to share a log, stop that one, "
+            "and give each --journal postgresql://HOST/DATABASE."
+        ) from None
+
+
+def _change_journal(log: Log, address: str | None) -> None:
+    """The entries of the old one go to the log first."""
+    folder, earlier = log.folder, log.manifest.shared_journal
+    new = SharedJournal(address, uuid.uuid4().hex, folder.place) if address else None
+    with ExitStack() as opened:
+        writer = opened.enter_context(locked(folder, None, TURN_SECONDS))
+        if Log(folder.url).manifest.shared_journal != earlier:
+            # Another server has started at the same time.
+            return
+        if earlier and is_copy(log):
+            _take_over_from_original(writer, earlier, address)
+        elif earlier and new and _has_moved(log, earlier, new.address):
+            new = replace(earlier, address=new.address)
+        elif old := journal_of(log, writes=True):
+            _empty(writer, opened.enter_context(closing(old)), opened)
+        if new is not None:
+            with closing(shared_journal(new, is_typed=True)) as journal:
+                journal.set_up()
+        with writer.change() as change:
+            assert change.log is not None
+            change.commit(replace(change.log.manifest, shared_journal=new))
+        folder.remove(JOURNAL_FOLDER)
+
+
+def _take_over_from_original(writer: Writer, original: SharedJournal, address: str | None) -> None:
+    """A log that was moved, or restored elsewhere, gets what waits. The original may still run."""
+    if address == original.address:
+        with closing(shared_journal(original, is_typed=True)) as journal:
+            if journal.exists():
+                writer.take_entries(journal, drops=False)
+
+
+def _has_moved(log: Log, earlier: SharedJournal, address: str) -> bool:
+    """Whether the same journal is now at the new address, and no longer at the old."""
+    try:
+        with closing(shared_journal(earlier, is_typed=False)) as old:
+            has_servers = old.database.has_servers()
+    except Outage as outage:
+        with closing(shared_journal(replace(earlier, address=address), is_typed=True)) as moved:
+            if moved.exists():
+                return True
+        raise Outage(
+            f"{outage} It may hold rows of {log}. If it is gone for good, move the log to another "
+            "folder, and serve that."
+        ) from None
+    if has_servers:
+        raise CflError(
+            f"{log} is served with --journal {earlier.address}. Give that, or stop them."
+        )
+    return False
+
+
+def _empty(writer: Writer, journal: "Journal", opened: ExitStack) -> None:
+    if Log(writer.folder.url).manifest.shared_journal is None:
+        _claim_local_journal(writer.folder, opened)
+    journal.set_up()
+    journal.set_state(is_closed=True)
+    writer.take_entries(journal)
+    journal.drop_summaries(journal.state().last)
+    journal.scrub()
