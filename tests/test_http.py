@@ -16,10 +16,13 @@ import schemathesis
 from hypothesis import HealthCheck, given, settings
 from prometheus_client.parser import text_string_to_metric_families
 from schemathesis.specs.openapi import checks
+from served import rows_of
 from starlette.testclient import TestClient
 
 import cfl
-from cfl.serving import batching
+from cfl.logging import update
+from cfl.logging.schema import SPAN
+from cfl.serving import batching, gate
 from cfl.serving.bodies import Mark
 from cfl.serving.routes import make_app
 
@@ -72,6 +75,16 @@ def test_a_request_is_answered_rated_and_counted(server, logs):
         ("/respond", {"content": '{"source": "\\ud800"}', "headers": JSON}, 422, "source"),
         ("/feedback", {"content": '{"id": "a", "reward": NaN}', "headers": JSON}, 422, "finite"),
         ("/feedback", {"json": {"id": "a", "rating": 1}}, 422, "rating"),
+        ("/feedback", {"json": {"id": "a", "reward": "good"}}, 422, "reward: Input"),
+        ("/feedback", {"json": {"id": "a", "spans": [{"start": 0}]}}, 422, "spans.0.end: Field"),
+        (
+            "/respond",
+            {"json": ASK | {"candidates": [{"text": "a", "sistem": "b"}]}},
+            422,
+            "0.sistem",
+        ),
+        ("/respond", {"json": ASK | {"candidates": ["a" * 10_001]}}, 422, "0: String should have"),
+        ("/respond", {"json": ASK | {"__filename": "app.js"}}, 422, "another name"),
         ("/respond", {"data": {"source": "a"}}, 415, "Content-Type"),
         ("/respond", {"json": ASK, "headers": {"Host": "site.example"}}, 403, "CFL_TOKEN"),
         ("/flush", {"headers": {"Origin": "https://site.example"}}, 403, "CFL_TOKEN"),
@@ -88,6 +101,96 @@ def test_a_full_queue_is_refused_at_once(server, monkeypatch):
     monkeypatch.setattr(batching, "MAX_WAITING", 0)
     answer = client_of(server).post("/respond", json=ASK)
     assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
+
+
+def test_large_bodies_are_refused_while_others_wait_and_small_ones_are_not(server, monkeypatch):
+    client, large = client_of(server), ASK | {"candidates": ["a" * 10_000] * 10}
+    monkeypatch.setattr(gate, "HELD_BYTES", 150_000)
+    assert [client.post("/respond", json=large).status_code for _ in "12"] == [200, 200]
+    monkeypatch.setattr(gate, "HELD_BYTES", 0)
+    answers = [client.post("/respond", json=body) for body in (large, ASK)]
+    assert [(one.status_code, one.headers.get("Retry-After")) for one in answers] == [
+        (503, "1"),
+        (200, None),
+    ]
+
+
+def largest_requests():
+    """Each kind, at its limits or at that of the body."""
+    wide, names = "😀" * 10_000, [f"{k:02}" * 10 for k in range(64)]
+    features = dict.fromkeys(names, -1e15)
+    return [
+        {"source": "\0" * 10_000, "candidates": [f"{k:03}" + "a" * 9_997 for k in range(98)]},
+        {"source": wide, "candidates": [wide[k:] for k in range(25)]},
+        {"source": "a", "candidates": [{"text": "a" * 1200, "features": features}] * 256},
+        {"source": "a", "candidates": ["a"]} | {f"{k:064}": wide[:1000] for k in range(32)},
+    ]
+
+
+def test_the_largest_requests_reach_the_log_and_can_be_read_back(serve, journal):
+    client = client_of(server := serve(journal=journal))
+    spans = [{"start": 0, "end": 1, "severity": 1e15}] * 1000
+    feedback = {"correction": "😀" * 10_000, "spans": spans, "rater": "😀" * 200}
+    for request in largest_requests():
+        id = client.post("/respond", json=request).json()["id"]
+        assert client.post("/feedback", json={"id": id, **feedback}).status_code == 200
+    server.close()
+    for (_, row), request in zip(
+        pd.read_parquet("live").iterrows(), largest_requests(), strict=True
+    ):
+        texts = [one if isinstance(one, str) else one["text"] for one in request.pop("candidates")]
+        assert (row.x, [one["text"] for one in row.candidates]) == (request.pop("source"), texts)
+        assert (row.cfl_correction, list(row.cfl_spans)) == (feedback["correction"], spans)
+        assert row[list(request)].to_dict() == request
+
+
+@pytest.mark.parametrize(
+    ("given", "column", "stored"),
+    [
+        ({"reward": True}, "reward", 1),
+        ({"reward": False}, "reward", 0),
+        ({"reward": 0}, "reward", 1),
+        ({"correction": '{"role": "Fonction"}'}, "cfl_correction", '{"role": "Fonction"}'),
+        ({"spans": [{"start": None, "end": None}]}, "cfl_spans", [dict.fromkeys(SPAN.names)]),
+    ],
+)
+def test_feedback_is_stored_as_it_is_documented(serve, given, column, stored):
+    client = client_of(serve(reward_range=(25, 0)))
+    id = client.post("/respond", json=ASK).json()["id"]
+    assert client.post("/feedback", json={"id": id, **given}).status_code == 200
+    assert rows_of()[id][column] == stored
+
+
+def test_a_refusal_of_feedback_names_only_what_a_server_has(server):
+    client = client_of(server)
+    id = client.post("/respond", json=ASK | {"candidates": ["😀"]}).json()["id"]
+    wrong = [{"reward": 6}, {"spans": [{"start": 0, "end": 2}]}, {"id": "\0", "reward": 1}]
+    assert [client.post("/feedback", json={"id": id} | one).json()["detail"] for one in wrong] == [
+        "The feedback is refused: the reward 6 is outside 0 to 1, the --reward-range of this log.",
+        "The feedback is refused: the span from 0 to 2 is outside the output, which has 1 code "
+        'points. If it counts as a browser does, add "offsets": "utf-16".',
+        "No response of the last 30 days has this id. For older ones, use cfl import.",
+    ]
+
+
+def test_a_swap_takes_a_version_or_null(server, logs):
+    client, (first,) = client_of(server), server.versions
+    second = client.put("/policy", json={"policy": str(logs["stochastic"])}).json()["model_version"]
+    for body, versions in [
+        ({"policy": None}, [first]),
+        ({"policy": second, "baseline": "candidates"}, [second, first]),
+    ]:
+        assert (client.put("/policy", json=body).status_code, server.versions) == (200, versions)
+
+
+def test_health_says_behind_from_a_failed_flush_until_one_succeeds(server, monkeypatch):
+    client = client_of(server)
+    client.post("/respond", json=ASK)
+    with monkeypatch.context() as patch:
+        patch.setattr(update, "write_shard", lambda *_: 1 / 0)
+        assert client.post("/flush").status_code == 503
+        assert client.get("/health").json()["status"] == "behind"
+    assert client.post("/flush").json()["status"] == "ok"
 
 
 def test_with_a_token_only_health_and_the_api_page_are_open(server):

@@ -5,7 +5,7 @@ import warnings
 
 CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 # Punctuation at its end belongs to the sentence around the URL.
-QUERY = re.compile(r"(://[^\s?]*)\?\S*=\S*[^\s.,:;'\")]")
+QUERY = re.compile(r"(://[^\s?]*)\?\S*[^\s.,:;'\")]")
 
 
 def without_secrets(text: str) -> str:

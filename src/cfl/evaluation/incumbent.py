@@ -1,6 +1,5 @@
 """What the user would go on running without a new model, less its exploration."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -23,7 +22,7 @@ from cfl.policies.loading import open_baseline
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.trained_on import TrainedOn
 from cfl.records import Location
-from cfl.storage.folder import Folder
+from cfl.storage.folder import Folder, name_of
 from cfl.storage.formats import POLICY, policy_folder
 from cfl.texts import in_words
 
@@ -112,7 +111,7 @@ def engine_named(study: Study, given: object) -> str | None:
 
 
 def _given(study: Study, baseline: PolicyLike, opening: Opening) -> Incumbent:
-    name = os.fspath(baseline) if isinstance(baseline, str | os.PathLike) else "the baseline"
+    name = name_of(baseline, "the baseline")
     if is_outputs_file(baseline):
         outputs = OutputsTarget(cast(Location, baseline), opening.target_sources, study.logs.rows)
         return Incumbent(outputs.name, outputs)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
-from cfl.errors import CflError
+from cfl.errors import CflError, without_secrets
 from cfl.evaluation.terms import Terms, only, terms_of_choice
 from cfl.features.space import Features
 from cfl.logging.lists import adapted, only_reranks
@@ -172,7 +172,7 @@ class OutputsTarget(Target):
 
     @property
     def name(self) -> str:
-        return f"the outputs in {self.path}"
+        return without_secrets(f"the outputs in {self.path}")
 
     def covers(self, table: pa.Table) -> NDArray[np.bool_]:
         if self._by_source is None:

@@ -23,7 +23,6 @@ from cfl.logging.feedback.merging import (
 )
 from cfl.logging.schema import TIME, with_rows
 from cfl.logging.store import Log, Shard
-from cfl.storage.formats import read_checked
 
 REPLACES = "replace"
 
@@ -38,7 +37,7 @@ def as_fields(id: str, values: Iterable[Given], replaces: bool) -> dict[str, Any
 def stored_lines(log: Log) -> Iterator[str]:
     for file in log.manifest.late:
         # Only a line feed ends a line: a correction may hold U+2028.
-        yield from read_checked(log.folder, file.name, file.sha256).decode().split("\n")[:-1]
+        yield from log.read_late(file).decode().split("\n")[:-1]
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from cfl.logging.schema import SCHEMA, Rows, schema_with
 from cfl.logging.versions import stored_schema, upgraded
 from cfl.records import Location
 from cfl.storage.arrow_input import ParquetReader, in_arrow_memory
-from cfl.storage.folder import Folder
-from cfl.storage.formats import LOG, POLICY_FOLDER, digest
+from cfl.storage.folder import Folder, MissingFile
+from cfl.storage.formats import LOG, POLICY_FOLDER, digest, read_checked
 
 PENDING_FOLDER = "_pending"
 RETIRED_FOLDER = "_retired"
@@ -307,6 +307,13 @@ class Log:
             raise ValueError("its size differs from the manifest's")
         table = file.read(columns)
         return upgraded(table, self.schema, columns) if is_old else table
+
+    def read_late(self, file: Extra) -> bytes:
+        # Like a shard, it may still be on its way from `_pending/`.
+        for place in self._places[:-2]:
+            with suppress(MissingFile):
+                return read_checked(place, file.name, file.sha256)
+        return read_checked(self.folder, file.name, file.sha256)
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         return (self.read_shard(shard, columns) for shard in self.manifest.shards)

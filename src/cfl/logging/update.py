@@ -31,7 +31,7 @@ from cfl.logging.store import (
 from cfl.runtime.threads import in_threads
 from cfl.storage.arrow_input import ParquetReader, in_arrow_memory
 from cfl.storage.folder import Folder
-from cfl.storage.formats import JOB_FILE, LOG, digest, read_checked
+from cfl.storage.formats import JOB_FILE, LOG, digest
 from cfl.storage.jobs import contents
 from cfl.storage.locks import Check
 
@@ -78,7 +78,7 @@ class Change:
         data, rows = "".join(line + "\n" for line in lines).encode(), len(lines)
         if merged := _ripe_for_merging([*(file.bytes for file in self.late), len(data)]):
             self.late, joining = self.late[: 1 - merged], self.late[1 - merged :]
-            earlier = (read_checked(self.log.folder, file.name, file.sha256) for file in joining)
+            earlier = map(self.log.read_late, joining)
             data, rows = b"".join([*earlier, data]), rows + sum(file.rows for file in joining)
         name = f"{LATE_PREFIX}r{self.revision}.jsonl"
         self._check_lock()

@@ -1,6 +1,5 @@
 """`cfl compare`."""
 
-import os
 from collections.abc import Sequence
 from typing import cast
 
@@ -10,6 +9,7 @@ from cfl.evaluation.outputs import outputs_of
 from cfl.logging.corpus import Corpus
 from cfl.policies.protocols import PolicyLike
 from cfl.settings.judging import CompareSettings
+from cfl.storage.folder import name_of
 
 
 @checks_arguments
@@ -18,9 +18,7 @@ def compare(settings: CompareSettings) -> CompareResult:
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)
     inputs, references = corpus.read()
     policies = cast("Sequence[PolicyLike]", settings.policies)
-    names = [
-        os.fspath(p) if isinstance(p, str | os.PathLike) else type(p).__name__ for p in policies
-    ]
+    names = [name_of(policy, type(policy).__name__) for policy in policies]
     outputs = outputs_of(policies, corpus, inputs, settings.device, settings.decoding)
     return compare_outputs(
         names, outputs, references, settings.tokenize, settings.trials, settings.seed

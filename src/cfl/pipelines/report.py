@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 from cfl.checks import checks_arguments
-from cfl.errors import CflError
+from cfl.errors import CflError, without_secrets
 from cfl.evaluation.calibration import calibration_of
 from cfl.evaluation.cases import changes_by, most_corrected, worst_rated
 from cfl.evaluation.doubts import CANNOT_JUDGE
@@ -29,7 +29,7 @@ from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
 from cfl.settings.judging import EvaluateSettings, ReportSettings
 from cfl.settings.shared import Decodes
-from cfl.storage.folder import Folder
+from cfl.storage.folder import Folder, name_of
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def report(settings: ReportSettings) -> ReportResult:
     folder.write(name, log_page(found))
     conclusion = f"{HEADLINES[answer.verdict]}."
     return ReportResult(
-        os.fspath(settings.out),
+        without_secrets(os.fspath(settings.out)),
         logs.rows,
         logs.rated,
         answer.verdict,
@@ -168,6 +168,6 @@ def _as_learned(logs: RatedLogs, incumbent: Incumbent, settings: ReportSettings)
         return None
     origin = paragraph("Every rated row has trained the model, so this verdict is that of learn.")
     first, *others = sections_of(
-        "learn", replace(learned, out=str(settings.policy), next_command="")
+        "learn", replace(learned, out=name_of(settings.policy, "the model"), next_command="")
     )
     return _Answer(learned.verdict, [first, origin, *others], learned.next_command)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cfl.errors import without_secrets
 from cfl.logging.feedback.registry import kinds_in
 from cfl.logging.store import Log
 from cfl.reports.layout import next_step
+from cfl.storage.folder import name_of
 
 if TYPE_CHECKING:
     from cfl.logging.rated_logs import RatedLogs
@@ -28,8 +27,7 @@ PURPOSES = {
 
 def command(*words: object) -> str:
     """A Python object, which no command line can name, stands as POLICY."""
-    named = (os.fspath(w) if isinstance(w, str | os.PathLike) else "POLICY" for w in words)
-    return shlex.join(["cfl", *map(without_secrets, named)])
+    return shlex.join(["cfl", *(name_of(word, "POLICY") for word in words)])
 
 
 def arguments_for(logs: RatedLogs) -> list[str]:

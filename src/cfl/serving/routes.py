@@ -123,7 +123,10 @@ def _local_folder(name: str) -> Path:
 def _fault(errors: Sequence[Any]) -> str:
     """The field, and what is wrong with it. Of a field's several types, the closest speaks."""
     field = errors[0]["loc"][:2]
-    error = max((one for one in errors if one["loc"][:2] == field), key=lambda one: len(one["loc"]))
+    error = max(
+        (one for one in errors if one["loc"][:2] == field),
+        key=lambda one: (len(one["loc"]), not one["type"].endswith("_type")),
+    )
     # pydantic puts the names of the types that it tried among those of the fields.
     place = [str(part) for part in error["loc"][2:] if not TYPE_NAME.fullmatch(str(part))]
     named = [str(part) for part in field[1:] if isinstance(part, str)]

@@ -22,6 +22,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CFL_CACHE") or caches / "cfl")
 
 
+def name_of(given: object, otherwise: str) -> str:
+    """What to call a file, a folder or a URL in a result. `otherwise` is for a Python object."""
+    return without_secrets(os.fspath(given)) if isinstance(given, str | os.PathLike) else otherwise
+
+
 def sync_directory(path: Path) -> None:
     """A new name survives a loss of power only after this. Windows has no such call."""
     if os.name != "posix":

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TextIO
 
 import fsspec
+from fsspec.utils import infer_compression
 
-from cfl.errors import CflError, first_line
+from cfl.errors import CflError, first_line, without_secrets
 from cfl.records import Location
 from cfl.storage.held import Held, HeldTexts
 from cfl.texts import canonical
@@ -30,7 +31,7 @@ def open_text(path: Location, encoding: str = "utf-8-sig", newline: str = "\n") 
         with fsspec.open(
             os.fspath(path),
             "rt",
-            compression="infer",
+            compression=infer_compression(without_secrets(os.fspath(path))),
             encoding=encoding,
             newline=newline,
             expand=False,

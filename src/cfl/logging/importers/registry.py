@@ -3,7 +3,7 @@
 import os
 from pkgutil import resolve_name
 
-from cfl.errors import CflError
+from cfl.errors import CflError, without_secrets
 from cfl.logging.importers.protocol import Importer
 from cfl.records import Location
 from cfl.storage.held import HeldTable
@@ -26,5 +26,6 @@ def importer_for(path: Location, format: str | None) -> Importer:
         if format.lower() not in importers:
             raise CflError(f"--format must be one of {', '.join(importers)}, not {format!r}.")
         return importers[format.lower()]
-    *_, suffix = (part for part in os.fspath(path).lower().split(".") if part not in COMPRESSIONS)
+    name = without_secrets(os.fspath(path)).lower()
+    *_, suffix = (part for part in name.split(".") if part not in COMPRESSIONS)
     return next((one for one in importers.values() if suffix in one.SUFFIXES), importers["csv"])
