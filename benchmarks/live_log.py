@@ -272,7 +272,8 @@ def largest_bodies(data: Path) -> dict[str, dict]:
     def text(size: int, parts: list[str] = words, gap: str = " ") -> str:
         return gap.join(random.choices(parts, k=size))[:size]
 
-    features = {f"{k:020}": 1e15 for k in range(64)}
+    known = requests_of(data)[0]["candidates"][0]["features"]
+    features = known | {f"{k:020}": 1e15 for k in range(64 - len(known))}
     return {
         "98 texts of 10,000 characters": {"candidates": [text(10_000) for _ in range(98)]},
         "256 texts": {"candidates": [text(3800) for _ in range(256)]},

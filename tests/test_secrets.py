@@ -1,6 +1,7 @@
 """A password or a signature in a URL is used, and neither stored nor printed."""
 
 import json
+import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -41,11 +42,16 @@ def test_no_file_and_no_message_holds_the_secret(run, host, form):
         run("import", form.format(host, "none.csv"), **ROLES, fails="none.csv: no such file"),
         run("import", form.format(host, "rows.csv"), **ROLES, id="key", fails="rows.csv"),
         run("log", source=form.format(host, "none"), nbest="rows.csv", out="other", fails="none"),
-        run("compare", policy=form.format(host, "rows.csv"), reference="rows.csv", trials=1),
         run("inspect", form.format(host, "none"), fails=f"{host}/none"),
     ]
     assert (Log("log").rows, files_with("SECRET", ".")) == (2, [])
     assert [one.output for one in said if "SECRET" in one.output] == []
+
+
+def test_a_model_is_named_without_its_password(run, host, toy):
+    shutil.copytree(Path(__file__).with_name("stored") / "v3/gibbs", "model")
+    said = run("compare", policy=f"http://ann:SECRET@{host}/model", **toy.test, trials=1).output
+    assert (f"http://{host}/model" in said, "SECRET" in said) == (True, False)
 
 
 def test_a_signature_does_not_hide_a_files_suffix(run, host):
