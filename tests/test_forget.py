@@ -195,6 +195,16 @@ def test_the_caches_lose_those_sources_and_keep_the_rest(serve, tmp_path, monkey
     assert files_with("d222", "cache") == []
 
 
+def test_the_prepared_rows_of_that_log_go_and_those_of_another_stay(run, logs, reward_models):
+    options = {"dm": reward_models["stochastic"], "steps": 1, "cache": "prepared"}
+    run("learn", logs["deterministic"], **options, out="other")
+    others = sorted(Path("prepared").iterdir())
+    run("learn", shutil.copytree(logs["stochastic"], "live"), **options, out="model")
+    assert len(list(Path("prepared").iterdir())) > len(others)
+    forget(id=next(iter(rows_of())))
+    assert sorted(Path("prepared").iterdir()) == others
+
+
 def test_it_names_the_models_that_learned_from_the_rows(serve, run, toy, logs, tmp_path_factory):
     server, far = serve(explore=1.0), tmp_path_factory.mktemp("far") / "model"
     for k, (item, _) in enumerate(Corpus(**toy.test)):

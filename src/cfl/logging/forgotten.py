@@ -64,8 +64,9 @@ class ForgottenIds:
 def clear_caches(log: Log) -> None:
     """Drop what this machine's caches hold for the forgotten rows, unless that has been done."""
     for file in log.manifest.forgotten:
-        if not caches.has_forgotten(file.sha256):
-            caches.forget(Forgotten.read(log, file).sources.tolist(), file.sha256)
+        if not caches.has_forgotten(occasion := f"{log.folder.place} {file.name} {file.sha256}"):
+            caches.drop_prepared(log.folder)
+            caches.forget(Forgotten.read(log, file).sources.tolist(), occasion)
 
 
 def _distinct(parts: list[NDArray[Any]]) -> NDArray[Any]:

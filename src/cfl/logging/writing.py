@@ -49,7 +49,7 @@ class Writer:
         """Move the journal's entries to the log's files. If `whole`, all go into the shards."""
         if (log := self.settled_log()) is None:
             return
-        if self.journal is not None and not _is_in_step(self.journal, log.manifest):
+        if self.journal is not None and not is_in_step(self.journal, log.manifest):
             self._start_journal_anew(self.journal)
             return
         self.take_entries(self.journal, whole)
@@ -123,7 +123,7 @@ class Writer:
         self.resume_feedback(Log(self.folder.url).tables(summaries.COLUMNS))
 
 
-def _is_in_step(journal: Journal, manifest: Manifest) -> bool:
+def is_in_step(journal: Journal, manifest: Manifest) -> bool:
     """Whether the journal knows of every row and all the feedback that the log's files hold."""
     state, moved = journal.state(), manifest.journals.get(journal.name, 0)
     if state.steps is None or state.steps > len(manifest.history):

@@ -17,7 +17,7 @@ from cfl.logging.late import as_fields
 from cfl.logging.scale import served_range
 from cfl.logging.schema import TIME
 from cfl.logging.store import Log, Split
-from cfl.logging.writing import TURN_SECONDS, Writer, locked
+from cfl.logging.writing import TURN_SECONDS, Writer, is_in_step, locked
 from cfl.records import Location
 from cfl.serving.choosing import Shown
 from cfl.serving.feedback import Feedback
@@ -57,6 +57,12 @@ class LiveLog:
     def has_other_servers(self) -> bool:
         """Until `watch` is first called, when this one starts to count too."""
         return self._journal.database.has_servers()
+
+    def is_in_step(self) -> bool:
+        try:
+            return is_in_step(self._journal, self.stored().manifest)
+        except Outage:
+            return False
 
     def takes(self, reward_range: Sequence[float] | None) -> bool:
         """Whether that is its scale already."""

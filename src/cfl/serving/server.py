@@ -210,6 +210,9 @@ class Server:
 
     def _follow(self, log: Log) -> None:
         """Change to whatever another server of the log has changed to."""
+        if log.manifest.history[-1]["command"] == "forget":
+            # A swap would send that request to a model again.
+            self._latest.clear()
         if self.lineup.is_as_in(steps_of(log.manifest)[-1]):
             return
         with self._swapping:
@@ -234,7 +237,7 @@ def _started(log: LiveLog, lineup: Lineup, is_named: bool) -> Lineup:
         lineup = resumed_lineup(settings, stored)
     if not (is_restart and lineup.is_as_in(steps[-1]) and log.takes(settings.reward_range)):
         log.begin(lineup, is_swap=False)
-    elif not has_peers:
+    elif not (has_peers and log.is_in_step()):
         log.flush()
     return lineup
 

@@ -3,6 +3,7 @@
 Each value is tagged by the source text that it was made for, so that it can be forgotten.
 """
 
+import os
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,13 +11,13 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from cfl.errors import CflError
-from cfl.storage.folder import cache_folder
+from cfl.storage.folder import TEMPORARY_PREFIX, Folder, cache_folder
 from cfl.storage.formats import digest
 from cfl.texts import canonical
 
 AT_ONCE = 512
 FILES = ("*.sqlite", "encoder/*.sqlite")
-NOTES_FOLDER = "forgotten"
+NOTES_FOLDER, PREPARED_FOLDER = "forgotten", "prepared"
 
 
 def tag_of(source: str) -> int:
@@ -59,6 +60,26 @@ class Cache:
             self.put(new, by_key)
             known |= new
         return [known[key] for key in keys]
+
+
+def note_prepared(folder: Folder, log: Folder) -> None:
+    """Remember that a folder under `learn --cache` was made from this log."""
+    with suppress(OSError):
+        _notes_on(log).write(digest(folder.place)[:32], folder.place.encode())
+
+
+def drop_prepared(log: Folder) -> None:
+    """Those folders do not say which row is which, so they go whole."""
+    notes = _notes_on(log)
+    for name in notes.names():
+        if not name.startswith(TEMPORARY_PREFIX):
+            parent, own = os.path.split(notes.read(name).decode())
+            Folder(parent).remove(own)
+        notes.remove(name)
+
+
+def _notes_on(log: Folder) -> Folder:
+    return Folder(cache_folder() / PREPARED_FOLDER / digest(log.place)[:32])
 
 
 def has_forgotten(occasion: str) -> bool:

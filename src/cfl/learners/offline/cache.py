@@ -11,6 +11,7 @@ from torch import Tensor
 from cfl.learners.offline.batches import Batch, Prepared
 from cfl.learners.tensor_files import from_bytes, to_bytes
 from cfl.records import Location
+from cfl.storage.caches import note_prepared
 from cfl.storage.folder import Folder
 from cfl.storage.formats import Format, digest, read_checked
 
@@ -18,10 +19,12 @@ CACHE = Format("cfl-cache", 4, "cache.json", "cache")
 
 
 def cached(
-    location: Location, key: Any, prepare: Callable[[], Iterable[Prepared]]
+    location: Location, key: Any, logs: Iterable[Folder], prepare: Callable[[], Iterable[Prepared]]
 ) -> Iterator[Prepared]:
     """Files are named by their content, so two runs can fill one cache at once."""
     folder = Folder(location) / digest([CACHE.version, version("cfl"), key])[:32]
+    for log in logs:
+        note_prepared(folder, log)
     if folder.has(CACHE.header):
         with CACHE.read(folder) as header:
             checksums = header["sha256"]

@@ -101,7 +101,7 @@ def prepare_logs(
         ranks.rank(),
         ranks.world(),
     ]
-    return Dataset(policy, cached(cache, key, prepare))
+    return Dataset(policy, cached(cache, key, [log.folder for log in logs], prepare))
 
 
 def own_rows(blocks: Iterable[Rows]) -> Iterator[Rows]:

@@ -47,6 +47,12 @@ class State:
         return Columns(**json.loads(self.columns))
 
 
+def _as_state(rows: Sequence[Any]) -> State:
+    if not rows:
+        raise Outage("The journal has been emptied. The next flush sets it up again.")
+    return State(*rows[0])
+
+
 class Tables:
     def __init__(self, prefix: str) -> None:
         self.all = sql.MetaData()
@@ -92,7 +98,7 @@ class Transaction:
         self.connection, self._tables = connection, tables
         # Numbers follow the clock, so a journal that is restored from a backup repeats none.
         connection.execute(tables.take_numbers, {"now": time.time_ns() // 1000, "count": count})
-        self.state = State(*connection.execute(tables.read_state).one())
+        self.state = _as_state(connection.execute(tables.read_state).all())
         self._numbers = iter(range(self.state.last - count + 1, self.state.last + 1))
 
     def add(self, kind: EntryKind, bodies: Sequence[str]) -> None:
@@ -160,7 +166,7 @@ class Journal:
             transaction.set_state(**values)
 
     def state(self) -> State:
-        return State(*self._read(self._tables.read_state)[0])
+        return _as_state(self._read(self._tables.read_state))
 
     def _read(self, query: sql.Select[*tuple[Any, ...]]) -> Sequence[Any]:
         with self.database.transaction() as connection:
