@@ -1,6 +1,7 @@
 """`cfl forget`, and `--where` on a log."""
 
 import json
+import random
 import shutil
 import sqlite3
 from contextlib import closing
@@ -22,6 +23,7 @@ from served import (
 from toy import write_lines
 
 import cfl
+from cfl.learners.outcome import REGRESSION
 from cfl.logging.corpus import Corpus
 from cfl.logging.store import Log
 from cfl.storage.caches import Cache
@@ -221,6 +223,20 @@ def test_it_names_the_models_that_learned_from_the_rows(serve, run, toy, logs, t
         named = {one.model: one.rows for one in forget(where="team=a").models}
         assert named == dict.fromkeys([copy, "beside", "dm", str(far)], 75)
     assert "of-team-b" in run("forget", "live", "--dry-run", where="team=b").stdout
+
+
+def test_a_choice_among_engines_is_fitted_anew_without_the_forgotten_rows(serve):
+    server, draw = serve(explore=1.0), random.Random(0)
+    for k in range(300):
+        listed = [cfl.Candidate(f"{name} {k}", system=name) for name in ("alpha", "beta")]
+        response = server.respond(f"source {k}", listed, {"team": "aab"[k % 3]})
+        server.feedback(response.id, 0.7 * (response.system == "beta") + 0.3 * draw.random())
+    cfl.learn(cfl.LearnSettings(logs="live", out="before"))
+    server.swap("before")
+    part = cfl.learn(cfl.LearnSettings(logs="live", where="team=b", out="part"))
+    forget(where="team=a")
+    after = cfl.learn(cfl.LearnSettings(logs="live", out="after"))
+    assert (part.fit, after.fit) == (REGRESSION, REGRESSION)
 
 
 def test_a_day_that_is_logged_again_lacks_the_forgotten_rows(run, toy):

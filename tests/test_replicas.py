@@ -41,6 +41,7 @@ slow = pytest.mark.slow
         ("postgresql://ann:SECRET@127.0.0.1/db", "PGPASSWORD"),
         ("postgresql://127.0.0.1/db?password=SECRET", "PGPASSWORD"),
         ("postgresql://ann:SEC RET%@127.0.0.1/db", "such as postgresql://"),
+        ("postgresql:///db?host=/nowhere", "cannot be used"),
         ("mysql://ann:SECRET@127.0.0.1/db", "such as postgresql://"),
     ],
 )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cfl.features.tokens import Hashes
 from cfl.logging.feedback.registry import kinds_in
+from cfl.logging.forgotten import forgotten_in
 from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.store import Log, only_rated
 from cfl.policies.trained_on import IDENTITY_COLUMNS, TrainedOn, hashes_of, identities, is_among
@@ -48,8 +49,14 @@ def rows_of(logs: RatedLogs) -> TrainedOn:
 
 
 def share_in(logs: RatedLogs, trained: TrainedOn) -> float:
-    """How much of what trained a policy these logs hold."""
-    return float(is_among(trained.rows, rows_of(logs).rows).mean()) if len(trained.rows) else 0.0
+    """How much of what trained a policy these logs hold. What they have forgotten is not missed."""
+    if not len(trained.rows):
+        return 0.0
+    wanted = trained.rows
+    for log in logs:
+        for run in forgotten_in(log):
+            wanted = wanted[~is_among(wanted, run.rows)]
+    return float(is_among(wanted, rows_of(logs).rows).mean()) if len(wanted) else 1.0
 
 
 @dataclass(frozen=True)

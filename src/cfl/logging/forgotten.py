@@ -53,7 +53,9 @@ class Forgotten:
 
 class ForgottenIds:
     def __init__(self, log: Log) -> None:
-        self._hashes = np.sort(np.concatenate([hashes_of(()), *(one.ids for one in _runs(log))]))
+        self._hashes = np.sort(
+            np.concatenate([hashes_of(()), *(one.ids for one in forgotten_in(log))])
+        )
 
     def among(self, table: pa.Table) -> NDArray[np.bool_]:
         if not len(self._hashes):
@@ -73,7 +75,7 @@ def _distinct(parts: list[NDArray[Any]]) -> NDArray[Any]:
     return np.unique(np.concatenate(parts))
 
 
-def _runs(log: Log) -> Iterator[Forgotten]:
+def forgotten_in(log: Log) -> Iterator[Forgotten]:
     return (Forgotten.read(log, file) for file in log.manifest.forgotten)
 
 

@@ -165,7 +165,9 @@ def _fits_by_regression(
         return True
     if settings.given(*STEP_OPTIONS) or not study.roster.explores:
         return False
-    return not is_learned or share_in(study.logs, start.trained_on) >= MOST_ROWS
+    if not is_learned or settings.where:
+        return True
+    return share_in(study.logs, start.trained_on) >= MOST_ROWS
 
 
 def _check_choices(logs: RatedLogs, settings: LearnSettings) -> None:

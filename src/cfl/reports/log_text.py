@@ -121,7 +121,7 @@ def forget_text(result: ForgetResult) -> list[str]:
         paragraph(answer, unknown, f"These models learned from {which}:"),
         table(models),
         paragraph(
-            "To be rid of what they learned, learn again from a model that is not listed, and "
+            "To be rid of what they learned, serve a model that is not listed, learn again, and "
             "delete them."
         ),
     ]

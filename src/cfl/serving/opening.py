@@ -50,6 +50,10 @@ def open_journal(folder: Folder, address: str | None, opened: ExitStack) -> "Jou
     """With no address, the one that the log has. It stays open as long as `opened`."""
     address = address and checked_address(address)
     if not folder.has(LOG.header):
+        if address is not None:
+            # A database that cannot be reached is to leave no folder behind.
+            with closing(shared_journal(SharedJournal(address, "", ""), is_typed=True)) as probe:
+                probe.exists()
         with locked(folder, None, TURN_SECONDS) as writer, writer.change() as change:
             if change.log is None:
                 change.commit(Manifest("deterministic", "one", [], history=[{"command": "serve"}]))
