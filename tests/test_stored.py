@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from served import LISTED, earlier_values, kill, rows_of, timed_flush
 from toy import ToyCorpus
 
 import cfl
@@ -17,6 +18,8 @@ from cfl.logging.store import Log
 from cfl.storage.formats import LOG, POLICY
 
 VERSIONS = sorted(Path(__file__).with_name("stored").glob("v*"))
+IMPORTED = pd.DataFrame({"id": ["imported"], "x": "a", "y": "b", "shown": 1, "propensity": 0.5})
+IMPORTED_ROLES = {name: name for name in IMPORTED}
 
 
 def meaning(folder):
@@ -44,6 +47,20 @@ def write_examples():
     for file in filter(Path.is_file, list(Path().iterdir())):
         file.unlink()
     Path("meaning.json").write_text(json.dumps(meaning(Path())) + "\n")
+
+
+def write_served_example():
+    """A killed server's log, with a forgotten row, late feedback, and entries in its journal."""
+    name = f"served-v{LOG.version}"
+    server = cfl.Server(cfl.ServeSettings(reward_range=(1, 5), seed=0, out=name))
+    ids = [server.respond(f"s{k}", LISTED, {"user": k}).id for k in range(12)]
+    cfl.import_log(cfl.ImportSettings(files=IMPORTED, **IMPORTED_ROLES, out=name))
+    cfl.forget(cfl.ForgetSettings(log=name, id="imported"))
+    server.feedback(ids[0], 5, rater="ann")
+    timed_flush(server)
+    server.feedback(ids[0], 2, replace=True)
+    server.feedback(server.respond("waiting", LISTED, {"language": "fr"}).id, correction="une")
+    kill(server)
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
@@ -85,12 +102,27 @@ def chances_of_engines(model):
 
 def test_a_log_whose_server_was_killed_gets_the_rows_in_its_journal(tmp_path):
     log = shutil.copytree(Path(__file__).with_name("stored") / "served-v3", tmp_path / "log")
-    assert Log(log).rows == 1
+    assert (Log(log).rows, len(before := rows_of(log))) == (1, 2)
     with cfl.Server(cfl.ServeSettings(out=log)) as server:
         assert server.versions[0].startswith("gibbs-")
+        assert not server.feedback(next(iter(before)), 4)
+    assert rows_of(log) == before
     rows = (
         pd.read_parquet(log)[["x", "reward", "cfl_correction", "language"]]
         .astype(object)
         .fillna("")
     )
     assert rows.to_numpy().tolist() == [["s1", 0.75, "", ""], ["s2", "", "good2", "fr"]]
+
+
+def test_a_served_log_of_version_4_opens_whole(tmp_path):
+    log = shutil.copytree(Path(__file__).with_name("stored") / "served-v4", tmp_path / "log")
+    before = rows_of(log)
+    first, *_, last = before.values()
+    assert (len(before), first["reward"], first["user"]) == (13, 0.25, 0)
+    assert earlier_values(first) == [("reward", 1, "ann")]
+    assert (last["x"], last["language"], last["cfl_correction"]) == ("waiting", "fr", "une")
+    with cfl.Server(cfl.ServeSettings(out=log)) as server:
+        assert not server.feedback(last["id"], correction="une")
+    assert cfl.import_log(cfl.ImportSettings(files=IMPORTED, **IMPORTED_ROLES, out=log)).forgotten
+    assert rows_of(log) == before
