@@ -65,7 +65,7 @@ def test_an_output_is_found_at_its_first_place_in_its_own_list():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("density", [0, 0.1])
 def test_a_sparse_product_and_its_gradient_are_the_dense_ones(device, density):
-    matrix = random_array((7, 50), density=density, format="csr", dtype=np.float32, rng=0)
+    matrix = random_array((7, 50), density=density, format="csr", dtype=np.float32, random_state=0)
     weights = torch.linspace(-1, 1, 50, device=device, requires_grad=True)
     tensors = {name: part.to(device) for name, part in as_tensors(matrix).items()}
     both = product(tensors, weights), torch.tensor(matrix.toarray(), device=device) @ weights

@@ -21,7 +21,6 @@ from starlette.testclient import TestClient
 
 import cfl
 from cfl.logging import update
-from cfl.logging.schema import SPAN
 from cfl.serving import batching, gate
 from cfl.serving.bodies import Mark
 from cfl.serving.routes import make_app
@@ -151,7 +150,7 @@ def test_the_largest_requests_reach_the_log_and_can_be_read_back(serve, journal)
         ({"reward": False}, "reward", 0),
         ({"reward": 0}, "reward", 1),
         ({"correction": '{"role": "Fonction"}'}, "cfl_correction", '{"role": "Fonction"}'),
-        ({"spans": [{"start": None, "end": None}]}, "cfl_spans", [dict.fromkeys(SPAN.names)]),
+        ({"spans": [{"start": None, "end": None}]}, "cfl_spans", [dict.fromkeys(["start", "end", "severity"])]),
     ],
 )
 def test_feedback_is_stored_as_it_is_documented(serve, given, column, stored):

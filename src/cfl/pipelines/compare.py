@@ -18,7 +18,7 @@ def compare(settings: CompareSettings) -> CompareResult:
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)
     inputs, references = corpus.read()
     policies = cast("Sequence[PolicyLike]", settings.policies)
-    names = [name_of(policy, type(policy).__name__) for policy in policies]
+    names = [name_of(given, type(given).__name__) for given in policies]
     outputs = outputs_of(policies, corpus, inputs, settings.device, settings.decoding)
     return compare_outputs(
         names, outputs, references, settings.tokenize, settings.trials, settings.seed
