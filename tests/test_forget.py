@@ -100,8 +100,10 @@ def test_a_slip_removes_nothing(imported, run, words, cause):
 
 
 def test_rows_that_stay_against_expectation_are_counted(imported, run):
-    assert "1 rows stay that match only if" in run("forget", "live", where="user=Ann").stderr
-    assert "1 rows stay that have no value" in run("forget", "live", where="price<0").stderr
+    assert (
+        "1 row whose value differs only in case" in run("forget", "live", where="user=Ann").stderr
+    )
+    assert "1 row with no value" in run("forget", "live", where="price<0").stderr
 
 
 def test_an_id_can_be_forgotten_before_its_row_comes(imported):

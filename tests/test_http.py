@@ -150,7 +150,11 @@ def test_the_largest_requests_reach_the_log_and_can_be_read_back(serve, journal)
         ({"reward": False}, "reward", 0),
         ({"reward": 0}, "reward", 1),
         ({"correction": '{"role": "Fonction"}'}, "cfl_correction", '{"role": "Fonction"}'),
-        ({"spans": [{"start": None, "end": None}]}, "cfl_spans", [dict.fromkeys(["start", "end", "severity"])]),
+        (
+            {"spans": [{"start": None, "end": None}]},
+            "cfl_spans",
+            [dict.fromkeys(["start", "end", "severity"])],
+        ),
     ],
 )
 def test_feedback_is_stored_as_it_is_documented(serve, given, column, stored):

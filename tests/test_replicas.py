@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -28,6 +29,7 @@ import cfl
 from cfl.errors import Outage
 from cfl.logging import update
 from cfl.logging.store import Log
+from cfl.serving import opening
 from cfl.storage import locks
 from cfl.storage.folder import Folder
 
@@ -64,7 +66,9 @@ def test_a_log_cannot_send_the_password_elsewhere(serve, run, monkeypatch, where
 
 
 @slow
-def test_replicas_that_start_together_share_one_journal(serve, database):
+def test_replicas_that_start_together_share_one_journal(serve, database, monkeypatch):
+    together, change = threading.Barrier(3, timeout=60), opening._change_journal
+    monkeypatch.setattr(opening, "_change_journal", lambda *a: (together.wait(), change(*a)))
     with ThreadPoolExecutor(3) as threads:
         servers = list(threads.map(lambda _: serve(journal=database), range(3)))
     ids = [server.respond("a", LISTED).id for server in servers]

@@ -14,6 +14,7 @@ from served import LISTED, rows_of, wait_until
 from starlette.testclient import TestClient
 
 import cfl
+from cfl.policies.backends.server import addresses
 from cfl.records import Input
 from cfl.serving.routes import make_app
 
@@ -73,6 +74,17 @@ def test_a_stalled_upstream_holds_up_only_that_request(serve, upstream):
     assert (server.respond("s1").y[-1], stalled.done()) == ("1", False)
     upstream.release.set()
     assert stalled.result(60).y[-1] == "0"
+
+
+def test_a_copy_may_call_the_chat_server_that_was_typed_at_the_start(serve, upstream, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setattr(addresses, "is_loopback", lambda _: False)
+    server = serve(policy=upstream.address, model="toy")
+    server.swap(server.versions[0])
+    assert server.respond("s1").y[-1] == "1"
+    server.close()
+    with pytest.raises(cfl.CflError, match="If you trust it"):
+        serve().respond("s2")
 
 
 def test_a_request_that_times_out_gets_503_and_is_never_logged(serve, upstream):

@@ -50,6 +50,10 @@ def field_key(value: object) -> str:
     return text.removesuffix(".0") if PLAIN_NUMBER.fullmatch(text) else text
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def in_words(names: Sequence[str], conjunction: str = "and") -> str:
     """As a sentence lists them: a, b and c."""
     if len(names) < 2:

@@ -12,13 +12,15 @@ from cfl.logging.days import DAY_FOLDER
 from cfl.logging.forgotten import Forgotten, ForgottenIds
 from cfl.logging.importing.cells import NUMBER
 from cfl.logging.importing.conditions import Condition
-from cfl.logging.schema import WHOLE_FLOAT
+from cfl.logging.journal.summaries import recent_rows
+from cfl.logging.schema import TIME, WHOLE_FLOAT
 from cfl.logging.selection import Mask, SomeRows, conditions_on, meeting
 from cfl.logging.store import Log
 from cfl.logging.writing import Writer
 from cfl.policies.trained_on import IDENTITY_COLUMNS
 from cfl.storage.folder import TEMPORARY_PREFIX
 from cfl.storage.formats import REVIEW_FILE
+from cfl.texts import counted
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,9 @@ class Unwanted:
             other_case += int((wanted & ~by_shard[shard.name]).sum())
             undated += sum(table[one.column].null_count for one in conditions if one.orders)
         if other_case:
-            warn(f"{other_case:,} rows stay that match only if upper and lower case are the same.")
+            warn(f"This leaves {counted(other_case, 'row')} whose value differs only in case.")
         if undated:
-            warn(f"{undated:,} rows stay that have no value to compare.")
+            warn(f"This leaves {counted(undated, 'row')} with no value to compare.")
         absent = pa.table({"id": pa.array(sorted(set(ids) - found), pa.string())})
         unknown = absent.filter(~ForgottenIds(log).among(absent)) if len(absent) else absent
         return cls(log, by_shard, unknown["id"].to_pylist())
@@ -76,12 +78,11 @@ def remove(writer: Writer, unwanted: Unwanted, hashes: Forgotten) -> None:
     """From a log that was just flushed. Each step can be done again, should it be killed."""
     log = unwanted.log
     if len(hashes.ids):
-        ids = pa.chunked_array(
-            [t["id"].combine_chunks() for t in unwanted.tables(["id"])], "string"
-        )
+        tables = unwanted.tables(["id", TIME])
+        recent = [recent_rows(table, margin_days=1)["id"] for table in tables]
         _commit(writer, unwanted, hashes)
         if writer.journal is not None:
-            writer.journal.drop_summaries_of(id for some in ids.chunks for id in some.to_pylist())
+            writer.journal.drop_summaries_of(id for ids in recent for id in ids.to_pylist())
     # Feedback on those rows may have come meanwhile. It finds no row now, and is dropped.
     writer.take_entries(writer.journal)
     if writer.journal is not None:

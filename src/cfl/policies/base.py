@@ -1,7 +1,7 @@
 """What a backend provides: a `Policy`, which may also be a `Sampler` or `Trainable`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -103,6 +103,9 @@ class Policy(ABC):
     def parallel_calls(self) -> int | None:
         """For a decoder that waits for another machine: how many threads may call it at once."""
         return None
+
+    def trust(self, addresses: Collection[str]) -> None:  # noqa: B027
+        """The user has typed these, so a decoder that remembers one of them may call it."""
 
     def give_up_after(self, seconds: float) -> None:  # noqa: B027
         """From now on, wait no longer than this for another machine's answer."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cfl.reports.advice import what_next
 from cfl.reports.layout import paragraph, table
+from cfl.texts import counted
 
 if TYPE_CHECKING:
     from cfl.pipelines.forget import ForgetResult
@@ -125,10 +126,6 @@ def forget_text(result: ForgetResult) -> list[str]:
             "delete them."
         ),
     ]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _holdings(mode: str, rows: int, rated: int) -> str:

@@ -45,6 +45,7 @@ class LiveLog:
         self.problems: set[str] = set()
         self.closing = threading.Event()
         self._writing, self._is_released = threading.Lock(), False
+        self._watching = threading.Lock()
         with ExitStack() as opened:
             self._journal = open_journal(self.folder, journal_address, opened)
             self._known = self.stored()
@@ -97,8 +98,10 @@ class LiveLog:
 
     def watch(self) -> Log:
         """The same object each time, until a command or another server has changed the log."""
-        self._journal.database.announce_server()
-        self._catch_up(self._journal.state().steps)
+        with self._watching:
+            if not self.closing.is_set():
+                self._journal.database.announce_server()
+                self._catch_up(self._journal.state().steps)
         return self._known
 
     def _catch_up(self, steps: int | None) -> None:
@@ -242,7 +245,8 @@ class LiveLog:
     def release(self) -> None:
         self.closing.set()
         self._is_released = True
-        self._opened.close()
+        with self._watching:
+            self._opened.close()
 
 
 def _check_can_continue(log: Log, mode: str, lineup: Lineup) -> None:

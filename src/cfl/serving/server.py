@@ -17,7 +17,7 @@ from cfl.logging.authors import NO_MODEL
 from cfl.logging.store import Log
 from cfl.policies.base import checked_lists
 from cfl.policies.protocols import PolicyLike
-from cfl.records import Candidate, Input
+from cfl.records import Candidate, Input, ServerAddress
 from cfl.serving.batching import Batcher
 from cfl.serving.choosing import Shown, choose
 from cfl.serving.feedback import Feedback
@@ -62,8 +62,10 @@ class Server:
         self._swapping = threading.Lock()
         self._latest: list[Input] = []
         self._all_lanes = weakref.WeakSet[Batcher[Input, Shown, Response]]()
+        named = (settings.policy, settings.baseline)
+        self._addresses = [one for one in named if isinstance(one, ServerAddress)]
         log = existing_log(settings)
-        is_named = bool(settings.policy or settings.baseline)
+        is_named = any(one is not None for one in named)
         if log and steps_of(log.manifest) and not is_named:
             lineup = resumed_lineup(settings, log)
         else:
@@ -173,6 +175,7 @@ class Server:
                 self.lineup.settings, policy=policy, baseline=baseline, reward_range=None
             )
             lineup = named_lineup(settings, self.log.stored() if self.log else None)
+            self._trust_own_addresses(lineup)
             if latest := list(self._latest):
                 try:
                     choose(lineup.models, latest, lineup.models[0].policy.generator(0))
@@ -202,7 +205,13 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _trust_own_addresses(self, lineup: Lineup) -> None:
+        """A later model may call the chat server that this one was started with."""
+        for model in lineup.models:
+            model.policy.decoder.trust(self._addresses)
+
     def _serve(self, lineup: Lineup) -> None:
+        self._trust_own_addresses(lineup)
         has_lists = lineup.models[0].policy.decoder.writes_text
         commit = partial(_commit, self.log, self._latest, has_lists)
         self._lanes = Lanes(lineup, self._generator, commit)

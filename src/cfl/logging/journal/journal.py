@@ -233,7 +233,7 @@ class Journal:
 
     def drop_summaries_of(self, ids: Iterable[str]) -> None:
         recent = self._tables.recent
-        for some in _steps(id for id in ids if "\0" not in id):
+        for some in _steps(ids):
             with self.transaction() as transaction:
                 transaction.connection.execute(recent.delete().where(recent.c.id.in_(some)))
 

@@ -121,7 +121,7 @@ class Postgres(Database):
                 self._wait_for_lock(session, patience)
             yield
         finally:
-            session.invalidate()
+            _end(session)
 
     def _wait_for_lock(self, session: sql.Connection, patience: float) -> None:
         session.exec_driver_sql(f"SET lock_timeout = {max(round(patience * 1000), 1)}")
@@ -147,6 +147,13 @@ class Postgres(Database):
             return not connection.exec_driver_sql(query).scalar()
 
     def close(self) -> None:
-        if self._presence is not None and not self._presence.invalidated:
-            self._presence.invalidate()
+        if self._presence is not None:
+            _end(self._presence)
         super().close()
+
+
+def _end(session: sql.Connection) -> None:
+    """The database would free its locks too, but only a moment after the next writer has asked."""
+    with suppress(sql.exc.SQLAlchemyError):
+        session.exec_driver_sql("SELECT pg_advisory_unlock_all()")
+    session.close()

@@ -9,19 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.logging.feedback.merging import VALUE_COLUMNS, Given, Repeats, merge
-from cfl.logging.schema import TIME
+from cfl.logging.schema import TIME, with_columns
 from cfl.storage.formats import digest
 
 FEEDBACK_DAYS = 30
 COLUMNS = ["id", TIME, "y", *VALUE_COLUMNS]
 # The first character that takes two units of UTF-16.
 WIDE = "\U00010000"
+POSSIBLE_ID = r"\A[^\x00]{1,200}\z"
 Summary = dict[str, Any]
 
 
-def oldest_time() -> int:
+def oldest_time(margin_days: float = 0) -> int:
     """Of a response that can still get feedback, in microseconds since 1970."""
-    return round((time.time() - FEEDBACK_DAYS * 24 * 3600) * 1e6)
+    return round((time.time() - (FEEDBACK_DAYS + margin_days) * 24 * 3600) * 1e6)
 
 
 def summary_of(output: str) -> Summary:
@@ -43,11 +44,17 @@ def note_feedback(summary: Summary, given: Given, repeats: Repeats) -> bool:
     return is_new
 
 
+def recent_rows(table: pa.Table, margin_days: float = 0) -> pa.Table:
+    """The rows that a journal has summaries of, with their times in microseconds."""
+    table = with_columns(table, {TIME: table[TIME].cast(pa.int64())})
+    is_recent = pc.greater(table[TIME], oldest_time(margin_days))
+    # An imported row may have a time too, and an id that no database could index.
+    return table.filter(pc.and_(is_recent, pc.match_substring_regex(table["id"], POSSIBLE_ID)))
+
+
 def summaries_of(table: pa.Table) -> Iterator[tuple[str, int, Summary]]:
-    """Of the served rows that can still get feedback, each with its id and its time."""
-    table = table.set_column(table.column_names.index(TIME), TIME, table[TIME].cast(pa.int64()))
-    recent = table.filter(pc.greater(table[TIME], oldest_time()))
-    for batch in recent.to_batches(4096):
+    """Of the rows that can still get feedback, each with its id and its time."""
+    for batch in recent_rows(table).to_batches(4096):
         for row in batch.to_pylist():
             given = {name: _token(row[name]) for name in VALUE_COLUMNS if row[name] is not None}
             yield row["id"], row[TIME], summary_of(row["y"]) | given

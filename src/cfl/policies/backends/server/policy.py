@@ -4,7 +4,7 @@ import json
 import math
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import astuple, replace
 from typing import Any
@@ -70,6 +70,9 @@ class ServerPolicy(Policy):
     @property
     def parallel_calls(self) -> int:
         return self._concurrency or CONCURRENCY_WHEN_SERVING
+
+    def trust(self, addresses: Collection[str]) -> None:
+        self._was_typed |= self.address in map(checked_address, addresses)
 
     def give_up_after(self, seconds: float) -> None:
         self._timeout, self._client = seconds, None
