@@ -85,11 +85,15 @@ def writes(data: Path, home: Path) -> None:
                     if rows:
                         traffic.add(rows)
                     traffic.rate_scattered()
-                    before = {file.name for file in log.iterdir()} - {"_manifest.json"}
+                    before = {(file.name, file.stat().st_ino) for file in log.iterdir()}
                     totals.append(written_by(server.log.flush_when_due))
-                    new = (file for file in log.iterdir() if file.name not in before)
+                    new = (
+                        file
+                        for file in log.iterdir()
+                        if (file.name, file.stat().st_ino) not in before
+                    )
                     files.append(sum(file.stat().st_size for file in new if file.is_file()))
-                figures = np.median(totals), np.mean(totals), max(totals), np.median(files)
+                figures = np.mean(files), max(files), np.mean(totals), max(totals)
                 flushes.append([*sizes, rows, *(f"{one / 1000:,.0f}" for one in figures)])
             jobs = [
                 lambda: server.flush(),
@@ -99,7 +103,7 @@ def writes(data: Path, home: Path) -> None:
             commands.append([*sizes, *(f"{timed(job)[1]:.1f}" for job in jobs)])
             traffic.ids = [id for table in Log(log).tables(["id"]) for id in table[0].to_pylist()]
     sizes = ["log, MB", "rows"]
-    show(flushes, [*sizes, "new rows", "median, kB", "mean", "largest", "median, without journal"])
+    show(flushes, [*sizes, "new rows", "files: mean, kB", "largest", "with the journal", "largest"])
     show(commands, [*sizes, "/flush, s", "forget --dry-run", "forget"])
 
 

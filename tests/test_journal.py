@@ -28,6 +28,7 @@ from cfl.logging.journal import journal as journal_module
 from cfl.logging.store import Log
 from cfl.logging.writing import Writer
 from cfl.records import Input
+from cfl.serving import live_log
 
 
 def respond_to(server, count, **context):
@@ -240,6 +241,21 @@ def test_a_timed_flush_writes_no_shard_again_for_late_feedback(serve):
         26,
         [],
     )
+
+
+def test_less_feedback_than_the_log_has_shards_waits_but_not_for_long(serve, monkeypatch):
+    server = serve()
+    for _ in range(3):
+        ids = respond_to(server, 20)
+        timed_flush(server)
+    waiting = []
+    for id in ids[:4]:
+        server.feedback(id, 1.0)
+        timed_flush(server)
+        waiting.append(server.log.waiting())
+    monkeypatch.setattr(live_log, "LONGEST_WAIT_SECONDS", 0)
+    timed_flush(server)
+    assert (waiting, server.log.waiting()) == ([1, 2, 0, 1], 0)
 
 
 def test_new_rows_do_not_write_a_far_larger_shard_again(serve):

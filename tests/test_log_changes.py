@@ -1,5 +1,6 @@
 """A log that changes while it is read, and that grows day by day."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -48,6 +49,14 @@ def test_retired_shards_go_in_the_end_and_a_late_reader_is_told(add, monkeypatch
     assert len(list(log.glob("_retired/*"))) <= 2
     with pytest.raises(cfl.CflError, match="has changed since it was opened"):
         rewards(reader)
+
+
+def test_an_old_shard_is_kept_for_a_day_from_when_it_was_replaced(add):
+    reader = Log(log := add([1]))
+    os.utime(next(log.glob("*.parquet")), (0, 0))
+    for reward in (0, 1):
+        add([1], reward, repeats="last")
+    assert rewards(reader) == [None]
 
 
 def test_daily_imports_are_compacted_and_no_file_ever_changes(add, monkeypatch):

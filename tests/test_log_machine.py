@@ -191,7 +191,7 @@ def machine_for(journal, model, home):
 
         @rule()
         def restore_with_an_older_journal_or_none(self):
-            timed_flush(self.servers[0])
+            self.servers[0].log.flush(whole=False)
             database, tables = self.journal_tables()
             with database.transaction() as connection:
                 for table, rows in zip(tables, self.backup or [[]] * len(tables), strict=True):

@@ -105,10 +105,11 @@ def _commit(writer: Writer, unwanted: Unwanted, hashes: Forgotten) -> None:
         manifest = replace(
             rest.manifest,
             forgotten=[*log.manifest.forgotten, hashes.write(log.folder, change.revision)],
+            erased_at=change.revision,
             history=[*log.manifest.history, step],
         )
         writer.pause_feedback()
-        change.commit(manifest, retires=False)
+        change.commit(manifest)
 
 
 def _check_holds_only_rows(log: Log) -> None:

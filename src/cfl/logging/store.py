@@ -72,15 +72,6 @@ class SharedJournal:
 
 
 @dataclass(frozen=True)
-class Retired:
-    """A shard that a change replaced, and that is kept a while for those still reading it."""
-
-    name: str
-    bytes: int
-    since: float
-
-
-@dataclass(frozen=True)
 class Author:
     """A policy that wrote some of a log's rows."""
 
@@ -120,7 +111,8 @@ class Manifest:
     """The engines that it chose among."""
     revision: int = 0
     """How many times the log has changed since it was first written."""
-    retired: list[Retired] = field(default_factory=list)
+    erased_at: int | None = None
+    """The last revision that forgot rows. It keeps no shard for those who are still reading."""
     policy_folder: str = POLICY_FOLDER
     authors: list[Author] = field(default_factory=list)
     """Where rows were added over time. `policy` is the last of them."""
@@ -262,7 +254,7 @@ class Log:
     def only(self, shard: Shard) -> "Log":
         """A view of one shard, which is small to send to a worker however long the log is."""
         view = copy.copy(self)
-        view.manifest = replace(self.manifest, shards=[shard], history=[], retired=[], late=[])
+        view.manifest = replace(self.manifest, shards=[shard], history=[], late=[])
         return view
 
     def kind_of(self, column: str) -> str:

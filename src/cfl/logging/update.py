@@ -20,10 +20,10 @@ from cfl.logging.store import (
     LATE_PREFIX,
     PENDING_FOLDER,
     RETIRED_FOLDER,
+    SHARD_PREFIX,
     Extra,
     Log,
     Manifest,
-    Retired,
     Shard,
     shard_name,
     write_shard,
@@ -85,12 +85,9 @@ class Change:
         self._pending.write(name, data)
         self.late.append(Extra(name, rows, len(data), digest(data)))
 
-    def commit(self, manifest: Manifest, retires: bool = True) -> None:
-        """`manifest` says all but which files the log has.
-
-        Unless it `retires` them, the shards that this or any earlier change replaced are deleted.
-        """
-        old = self.log.manifest if self.log else replace(manifest, shards=[], retired=[])
+    def commit(self, manifest: Manifest) -> None:
+        """`manifest` says all but which files the log has."""
+        old = self.log.manifest if self.log else replace(manifest, shards=[])
         if self.log and (self.log.version < LOG.version or manifest.kept != old.kept):
             # pandas needs one schema in all the files.
             for shard in [shard for shard in self.shards if shard in old.shards]:
@@ -101,21 +98,11 @@ class Change:
             manifest,
             shards=self.shards,
             late=self.late,
-            retired=self._retired(old) if retires else [],
             history=list(map(_without_secrets, manifest.history)),
             revision=self.revision,
         )
         self._check_lock()
         manifest.write(self._pending)
-
-    def _retired(self, old: Manifest) -> list[Retired]:
-        names, now = {shard.name for shard in self.shards}, time.time()
-        leaving = [Retired(s.name, s.bytes, now) for s in old.shards if s.name not in names]
-        room = max(RETIRED_BYTES, 2 * sum(shard.bytes for shard in self.shards))
-        retired = [one for one in old.retired if now - one.since < RETIRED_SECONDS]
-        while retired and sum(one.bytes for one in [*retired, *leaving]) > room:
-            retired.pop(0)
-        return retired + leaving
 
     def _compact(self, manifest: Manifest) -> None:
         *full_runs, last_run = _neighbours(self.shards)
@@ -200,25 +187,36 @@ def _settle(folder: Folder, check_lock: Check) -> None:
     pending, retirement = folder / PENDING_FOLDER, folder / RETIRED_FOLDER
     if pending.has(LOG.header):
         manifest = _manifest_in(pending)
-        retired, files = {one.name for one in manifest.retired}, _files_of(manifest)
-        earlier = _files_of(_manifest_in(folder)) if folder.has(LOG.header) else set()
-        # The old shards leave first, so that pandas never sees a row twice.
-        for name in (earlier - files).intersection(folder.names()):
+        files, erases = _files_of(manifest), manifest.erased_at == manifest.revision
+        earlier = _manifest_in(folder) if folder.has(LOG.header) else None
+        leaving = (_files_of(earlier) - files).intersection(folder.names()) if earlier else set()
+        coming = sum(s.bytes for s in earlier.shards if s.name in leaving) if earlier else 0
+        for name in retirement.names() if erases else _expired(retirement, manifest, coming):
             check_lock()
-            if name in retired:
+            retirement.remove(name)
+        # The old shards leave first, so that pandas never sees a row twice.
+        for name in leaving:
+            check_lock()
+            if name.startswith(SHARD_PREFIX) and not erases:
                 folder.move(name, retirement)
             else:
                 folder.remove(name)
         for name in files.intersection(pending.names()):
             check_lock()
             pending.move(name, folder)
-        for name in set(retirement.names()) - retired:
-            check_lock()
-            retirement.remove(name)
         check_lock()
         pending.move(LOG.header, folder)
     check_lock()
     folder.remove(PENDING_FOLDER)
+
+
+def _expired(retirement: Folder, manifest: Manifest, coming: int) -> Iterator[str]:
+    """The retired shards that are too old, or that must make room for `coming` bytes more."""
+    room = max(RETIRED_BYTES, 2 * sum(shard.bytes for shard in manifest.shards)) - coming
+    for file in sorted(retirement.files(), key=lambda file: -file.written):
+        room -= file.bytes
+        if room < 0 or time.time() - file.written >= RETIRED_SECONDS:
+            yield file.name
 
 
 def _manifest_in(folder: Folder) -> Manifest:

@@ -113,7 +113,7 @@ def _stray_files(folder: Folder) -> list[str]:
     """A writer may be at work, so a file counts only if it outlasts a reading of the manifest."""
     before = folder.names()
     manifest = Log(folder.url).manifest
-    listed = {shard.name for shard in manifest.shards} | {one.name for one in manifest.retired}
+    listed = {shard.name for shard in manifest.shards}
     if folder.has(PENDING_FOLDER):
         return []
     lasting = set(before) & set(folder.names())

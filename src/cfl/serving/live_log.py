@@ -30,7 +30,7 @@ from cfl.storage.locks import InUse
 if TYPE_CHECKING:
     from cfl.logging.journal.journal import State, Transaction
 
-# Another writer that keeps rows waiting for longer than this has got stuck.
+# No entry should wait longer. Another writer that makes one do so has got stuck.
 LONGEST_WAIT_SECONDS = 300
 CANNOT_FLUSH, CANNOT_RECORD = "Rows wait in the journal", "The journal takes nothing"
 
@@ -207,11 +207,20 @@ class LiveLog:
 
     def flush_when_due(self) -> None:
         """Writes only what is new. If another process is at work, that will flush too."""
+        if self._can_wait():
+            return
         try:
             self.flush(whole=False, patience=0.0)
         except InUse:
             if self._journal.longest_wait() > LONGEST_WAIT_SECONDS:
                 raise
+
+    def _can_wait(self) -> bool:
+        """A flush writes the list of all shards, which a little late feedback is not worth."""
+        if self.problems or not self.is_in_step() or self._journal.has_rows():
+            return False
+        is_little = 0 < self.waiting() < len(self.stored().manifest.shards)
+        return is_little and self._journal.longest_wait() < LONGEST_WAIT_SECONDS
 
     @contextmanager
     def _writer(self, patience: float) -> Iterator[Writer]:

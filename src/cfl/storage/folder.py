@@ -5,6 +5,8 @@ import os
 import tempfile
 import uuid
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
@@ -43,6 +45,14 @@ def make_directory(path: Path) -> None:
         make_directory(path.parent)
         path.mkdir(exist_ok=True)
         sync_directory(path.parent)
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    bytes: int
+    written: float
+    """In seconds since 1970."""
 
 
 class MissingFile(CflError):
@@ -87,6 +97,18 @@ class Folder:
         # An object store's console makes a folder as an empty object with the folder's own name.
         paths = {path.rstrip("/") for path in listed} - {self.path}
         return sorted(path.rpartition("/")[2] for path in paths)
+
+    def files(self) -> list[File]:
+        found = []
+        for info in self.fs.ls(self.path, detail=True) if self.has() else ():
+            if info["type"] == "file" and not info["name"].endswith("/"):
+                # A disk's listing and S3's have the time. Any other store is asked for it.
+                when = (
+                    info.get("mtime") or info.get("LastModified") or self.fs.modified(info["name"])
+                )
+                written = when.timestamp() if isinstance(when, datetime) else when
+                found.append(File(info["name"].rpartition("/")[2], info["size"], written))
+        return found
 
     def open(self, name: str) -> IO[bytes]:
         try:
@@ -138,7 +160,11 @@ class Folder:
                 self.fs.rm_file(file)
 
     def move(self, name: str, destination: "Folder") -> None:
+        """It then counts as just written, as it must in an object store."""
         if self.is_local:
+            # Only its owner may change a file's time.
+            with suppress(PermissionError):
+                os.utime(Path(self.path, name))
             make_directory(Path(destination.path))
             Path(self.path, name).replace(Path(destination.path, name))
             sync_directory(Path(destination.path))

@@ -179,6 +179,9 @@ class Journal:
     def waiting(self) -> int:
         return self._of_entries(sql.func.count(), self._tables.entries.c.kind != UNREADABLE)
 
+    def has_rows(self) -> bool:
+        return bool(self._of_entries(sql.func.count(), self._tables.entries.c.kind == "row"))
+
     def unreadable(self) -> int:
         return self._of_entries(sql.func.count(), self._tables.entries.c.kind == UNREADABLE)
 
