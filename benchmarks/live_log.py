@@ -33,6 +33,7 @@ import cfl
 from cfl.logging.corpus import Corpus
 from cfl.logging.store import Log
 from cfl.serving.choosing import choose
+from cfl.serving.rows import new_id
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import postgres
@@ -51,7 +52,7 @@ class Traffic:
         self.server, self.ids = server, []
 
     def add(self, rows: int) -> None:
-        ids, responses = [uuid.uuid4().hex for _ in range(rows)], []
+        ids, responses = [new_id() for _ in range(rows)], []
         for shown in islice(self._shown, rows):
             request = replace(shown.request, context={"user": f"u{random.randrange(10_000)}"})
             responses.append(replace(shown, request=request))
@@ -61,13 +62,6 @@ class Traffic:
     def rate_scattered(self) -> None:
         for id in random.sample(self.ids, LATE_RATINGS):
             self.server.feedback(id, random.random(), replace=True)
-
-
-def written_by(job) -> int:
-    """All the bytes that the process writes, to the journal too."""
-    before = psutil.Process().io_counters().write_chars
-    job()
-    return psutil.Process().io_counters().write_chars - before
 
 
 def writes(data: Path, home: Path) -> None:
@@ -82,18 +76,20 @@ def writes(data: Path, home: Path) -> None:
             for rows in (0, 300):
                 totals, files = [], []
                 for _ in range(FLUSHES):
+                    start = psutil.Process().io_counters().write_chars
                     if rows:
                         traffic.add(rows)
                     traffic.rate_scattered()
                     before = {(file.name, file.stat().st_ino) for file in log.iterdir()}
-                    totals.append(written_by(server.log.flush_when_due))
+                    server.log.flush_when_due()
+                    totals.append(psutil.Process().io_counters().write_chars - start)
                     new = (
                         file
                         for file in log.iterdir()
                         if (file.name, file.stat().st_ino) not in before
                     )
                     files.append(sum(file.stat().st_size for file in new if file.is_file()))
-                figures = np.mean(files), max(files), np.mean(totals), max(totals)
+                figures = np.mean(files), max(files), np.mean(totals)
                 flushes.append([*sizes, rows, *(f"{one / 1000:,.0f}" for one in figures)])
             jobs = [
                 lambda: server.flush(),
@@ -103,7 +99,7 @@ def writes(data: Path, home: Path) -> None:
             commands.append([*sizes, *(f"{timed(job)[1]:.1f}" for job in jobs)])
             traffic.ids = [id for table in Log(log).tables(["id"]) for id in table[0].to_pylist()]
     sizes = ["log, MB", "rows"]
-    show(flushes, [*sizes, "new rows", "files: mean, kB", "largest", "with the journal", "largest"])
+    show(flushes, [*sizes, "new rows", "files: mean, kB", "largest", "all of the minute's writes"])
     show(commands, [*sizes, "/flush, s", "forget --dry-run", "forget"])
 
 

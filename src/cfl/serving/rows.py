@@ -1,6 +1,8 @@
 """What was shown, as a row of the log."""
 
 import math
+import secrets
+import time
 from array import array
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -8,6 +10,11 @@ from typing import Any
 
 from cfl.logging.schema import SYSTEM, VERSION
 from cfl.serving.choosing import Shown
+
+
+def new_id() -> str:
+    """It starts with the time, so that the journal's index grows at its end and not all over."""
+    return f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
 
 
 def row_of(shown: Shown, has_lists: bool) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import math
 import secrets
 import threading
-import uuid
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -32,6 +31,7 @@ from cfl.serving.lineup import (
 )
 from cfl.serving.live_log import LiveLog
 from cfl.serving.opening import existing_log
+from cfl.serving.rows import new_id
 from cfl.serving.upkeep import start_upkeep
 from cfl.settings.shipping import ServeSettings
 from cfl.texts import in_words
@@ -254,7 +254,7 @@ def _started(log: LiveLog, lineup: Lineup, is_named: bool) -> Lineup:
 def _commit(
     log: LiveLog | None, latest: list[Input], has_lists: bool, chosen: Sequence[Shown]
 ) -> list[Response]:
-    ids = [uuid.uuid4().hex for _ in chosen]
+    ids = [new_id() for _ in chosen]
     if log:
         log.record(ids, chosen, has_lists)
     latest[:] = [chosen[-1].asked]

@@ -51,7 +51,7 @@ class Joiner:
         if not wanted:
             return table, []
         columns = [self.kind.column, EDITOR, REPLACED]
-        stored = table.select(["y", *columns]).take(list(wanted)).to_pylist()
+        stored = table.select(["y", *columns]).take(np.fromiter(wanted, np.intp)).to_pylist()
         changed = {
             place: row
             for (place, entry), row in zip(wanted.items(), stored, strict=True)
@@ -62,12 +62,13 @@ class Joiner:
         return with_rows(table, places, as_table(list(changed.values()), columns)), places
 
     def _merge(self, row: Row, cells: list[Cell]) -> bool:
-        column = self.kind.column
+        if len(cells) == 1:
+            return self._give(row, self._attached(cells[0], row["y"]), cells[0].editor, cells[0])
         # The files' own repeats are settled first, or each new import of them would replace again.
         agreed: Row = {}
         for cell in cells:
             self._give(agreed, self._attached(cell, row["y"]), cell.editor, cell)
-        return self._give(row, agreed[column], agreed[EDITOR], cells[0])
+        return self._give(row, agreed[self.kind.column], agreed[EDITOR], cells[0])
 
     def _attached(self, cell: Cell, shown: str) -> Any:
         try:
