@@ -27,7 +27,7 @@ import pandas as pd
 import psutil
 import torch
 from common import parser, scratch, show, timed
-from serving import Load, encoded, lists_of, requests_of, reranker, serving
+from serving import T5, Load, encoded, lists_of, requests_of, reranker, serving
 
 import cfl
 from cfl.logging.corpus import Corpus
@@ -40,6 +40,7 @@ import postgres
 
 LOG_BYTES, LATE_RATINGS, FLUSHES = 50_000_000, 30, 60
 REPLICAS, KILLS, RESTARTS, CLIENTS = 3, 100, 5, 12
+DECODED = "a source alone, for t5-small"
 MEMORY_CAP, FLOOD = 1_500_000_000, 300
 
 
@@ -276,6 +277,7 @@ def largest_bodies(data: Path) -> dict[str, dict]:
     features = known | {f"{k:020}": 1e15 for k in range(64 - len(known))}
     return {
         "98 texts of 10,000 characters": {"candidates": [text(10_000) for _ in range(98)]},
+        DECODED: {},
         "256 texts": {"candidates": [text(3800) for _ in range(256)]},
         "256 texts in Chinese": {"candidates": [text(1330, han, "") for _ in range(256)]},
         "256 texts with 64 features": {
@@ -310,7 +312,8 @@ def largest(data: Path, home: Path) -> None:
     for name, request in largest_bodies(data).items():
         source = " ".join(one["source"] for one in requests_of(data)[:300])[:10_000]
         body = json.dumps({"source": source, **request}, ensure_ascii=False).encode()
-        with serving(log := home / uuid.uuid4().hex, "--policy", model) as (process, address):
+        options = T5[:-1] if name == DECODED else ["--policy", model]
+        with serving(log := home / uuid.uuid4().hex, *options) as (process, address):
             resource.prlimit(process.pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
             statuses, waits = asyncio.run(flood(address, body))
             httpx.post(f"{address}/flush", timeout=600).raise_for_status()

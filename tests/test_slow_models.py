@@ -61,6 +61,14 @@ def test_a_slow_model_holds_up_neither_lists_nor_feedback_nor_a_swap(serve, logs
     assert slow.result(60).model_version.startswith("SlowDecoder")
 
 
+def test_long_sources_are_decoded_few_at_a_time(serve):
+    decoder = SlowDecoder()
+    server = serve(policy=decoder)
+    answers = [server.submit(Input("a" * 10_000)) for _ in range(3)]
+    decoder.release.set()
+    assert len([answer.result(60) for answer in answers]) == len(decoder.threads)
+
+
 def test_a_users_decoder_runs_in_the_callers_thread(serve):
     (decoder := SlowDecoder()).release.set()
     serve(policy=decoder).respond("a")

@@ -14,9 +14,13 @@ from cfl.serving.lineup import Lineup
 LARGE = MAX_BATCH_SIZE // 4
 # In characters: about what a candidate or a feature costs beside its text.
 OVERHEAD = 20
+# A source that a network decodes takes about as much memory as a list this many times as long.
+DECODING_COST = 25
 
 
 def size_of(request: Input) -> int:
+    if not request.candidates:
+        return DECODING_COST * len(request.text)
     listed = (len(one.text) + OVERHEAD * (1 + len(one.features)) for one in request.candidates)
     return len(request.text) + sum(listed)
 
