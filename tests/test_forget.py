@@ -30,7 +30,7 @@ from cfl.storage.caches import Cache
 
 ROWS = {
     "id": ["1", "2", "3", "4"],
-    "x": ["mine", "theirs", "other", "nobody's"],
+    "x": ["mine", "Zoe\u0308's", "other", "nobody's"],
     "y": "output",
     "user": ["Ann", "ann", "42", None],
     "price": [1.1, 2.0, 2.5, None],
@@ -64,6 +64,7 @@ def forget(log="live", **which):
         (["--where", "price>=2", "--where", "user=ann"], "134"),
         (["--where", "day<2026-10-01"], "234"),
         (["--where", "day<=2026-10-01"], "34"),
+        (["--where", "x=Zo\u00eb's"], "134"),
         (["--id", "2.0", "--id", "3"], "14"),
         (["--ids", "ids.txt"], "23"),
         (["--where", "x!=none"], ""),

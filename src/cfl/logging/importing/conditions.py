@@ -13,6 +13,7 @@ from dateutil import parser
 
 from cfl.errors import CflError
 from cfl.logging.importing.cells import NUMBER, as_number, as_text, is_blank, is_quantity
+from cfl.texts import canonical
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "!=": operator.ne,
@@ -70,9 +71,10 @@ class Condition:
             raise ValueError(f"{text[:40]!r} is not a date or a time")
         if NUMBER.fullmatch(self.value) and (orders or _are_same_kind(text, self.value)):
             return compare(as_number(text, True), as_number(self.value, True))
-        if self.heeds_case:
-            return compare(text, self.value)
-        return compare(text.casefold(), self.value.casefold())
+        text, value = canonical(text), canonical(self.value)
+        return (
+            compare(text, value) if self.heeds_case else compare(text.casefold(), value.casefold())
+        )
 
 
 def _are_same_kind(text: str, value: str) -> bool:
