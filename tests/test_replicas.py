@@ -189,9 +189,35 @@ def test_a_copy_of_the_log_leaves_the_journal_alone(serve, database):
     join("copy", id=[old], reward=[1])
     serve(out="copy").respond("c", LISTED)
     assert serve(out="restored", journal=database).feedback(new, 1.0)
-    assert (len(rows_of("copy")), list(rows_of("restored"))) == (2, [old, new])
+    assert (len(rows_of("copy")), list(rows_of("restored"))) == (3, [old, new])
     server.flush()
     assert ratings_in_files() == {old: None, new: None}
+
+
+@slow
+def test_a_server_whose_log_has_got_another_journal_hands_over_its_rows(serve, database):
+    first = serve(journal=database)
+    # As the log looks from a machine that has it under another path.
+    file = Path("live/_manifest.json")
+    file.write_text(file.read_text().replace(str(Path("live").resolve()), "/elsewhere"))
+    serve(journal=database)
+    id = first.respond("a", LISTED).id
+    for call in (first.flush, lambda: first.respond("b", LISTED)):
+        with pytest.raises(Outage, match="another journal"):
+            call()
+    kill(first)
+    assert list(rows_of()) == [id]
+
+
+@slow
+def test_a_change_of_journal_that_fails_leaves_the_old_one_whole(serve, database, monkeypatch):
+    with serve() as first:
+        id = first.respond("a", LISTED).id
+    with monkeypatch.context() as patch:
+        patch.setattr(update.Change, "commit", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            serve(journal=database)
+    assert serve().feedback(id, 1.0)
 
 
 @slow

@@ -230,11 +230,19 @@ class LiveLog:
             if self._is_released:
                 raise Outage("The server has been stopped.")
             with locked(self.folder, self._journal, patience) as writer:
-                if self.stored().manifest.shared_journal != self._shared:
-                    raise self._left_behind()
+                self._check_is_its_journal(writer)
                 yield writer
         finally:
             self._writing.release()
+
+    def _check_is_its_journal(self, writer: Writer) -> None:
+        """A server that reaches this folder by another path takes it for a copy."""
+        if (present := self.stored().manifest.shared_journal) == self._shared:
+            return
+        if self._shared and not (present and present.name == self._shared.name):
+            self._journal.set_state(is_closed=True)
+            writer.take_entries(self._journal)
+        raise self._left_behind()
 
     def _left_behind(self) -> Outage:
         return Outage(f"{self.folder} has got another journal. Start this server again.")

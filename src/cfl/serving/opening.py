@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cfl.errors import CflError, Outage
+from cfl.errors import CflError, Outage, warn
 from cfl.logging.journal.opening import (
     checked_address,
     is_copy,
@@ -94,15 +94,16 @@ def _change_journal(log: Log, address: str | None) -> None:
         if Log(folder.url).manifest.shared_journal != earlier:
             # Another server has started at the same time.
             return
-        if earlier and is_copy(log):
-            _take_over_from_original(writer, earlier, address)
-        elif earlier and new and _has_moved(log, earlier, new.address):
+        if earlier and new and not is_copy(log) and _has_moved(log, earlier, new.address):
             new = replace(earlier, address=new.address)
-        elif old := journal_of(log, writes=True):
-            _empty(writer, opened.enter_context(closing(old)), opened)
-        if new is not None:
-            with closing(shared_journal(new, is_typed=True)) as journal:
-                journal.set_up()
+        else:
+            if new is not None:
+                with closing(shared_journal(new, is_typed=True)) as journal:
+                    journal.set_up()
+            if earlier and is_copy(log):
+                _take_over_from_original(writer, earlier, address)
+            elif old := journal_of(log, writes=True):
+                _empty(writer, opened.enter_context(closing(old)), opened)
         with writer.change() as change:
             assert change.log is not None
             change.commit(replace(change.log.manifest, shared_journal=new))
@@ -111,10 +112,12 @@ def _change_journal(log: Log, address: str | None) -> None:
 
 def _take_over_from_original(writer: Writer, original: SharedJournal, address: str | None) -> None:
     """A log that was moved, or restored elsewhere, gets what waits. The original may still run."""
-    if address == original.address:
-        with closing(shared_journal(original, is_typed=True)) as journal:
+    try:
+        with closing(shared_journal(original, is_typed=address == original.address)) as journal:
             if journal.exists():
                 writer.take_entries(journal, drops=False)
+    except Outage as outage:
+        warn(f"{outage} {writer.folder} is a copy, and starts without what may wait there.")
 
 
 def _has_moved(log: Log, earlier: SharedJournal, address: str) -> bool:
@@ -141,7 +144,7 @@ def _empty(writer: Writer, journal: "Journal", opened: ExitStack) -> None:
     if Log(writer.folder.url).manifest.shared_journal is None:
         _claim_local_journal(writer.folder, opened)
     journal.set_up()
-    journal.set_state(is_closed=True)
+    journal.set_state(is_closed=True, steps=None)
     writer.take_entries(journal)
     journal.drop_summaries(journal.state().last)
     journal.scrub()
