@@ -229,3 +229,18 @@ def test_a_spool_keeps_its_order_past_its_memory():
         spool.append(item)
         assert spool[len(spool) - 1] == item
     assert list(spool) == items
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the threads' names from /proc")
+def test_no_thread_of_the_ranks_is_left_to_abort_the_exit(tmp_path):
+    script = [
+        "import pathlib, torch",
+        "from cfl.runtime import ranks",
+        "with ranks.joined(torch.device('cpu')):",
+        "    torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()",
+        "print(*(name.read_text() for name in pathlib.Path('/proc/self/task').glob('*/comm')))",
+    ]
+    (file := tmp_path / "rank.py").write_text("\n".join(script))
+    threads = torchrun(file)
+    assert ("python" in threads, "gloo" in threads) == (True, False)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -22,6 +23,9 @@ def joined(device: torch.device) -> Iterator[None]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # An optimiser would import this later, and its default arguments would then hold on to the
+    # group. The group's threads would outlive Python, and sometimes abort a finished command.
+    import_module("torch.distributed.nn.functional")
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield
