@@ -16,7 +16,6 @@ from cfl.policies.loading import load_policy
 from cfl.storage.formats import UNKNOWN_CONTENT, digest
 from cfl.storage.jobs import Job
 
-DAY_FOLDER = "_adding"
 ELSEWHERE = "Choose another --out: learn and evaluate take several logs."
 
 

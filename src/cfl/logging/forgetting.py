@@ -8,14 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.errors import CflError, warn
-from cfl.logging.days import DAY_FOLDER
 from cfl.logging.forgotten import Forgotten, ForgottenIds
 from cfl.logging.importing.cells import NUMBER
 from cfl.logging.importing.conditions import Condition
 from cfl.logging.journal.summaries import recent_rows
 from cfl.logging.schema import TIME, WHOLE_FLOAT
 from cfl.logging.selection import Mask, SomeRows, conditions_on, meeting
-from cfl.logging.store import Log
+from cfl.logging.store import DAY_FOLDER, Log
 from cfl.logging.writing import Writer
 from cfl.policies.trained_on import IDENTITY_COLUMNS
 from cfl.storage.folder import TEMPORARY_PREFIX

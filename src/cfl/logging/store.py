@@ -26,6 +26,8 @@ PENDING_FOLDER = "_pending"
 RETIRED_FOLDER = "_retired"
 JOURNAL_FOLDER = "_journal"
 FORGOTTEN_FOLDER = "_forgotten"
+# Starts the name of a folder in which `cfl log` writes the rows that it is to add.
+DAY_FOLDER = "_adding"
 SHARD_PREFIX, LATE_PREFIX = "part-", "_late-"
 PINNED_SHARDS = 128
 ROW_GROUP_ROWS = 65_536

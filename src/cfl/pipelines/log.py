@@ -9,14 +9,14 @@ from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.logging.authors import version_of
 from cfl.logging.corpus import Corpus
-from cfl.logging.days import DAY_FOLDER, add_day, check_can_add, has_done
+from cfl.logging.days import add_day, check_can_add, has_done
 from cfl.logging.feedback.base import Mistakes
 from cfl.logging.feedback.registry import KINDS, rows_with_feedback
 from cfl.logging.feedback.simulation import Audience
 from cfl.logging.importers.columns import loose
 from cfl.logging.recording import Recorder
 from cfl.logging.schema import SCHEMA, SYSTEM
-from cfl.logging.store import Log, Manifest
+from cfl.logging.store import DAY_FOLDER, Log, Manifest
 from cfl.policies.base import Policy, Trainable
 from cfl.policies.flaws import warn_of_flaws
 from cfl.policies.gibbs import CALIBRATION_INPUTS, reranker_of
