@@ -43,8 +43,8 @@ def outputs_of(
             aligned = Corpus(cast(Location, given), corpus.references[:1] or corpus.source)
             outputs.append([item.text for item, _ in aligned])
             continue
-        if is_log(given) and (log := open_log(cast(Location, given))).manifest.policy is None:
-            outputs.append(_logged_outputs(log, inputs))
+        if is_log(given) and Log(cast(Location, given)).manifest.policy is None:
+            outputs.append(_logged_outputs(open_log(cast(Location, given)), inputs))
             continue
         if have_baseline and outputs:
             policy = open_baseline(given, device, options, policy)

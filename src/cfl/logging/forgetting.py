@@ -12,7 +12,7 @@ from cfl.logging.forgotten import Forgotten, ForgottenIds
 from cfl.logging.importing.cells import NUMBER
 from cfl.logging.importing.conditions import Condition
 from cfl.logging.journal.summaries import recent_rows
-from cfl.logging.schema import TIME, WHOLE_FLOAT
+from cfl.logging.schema import TIME, plain_ids
 from cfl.logging.selection import Mask, SomeRows, conditions_on, meeting
 from cfl.logging.store import DAY_FOLDER, Log
 from cfl.logging.writing import Writer
@@ -45,7 +45,7 @@ class Unwanted:
             table = log.read_shard(shard, columns)
             wanted = meeting(conditions, table)
             if ids:
-                own = pc.replace_substring_regex(table["id"], WHOLE_FLOAT, r"\1")
+                own = plain_ids(table["id"])
                 is_asked = pc.is_in(own, asked).to_numpy()
                 found |= set(own.filter(is_asked).to_pylist())
                 wanted &= is_asked

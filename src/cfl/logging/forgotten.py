@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import safetensors.numpy
 from numpy.typing import NDArray
 
 from cfl.features.tokens import Hashes
-from cfl.logging.schema import WHOLE_FLOAT
+from cfl.logging.schema import plain_ids
 from cfl.logging.store import FORGOTTEN_FOLDER, Extra, Log
 from cfl.policies.trained_on import IDENTITY_COLUMNS, hashes_of, identities, is_among
 from cfl.storage import caches
@@ -80,5 +79,4 @@ def forgotten_in(log: Log) -> Iterator[Forgotten]:
 
 
 def _id_hashes(ids: pa.ChunkedArray) -> Hashes:
-    """Logs from format version 1 may spell the id 1 as 1.0."""
-    return hashes_of(pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1").to_pylist())
+    return hashes_of(plain_ids(ids).to_pylist())

@@ -118,12 +118,23 @@ def hash_columns(table: pa.Table, columns: Sequence[str]) -> NDArray[np.uint64]:
     ).to_numpy()
 
 
-def id_hashes(table: pa.Table) -> NDArray[np.uint64]:
+def plain_ids(ids: pa.ChunkedArray) -> pa.ChunkedArray:
     """The ids 1.0 and 1 are the same. Only logs from format version 1 hold the first kind."""
-    ids = table["id"]
     if pc.any(pc.ends_with(ids, ".0")).as_py():
-        ids = pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
-    return hash_columns(pa.table({"id": ids}), ["id"])
+        return pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
+    return ids
+
+
+def id_hashes(table: pa.Table) -> NDArray[np.uint64]:
+    return hash_columns(pa.table({"id": plain_ids(table["id"])}), ["id"])
+
+
+def systems_in(table: pa.Table) -> set[str]:
+    """The engines that wrote its outputs or its candidates, as far as it has those columns."""
+    columns = [table[SYSTEM]] if SYSTEM in table.column_names else []
+    if "candidates" in table.column_names:
+        columns.append(pc.struct_field(pc.list_flatten(table["candidates"]), "system"))
+    return {name for column in columns for name in column.drop_null().unique().to_pylist()}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
@@ -16,7 +15,7 @@ from cfl.logging.importers.columns import loose
 from cfl.logging.importing.cells import NUMBER, as_number
 from cfl.logging.importing.columnwise import BadCell, meanings
 from cfl.logging.importing.conditions import COMPARISONS, Condition
-from cfl.logging.schema import EDITOR, SYSTEM, TIME, VERSION
+from cfl.logging.schema import EDITOR, SYSTEM, TIME, VERSION, systems_in
 from cfl.logging.store import Log, Manifest, Shard, described
 from cfl.logging.views import LogView
 from cfl.records import RATER
@@ -125,11 +124,7 @@ def _without_absent(log: Log) -> Manifest:
     has_lists = bool(manifest.systems) and log.has_candidates
     for table in log.tables(["bucket", *manifest.filled, *["candidates"] * has_lists]):
         filled |= {name for name in manifest.filled if table[name].null_count < len(table)}
-        if SYSTEM in manifest.filled:
-            systems |= set(table[SYSTEM].unique().to_pylist())
-        if has_lists:
-            listed = pc.struct_field(pc.list_flatten(table["candidates"]), "system")
-            systems |= set(listed.unique().to_pylist())
+        systems |= systems_in(table)
     return replace(
         manifest,
         filled=sorted(filled),

@@ -9,8 +9,9 @@ from posixpath import basename, dirname, join
 from cfl.errors import CflError
 from cfl.features.tokens import Hashes
 from cfl.policies.trained_on import TrainedOn, is_among
+from cfl.storage.caches import note_place
 from cfl.storage.folder import Folder, cache_folder
-from cfl.storage.formats import POLICY, POLICY_FOLDER, REWARD_MODEL, digest
+from cfl.storage.formats import POLICY, POLICY_FOLDER, REWARD_MODEL
 
 NOTES_FOLDER = "saved-models"
 
@@ -24,8 +25,7 @@ class Learned:
 
 def note_saved(model: Folder) -> None:
     """Remember, on this machine, where a model that learned from a log is."""
-    with suppress(OSError):
-        Folder(cache_folder() / NOTES_FOLDER).write(digest(model.place)[:32], model.place.encode())
+    note_place(Folder(cache_folder() / NOTES_FOLDER), model)
 
 
 def learned_from(rows: Hashes, log: Folder) -> list[Learned]:

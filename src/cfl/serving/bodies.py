@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from cfl.records import Candidate, Input
+from cfl.serving.server import Status
 
 MAX_BODY_BYTES, MAX_CHARACTERS, MAX_CANDIDATES = 1 << 20, 10_000, 256
 Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
@@ -88,7 +89,7 @@ class Swap(Body):
 
 
 class Health(BaseModel):
-    status: Literal["ok", "behind", "stalled"] = Field(
+    status: Status = Field(
         description="Behind: the log cannot be written. Stalled: the model does not answer."
     )
     model_version: str

@@ -1,7 +1,6 @@
 """What a request must pass before its body is parsed: the token, the host and the size."""
 
 import asyncio
-import ipaddress
 import secrets
 from urllib.parse import urlsplit
 
@@ -10,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from cfl.runtime.hosts import is_loopback_host
 from cfl.serving.bodies import MAX_BODY_BYTES
 
 TOKEN_VARIABLE = "CFL_TOKEN"
@@ -19,13 +19,6 @@ TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes."
 HELD_BYTES, SMALL_BYTES = 32 << 20, 64 << 10
 BODY_SECONDS = 10
 RETRY = {"Retry-After": "1"}
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 class Gate:
@@ -38,7 +31,7 @@ class Gate:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         if refusal := self._refusal(scope):
-            return await _answer(*refusal)(scope, receive, send)
+            return await problem(*refusal)(scope, receive, send)
         size, is_answered = 0, False
 
         async def counted() -> Message:
@@ -66,7 +59,7 @@ class Gate:
         except asyncio.CancelledError:
             # Only a stop cancels a request, once it has waited long enough.
             if not is_answered:
-                await _answer(503, "The server is stopping.")(scope, receive, send)
+                await problem(503, "The server is stopping.")(scope, receive, send)
         finally:
             self._held -= size
         return None
@@ -87,7 +80,7 @@ class Gate:
         return None
 
 
-def _answer(status: int, reason: str) -> JSONResponse:
+def problem(status: int, reason: str) -> JSONResponse:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: RETRY}.get(status)
     return JSONResponse({"detail": reason}, status, headers)
 
@@ -96,6 +89,6 @@ def _is_local(headers: Headers) -> bool:
     """A web page can make a browser call a loopback port, but only under the page's own name."""
     names = [f"//{headers.get('host', 'localhost')}", *headers.getlist("origin")]
     try:
-        return all(is_loopback(urlsplit(name).hostname) for name in names)
+        return all(is_loopback_host(urlsplit(name).hostname) for name in names)
     except ValueError:
         return False

@@ -10,7 +10,8 @@ from collections.abc import Collection
 import uvicorn
 
 from cfl.errors import CflError
-from cfl.serving.gate import TOKEN_VARIABLE, is_loopback
+from cfl.runtime.hosts import is_loopback_host
+from cfl.serving.gate import TOKEN_VARIABLE
 from cfl.serving.routes import make_app
 from cfl.serving.server import Server
 
@@ -19,7 +20,7 @@ SHUTDOWN_SECONDS = 5
 
 
 def bind(host: str, port: int) -> socket.socket:
-    if not (is_loopback(host) or _token()):
+    if not (is_loopback_host(host) or _token()):
         raise CflError(
             f"Other machines could reach {host}, so it needs a bearer token. Put a long random "
             f"one in {TOKEN_VARIABLE}, or leave out --host."

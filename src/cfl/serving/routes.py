@@ -17,7 +17,7 @@ from cfl.errors import CflError, Outage
 from cfl.logging.feedback.merging import Contradiction
 from cfl.reports.escaping import printable
 from cfl.serving.bodies import Feedback, Health, Problem, Request, Stored, Swap
-from cfl.serving.gate import RETRY, Gate
+from cfl.serving.gate import Gate, problem
 from cfl.serving.live_log import UnknownId
 from cfl.serving.metrics import CONTENT_TYPE, Metrics, Timing
 from cfl.serving.server import Response, Server
@@ -139,5 +139,4 @@ async def _refusal(_: fastapi.Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         # FastAPI's own answer repeats the input, which JSON cannot always spell.
         reason = _fault(error.errors())
-    retry = RETRY if status == 503 else None
-    return JSONResponse({"detail": printable(reason[:1000])}, status, retry)
+    return problem(status, printable(reason[:1000]))

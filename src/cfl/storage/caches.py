@@ -62,10 +62,15 @@ class Cache:
         return [known[key] for key in keys]
 
 
+def note_place(notes: Folder, folder: Folder) -> None:
+    """Write down where a folder is, if the cache can be written."""
+    with suppress(OSError):
+        notes.write(digest(folder.place)[:32], folder.place.encode())
+
+
 def note_prepared(folder: Folder, log: Folder) -> None:
     """Remember that a folder under `learn --cache` was made from this log."""
-    with suppress(OSError):
-        _notes_on(log).write(digest(folder.place)[:32], folder.place.encode())
+    note_place(_notes_on(log), folder)
 
 
 def drop_prepared(log: Folder) -> None:

@@ -62,14 +62,13 @@ class Condition:
 
     def holds(self, cell: Any) -> bool:
         compare, text = COMPARISONS[self.sign], (as_text(cell) or "").strip()
-        orders = self.orders
-        if orders and is_blank(cell):
+        if self.orders and is_blank(cell):
             return False
         if self.time and (moment := as_time(text)):
             return compare(moment if isinstance(self.time, datetime) else moment.date(), self.time)
-        if self.time and orders:
+        if self.time and self.orders:
             raise ValueError(f"{text[:40]!r} is not a date or a time")
-        if NUMBER.fullmatch(self.value) and (orders or _are_same_kind(text, self.value)):
+        if NUMBER.fullmatch(self.value) and (self.orders or _are_same_kind(text, self.value)):
             return compare(as_number(text, True), as_number(self.value, True))
         text, value = canonical(text), canonical(self.value)
         return (

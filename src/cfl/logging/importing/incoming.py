@@ -18,7 +18,15 @@ from cfl.logging.importing.columnwise import BadCell, as_list, meanings
 from cfl.logging.importing.kept import KeptColumn
 from cfl.logging.importing.layout import Layout, Row
 from cfl.logging.importing.requests import requests_of
-from cfl.logging.schema import DETAILS, EDITOR, MAX_SYSTEMS, SCHEMA, SYSTEM, with_columns
+from cfl.logging.schema import (
+    DETAILS,
+    EDITOR,
+    MAX_SYSTEMS,
+    SCHEMA,
+    SYSTEM,
+    systems_in,
+    with_columns,
+)
 from cfl.logging.store import Log
 from cfl.records import RATER, Location
 from cfl.runtime.progress import progress_bar
@@ -128,10 +136,7 @@ class Incoming:
         self.explored |= bool(chunk["log_propensity"].to_numpy().any())
         present = {*DETAILS}.intersection(chunk.column_names)
         self.filled |= {name for name in present if chunk[name].null_count < len(chunk)}
-        self.systems |= {*chunk[SYSTEM].drop_null().unique().to_pylist()}
-        if "candidates" in present:
-            listed = pc.struct_field(pc.list_flatten(chunk["candidates"]), "system")
-            self.systems |= {*listed.drop_null().unique().to_pylist()}
+        self.systems |= systems_in(chunk)
 
     def gather_requests(self) -> None:
         """Make one row, with its list, of the candidates that share an id."""

@@ -7,14 +7,21 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cfl.errors import CflError
 from cfl.logging.feedback.merging import FEEDBACK_COLUMNS, as_table
 from cfl.logging.kept_columns import kind_of_value, widened
 from cfl.logging.scale import served_signature
-from cfl.logging.schema import SCHEMA, SYSTEM, schema_with, with_all_columns, with_columns
+from cfl.logging.schema import (
+    SCHEMA,
+    SYSTEM,
+    schema_with,
+    systems_in,
+    with_all_columns,
+    with_columns,
+)
 from cfl.logging.store import Manifest
+from cfl.runtime.progress import chunks
 from cfl.storage.folds import source_buckets
 from cfl.texts import field_text
 
@@ -60,15 +67,14 @@ class Batch:
     def _converted(
         self, entries: Sequence[Entry], kind: EntryKind, convert: Callable[[list[Any]], pa.Table]
     ) -> Iterator[pa.Table]:
-        wanted = [entry for entry in entries if entry.kind == kind]
-        for start in range(0, len(wanted), AT_ONCE):
-            some = wanted[start : start + AT_ONCE]
+        for some in chunks((entry for entry in entries if entry.kind == kind), AT_ONCE):
             try:
                 table = convert([json.loads(entry.body) for entry in some])
             except FAULTS:
                 if len(some) == 1:
                     self.unreadable.append(some[0].number)
-                for entry in some if len(some) > 1 else ():
+                    continue
+                for entry in some:
                     yield from self._converted([entry], kind, convert)
             else:
                 yield table
@@ -103,10 +109,8 @@ class Batch:
             for name in {*table.column_names} & {*SCHEMA.names}
             if table[name].null_count < len(table)
         }
-        listed = pc.struct_field(pc.list_flatten(self.rows["candidates"]), "system")
         # A router's rows name only the engine that was called.
-        columns = (listed, self.rows[SYSTEM], *(table[SYSTEM] for table in self._engines))
-        named = {name for column in columns for name in column.drop_null().unique().to_pylist()}
+        named = {name for table in (self.rows, *self._engines) for name in systems_in(table)}
         return replace(
             manifest,
             kept=widened(manifest.kept, self.kept),

@@ -12,8 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sql
 
@@ -21,8 +20,8 @@ from cfl.errors import Outage
 from cfl.logging.journal.database import WAIT_SECONDS, Database
 from cfl.logging.journal.entries import UNREADABLE, Entry, EntryKind
 from cfl.logging.kept_columns import Columns
+from cfl.runtime.progress import chunks
 
-T = TypeVar("T")
 ENTRIES_AT_ONCE, CHARACTERS_AT_ONCE = 65_536, 16 << 20
 # Long jobs go in transactions of this many rows, since requests wait for each.
 STEP = 1000
@@ -215,7 +214,7 @@ class Journal:
     def set_aside(self, numbers: Sequence[int]) -> None:
         """Keep entries that cannot be read, out of the way of the others."""
         entries = self._tables.entries
-        for some in _steps(numbers):
+        for some in chunks(numbers, STEP):
             with self.transaction() as transaction:
                 update = entries.update().where(entries.c.number.in_(some)).values(kind=UNREADABLE)
                 transaction.connection.execute(update)
@@ -236,13 +235,13 @@ class Journal:
 
     def drop_summaries_of(self, ids: Iterable[str]) -> None:
         recent = self._tables.recent
-        for some in _steps(ids):
+        for some in chunks(ids, STEP):
             with self.transaction() as transaction:
                 transaction.connection.execute(recent.delete().where(recent.c.id.in_(some)))
 
     def put_summaries(self, summaries: Iterable[tuple[str, int, Mapping[str, Any]]]) -> None:
         recent = self._tables.recent
-        for some in _steps(summaries):
+        for some in chunks(summaries, STEP):
             with self.transaction() as transaction:
                 ids = [id for id, *_ in some]
                 transaction.connection.execute(recent.delete().where(recent.c.id.in_(ids)))
@@ -261,9 +260,3 @@ class Journal:
 
     def close(self) -> None:
         self.database.close()
-
-
-def _steps(items: Iterable[T]) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while some := list(islice(remaining, STEP)):
-        yield some

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from ipaddress import ip_address
 from typing import Any
 
 import psycopg
@@ -12,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from cfl.errors import CflError, Outage
 from cfl.logging.journal.database import WAIT_SECONDS, Database
+from cfl.runtime.hosts import is_loopback_host
 from cfl.storage.formats import digest
 from cfl.storage.locks import InUse
 
@@ -70,9 +70,8 @@ def _settings_in(address: str) -> dict[str, Any]:
 
 
 def _is_local(host: str) -> bool:
-    with suppress(ValueError):
-        return host == "localhost" or host.startswith("/") or ip_address(host).is_loopback
-    return False
+    """A path names the folder of a Unix socket."""
+    return host.startswith("/") or is_loopback_host(host)
 
 
 class Postgres(Database):

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from cfl.logging.journal.entries import Batch
 from cfl.logging.late import LateFeedback, stored_lines
-from cfl.logging.schema import with_all_columns
 from cfl.logging.store import Extra, Manifest, Shard
 from cfl.logging.update import Change
 
@@ -19,8 +18,7 @@ def add_batch(change: Change, batch: Batch, journal: str, last: int) -> None:
     manifest = batch.described(change.log.manifest)
     feedback = LateFeedback(batch.feedback)
     if len(batch.rows):
-        rows = feedback.patch(batch.rows).applied_to(batch.rows)
-        change.append(with_all_columns(rows, manifest.kept))
+        change.append(feedback.patch(batch.rows).applied_to(batch.rows))
     if late := feedback.left_over():
         change.add_late(late)
     change.commit(replace(manifest, journals=manifest.journals | {journal: last}))

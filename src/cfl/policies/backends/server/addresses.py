@@ -2,10 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
-from ipaddress import ip_address
 
 from cfl.errors import CflError
+from cfl.runtime.hosts import is_loopback_host
 
 # Strict, so that no client can read another host in it than this module does.
 ADDRESS = re.compile(
@@ -25,9 +24,7 @@ def checked_address(address: str) -> str:
 
 def is_loopback(address: str) -> bool:
     host = match["host"].strip("[]").lower() if (match := ADDRESS.fullmatch(address)) else ""
-    with suppress(ValueError):
-        return host == "localhost" or ip_address(host).is_loopback
-    return False
+    return is_loopback_host(host)
 
 
 def check_remembered(address: str) -> None:
