@@ -28,7 +28,7 @@ lint: setup
 OFFLINE := PYTHONPATH=src$(addprefix :,$(PYTHONPATH)) HF_HUB_OFFLINE=1 $(or $(wildcard $(BIN)/python),$(PYTHON))
 gpu:
 	$(OFFLINE) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch finds no GPU")'
-	$(OFFLINE) -m pytest -q -m gpu $(shell grep -l mark.gpu tests/test_*.py)
+	$(OFFLINE) -m pytest -q -m gpu $(shell grep -rl --include='test_*.py' mark.gpu tests)
 	$(OFFLINE) benchmarks/gpu.py
 
 demo: setup

@@ -23,7 +23,7 @@ LEARNERS = ("reranker", "network")
 
 
 def rate(home: Path) -> None:
-    from chat_server import ChatServer
+    from support.chat_server import ChatServer
 
     server, source = ChatServer(LATENCY), home / "numbers"
     source.write_text("".join(f"s{line} s1 s2 s3 s4 s5\n" for line in range(REQUESTS)))

@@ -36,7 +36,7 @@ from cfl.serving.choosing import choose
 from cfl.serving.rows import new_id
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-import postgres
+from support import postgres
 
 LOG_BYTES, LATE_RATINGS, FLUSHES = 50_000_000, 30, 60
 REPLICAS, KILLS, RESTARTS, CLIENTS = 3, 100, 5, 12

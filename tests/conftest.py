@@ -4,19 +4,27 @@ import os
 import random
 import re
 
-import postgres
 import pytest
 import torch
 from click.testing import CliRunner
-from tiny_models import KINDS, save_tiny_gru, save_tiny_model
-from toy import ToyCorpus, write_lines
+from support import postgres
+from support.tiny_models import KINDS, save_tiny_gru, save_tiny_model
+from support.toy import ToyCorpus, write_lines
 
 import cfl
 from cfl.cli.main import main
 from cfl.rewards.forest import training
 
 # These start first, so that both workers end at about the same time.
-SLOW_FILES = ("scale", "experiment", "docs", "neural_learning", "lessons", "architectures", "learn")
+SLOW_FILES = (
+    "scale",
+    "experiment",
+    "docs",
+    "neural_learning",
+    "learning_from_feedback",
+    "architectures",
+    "learn",
+)
 FIT_TREES = training.fit_trees
 
 

@@ -13,8 +13,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
-from tiny_models import save_tiny_model
-from toy import ToyCorpus, write_lines
+from support.tiny_models import save_tiny_model
+from support.toy import ToyCorpus, write_lines
 
 import cfl
 

@@ -14,7 +14,7 @@ from pkgutil import resolve_name
 
 import pandas as pd
 import pytest
-from toy import write_lines
+from support.toy import write_lines
 
 from cfl.cli.main import COMMANDS, main
 from cfl.experiments.demo_data import software_strings

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from toy import write_lines
+from support.toy import write_lines
 
 import cfl
 from cfl.logging.importers.protocol import Cells

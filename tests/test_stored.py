@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from served import LISTED, earlier_values, kill, rows_of, timed_flush
-from toy import ToyCorpus
+from support.served import LISTED, earlier_values, kill, rows_of, timed_flush
+from support.toy import ToyCorpus
 
 import cfl
 from cfl.logging.store import Log

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from toy import write_lines
+from support.toy import write_lines
 
 import cfl
 from cfl.rewards.simulated import SentenceMetric

@@ -1,0 +1,111 @@
+"""`--anchor`: sources whose outputs stay while the policy learns from others."""
+
+import pytest
+from support.tiny_models import FORGETFUL, log_prob_change
+from support.toy import write_lines
+
+import cfl
+from cfl.learners import anchor
+from cfl.reports.learning_text import learn_text
+
+
+def outputs(policy, **files):
+    return list(cfl.translate(cfl.TranslateSettings(policy=policy, **files)))
+
+
+def share_kept(before, after):
+    return sum(map(str.__eq__, before, after)) / len(before)
+
+
+@pytest.fixture(scope="module")
+def elsewhere(toy, tmp_path_factory):
+    """Two unrated logs of another domain, which shares only the decoder's score with the toy's."""
+    made = []
+    for seed in (3, 4):
+        files = toy.write(f"elsewhere-{seed}", 300, seed)
+        del files["reference"]
+        for file in files.values():
+            file.write_text(file.read_text().replace("good", "fine").replace("bad", "poor"))
+        made.append(tmp_path_factory.mktemp("elsewhere") / "log")
+        cfl.log(cfl.LogSettings(**files, out=made[-1]))
+    return made
+
+
+@pytest.mark.parametrize("command", ["learn", "bandit"])
+def test_a_reranker_keeps_its_choices_in_another_domain(
+    command, toy, logs, reward_models, elsewhere, tmp_path
+):
+    def learned(name, **options):
+        if command == "learn":
+            given = {"logs": logs["stochastic"], "dm": reward_models["stochastic"]}
+            return cfl.learn(cfl.LearnSettings(**given, **options, out=tmp_path / name))
+        return cfl.bandit(cfl.BanditSettings(**toy.train, epochs=3, **options, out=tmp_path / name))
+
+    free, held = learned("free"), learned("held", anchor=elsewhere[0])
+    unseen = {"nbest": elsewhere[1], "source": toy.folder / "elsewhere-4.source"}
+    first = outputs(elsewhere[1], **unseen)
+    assert free.anchor is None
+    assert share_kept(first, outputs(free.out, **unseen)) < 0.9
+    assert share_kept(first, outputs(held.out, **unseen)) > 0.95
+    assert (held.anchor.sources, held.anchor.checked) == (300, 200)
+    assert held.anchor.unchanged > 190
+    assert not held.anchor.are_held_out
+    systems = cfl.compare(
+        cfl.CompareSettings(policies=[elsewhere[1], free.out, held.out], **toy.test)
+    )
+    start, loose, anchored = (one.bleu.value for one in systems.systems)
+    assert anchored - start > (loose - start) / 2
+
+
+def test_spare_sources_are_held_out_to_check_on(
+    logs, reward_models, elsewhere, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(anchor, "MAX_SOURCES", 2)
+    monkeypatch.setattr(anchor, "CHECKED_SOURCES", 298)
+    given = {"logs": logs["stochastic"], "dm": reward_models["stochastic"], "anchor": elsewhere[0]}
+    result = cfl.learn(cfl.LearnSettings(**given, out=tmp_path / "held"))
+    start = cfl.load_policy(elsewhere[0])
+    spare = anchor.anchor_sources(elsewhere[0], start)[2:]
+    unchanged = sum(map(str.__eq__, start.best(spare), cfl.load_policy(result.out).best(spare)))
+    assert result.anchor == anchor.Anchored(2, 298, unchanged, are_held_out=True)
+    assert unchanged < 298
+    assert f"{unchanged} unchanged, of 298 held out" in "\n".join(learn_text(result))
+
+
+@pytest.mark.parametrize("kind", ["t5", "gru"])
+def test_a_network_keeps_its_distribution(kind, tiny_models, letters, tmp_path):
+    old = ["d " * count for count in range(1, 7)]
+    given = {"policy": tiny_models[kind], "family": "gru" if kind == "gru" else "neural"}
+    given |= letters | FORGETFUL
+    free, held = (
+        cfl.bandit(cfl.BanditSettings(**given, anchor=sources, out=tmp_path / name))
+        for name, sources in (("free", None), ("held", old))
+    )
+
+    def change(result, *asked):
+        return log_prob_change(tiny_models[kind], result.out, *asked)
+
+    kept, rewarded = [old[2]], ("a b c", "a a")
+    assert abs(change(held, *kept)) < -change(free, *kept) / 4
+    assert change(held, *rewarded) > change(free, *rewarded) / 2 > 0
+    assert held.anchor.checked == 6
+
+
+def test_the_sources_are_distinct_and_drawn_from_the_whole_file(monkeypatch, tmp_path, tiny_models):
+    monkeypatch.setattr(anchor, "MAX_SOURCES", 15)
+    monkeypatch.setattr(anchor, "CHECKED_SOURCES", 5)
+    lines, start = [f"line {k}" for k in range(100)], cfl.load_policy(tiny_models["gru"])
+    found = [
+        [item.text for item in anchor.anchor_sources(write_lines(tmp_path / "f", some), start)]
+        for some in (lines, ["", *lines[::-1], " ", *lines])
+    ]
+    assert found[0] == found[1]
+    assert len(set(found[0])) == 20
+
+
+def test_an_anchor_that_cannot_serve_is_refused(run, logs, toy, tmp_path):
+    blank = write_lines(tmp_path / "blank", ["", " "])
+    run("learn", logs["stochastic"], anchor=blank, out="m", fails="holds no source")
+    run("learn", logs["stochastic"], anchor=toy.test["source"], out="m", fails="must be a log")
+    run("learn", logs["stochastic"], anchor="absent", out="m", fails="absent")
+    assert not (tmp_path / "m").exists()
