@@ -17,11 +17,11 @@ from mqm import TestSet, chrf_sets, mqm_sets
 import cfl
 from cfl.evaluation.incumbent import Incumbent
 from cfl.evaluation.seen_rows import SeenRows
-from cfl.evaluation.study.study import Assumptions, Study
+from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.features.space import Features
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.engines import choice, contrasts, regression
 from cfl.learners.engines.learner import EngineLearner
-from cfl.logging.rated_logs import RatedLogs
 from cfl.runtime.devices import CPU
 
 FOLDS, TUNED_SETS = 5, 12
@@ -170,7 +170,7 @@ def tuning_trial(data: str, number: int, name: str, draw: int) -> list[float]:
     traffic, lines = draw_trial(all_sets(data)[number], SETTINGS[name], [0, number, draw])
     tested, gains, gathered = Features(requests(traffic.test, lines, False)), [], {}
     with scratch() as home, patch.object(contrasts, "MAX_WORD_ENTRIES", 0):
-        study = Study(RatedLogs(traffic.imported("choice", home / "log")), Assumptions())
+        study = Study(RatedLogs(traffic.imported("choice", home / "log")), StudyOptions())
         for point, (variant, *_) in enumerate(GRID):
             with believing(point):
                 if variant not in gathered:

@@ -9,7 +9,7 @@ from common import parser, scratch, show
 
 import cfl
 from cfl.evaluation.terms import Terms
-from cfl.evaluation.verdict import BETTER, Side, Standard, assess
+from cfl.evaluation.verdict import BETTER, Side, VerdictCriteria, assess
 from cfl.storage.folds import source_buckets
 
 MQM_FLOOR = -25
@@ -47,7 +47,8 @@ def mqm(data: Path, draws: int) -> None:
                     rewards[segment, shown], log_weight, buckets[segment]
                 ).moments()
                 robust, plain = (
-                    assess(Side(moments), False, Standard(robust=kind)) for kind in (True, False)
+                    assess(Side(moments), False, VerdictCriteria(robust=kind))
+                    for kind in (True, False)
                 )
                 ours, gaussian = robust.estimates["shrunk"], plain.estimates["ips-r"]
                 said_better = robust.verdict == BETTER

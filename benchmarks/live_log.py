@@ -49,7 +49,7 @@ class Traffic:
 
     def __init__(self, server: cfl.Server, data: Path) -> None:
         inputs = Corpus(**lists_of(data, "train")).read()[0]
-        self._shown = cycle(choose(server.lineup.models, inputs, torch.Generator()))
+        self._shown = cycle(choose(server.served.models, inputs, torch.Generator()))
         self.server, self.ids = server, []
 
     def add(self, rows: int) -> None:

@@ -10,7 +10,7 @@ from common import parser, scratch, show
 from encoder import ENCODER
 
 import cfl
-from cfl.logging.feedback.corrections import edit_distance
+from cfl.feedback.corrections import edit_distance
 
 T5 = {"policy": "google-t5/t5-small", "prefix": "translate English to German: ", "candidates": 4}
 T5["engine"] = "int8"

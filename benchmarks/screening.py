@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from common import parser, show
 
-from cfl.logging.feedback.base import Implausible
-from cfl.logging.feedback.corrections import SPAM, Corrections
+from cfl.feedback.base import ImplausibleFeedback
+from cfl.feedback.corrections import SPAM, Corrections
 from cfl.logging.store import Log
 
 
@@ -17,8 +17,8 @@ def lost(rows: list[tuple[str, str]], given: list[str], counted: range) -> str:
 
     def is_lost(row: int) -> bool:
         try:
-            return not kind.lessons(rows[row], given[row])
-        except Implausible:
+            return not kind.feedback_items(rows[row], given[row])
+        except ImplausibleFeedback:
             return True
 
     return f"{np.mean(list(map(is_lost, counted))):.1%}"

@@ -10,8 +10,8 @@ import pytest
 from support.toy import write_lines
 
 import cfl
-from cfl.logging.importers.protocol import Cells
-from cfl.logging.importers.registry import IMPORTERS
+from cfl.logging.readers.protocol import Cells
+from cfl.logging.readers.registry import READERS
 from cfl.policies.base import Policy
 from cfl.policies.registry import BACKENDS
 from cfl.rewards.base import Accuracy, Fit, RewardModel
@@ -122,7 +122,7 @@ class KeyValueLines:
 
 
 def test_an_import_format_gets_every_check_and_conversion(run, monkeypatch):
-    monkeypatch.setitem(IMPORTERS, "kv", f"{__name__}:KeyValueLines")
+    monkeypatch.setitem(READERS, "kv", f"{__name__}:KeyValueLines")
     roles = {"x": "from", "y": "to", "reward": "thumb"}
     write_lines(Path("a.kv"), ["from=a to=b thumb=up", "to=d from=c thumb=down"])
     run("import", "a.kv", **roles, out="log")

@@ -8,7 +8,7 @@ import pytest
 from support.worlds import ENGINES, evaluated, imported, learned, texts, thumbs, with_lists
 
 import cfl
-from cfl.learners.acceptance import RATED_WORSE, Findings, why_to_keep
+from cfl.learners.acceptance import RATED_WORSE, FitEvidence, why_to_keep
 from cfl.learners.engines import prequential
 
 pytestmark = pytest.mark.usefixtures("run")
@@ -224,5 +224,5 @@ def test_a_liking_for_the_first_place_is_no_gain(toy, draw, by_quality):
     ],
 )
 def test_the_rule_for_accepting_a_model(has_signal, gain, verdict, flaw, why):
-    found = why_to_keep(Findings(has_signal, 0.5, gain, "the start", verdict, flaw))
+    found = why_to_keep(FitEvidence(has_signal, 0.5, gain, "the start", verdict, flaw))
     assert found is None if why is None else why in found

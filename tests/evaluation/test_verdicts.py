@@ -11,10 +11,10 @@ import torch
 from support.toy import write_lines
 
 import cfl
-from cfl.estimators.intervals import Level, mean_reward
+from cfl.estimators.intervals import ConfidenceLevel, mean_reward
 from cfl.estimators.moments import Moments
 from cfl.evaluation.dependence import contrasts
-from cfl.evaluation.terms import Observed
+from cfl.evaluation.terms import RatedBatch
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_ten_looks(draw, sequential, least, most):
         seen, intervals = Moments.empty(), []
         for day in torch.arange(3000).split(300):
             seen += Moments.of(torch.tensor(thumbs(draw, 0.5, 300)), torch.zeros(300), bucket=day)
-            intervals.append(mean_reward(seen).interval(Level(sequential=sequential)))
+            intervals.append(mean_reward(seen).interval(ConfidenceLevel(sequential=sequential)))
         alarms += any(not one.low < 0.5 < one.high for one in intervals)
     assert least <= alarms <= most
 
@@ -216,6 +216,6 @@ def test_a_start_that_is_unlike_production_is_named(run, tiny_models, letters):
 
 def test_a_later_copy_of_the_logged_text_does_not_blur_its_contrast():
     one, shown = torch.zeros(1), torch.tensor([False, True, True])
-    rows = Observed(one, one, one.long(), torch.zeros(3, dtype=torch.long), shown)
+    rows = RatedBatch(one, one, one.long(), torch.zeros(3, dtype=torch.long), shown)
     z, _ = contrasts(rows, torch.tensor([0.5, 0.25, 0.25]).log(), torch.tensor([0.2, 0.8, 0.4]))
     assert z[0, 0].item() == pytest.approx(0.8 - 0.4)

@@ -11,14 +11,14 @@ from support.tiny_models import tiny_policy
 
 import cfl
 from cfl.evaluation import consistency
+from cfl.feedback.base import ImplausibleFeedback
+from cfl.feedback.correction_screen import FOREIGN, SPAM, UNRELATED, CorrectionScreen
+from cfl.feedback.marks import Marks
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.offline.dataset import Dataset
+from cfl.learners.offline.feedback_losses.networks import NetworkFeedbackLoss
 from cfl.learners.offline.learner import OfflineLearner
-from cfl.learners.offline.lessons.networks import NetworkTutor
 from cfl.learners.offline.objective import Objective
-from cfl.logging.feedback.base import Implausible
-from cfl.logging.feedback.marks import Marks
-from cfl.logging.feedback.screen import FOREIGN, SPAM, UNRELATED, Screen
-from cfl.logging.rated_logs import RatedLogs
 from cfl.records import Marked, Span
 
 SHARES = {"corrections": "corrected", "marked outputs": "marked", "preferences": "compared"}
@@ -47,7 +47,7 @@ def gain(toy):
 
 
 def used(result):
-    return {tally["kind"]: tally["used"] for tally in result["feedback"]}
+    return {counts["kind"]: counts["used"] for counts in result["feedback"]}
 
 
 def join(run, frame, *words):
@@ -87,7 +87,7 @@ def test_a_reranker_learns_from_each_kind_alone(run, toy, kind):
         )
     )
     assert (result.improved, result.stand_in, result.verdict) == (True, kind, "cannot tell")
-    assert [(tally.kind, tally.used) for tally in result.feedback] == [
+    assert [(counts.kind, counts.used) for counts in result.feedback] == [
         (kind, pytest.approx(600, abs=6))
     ]
     assert gain(toy) > 20
@@ -222,12 +222,12 @@ def test_a_network_learns_from_each_kind(run, tiny_models, letters, model, kind)
 
 
 def test_only_the_first_token_of_an_error_is_pushed_down(tiny_models):
-    tutor = NetworkTutor(policy := tiny_policy(tiny_models["t5"], max_length=9), 100)
-    tutor._typical_length = 1
+    feedback_loss = NetworkFeedbackLoss(policy := tiny_policy(tiny_models["t5"], max_length=9), 100)
+    feedback_loss._typical_length = 1
 
     def weights(marked):
         (target,) = policy.network.encode_targets([marked.text])
-        exercise = tutor._tokenwise(marked, [2], target, 1.0)
+        exercise = feedback_loss._tokenwise(marked, [2], target, 1.0)
         return (exercise.right - exercise.wrong.sign()).tolist()
 
     # After the text itself comes its start with the error left out.
@@ -241,7 +241,7 @@ def test_marks_imply_a_rating_by_their_words_or_their_severity():
     def rating(*spans):
         value = [dict(zip(("start", "end", "severity"), span, strict=True)) for span in spans]
         (marks := Marks()).study([], [(texts := ("a b c d e", "one two three four"), value)])
-        return marks.lessons(texts, value)[0].rating
+        return marks.feedback_items(texts, value)[0].rating
 
     assert rating() == 1
     assert rating((4, 9, None)) == pytest.approx(1 - 2 / 5)
@@ -270,11 +270,11 @@ USUAL = [
     ],
 )
 def test_an_implausible_correction_is_left_out_with_its_cause(correction, cause):
-    screen = Screen(USUAL, [(texts, "la la la la fenêtre") for texts in USUAL[:3]])
+    screen = CorrectionScreen(USUAL, [(texts, "la la la la fenêtre") for texts in USUAL[:3]])
     try:
         screen.check(*USUAL[0], correction)
         found = None
-    except Implausible as error:
+    except ImplausibleFeedback as error:
         found = str(error)
     assert found == cause
 
@@ -286,10 +286,10 @@ def test_no_rater_decides_alone_and_one_who_mostly_spams_is_ignored(run):
         (x, y, y + " www.pills.example" * (k > 5), "spammer") for k, (x, y) in enumerate(USUAL)
     ]
     join(run, pd.DataFrame(rows, columns=["x", "y", "correction", "rater"]))
-    (survey,) = (logs := RatedLogs("log")).surveys
-    (block,) = survey.blocks(logs.newest)
-    tally = survey.tally
-    assert (tally.used, sum(tally.left_out.values()), tally.limited_raters) == (108 + 540, 27, 1)
+    (screened,) = (logs := RatedLogs("log")).screened_feedback
+    (block,) = screened.blocks(logs.newest)
+    counts = screened.counts
+    assert (counts.used, sum(counts.left_out.values()), counts.limited_raters) == (108 + 540, 27, 1)
     assert block.weights[108:].sum() / block.weights.sum() == pytest.approx(0.25)
 
 
@@ -301,7 +301,7 @@ def test_an_adapters_steps_are_doubled_for_marks_but_not_beside_corrections(
         raise cfl.CflError(f"rate {learner.plan.schedule.learning_rate}")
 
     monkeypatch.setattr(OfflineLearner, "select", stop)
-    monkeypatch.setattr("cfl.learners.offline.setting_up.ANCHORING_ROWS", 50)
+    monkeypatch.setattr("cfl.learners.offline.planning.ANCHORING_ROWS", 50)
     frame = pd.DataFrame({"x": letters["source"].read_text().splitlines()})
     fixed = ["a a" if row < corrected * len(frame) else None for row in frame.index]
     frame["y"] = [["a b", "b a", "a a"][row % 3] for row in frame.index]

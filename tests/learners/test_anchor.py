@@ -67,7 +67,7 @@ def test_spare_sources_are_held_out_to_check_on(
     start = cfl.load_policy(elsewhere[0])
     spare = anchor.anchor_sources(elsewhere[0], start)[2:]
     unchanged = sum(map(str.__eq__, start.best(spare), cfl.load_policy(result.out).best(spare)))
-    assert result.anchor == anchor.Anchored(2, 298, unchanged, are_held_out=True)
+    assert result.anchor == anchor.AnchorResult(2, 298, unchanged, are_held_out=True)
     assert unchanged < 298
     assert f"{unchanged} unchanged, of 298 held out" in "\n".join(learn_text(result))
 

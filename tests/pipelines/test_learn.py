@@ -13,13 +13,13 @@ from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS
 from cfl.evaluation.held_out import held_out_lines, is_held_out
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.features.space import Features
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.offline.batches import Batching, Preparer
 from cfl.learners.offline.dataset import Dataset, prepare_logs
 from cfl.learners.offline.learner import OfflineLearner
 from cfl.learners.offline.objective import Objective
 from cfl.learners.offline.safeguards import Safeguards, make_plan
-from cfl.learners.recipes import Overrides
-from cfl.logging.rated_logs import RatedLogs
+from cfl.learners.recipes import TrainingOptions
 from cfl.logging.store import Log
 from cfl.policies.gibbs import GibbsPolicy
 from cfl.rewards.base import FitOptions
@@ -181,7 +181,7 @@ def test_no_held_out_rating_reaches_the_policy_that_those_rows_judge(run, logs):
         policy = cfl.load_policy(name)
         policy.start_learning(next(Log(name).rated_rows()).inputs)
         data = prepare_logs(RatedLogs(name), policy, model, Batching(), Workers(), None, SeenRows())
-        plan = make_plan(ESTIMATORS["dc"], data, Overrides(steps=1), Safeguards(kl=0.01))
+        plan = make_plan(ESTIMATORS["dc"], data, TrainingOptions(steps=1), Safeguards(kl=0.01))
         objectives.append(OfflineLearner(data, plan).select(None).metrics[-1]["objective"])
     assert objectives[0] == pytest.approx(objectives[1], abs=1e-9)
 

@@ -9,7 +9,7 @@ import pytest
 from support.toy import write_lines
 
 import cfl
-from cfl.logging import recording
+from cfl.feedback import simulated_log
 from cfl.logging.store import Log
 from cfl.storage.folder import Folder
 from cfl.storage.locks import sole_writer
@@ -85,7 +85,7 @@ def test_a_decoder_of_ones_own_with_awkward_texts_and_token_ids(tmp_path):
 def test_an_interrupted_log_is_finished_by_the_same_command(run, toy, monkeypatch):
     options = {**toy.test, "mode": "stochastic", "shard_rows": 40}
     run("log", **options, out="whole")
-    write, written = recording.write_shard, []
+    write, written = simulated_log.write_shard, []
 
     def fill_the_disk_once(folder, name, table):
         written.append(name)
@@ -93,7 +93,7 @@ def test_an_interrupted_log_is_finished_by_the_same_command(run, toy, monkeypatc
             raise OSError(28, "No space left on device")
         return write(folder, name, table)
 
-    monkeypatch.setattr(recording, "write_shard", fill_the_disk_once)
+    monkeypatch.setattr(simulated_log, "write_shard", fill_the_disk_once)
     run("log", **options, out="broken", fails="Free some space")
     run("fit-dm", "broken", out="dm", fails="broken is unfinished")
     run("log", **options, seed=5, out="broken", fails="other settings")

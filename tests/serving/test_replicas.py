@@ -98,7 +98,7 @@ def test_a_swap_reaches_all_and_a_replica_that_comes_back_does_not_undo_it(serve
     assert (second.versions, len(first.versions)) == (first.versions, 2)
     third = serve(policy="candidates", explore=0.5)
     wait_until(lambda: first.versions == second.versions == third.versions)
-    assert first.lineup.settings.explore == 0.5
+    assert first.served.settings.explore == 0.5
     for server in (first, second, third):
         server.close()
     assert serve(**old).versions[0].startswith("deterministic")
@@ -214,7 +214,7 @@ def test_a_change_of_journal_that_fails_leaves_the_old_one_whole(serve, database
     with serve() as first:
         id = first.respond("a", LISTED).id
     with monkeypatch.context() as patch:
-        patch.setattr(update.Change, "commit", lambda *_: 1 / 0)
+        patch.setattr(update.LogUpdate, "commit", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             serve(journal=database)
     assert serve().feedback(id, 1.0)

@@ -16,12 +16,12 @@ from support.served import wait_until
 from support.toy import write_lines
 
 import cfl
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging import update
 from cfl.logging.corpus import Corpus
 from cfl.logging.journal import summaries
 from cfl.logging.journal.journal import Journal
 from cfl.logging.lists import adapted
-from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.store import Log
 from cfl.serving import batching, upkeep
 
@@ -322,7 +322,7 @@ def test_a_restart_goes_on_as_the_log_was_served(serve, model):
     assert chances == pytest.approx([1 - 0.02 / (1 + math.e**3)] * 2)
     assert len(Log("live").manifest.history) == steps
     again.close()
-    assert serve(policy=model).lineup.settings.explore == 0.02
+    assert serve(policy=model).served.settings.explore == 0.02
 
 
 def test_any_earlier_version_can_serve_again_under_its_own_name(serve, model, run):

@@ -11,8 +11,8 @@ import torch
 from support.toy import write_lines
 
 import cfl
+from cfl.feedback import simulated_log
 from cfl.learners import loop
-from cfl.logging import recording
 from cfl.storage.folder import Folder
 
 
@@ -60,7 +60,9 @@ def test_a_killed_log_refuses_a_policy_whose_weights_changed(
     shutil.copytree(tiny_models[kind], "policy")
     options = {"policy": "policy", **letters, "max_length": 2, "engine": "torch"}
     with monkeypatch.context() as patch:
-        patch.setattr(recording, "write_shard", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            simulated_log, "write_shard", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
         run("log", **options, out="log", fails="Aborted")
     policy = cfl.load_policy("policy", "cpu")
     with torch.no_grad():

@@ -62,8 +62,8 @@ def main(paths):
         )
 
         def feedback(inputs, outputs):
-            with Path(f"ratings-{world}").open("a") as tally:
-                tally.write("." * len(outputs))
+            with Path(f"ratings-{world}").open("a") as counts:
+                counts.write("." * len(outputs))
             return [output.count("good") / len(output.split()) for output in outputs]
 
         files = paths["toy"] | {"reference": None}

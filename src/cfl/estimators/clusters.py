@@ -13,7 +13,7 @@ PRIOR_CORRELATION = 0.1
 
 
 @dataclass(frozen=True)
-class Spread:
+class ClusterErrors:
     """What each bucket adds to an estimate's error. All are [K, G], for K ways of grouping."""
 
     influence: Tensor
@@ -23,7 +23,7 @@ class Spread:
     """Of the rows, in the log where it is largest."""
 
     @classmethod
-    def of(cls, linear: Tensor, rows: Tensor, weights: Tensor | None = None) -> "Spread":
+    def of(cls, linear: Tensor, rows: Tensor, weights: Tensor | None = None) -> "ClusterErrors":
         """From the delta method's terms. A large bucket pulls the estimate toward itself and so
         hides its own deviation, which the jackknife's factor restores."""
         share = leverage = rows / rows.sum(1, keepdim=True)
@@ -31,10 +31,10 @@ class Spread:
             leverage = share.maximum((weights / weights.sum(1, keepdim=True)).nan_to_num(0.0))
         return cls(linear / (1 - leverage).clamp(min=1e-3), rows, share)
 
-    def __sub__(self, other: "Spread") -> "Spread":
+    def __sub__(self, other: "ClusterErrors") -> "ClusterErrors":
         """Buckets that both hold are paired, so their difficulty cancels."""
         rows, share = self.rows.maximum(other.rows), self.share.maximum(other.share)
-        return Spread(self.influence - other.influence, rows, share)
+        return ClusterErrors(self.influence - other.influence, rows, share)
 
     def clusters(self, grouping: int) -> int:
         return int((self.rows[grouping] > 0).sum())

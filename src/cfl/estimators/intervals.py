@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from scipy.special import ndtr, ndtri
 
-from cfl.estimators.clusters import Spread
+from cfl.estimators.clusters import ClusterErrors
 from cfl.estimators.moments import ONE, REWARD, SOURCES, WEIGHT, Moments
 from cfl.estimators.table import ESTIMATORS, Estimator
 
@@ -22,14 +22,14 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class Level:
+class ConfidenceLevel:
     confidence: float = 0.95
     sequential: bool = False
     """Whether the interval must hold at every look at a growing log, and not only at one."""
     claims: float = 1
     """How many intervals share the error rate."""
 
-    def shared_by(self, claims: float) -> "Level":
+    def shared_by(self, claims: float) -> "ConfidenceLevel":
         """The level at which so many intervals all hold together."""
         return replace(self, claims=self.claims * max(claims, 1))
 
@@ -45,7 +45,7 @@ class Level:
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    spread: Spread
+    spread: ClusterErrors
     rows: float
     """The effective number, which is the clock of a sequential interval."""
     unseen: tuple[float, float] = (0.0, 0.0)
@@ -60,7 +60,7 @@ class Estimate:
         # The normaliser varies with the rows too, so a constant reward has no error reweighted.
         value, sums = estimator.value(moments).item(), moments.by_bucket
         weights = sums[..., WEIGHT] if estimator.reweighted else None
-        spread = Spread.of(sums @ estimator.gradient(moments), sums[..., ONE], weights)
+        spread = ClusterErrors.of(sums @ estimator.gradient(moments), sums[..., ONE], weights)
         if not estimator.uses_feedback:
             return cls(value, spread, moments.rows)
         heaviest = max(moments.max_weight, 1.0) / moments.rows
@@ -94,7 +94,7 @@ class Estimate:
             max(self.usual_error, other.usual_error),
         )
 
-    def interval(self, level: Level, robust: bool = True) -> Interval:
+    def interval(self, level: ConfidenceLevel, robust: bool = True) -> Interval:
         """The robust interval allows for skew, and for the heavy rows that a log tends to lack."""
         quantile = level.quantile(self.rows)
         margin = self.spread.margin(max(float(ndtr(-quantile)), 1e-15))
@@ -131,7 +131,9 @@ def _lacking_weight(moments: Moments) -> float:
 def _mean(moments: Moments, entry: int, scale: float = 1.0) -> Estimate:
     counts, sums = moments.by_bucket[..., ONE], moments.by_bucket[..., entry] * scale
     mean = (sums[SOURCES].sum() / moments.rows).item()
-    return Estimate(mean, Spread.of((sums - mean * counts) / moments.rows, counts), moments.rows)
+    return Estimate(
+        mean, ClusterErrors.of((sums - mean * counts) / moments.rows, counts), moments.rows
+    )
 
 
 def mean_weight(moments: Moments) -> Estimate:

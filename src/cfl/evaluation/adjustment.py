@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
 from cfl.evaluation.filters import RowFilter, columns_of, passing
-from cfl.evaluation.study.roster import engine_codes
+from cfl.evaluation.study.availability import engine_codes
 from cfl.evaluation.study.sampling import labels_of, sample_of
 from cfl.evaluation.study.study import Study
-from cfl.logging.rated_logs import RatedLogs
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import SYSTEM
 
 Values = NDArray[np.float64]
@@ -189,7 +189,7 @@ def _usual_factors(
     rows, clock = sum(map(len, tables)), study.clock
     times = np.concatenate([clock(table) for table in tables])
     starts = clock.period_starts(times, int(np.clip(rows // ROWS_A_PERIOD, 1, MOST_LEVELS)))
-    starts = np.union1d(starts, study.roster.changes if study.roster else [])
+    starts = np.union1d(starts, study.availability.changes if study.availability else [])
     return [Bins(PERIOD, clock.column, clock, starts), _length_bins(tables, arms)]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from cfl.logging.feedback.survey import Survey, Taught
+from cfl.feedback.screened import FeedbackBatch, ScreenedFeedback
 from cfl.records import Candidate, Input, Preference
 from cfl.rewards.base import RewardModel
 from cfl.runtime import ranks
@@ -24,13 +24,15 @@ class Agreement:
 
 
 def predicted_leads(
-    survey: Survey, model: RewardModel, seed: int
-) -> Iterator[tuple[Taught, NDArray[np.float64], NDArray[np.bool_]]]:
+    screened: ScreenedFeedback, model: RewardModel, seed: int
+) -> Iterator[tuple[FeedbackBatch, NDArray[np.float64], NDArray[np.bool_]]]:
     """This rank's lessons with a pair, how far the model puts its winner ahead, and the ties."""
-    for block in (b for log in survey.logs for b in survey.blocks(log, SAMPLED_PAIRS, seed)):
-        block = block.take([k for k, one in enumerate(block.lessons) if one.pair])
+    for block in (b for log in screened.logs for b in screened.blocks(log, SAMPLED_PAIRS, seed)):
+        block = block.take([k for k, one in enumerate(block.feedback_items) if one.pair])
         block = block.take(range(len(block))[ranks.share(len(block))])
-        if pairs := [lesson.pair for lesson in block.lessons if lesson.pair]:
+        if pairs := [
+            feedback_item.pair for feedback_item in block.feedback_items if feedback_item.pair
+        ]:
             texts = [pair.chosen for pair in pairs] + [pair.rejected for pair in pairs]
             chosen, rejected = np.split(
                 model(2 * list(map(_alike, block.rows.inputs, pairs)), texts), 2
@@ -47,10 +49,10 @@ def _alike(item: Input, pair: Preference) -> Input:
     return item if listed.issuperset(texts) else replace(item, candidates=())
 
 
-def agreement(survey: Survey, model: RewardModel) -> Agreement | None:
+def agreement(screened: ScreenedFeedback, model: RewardModel) -> Agreement | None:
     leads = np.concatenate(
-        [[], *(lead[~tie] for _, lead, tie in predicted_leads(survey, model, 0))]
+        [[], *(lead[~tie] for _, lead, tie in predicted_leads(screened, model, 0))]
     )
     if not len(leads):
         return None
-    return Agreement(survey.kind.name, len(leads), float(np.sign(leads).mean() + 1) / 2)
+    return Agreement(screened.kind.name, len(leads), float(np.sign(leads).mean() + 1) / 2)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from cfl.evaluation.adjustment import Adjustment
-from cfl.evaluation.targets import Piece, Target
+from cfl.evaluation.targets import ShardTask, Target
 from cfl.evaluation.terms import Terms
-from cfl.logging.rated_logs import RatedLogs
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.rewards.base import RewardModel
 
 # In standard errors.
@@ -30,7 +30,7 @@ class Arm(Target):
     def columns(self) -> list[str]:
         return ["reward", "bucket", "log_propensity", *self.adjustment.columns]
 
-    def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
+    def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
         log_weight = np.zeros(len(table))
         if self.by_propensity:
             log_weight = -table["log_propensity"].to_numpy()

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import torch
 
 from cfl.evaluation.targets import PolicyTarget, Target
-from cfl.logging.feedback.corrections import Corrections, edit_distance
-from cfl.logging.rated_logs import RatedLogs
+from cfl.feedback.corrections import Corrections, edit_distance
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import Rows
 from cfl.logging.store import only_rated
 from cfl.policies.base import Policy
@@ -68,10 +68,10 @@ def worst_rated(logs: RatedLogs) -> list[Case]:
 def most_corrected(logs: RatedLogs) -> list[Case]:
     """By how often, and then by how much. Implausible corrections are left out."""
     edits: dict[tuple[str, str], Counter[str]] = {}
-    for survey in (one for one in logs.surveys if isinstance(one.kind, Corrections)):
-        for block in survey.all_blocks(CORRECTIONS_READ):
-            for item, lesson in zip(block.rows.inputs, block.lessons, strict=True):
-                if pair := lesson.pair:
+    for screened in (one for one in logs.screened_feedback if isinstance(one.kind, Corrections)):
+        for block in screened.all_blocks(CORRECTIONS_READ):
+            for item, feedback_item in zip(block.rows.inputs, block.feedback_items, strict=True):
+                if pair := feedback_item.pair:
                     edits.setdefault((item.text, pair.rejected), Counter())[pair.chosen] += 1
     cases = [Case(*key, max(own, key=own.__getitem__), own.total()) for key, own in edits.items()]
     cases.sort(key=lambda case: (-case.count, -edit_distance(case.output, case.other)))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cfl.evaluation.dependence import dependence_p_value
 from cfl.features.tokens import TOKEN, gravity_of_pieces
-from cfl.logging.feedback.survey import Survey
+from cfl.feedback.screened import ScreenedFeedback
 from cfl.records import Marked
 from cfl.runtime import ranks
 from cfl.storage.folds import FOLDS
@@ -22,8 +22,8 @@ PRIOR_COUNT = 3
 SHAPE = ["length", "is_first", "is_last", "exposure"]
 
 
-def marks_p_value(survey: Survey, seed: int) -> float:
-    words = pd.DataFrame(_words(survey, seed), columns=["row", "bucket", "word", *SHAPE, "wrong"])
+def marks_p_value(screened: ScreenedFeedback, seed: int) -> float:
+    words = pd.DataFrame(_words(screened, seed), columns=["row", "bucket", "word", *SHAPE, "wrong"])
     if words.empty:
         return 1.0
 
@@ -43,11 +43,13 @@ def marks_p_value(survey: Survey, seed: int) -> float:
     return dependence_p_value([part], z.shape[1])
 
 
-def _words(survey: Survey, seed: int) -> Iterator[tuple[object, ...]]:
-    blocks = survey.all_blocks(SAMPLED_OUTPUTS, seed)
-    lessons = (pair for b in blocks for pair in zip(b.rows.buckets, b.lessons, strict=True))
-    for row, (bucket, lesson) in enumerate(lessons):
-        if marked := lesson.marked:
+def _words(screened: ScreenedFeedback, seed: int) -> Iterator[tuple[object, ...]]:
+    blocks = screened.all_blocks(SAMPLED_OUTPUTS, seed)
+    feedback_items = (
+        pair for b in blocks for pair in zip(b.rows.buckets, b.feedback_items, strict=True)
+    )
+    for row, (bucket, feedback_item) in enumerate(feedback_items):
+        if marked := feedback_item.marked:
             found = list(TOKEN.finditer(marked.text))
             places = [word.span() for word in found]
             gravity, exposure = gravity_of_pieces(places, marked.spans), _exposure(places, marked)

@@ -14,9 +14,9 @@ from scipy.special import stdtr
 from torch import Tensor
 
 from cfl.evaluation.agreement import predicted_leads
-from cfl.evaluation.terms import Observed
-from cfl.logging.feedback.base import Lesson
-from cfl.logging.feedback.survey import Survey
+from cfl.evaluation.terms import RatedBatch
+from cfl.feedback.base import FeedbackItem
+from cfl.feedback.screened import ScreenedFeedback
 from cfl.records import Input
 from cfl.rewards.base import RewardModel
 from cfl.runtime import ranks
@@ -28,7 +28,7 @@ CONTRAST, RATING = 0, -1
 ERROR_RATE = 0.05
 
 
-def contrasts(rows: Observed, log_probs: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
+def contrasts(rows: RatedBatch, log_probs: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
     """For `dependence_p_value`, from the start's log-probabilities [N] and the predictions [N]."""
     # Of a text that is listed twice, the model was fitted on the first entry.
     shown = predicted[rows.lists.argmax(rows.shown.double())]
@@ -69,18 +69,21 @@ def prequential_p_value(scores: NDArray[np.float64], buckets: NDArray[np.int64])
     return float(stdtr(count - 1, -totals.sum() / size)) if count > 1 else 1.0
 
 
-def pairs_p_value(survey: Survey, model: RewardModel, seed: int) -> float:
+def pairs_p_value(screened: ScreenedFeedback, model: RewardModel, seed: int) -> float:
     """The same for other feedback: does it choose the text that the reward model would?
 
     Each pair is taken in the order in which it stood, so that the constant takes up any liking
     for the first place.
     """
     leads, orders, buckets, weights, won = [], [], [], [], []
-    for block, lead, is_tie in predicted_leads(survey, model, seed):
+    for block, lead, is_tie in predicted_leads(screened, model, seed):
         leads.append(lead)
         won.append(~is_tie)
         orders.append(
-            [_winners_place(*one) for one in zip(block.lessons, block.rows.inputs, strict=True)]
+            [
+                _winners_place(*one)
+                for one in zip(block.feedback_items, block.rows.inputs, strict=True)
+            ]
         )
         buckets.append(block.rows.buckets)
         weights.append(block.weights)
@@ -95,9 +98,9 @@ def pairs_p_value(survey: Survey, model: RewardModel, seed: int) -> float:
     return dependence_p_value([(torch.tensor(z), torch.tensor(bucket).long())], 3)
 
 
-def _winners_place(lesson: Lesson, item: Input) -> int:
+def _winners_place(feedback_item: FeedbackItem, item: Input) -> int:
     """1 if the chosen text stood first, -1 if the other did, and 0 if that is unknown."""
-    first = lesson.stood_first([candidate.text for candidate in item.candidates])
-    if first is None or lesson.pair is None:
+    first = feedback_item.stood_first([candidate.text for candidate in item.candidates])
+    if first is None or feedback_item.pair is None:
         return 0
-    return 1 if first == lesson.pair.chosen else -1
+    return 1 if first == feedback_item.pair.chosen else -1

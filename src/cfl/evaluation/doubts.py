@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cfl.estimators.intervals import Estimate, mean_weight
 from cfl.estimators.moments import ONE, Moments
-from cfl.logging.rated_logs import RatedLogs
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.records import RATER
 
 MIN_EFFECTIVE_ROWS = 20

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 import torch
 
-from cfl.estimators.intervals import Interval, Level, mean_reward
+from cfl.estimators.intervals import ConfidenceLevel, Interval, mean_reward
 from cfl.estimators.moments import Moments
 from cfl.evaluation.doubts import MIN_SOURCES
 from cfl.evaluation.held_out import is_held_out
 from cfl.evaluation.seen_rows import SeenRows
-from cfl.logging.feedback.corrections import Corrections, edit_distance
+from cfl.feedback.corrections import Corrections, edit_distance
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.lists import adapted
-from cfl.logging.rated_logs import RatedLogs
 from cfl.policies.base import Policy
 from cfl.records import Input
 from cfl.storage.folds import FOLDS, source_buckets
@@ -34,7 +34,7 @@ class Edits:
 
 
 @dataclass(frozen=True)
-class Corrected:
+class CorrectedRows:
     """Some corrected rows, with the lists that one policy takes."""
 
     inputs: Sequence[Input]
@@ -44,27 +44,29 @@ class Corrected:
     @classmethod
     def of(
         cls, logs: RatedLogs, policy: Policy, seen: SeenRows, held_out_only: bool
-    ) -> "Corrected | None":
-        survey = next((s for s in logs.surveys if isinstance(s.kind, Corrections)), None)
-        if survey is None or not policy.decoder.writes_text:
+    ) -> "CorrectedRows | None":
+        screened = next(
+            (s for s in logs.screened_feedback if isinstance(s.kind, Corrections)), None
+        )
+        if screened is None or not policy.decoder.writes_text:
             return None
         found = []
-        for log in survey.logs:
-            for block in survey.blocks(log, MAX_ROWS * (FOLDS if held_out_only else 1)):
+        for log in screened.logs:
+            for block in screened.blocks(log, MAX_ROWS * (FOLDS if held_out_only else 1)):
                 rows = next(adapted(policy, log, [block.rows]))
                 wanted = is_held_out(rows.buckets) | (not held_out_only)
                 wanted &= ~seen.among(rows.ids, [item.text for item in rows.inputs], rows.texts)
                 found += [
                     (rows.inputs[k], rows.texts[k], marked.text)
                     for k in np.flatnonzero(wanted).tolist()
-                    if (marked := block.lessons[k].marked)
+                    if (marked := block.feedback_items[k].marked)
                 ]
         if not found:
             return None
         inputs, shown, corrections = zip(*found, strict=True)
         return cls(policy.with_lists(inputs), shown, corrections)
 
-    def edits(self, before: Sequence[str], after: Sequence[str], level: Level) -> Edits:
+    def edits(self, before: Sequence[str], after: Sequence[str], level: ConfidenceLevel) -> Edits:
         buckets = torch.tensor(source_buckets(item.text for item in self.inputs))
         distances = torch.tensor(
             [list(map(edit_distance, texts, self.corrections)) for texts in (before, after)]
@@ -79,8 +81,8 @@ def edits_on_held_out(
     policy: Policy, logs: RatedLogs, seen: SeenRows
 ) -> Callable[[], Edits | None]:
     """Measure the start now. The result gives the change that learning has made since."""
-    if (corrected := Corrected.of(logs, policy, seen, held_out_only=True)) is None:
+    if (corrected := CorrectedRows.of(logs, policy, seen, held_out_only=True)) is None:
         return lambda: None
     best = torch.no_grad()(partial(policy.best, corrected.inputs))
     before = best()
-    return lambda: corrected.edits(before, best(), Level())
+    return lambda: corrected.edits(before, best(), ConfidenceLevel())

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cfl.evaluation.study.availability import engine_codes, offered_in
 from cfl.evaluation.study.clock import Clock
-from cfl.evaluation.study.crossed import Crossed
-from cfl.evaluation.study.roster import engine_codes, offered_in
+from cfl.evaluation.study.crossed import CrossedDesign
 from cfl.logging.schema import SYSTEM, TIME, VERSION
-from cfl.logging.store import Split
+from cfl.logging.store import ABSplit
 
 Mask = NDArray[np.bool_]
 
@@ -58,7 +58,7 @@ class ServedArm:
     """The rows that one version wrote while a server split the traffic."""
 
     version: str
-    split: Split
+    split: ABSplit
     columns = (TIME, VERSION)
 
     def __call__(self, table: pa.Table) -> Mask:
@@ -90,7 +90,7 @@ class InList:
 class RatedForAll:
     """The sources that went to each of these engines."""
 
-    crossed: Crossed
+    crossed: CrossedDesign
     engines: Sequence[str]
     columns = ("x",)
 

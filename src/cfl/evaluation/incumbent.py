@@ -14,7 +14,7 @@ from cfl.evaluation.rules import EngineMix, FirstCandidate, LoggedLists, UsualCh
 from cfl.evaluation.study.sampling import sample_of
 from cfl.evaluation.study.study import Study
 from cfl.evaluation.targets import OutputsTarget, PolicyTarget, Target
-from cfl.logging.importers.columns import loose
+from cfl.logging.readers.columns import loose
 from cfl.logging.schema import SYSTEM
 from cfl.logging.store import Author, Log
 from cfl.policies.base import Policy, lists_key
@@ -49,7 +49,7 @@ class Incumbent:
 
 
 @dataclass(frozen=True)
-class Opening:
+class BaselineOptions:
     """How a policy that is compared with is opened and run."""
 
     device: str
@@ -63,7 +63,9 @@ class Opening:
         return open_baseline(baseline, self.device, self.decoding, self.target)
 
 
-def find_incumbent(study: Study, baseline: PolicyLike | None, opening: Opening) -> Incumbent:
+def find_incumbent(
+    study: Study, baseline: PolicyLike | None, opening: BaselineOptions
+) -> Incumbent:
     """The `baseline` if one is given, and otherwise what wrote the newest log's latest rows."""
     if baseline is not None:
         return _given(study, baseline, opening)
@@ -79,7 +81,7 @@ def find_incumbent(study: Study, baseline: PolicyLike | None, opening: Opening) 
     with POLICY.read(folder) as header:
         reranks, trained_on = bool(header.get("features")), TrainedOn.read(folder, header)
     is_served = log.manifest.written_by == "serve"
-    if study.roster and not reranks and not is_served:
+    if study.availability and not reranks and not is_served:
         return _from_rows(study)
     name = f"the serving model ({author.version})" if is_served else f"the model that wrote {log}"
     if not reranks and lists_key(author.policy) is None and not is_served:
@@ -110,7 +112,7 @@ def engine_named(study: Study, given: object) -> str | None:
     return next((name for name in engines if loose(name) == loose(given)), None)
 
 
-def _given(study: Study, baseline: PolicyLike, opening: Opening) -> Incumbent:
+def _given(study: Study, baseline: PolicyLike, opening: BaselineOptions) -> Incumbent:
     name = name_of(baseline, "the baseline")
     if is_outputs_file(baseline):
         outputs = OutputsTarget(cast(Location, baseline), opening.target_sources, study.logs.rows)
@@ -127,7 +129,7 @@ def _given(study: Study, baseline: PolicyLike, opening: Opening) -> Incumbent:
     return _policy(study, name, opening.open(baseline), opening)
 
 
-def _policy(study: Study, name: str, policy: Policy, opening: Opening) -> Incumbent:
+def _policy(study: Study, name: str, policy: Policy, opening: BaselineOptions) -> Incumbent:
     target = PolicyTarget(policy, opening.samples, opening.seed)
     return Incumbent(name, target, study.as_today(policy.engines), trained_on=policy.trained_on)
 
@@ -149,15 +151,15 @@ def _first_candidate(study: Study, name: str, trained_on: TrainedOn) -> Incumben
 
 def _from_rows(study: Study) -> Incumbent:
     """Where the log does not hold its policy, the latest propensities describe it."""
-    roster, logs = study.roster, study.logs
+    availability, logs = study.availability, study.logs
     if logs.are_stochastic and (usual := _usual_choice(study)):
         return usual
-    if roster is None:
+    if availability is None:
         return Incumbent(AS_LOGGED)
-    if roster.favourite and not study.crossed:
-        return single_engine(study, roster.favourite)
-    mix = EngineMix(logs.has_candidates, roster.latest_shares)
-    target = mix if roster.changes else None
+    if availability.favourite and not study.crossed:
+        return single_engine(study, availability.favourite)
+    mix = EngineMix(logs.has_candidates, availability.latest_shares)
+    target = mix if availability.changes else None
     return Incumbent(MIX, target, study.as_today(mix.engines))
 
 
@@ -187,7 +189,7 @@ def _usual_choice(study: Study) -> Incumbent | None:
     if covered < NEARLY_ALL:
         return None
     shares = engines.filter(is_usual).to_pandas().value_counts(normalize=True)
-    if study.roster and len(shares) and shares.iloc[0] >= NEARLY_ALL:
+    if study.availability and len(shares) and shares.iloc[0] >= NEARLY_ALL:
         return single_engine(study, shares.index[0])
     if is_first:
         return _first_candidate(study, FIRST_CANDIDATE, TrainedOn())

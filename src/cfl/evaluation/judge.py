@@ -11,13 +11,13 @@ from cfl.evaluation.filters import RowFilter
 from cfl.evaluation.incumbent import Incumbent
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.evaluation.study.study import Study
-from cfl.evaluation.sums import Evidence, RowChoice, Sums
+from cfl.evaluation.sums import JudgedRows, RowChoice, Sums
 from cfl.evaluation.targets import Target
 from cfl.evaluation.verdict import (
     CANNOT_TELL,
     Assessment,
     Side,
-    Standard,
+    VerdictCriteria,
     assess,
     assess_ab_test,
     assess_deterministic,
@@ -35,7 +35,7 @@ NO_COMMON_ROWS = (
     "No rated row is from a time at which both could have run. Evaluate it on a new log, or have "
     "its outputs rated with cfl review."
 )
-Turn = tuple[Target, Sequence[RowFilter]]
+Fold = tuple[Target, Sequence[RowFilter]]
 """A target, and the rows that judge it."""
 
 
@@ -70,7 +70,7 @@ class Judgement:
 @dataclass(frozen=True)
 class Judge:
     study: Study
-    evidence: Evidence
+    evidence: JudgedRows
     robust: bool = True
     attempts: float = 1
     """How many verdicts share the error rate."""
@@ -86,7 +86,7 @@ class Judge:
         robust: bool = True,
     ) -> "Judge":
         choice = RowChoice.of(study, by, seen)
-        return cls(study, Evidence(study.logs, model, choice, workers or Workers()), robust)
+        return cls(study, JudgedRows(study.logs, model, choice, workers or Workers()), robust)
 
     def of_engines(self) -> "Judge":
         """For targets that only choose among the log's engines."""
@@ -96,15 +96,15 @@ class Judge:
         return replace(self, evidence=replace(self.evidence, logs=logs, adjustment=adjustment))
 
     @property
-    def standard(self) -> Standard:
+    def standard(self) -> VerdictCriteria:
         evidence, level = self.evidence, self.study.level.shared_by(self.attempts)
         inflation = evidence.adjustment.inflation if evidence.adjustment else 1.0
-        return Standard(
+        return VerdictCriteria(
             level, self.robust, evidence.logs.scale, evidence.choice.clusters, inflation
         )
 
     def off_policy(
-        self, turns: Iterable[Turn], incumbent: Incumbent, best_engine: Incumbent | None = None
+        self, turns: Iterable[Fold], incumbent: Incumbent, best_engine: Incumbent | None = None
     ) -> Judgement:
         """Each turn's target is judged on its own rows, beside the others, and the sums add up."""
         rivals = [incumbent, *filter(None, [best_engine])]
@@ -132,7 +132,7 @@ class Judge:
             reason = ALL_SEEN if ours.left_out else NO_COMMON_ROWS
             return Judgement(no_estimate(reason), left_out=ours.left_out)
 
-        def assessed(name: str | None, standard: Standard) -> Assessment:
+        def assessed(name: str | None, standard: VerdictCriteria) -> Assessment:
             if not self.evidence.logs.are_stochastic:
                 return assess_deterministic(ours.rated[name], has_direct, standard)
             other = side_of(theirs, name) if theirs.rated else None
@@ -140,7 +140,7 @@ class Judge:
 
         return self._judgement(ours, assessed, self.standard)
 
-    def ab_test(self, tested: Evidence, control: Evidence, is_randomised: bool) -> Judgement:
+    def ab_test(self, tested: JudgedRows, control: JudgedRows, is_randomised: bool) -> Judgement:
         """The mean rating of one set of rows against another's, like with like."""
         arms = [(one.logs, one.choice.filters) for one in (tested, control)]
         adjustment = adjust_arms(self.study, arms, is_randomised)
@@ -150,7 +150,7 @@ class Judge:
         if not (ours.rated and theirs.rated):
             return Judgement(no_estimate("One of the two models has no rated rows yet."))
 
-        def assessed(name: str | None, standard: Standard) -> Assessment:
+        def assessed(name: str | None, standard: VerdictCriteria) -> Assessment:
             if name not in theirs.rated:
                 return no_estimate("The other arm has no rated row in this group.")
             sides = side_of(ours, name), side_of(theirs, name)
@@ -170,7 +170,10 @@ class Judge:
         return replace(found, verdict=CANNOT_TELL, reason=reason)
 
     def _judgement(
-        self, sums: Sums, assessed: Callable[[str | None, Standard], Assessment], standard: Standard
+        self,
+        sums: Sums,
+        assessed: Callable[[str | None, VerdictCriteria], Assessment],
+        standard: VerdictCriteria,
     ) -> Judgement:
         names = sorted(name for name in sums.rated if name is not None)
         stricter = replace(standard, level=standard.level.shared_by(len(names)), pairs=len(names))

@@ -15,7 +15,7 @@ from cfl.policies.prompts import PROMPTING
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Input, Location
 from cfl.storage.formats import digest, is_log
-from cfl.storage.held import HeldTexts
+from cfl.storage.in_memory import InMemoryTexts
 from cfl.storage.text_files import line_key, single_line
 
 # Options that change which outputs a search finds.
@@ -24,7 +24,7 @@ SEARCH_OPTIONS = (*PROMPTING, "candidates", "max_length", "engine")
 
 def is_outputs_file(given: object) -> bool:
     is_file = isinstance(given, str | os.PathLike) and Path(given).is_file()
-    return is_file or isinstance(given, HeldTexts)
+    return is_file or isinstance(given, InMemoryTexts)
 
 
 def outputs_of(

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from cfl.estimators.intervals import Interval, mean_reward
 from cfl.evaluation.doubts import too_few_clusters
 from cfl.evaluation.study.clock import NAMES_OF_TIMES, as_times
-from cfl.evaluation.sums import Evidence
+from cfl.evaluation.sums import JudgedRows
 from cfl.evaluation.targets import OnPolicy
-from cfl.evaluation.verdict import Standard
-from cfl.logging.rated_logs import RatedLogs
+from cfl.evaluation.verdict import VerdictCriteria
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import TIME, VERSION
 
 MAX_GROUPS, MAX_PERIODS = 20, 90
@@ -48,7 +48,7 @@ class Trend:
     groups: list[Group]
 
 
-def by_column(evidence: Evidence, besides: str | None) -> dict[str, list[Group]]:
+def by_column(evidence: JudgedRows, besides: str | None) -> dict[str, list[Group]]:
     """Worst first."""
     found = {}
     for column in (name for name in _columns(evidence.logs, VERSION) if name != besides):
@@ -61,7 +61,7 @@ def by_column(evidence: Evidence, besides: str | None) -> dict[str, list[Group]]
     return found
 
 
-def over_time(evidence: Evidence) -> Trend | None:
+def over_time(evidence: JudgedRows) -> Trend | None:
     """By the first column that holds times."""
     for column in _columns(evidence.logs, TIME):
         with suppress(ValueError):
@@ -102,7 +102,7 @@ def _periods(period: str, column: pa.ChunkedArray) -> pa.Array:
     return pa.array(starts.dt.strftime(form), pa.string()).take(pc.index_in(column, values))
 
 
-def _groups(evidence: Evidence, **grouping: Any) -> list[Group]:
+def _groups(evidence: JudgedRows, **grouping: Any) -> list[Group]:
     sums = replace(evidence, choice=replace(evidence.choice, **grouping)).sums(OnPolicy())
     groups = []
     for name, moments in sums.rated.items():
@@ -111,6 +111,6 @@ def _groups(evidence: Evidence, **grouping: Any) -> list[Group]:
                 mean_reward(moments),
                 too_few_clusters(moments, evidence.choice.clusters),
             )
-            interval = None if are_few else Standard().value(mean)
+            interval = None if are_few else VerdictCriteria().value(mean)
             groups.append(Group(name, moments.rows, mean.value, interval))
     return groups

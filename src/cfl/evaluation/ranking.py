@@ -21,7 +21,7 @@ from cfl.evaluation.verdict import (
     WORSE,
     Assessment,
     Side,
-    Standard,
+    VerdictCriteria,
     assess,
     assess_ab_test,
     no_estimate,
@@ -31,7 +31,7 @@ OPPOSITE = {BETTER: WORSE, WORSE: BETTER, CANNOT_TELL: CANNOT_TELL}
 
 
 @dataclass(frozen=True)
-class Standing:
+class EngineRank:
     system: str
     share: float
     """Of the requests that were shown its output."""
@@ -44,7 +44,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class Ranking:
-    standings: list[Standing]
+    standings: list[EngineRank]
     """Best first."""
     judgement: Judgement
     names: tuple[str, str]
@@ -57,13 +57,15 @@ class Engines:
     def __init__(self, judge: Judge) -> None:
         self.judge = replace(judge, evidence=replace(judge.evidence, model=None)).of_engines()
         self.study, self.evidence = judge.study, self.judge.evidence
-        assert self.study.roster is not None
+        assert self.study.availability is not None
         assert self.evidence.adjustment is not None
-        self.roster, self.adjustment = self.study.roster, self.evidence.adjustment
+        self.availability, self.adjustment = self.study.availability, self.evidence.adjustment
         self.are_randomised = self.evidence.logs.are_stochastic
         self._known: list[tuple[str, Sequence[RowFilter], Side | None]] = []
         sides = {
-            name: self._side(name, None) for name, share in self.roster.shares.items() if share
+            name: self._side(name, None)
+            for name, share in self.availability.shares.items()
+            if share
         }
         self.sides = {name: side for name, side in sides.items() if side}
 
@@ -91,7 +93,7 @@ class Engines:
             else weighted_mean(moments)
         )
 
-    def duel(self, name: str, rival: str, standard: Standard) -> Assessment:
+    def duel(self, name: str, rival: str, standard: VerdictCriteria) -> Assessment:
         ours, theirs = self._side(name, rival), self._side(rival, name)
         if ours is None or theirs is None:
             return no_estimate(f"{name} and {rival} have no ratings from a time when both ran.")
@@ -121,17 +123,17 @@ class Engines:
 def best_single_engine(judge: Judge) -> Incumbent | None:
     """Among those that can still be called, where the log can judge them."""
     study = judge.study
-    if study.roster is None or not study.logs_of_engines.are_stochastic:
+    if study.availability is None or not study.logs_of_engines.are_stochastic:
         return None
     # The leader is picked in hindsight from all the rows, which can only flatter it.
     ranked = Engines(Judge.of(study, workers=judge.evidence.workers)).in_order()
-    present = [name for name in ranked if name not in study.roster.gone]
+    present = [name for name in ranked if name not in study.availability.gone]
     return single_engine(study, present[0]) if present else None
 
 
 def rank_engines(judge: Judge, baseline: str | None = None) -> Ranking:
     """Each engine against the leader or, if one is named, against the `baseline`."""
-    engines = Engines(judge) if judge.study.roster else None
+    engines = Engines(judge) if judge.study.availability else None
     order = engines.in_order() if engines else []
     if engines is None or len(order) < 2:
         raise CflError("The log has ratings of only one engine, so there is nothing to rank.")
@@ -146,14 +148,14 @@ def rank_engines(judge: Judge, baseline: str | None = None) -> Ranking:
         duels = _with_the_best(engines, reference, others, standard)
     standings = []
     for name in order:
-        value, share = standard.value(engines.value(name)), engines.roster.shares[name]
+        value, share = standard.value(engines.value(name)), engines.availability.shares[name]
         if name == reference:
             verdicts = {duel.verdict for duel in duels.values()}
             verdict = verdicts.pop() if len(verdicts) == 1 else CANNOT_TELL
-            standings.append(Standing(name, share, value, None, verdict))
+            standings.append(EngineRank(name, share, value, None, verdict))
         else:
             gap = _negated(duels[name].difference)
-            standings.append(Standing(name, share, value, gap, OPPOSITE[duels[name].verdict]))
+            standings.append(EngineRank(name, share, value, gap, OPPOSITE[duels[name].verdict]))
     if baseline:
         names = others[0], baseline
         found = _duels(engines, others[0], [baseline], standard, len(others))[baseline]
@@ -161,21 +163,25 @@ def rank_engines(judge: Judge, baseline: str | None = None) -> Ranking:
         rival = next((name for name in others if duels[name].verdict != BETTER), others[0])
         names, found = (reference, rival), duels[rival]
     notes = [f"{reference} and {name}: {note}" for name in others for note in _alarms(duels[name])]
-    unrated = [name for name in engines.roster.shares if name not in order]
+    unrated = [name for name in engines.availability.shares if name not in order]
     notes += [f"{name} has no ratings, and is not ranked." for name in unrated]
     within = () if engines.are_randomised else engines.adjustment.names
     return Ranking(standings, Judgement(replace(found, notes=notes), compared_within=within), names)
 
 
 def _duels(
-    engines: Engines, reference: str, others: Sequence[str], standard: Standard, claims: float
+    engines: Engines,
+    reference: str,
+    others: Sequence[str],
+    standard: VerdictCriteria,
+    claims: float,
 ) -> dict[str, Assessment]:
     strict = replace(standard, level=standard.level.shared_by(claims))
     return {name: engines.duel(reference, name, strict) for name in others}
 
 
 def _with_the_best(
-    engines: Engines, leader: str, others: Sequence[str], standard: Standard
+    engines: Engines, leader: str, others: Sequence[str], standard: VerdictCriteria
 ) -> dict[str, Assessment]:
     """To rule out the best engine, one of the others must beat it: a one-sided test for each.
 

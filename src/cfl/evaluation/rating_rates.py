@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from cfl.estimators.intervals import Estimate, Level
+from cfl.estimators.intervals import ConfidenceLevel, Estimate
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class RateGap:
 
         So many `pairs` of rates are compared, any of which could raise a false alarm.
         """
-        gap = (target - other).interval(Level().shared_by(pairs), robust=False)
+        gap = (target - other).interval(ConfidenceLevel().shared_by(pairs), robust=False)
         if not (gap.low > 1e-9 or gap.high < -1e-9):
             return None
         ours, theirs = (

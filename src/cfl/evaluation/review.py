@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from cfl.checks import parse
 from cfl.errors import CflError
-from cfl.estimators.clusters import Spread
+from cfl.estimators.clusters import ClusterErrors
 from cfl.estimators.intervals import Estimate
 from cfl.evaluation.doubts import MIN_SOURCES
-from cfl.evaluation.verdict import Assessment, Standard, no_estimate
+from cfl.evaluation.verdict import Assessment, VerdictCriteria, no_estimate
 from cfl.logging.schema import SYSTEM, Rows, with_columns
 from cfl.logging.store import BLOCK_ROWS, Log, Manifest, shard_name, write_shard
 from cfl.records import Candidate, Input, Output
@@ -128,7 +128,7 @@ def is_unfinished(log: Log) -> bool:
     return log.rated < FINISHED_SHARE * log.rows
 
 
-def assess_review(log: Log, standard: Standard) -> Assessment:
+def assess_review(log: Log, standard: VerdictCriteria) -> Assessment:
     """The policy's mean gain over all the traffic. Where the two agree, the gain is 0."""
     review, table = Review.read(log.folder), pa.concat_tables(log.tables(["id", "reward"]))
     rewards = dict(zip(table["id"].to_pylist(), table["reward"].to_numpy(), strict=True))
@@ -180,7 +180,7 @@ def _mean(
     mean, counts = float(np.average(values, weights=weights)), torch.tensor(weights)[None]
     linear = torch.tensor(scale * weights * (values - mean) / weights.sum())[None]
     unseen = scale / len(values)
-    return Estimate(scale * mean, Spread.of(linear, counts), len(values), (unseen, unseen))
+    return Estimate(scale * mean, ClusterErrors.of(linear, counts), len(values), (unseen, unseen))
 
 
 def _with_predictions(

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 
-from cfl.evaluation.study.roster import FAVOURED, engine_codes
-from cfl.evaluation.targets import Piece, Target
+from cfl.evaluation.study.availability import FAVOURED, engine_codes
+from cfl.evaluation.targets import ShardTask, Target
 from cfl.evaluation.terms import Terms, terms_of_choice
 from cfl.features.lists import Lists
 from cfl.logging.schema import SYSTEM, Rows
@@ -89,9 +89,9 @@ class Rule(Target):
         chances, lists = self.of_entries(LoggedLists.of(rows.to_table())), Lists(rows.inputs)
         return [lists.candidates[entry].text for entry in lists.best_entries(chances)]
 
-    def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
+    def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
         if model is not None:
-            yield from self._with_predictions(piece, table, model)
+            yield from self._with_predictions(task, table, model)
             return
         chances = self._of_texts(table) if self.has_lists else self.of_shown(table)
         with np.errstate(divide="ignore"):
@@ -109,10 +109,10 @@ class Rule(Target):
         return lists.sum(chances)
 
     def _with_predictions(
-        self, piece: Piece, table: pa.Table, model: RewardModel
+        self, task: ShardTask, table: pa.Table, model: RewardModel
     ) -> Iterator[Terms]:
         chances = iter(self.of_entries(LoggedLists.of(table)).tolist())
-        for rows in piece.log.blocks_of(piece.shard, table):
+        for rows in task.log.blocks_of(task.shard, table):
             own = [list(islice(chances, len(item.candidates))) for item in rows.inputs]
             outputs = [
                 list(compress(i.candidates, c)) for i, c in zip(rows.inputs, own, strict=True)

@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.features.tokens import Hashes
-from cfl.logging.feedback.registry import kinds_in
+from cfl.feedback.rated_logs import RatedLogs
+from cfl.logging.feedback.kinds import kinds_in
 from cfl.logging.forgotten import forgotten_in
-from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.store import Log, only_rated
 from cfl.policies.trained_on import IDENTITY_COLUMNS, TrainedOn, hashes_of, identities, is_among
 

@@ -17,9 +17,9 @@ from cfl.evaluation.filters import RowFilter, columns_of, passing
 from cfl.evaluation.seen_rows import IDENTITY_COLUMNS, SeenRows
 from cfl.evaluation.study.sampling import buckets_of
 from cfl.evaluation.study.study import Study
-from cfl.evaluation.targets import LINES, Piece, Target
+from cfl.evaluation.targets import LINES, ShardTask, Target
 from cfl.evaluation.terms import Terms
-from cfl.logging.rated_logs import ROW, RatedLogs, read_numbered
+from cfl.feedback.rated_logs import ROW, RatedLogs, read_numbered
 from cfl.logging.schema import TIME, VERSION
 from cfl.rewards.base import RewardModel
 from cfl.runtime import ranks
@@ -71,7 +71,7 @@ class RowChoice:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class JudgedRows:
     """The rows that a judgement rests on, and the model that predicts the ratings they lack."""
 
     logs: RatedLogs
@@ -81,7 +81,7 @@ class Evidence:
     adjustment: Adjustment | None = None
     """Without a model, it takes the requests' own ease out of the ratings."""
 
-    def only(self, filters: Sequence[RowFilter]) -> "Evidence":
+    def only(self, filters: Sequence[RowFilter]) -> "JudgedRows":
         return replace(self, choice=replace(self.choice, filters=[*self.choice.filters, *filters]))
 
     def unrated_share(self, target: Target) -> float:
@@ -101,7 +101,7 @@ class Evidence:
         threads = target.shares_threads(self.logs) and (not model or model.shares_threads)
         work = partial(_sum_shard, target, model, self.adjustment, self.choice, unrated_share)
         firsts = [first for _, _, first in self.logs.shards()]
-        tasks = enumerate(zip(firsts, target.pieces(self.logs), strict=True))
+        tasks = enumerate(zip(firsts, target.tasks(self.logs), strict=True))
         parts = self.workers.map(work, tasks, threads)
         return ranks.total(sum(tracked(parts, "evaluating", len(firsts), "shard"), Sums()))
 
@@ -112,15 +112,15 @@ def _sum_shard(
     adjustment: Adjustment | None,
     choice: RowChoice,
     unrated_share: float,
-    task: tuple[int, tuple[int, Piece]],
+    numbered: tuple[int, tuple[int, ShardTask]],
 ) -> Sums:
-    number, (first_row, piece) = task
+    number, (first_row, task) = numbered
     columns = None if model else target.columns()
     if columns is not None:
         columns = [*columns, *choice.columns, *(adjustment.columns if adjustment else ())]
-    table = read_numbered(piece.log, piece.shard, first_row, columns)
-    if piece.lines is not None:
-        table = table.append_column(LINES, pa.array(piece.lines, pa.string()))
+    table = read_numbered(task.log, task.shard, first_row, columns)
+    if task.lines is not None:
+        table = table.append_column(LINES, pa.array(task.lines, pa.string()))
     random = np.random.default_rng(number)
     rated = table["reward"].is_valid().to_numpy()
     wanted = np.zeros(len(table), dtype=bool)
@@ -157,7 +157,7 @@ def _sum_shard(
             return None
         # A model would take the row's number for a kept column.
         given = some if columns and ROW in columns else some.drop_columns(ROW)
-        terms = Terms.joined(list(target.terms(piece, given, model)))
+        terms = Terms.joined(list(target.terms(task, given, model)))
         if adjustment is None or terms.prediction is not None:
             return terms
         ease = torch.tensor(adjustment.ease(some))

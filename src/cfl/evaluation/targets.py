@@ -35,7 +35,7 @@ LINES = "cfl_target_line"
 
 
 @dataclass(frozen=True)
-class Piece:
+class ShardTask:
     """One shard to evaluate, with any lines of a file that belong to its rows."""
 
     log: Log
@@ -82,11 +82,11 @@ class Target(ABC):
         """What it would show for some of a log's rows, where it has one answer for each."""
         return None
 
-    def pieces(self, logs: Iterable[Log]) -> Iterator[Piece]:
-        return (Piece(log.only(shard), shard) for log in logs for shard in log.manifest.shards)
+    def tasks(self, logs: Iterable[Log]) -> Iterator[ShardTask]:
+        return (ShardTask(log.only(shard), shard) for log in logs for shard in log.manifest.shards)
 
     @abstractmethod
-    def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
+    def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
         """For some rows of the piece, in order."""
 
 
@@ -96,7 +96,7 @@ class OnPolicy(Target):
     def columns(self) -> list[str]:
         return ["reward", "bucket"]
 
-    def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
+    def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
         rewards, buckets = table["reward"].to_numpy(), table["bucket"].to_numpy()
         yield Terms.of_arrays(rewards, np.zeros(len(table)), buckets)
 
@@ -118,18 +118,18 @@ class ColumnTarget(Target):
     def covers(self, table: pa.Table) -> NDArray[np.bool_]:
         return self._are_valid(table[self.column].to_numpy())
 
-    def pieces(self, logs: Iterable[Log]) -> Iterator[Piece]:
+    def tasks(self, logs: Iterable[Log]) -> Iterator[ShardTask]:
         for log in logs:
             if log.kind_of(self.column) != "number":
                 raise CflError(
                     f"The column {self.column!r} of {log} holds text, not probabilities."
                 )
-        return super().pieces(logs)
+        return super().tasks(logs)
 
-    def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
+    def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
         values = table[self.column].to_numpy()
         if not self._are_valid(values).all():
-            self._refuse(piece)
+            self._refuse(task)
         with np.errstate(divide="ignore"):
             log_target = values if self.is_logarithm else np.log(values)
         log_weight = log_target - table["log_propensity"].to_numpy()
@@ -138,14 +138,14 @@ class ColumnTarget(Target):
     def _are_valid(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
         return values <= ROUNDING if self.is_logarithm else (values >= 0) & (values <= 1 + ROUNDING)
 
-    def _refuse(self, piece: Piece) -> NoReturn:
-        rated = only_rated(piece.log.read_shard(piece.shard, ["id", "reward", self.column]))
+    def _refuse(self, task: ShardTask) -> NoReturn:
+        rated = only_rated(task.log.read_shard(task.shard, ["id", "reward", self.column]))
         values = rated[self.column].to_numpy()
         row = int(self._are_valid(values).argmin())
         kind = "log-probability" if self.is_logarithm else "probability"
         hint = " For logarithms, use --target-log-propensity." if values[row] < 0 else ""
         raise CflError(
-            f"{piece.log}, id {rated['id'][row]}: {self.column} is {values[row]:g}, which is no "
+            f"{task.log}, id {rated['id'][row]}: {self.column} is {values[row]:g}, which is no "
             f"{kind}.{hint}"
         )
 
@@ -180,14 +180,14 @@ class OutputsTarget(Target):
         sources = map(line_key, table["x"].to_pylist())
         return np.array([source in self._by_source for source in sources], dtype=bool)
 
-    def pieces(self, logs: Iterable[Log]) -> Iterator[Piece]:
+    def tasks(self, logs: Iterable[Log]) -> Iterator[ShardTask]:
         if self._by_source is not None:
-            return super().pieces(logs)
+            return super().tasks(logs)
         lines = iter_lines(self.path)
-        return (replace(p, lines=list(islice(lines, p.shard.rows))) for p in super().pieces(logs))
+        return (replace(p, lines=list(islice(lines, p.shard.rows))) for p in super().tasks(logs))
 
-    def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
-        for rows in piece.log.blocks_of(piece.shard, table):
+    def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
+        for rows in task.log.blocks_of(task.shard, table):
             # A line cannot hold a line break.
             outputs = [
                 Candidate(shown if line_key(shown) == line_key(line) else line)
@@ -233,8 +233,8 @@ class PolicyTarget(Target):
     def best_of(self, log: Log, rows: Rows) -> list[str]:
         return self.policy.best(next(adapted(self.policy, log, [rows])).inputs)
 
-    def terms(self, piece: Piece, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
-        for rows in adapted(self.policy, piece.log, piece.log.blocks_of(piece.shard, table)):
+    def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
+        for rows in adapted(self.policy, task.log, task.log.blocks_of(task.shard, table)):
             yield self._terms(rows, model)
 
     @torch.no_grad()

@@ -53,7 +53,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Observed:
+class RatedBatch:
     """B rated rows, each with a list of outputs that holds the one it showed: N entries in all."""
 
     reward: Tensor
@@ -65,7 +65,7 @@ class Observed:
     """[N]: which entries are the logged output."""
 
     @classmethod
-    def of(cls, rows: Rows, lists: Lists) -> "Observed":
+    def of(cls, rows: Rows, lists: Lists) -> "RatedBatch":
         shown = list(map(rows.showed, lists.row.tolist(), lists.candidates))
         parts = (rows.rewards, rows.log_propensities, rows.buckets, lists.row, shown)
         return cls(*map(torch.tensor, parts))
@@ -118,7 +118,7 @@ def terms_of_choice(
     )
     log_probs = torch.full((len(lists),), -torch.inf, dtype=torch.float64)
     log_probs[torch.tensor(lists.rank < lists.sizes[lists.row] - 1)] = choice.log_probs.cpu()
-    observed, predicted = Observed.of(rows, lists), None
+    observed, predicted = RatedBatch.of(rows, lists), None
     if model is not None:
         known = Features(rows.inputs) if features is None else features
         texts = [entry.text for entry in lists.candidates]

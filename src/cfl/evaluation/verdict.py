@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cfl.estimators.intervals import Estimate, Interval, Level, mean_reward, weighted_mean
+from cfl.estimators.intervals import ConfidenceLevel, Estimate, Interval, mean_reward, weighted_mean
 from cfl.estimators.moments import DIRECT, WEIGHTED_REWARD, Moments
 from cfl.estimators.raters import difference_within_raters
 from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS
@@ -60,10 +60,10 @@ class Assessment:
 
 
 @dataclass(frozen=True)
-class Standard:
+class VerdictCriteria:
     """How sure a verdict must be, and how it is told."""
 
-    level: Level = field(default_factory=Level)
+    level: ConfidenceLevel = field(default_factory=ConfidenceLevel)
     robust: bool = True
     """Which intervals to show. The verdict always uses the robust one."""
     scale: Scale = field(default_factory=Scale)
@@ -136,7 +136,7 @@ class Side:
 def assess(
     target: Side,
     has_direct: bool,
-    standard: Standard,
+    standard: VerdictCriteria,
     baseline: Side | None = None,
     unrated_share: float = 1.0,
 ) -> Assessment:
@@ -188,7 +188,9 @@ def assess(
     return _unless_few(found, too_few_clusters(moments, standard.clusters))
 
 
-def assess_deterministic(target: Moments, has_direct: bool, standard: Standard) -> Assessment:
+def assess_deterministic(
+    target: Moments, has_direct: bool, standard: VerdictCriteria
+) -> Assessment:
     """A log that never explored shows only how the target does where it agrees with the log."""
     known = (target.sums[WEIGHTED_REWARD] / target.rows).item() * target.max_weight
     unseen = max(0.0, 1 - target.mean_weight)
@@ -212,7 +214,7 @@ def assess_deterministic(target: Moments, has_direct: bool, standard: Standard) 
 def assess_ab_test(
     tested: Side,
     control: Side,
-    standard: Standard,
+    standard: VerdictCriteria,
     most_uneven: str | None = None,
     head_start: float = 0.0,
 ) -> Assessment:

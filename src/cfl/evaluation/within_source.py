@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cfl.features.space import Features
-from cfl.logging.rated_logs import RatedLogs
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import Rows
 from cfl.logging.store import only_rated
 from cfl.rewards.base import FULL, RewardModel

@@ -9,7 +9,7 @@ RUNS_ON = "What was learned runs on to the length limit (try a lower --learning-
 
 
 @dataclass(frozen=True)
-class Findings:
+class FitEvidence:
     """What is known of a fitted model."""
 
     has_signal: bool
@@ -24,7 +24,7 @@ class Findings:
     flaw: str | None = None
 
 
-def why_to_keep(found: Findings) -> str | None:
+def why_to_keep(found: FitEvidence) -> str | None:
     """None accepts the model. Only a verdict of "better" claims that it is proved."""
     if found.flaw:
         return found.flaw

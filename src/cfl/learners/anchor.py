@@ -41,7 +41,7 @@ Shortfall = Callable[[], Tensor]
 
 
 @dataclass(frozen=True)
-class Anchored:
+class AnchorResult:
     sources: int
     checked: int
     unchanged: int
@@ -130,11 +130,11 @@ class Anchor:
     def _best(self) -> list[str]:
         return self.policy.best(self._checked) if self._checked else []
 
-    def outcome(self) -> Anchored:
+    def outcome(self) -> AnchorResult:
         now = self._best()
         unchanged = sum(map(str.__eq__, now, self._first))
         checked = ranks.total(len(now))
-        return Anchored(self.sources, checked, ranks.total(unchanged), self._holds_out)
+        return AnchorResult(self.sources, checked, ranks.total(unchanged), self._holds_out)
 
 
 def _share_of(policy: Policy, inputs: Sequence[Input]) -> Sequence[Input]:

@@ -8,11 +8,11 @@ from cfl.checks import parse
 from cfl.estimators.intervals import Interval
 from cfl.evaluation.edits import Edits
 from cfl.evaluation.judge import EngineGain
-from cfl.learners.anchor import Anchored
+from cfl.feedback.rated_logs import RatedLogs
+from cfl.feedback.screened import FeedbackCounts
+from cfl.learners.anchor import AnchorResult
 from cfl.learners.offline.drift import Drift
-from cfl.learners.offline.likeness import Likeness
-from cfl.logging.feedback.survey import Tally
-from cfl.logging.rated_logs import RatedLogs
+from cfl.learners.offline.start_comparison import StartComparison
 from cfl.logging.scale import Scale
 from cfl.results import Result
 from cfl.storage.folder import Folder
@@ -22,7 +22,7 @@ REGRESSION, GRADIENT_STEPS = "regression", "gradient steps"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Account:
+class FitSummary:
     """What a learner says of its own fit."""
 
     fit: str = ""
@@ -36,19 +36,19 @@ class Account:
     valid_bleu: float | None = None
     degeneracy: str | None = None
     drift: Drift | None = None
-    start: Likeness | None = None
+    start: StartComparison | None = None
     """How the starting policy compares with the logged outputs, where another wrote the log."""
     preferences: list[str] = field(default_factory=list)
     """What a choice among engines goes by, in words."""
-    feedback: list[Tally] = field(default_factory=list)
+    feedback: list[FeedbackCounts] = field(default_factory=list)
     """How much of each kind was used, the ratings first."""
     edits: Edits | None = None
     """On held-out corrections, before any refit."""
-    anchor: Anchored | None = None
+    anchor: AnchorResult | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearnResult(Account, Result):
+class LearnResult(FitSummary, Result):
     out: str = ""
     fit_chosen_by: str | None = None
     """The option that asked for gradient steps, where the log would have had a regression."""

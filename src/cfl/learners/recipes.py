@@ -12,7 +12,7 @@ FORWARD_TOKENS = {"cpu": 4096, "cuda": 16_384}
 
 
 @dataclass(frozen=True)
-class Overrides:
+class TrainingOptions:
     """What the user chose; None leaves a choice to the recipe."""
 
     steps: int | None = None
@@ -56,7 +56,7 @@ class Recipe:
     sorts_by_length: bool = False
     """These two suit long training on references, and slow a short adaptation down."""
 
-    def with_overrides(self, user: Overrides) -> "Recipe":
+    def with_overrides(self, user: TrainingOptions) -> "Recipe":
         return replace(
             self,
             learning_rate=user.learning_rate or self.learning_rate,
@@ -66,7 +66,7 @@ class Recipe:
     def as_published(self) -> "Recipe":
         return replace(self, samples=1, duels=False, pull_to_start=0.0)
 
-    def schedule(self, rows: int, user: Overrides) -> Schedule:
+    def schedule(self, rows: int, user: TrainingOptions) -> Schedule:
         steps_per_epoch = -(-rows // self.batch_rows)
         steps = max(self.min_steps, self.epochs * steps_per_epoch)
         if user.epochs:
@@ -128,5 +128,5 @@ RECIPES = {
 }
 
 
-def recipe_for(way: str, policy: Trainable, user: Overrides) -> Recipe:
+def recipe_for(way: str, policy: Trainable, user: TrainingOptions) -> Recipe:
     return RECIPES[way, policy.trains].with_overrides(user)

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 
 from cfl.evaluation.doubts import NOT_RANDOM, WEIGHT_LIMITS, reason_for_no_verdict
 from cfl.evaluation.incumbent import Incumbent
-from cfl.evaluation.judge import Judge, Judgement, Turn
+from cfl.evaluation.judge import Fold, Judge, Judgement
 from cfl.evaluation.ranking import best_single_engine
 from cfl.evaluation.verdict import CANNOT_TELL, TO_SETTLE_DETERMINISTIC, WORSE, no_estimate
-from cfl.learners.acceptance import Findings, why_to_keep
-from cfl.learners.outcome import Account, LearnResult
-from cfl.logging.rated_logs import RatedLogs
+from cfl.feedback.rated_logs import RatedLogs
+from cfl.learners.acceptance import FitEvidence, why_to_keep
+from cfl.learners.outcome import FitSummary, LearnResult
 from cfl.policies.base import Policy
 
 
@@ -19,16 +19,16 @@ from cfl.policies.base import Policy
 class Trial:
     """Models that a learner fits without the rows that are to judge them."""
 
-    turns: Iterable[Turn]
+    turns: Iterable[Fold]
     attempts: float = 1
     """It gets the error rate divided by this."""
 
 
 @dataclass(frozen=True)
-class Notes:
+class FitDetails:
     """What a learner knows of its fit."""
 
-    account: Account
+    account: FitSummary
     metrics: Sequence[Mapping[str, Any]] = ()
     validation_rows: int = 0
     is_checked: bool = True
@@ -39,7 +39,7 @@ class Notes:
 class Learner(Protocol):
     """Only the fit differs between learners."""
 
-    def fit(self) -> Findings:
+    def fit(self) -> FitEvidence:
         """Screen the feedback and fit. A `gain` of None leaves that figure to the judge."""
 
     def trials(self) -> Iterator[Trial]:
@@ -51,7 +51,7 @@ class Learner(Protocol):
     def keep(self, is_worse: bool) -> Policy | None:
         """What there was. None where that is only a sharing of traffic, which is no model."""
 
-    def notes(self) -> Notes:
+    def notes(self) -> FitDetails:
         """After either."""
 
 
@@ -96,7 +96,10 @@ def learn_and_judge(
 
 def _are_outnumbered(logs: RatedLogs) -> bool:
     """Then the ratings' luck must not overrule the other feedback. A verdict still does."""
-    return not logs.stand_in and sum(survey.tally.used for survey in logs.surveys) > logs.rated
+    return (
+        not logs.stand_in
+        and sum(screened.counts.used for screened in logs.screened_feedback) > logs.rated
+    )
 
 
 def _judged(learner: Learner, judge: Judge, incumbent: Incumbent) -> Judgement:
@@ -104,7 +107,7 @@ def _judged(learner: Learner, judge: Judge, incumbent: Incumbent) -> Judgement:
         return Judgement(no_estimate(reason))
     if not judge.evidence.logs.are_stochastic:
         reason = "A deterministic log cannot show how other outputs would be rated."
-        if judge.study.roster and judge.study.roster.explores:
+        if judge.study.availability and judge.study.availability.explores:
             return Judgement(no_estimate(NOT_RANDOM))
         return Judgement(no_estimate(f"{reason} {TO_SETTLE_DETERMINISTIC}"))
     judgement = Judgement(no_estimate("No rows were held out. Evaluate the model on a new log."))

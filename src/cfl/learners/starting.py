@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from cfl.errors import CflError
-from cfl.learners.recipes import Overrides
+from cfl.learners.recipes import TrainingOptions
 from cfl.logging.current import open_log
 from cfl.logging.lists import with_logged_lists
 from cfl.policies.base import Policy, add_candidates
@@ -16,7 +16,7 @@ from cfl.storage.formats import is_log
 
 
 def learning_reranker(
-    start: Policy, inputs: Sequence[Input], user: Overrides, alpha: float | None = None
+    start: Policy, inputs: Sequence[Input], user: TrainingOptions, alpha: float | None = None
 ) -> tuple[GibbsPolicy, Sequence[Input]]:
     """A Gibbs policy that is ready to learn, and the inputs with their lists."""
     if user.lora_rank is not None:
@@ -26,7 +26,7 @@ def learning_reranker(
     return policy, listed
 
 
-def learning_network(start: Policy, family: str, user: Overrides) -> NeuralPolicy:
+def learning_network(start: Policy, family: str, user: TrainingOptions) -> NeuralPolicy:
     if (policy := network_of(start)) is None:
         raise CflError(start.decoder.without_network.format(family=family))
     if policy.family != family:

@@ -27,7 +27,7 @@ METRICS_FILE = "metrics.jsonl"
 
 
 @dataclass(frozen=True)
-class Venue:
+class RunOptions:
     """Where a run takes place, and what it is validated on."""
 
     out: Location
@@ -54,22 +54,22 @@ class Venue:
 
 
 class Training:
-    def __init__(self, claim: Claim, venue: Venue) -> None:
-        self.claim, self.folder, self.venue = claim, claim.folder, venue
+    def __init__(self, claim: Claim, run_options: RunOptions) -> None:
+        self.claim, self.folder, self.run_options = claim, claim.folder, run_options
         # A command that comes back with other settings cannot use these checkpoints.
         own = claim.work / digest(claim.job)[:16]
-        self.checkpoints = Checkpoints(own, venue.checkpoint_seconds)
-        self._validation = venue.validation and venue.validation.read()
+        self.checkpoints = Checkpoints(own, run_options.checkpoint_seconds)
+        self._validation = run_options.validation and run_options.validation.read()
 
     def bleu_validator(self, policy: Policy) -> Validator | None:
         """Corpus BLEU on the validation set, if there is one. The learner sees the number alone."""
         if not self._validation:
             return None
-        check_lists_are_used(policy, self.venue.valid_nbest)
-        if self.venue.valid_nbest is None and policy.needs_lists:
+        check_lists_are_used(policy, self.run_options.valid_nbest)
+        if self.run_options.valid_nbest is None and policy.needs_lists:
             raise CflError("Give the validation set's lists too, with --valid-nbest FILE.")
         inputs, references = self._validation
-        metric = CorpusMetric("bleu", tokenizer_for(self.venue.tokenize, references))
+        metric = CorpusMetric("bleu", tokenizer_for(self.run_options.tokenize, references))
         best = best_outputs(policy, policy.with_lists(inputs))
         return lambda: {"score": metric.score(metric.statistics(best(), references))}
 
@@ -84,9 +84,12 @@ class Training:
 
 
 @contextmanager
-def start_training(venue: Venue, job: Job) -> Iterator[Training]:
-    with ranks.joined(choose_device(venue.device)), mixed_precision(venue.mixed_precision):
+def start_training(run_options: RunOptions, job: Job) -> Iterator[Training]:
+    with (
+        ranks.joined(choose_device(run_options.device)),
+        mixed_precision(run_options.mixed_precision),
+    ):
         # Rank 0 alone writes.
-        onlooker = nullcontext(Claim(Folder(venue.out), job))
-        with onlooker if ranks.rank() else claim_output(venue.out, job) as claim:
-            yield Training(claim, venue)
+        onlooker = nullcontext(Claim(Folder(run_options.out), job))
+        with onlooker if ranks.rank() else claim_output(run_options.out, job) as claim:
+            yield Training(claim, run_options)

@@ -23,7 +23,7 @@ from cfl.texts import counted
 
 
 @dataclass(frozen=True)
-class Unwanted:
+class RowsToForget:
     """The rows of a log that are to go."""
 
     log: Log
@@ -32,7 +32,7 @@ class Unwanted:
     """Those that were asked for, and that the log neither has nor has forgotten."""
 
     @classmethod
-    def of(cls, log: Log, where: Sequence[str], ids: Sequence[str]) -> "Unwanted":
+    def of(cls, log: Log, where: Sequence[str], ids: Sequence[str]) -> "RowsToForget":
         _check_holds_only_rows(log)
         conditions = conditions_on(log, where)
         for condition in conditions:
@@ -73,7 +73,7 @@ class Unwanted:
         return Forgotten.of(self.tables(IDENTITY_COLUMNS), self.unknown_ids)
 
 
-def remove(writer: Writer, unwanted: Unwanted, hashes: Forgotten) -> None:
+def remove(writer: Writer, unwanted: RowsToForget, hashes: Forgotten) -> None:
     """From a log that was just flushed. Each step can be done again, should it be killed."""
     log = unwanted.log
     if len(hashes.ids):
@@ -92,7 +92,7 @@ def remove(writer: Writer, unwanted: Unwanted, hashes: Forgotten) -> None:
             log.folder.remove(name)
 
 
-def _commit(writer: Writer, unwanted: Unwanted, hashes: Forgotten) -> None:
+def _commit(writer: Writer, unwanted: RowsToForget, hashes: Forgotten) -> None:
     log = unwanted.log
     rest = SomeRows(log, {name: ~mask for name, mask in unwanted.by_shard.items()})
     with writer.change() as change:

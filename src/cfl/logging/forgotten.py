@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cfl.features.tokens import Hashes
 from cfl.logging.schema import plain_ids
-from cfl.logging.store import FORGOTTEN_FOLDER, Extra, Log
+from cfl.logging.store import FORGOTTEN_FOLDER, Log, SideFile
 from cfl.policies.trained_on import IDENTITY_COLUMNS, hashes_of, identities, is_among
 from cfl.storage import caches
 from cfl.storage.folder import Folder
@@ -40,13 +40,13 @@ class Forgotten:
             sources.append(np.fromiter(map(caches.tag_of, columns["x"]), np.int64))
         return cls(_distinct(ids), _distinct(rows), _distinct(sources))
 
-    def write(self, log: Folder, revision: int) -> Extra:
+    def write(self, log: Folder, revision: int) -> SideFile:
         name, data = f"r{revision}.safetensors", safetensors.numpy.save(vars(self))
         (log / FORGOTTEN_FOLDER).write(name, data)
-        return Extra(name, len(self.rows), len(data), digest(data))
+        return SideFile(name, len(self.rows), len(data), digest(data))
 
     @classmethod
-    def read(cls, log: Log, file: Extra) -> "Forgotten":
+    def read(cls, log: Log, file: SideFile) -> "Forgotten":
         return cls(**read_arrays(log.folder / FORGOTTEN_FOLDER, file.name, file.sha256))
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cfl.errors import CflError
-from cfl.logging.importers.columns import loose
 from cfl.logging.importing.cells import is_blank
+from cfl.logging.readers.columns import loose
 from cfl.logging.schema import MAX_SYSTEMS, SCHEMA
 from cfl.texts import EXACT, field_number, field_text
 

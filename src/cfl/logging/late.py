@@ -14,7 +14,7 @@ from cfl.logging.feedback.merging import (
     FEEDBACK_COLUMNS,
     VALUE_COLUMNS,
     Contradiction,
-    Given,
+    FeedbackValue,
     Row,
     as_table,
     credit_column,
@@ -27,7 +27,7 @@ from cfl.logging.store import Log, Shard
 REPLACES = "replace"
 
 
-def as_fields(id: str, values: Iterable[Given], replaces: bool) -> dict[str, Any]:
+def as_fields(id: str, values: Iterable[FeedbackValue], replaces: bool) -> dict[str, Any]:
     fields: dict[str, Any] = {"id": id, REPLACES: replaces}
     for one in values:
         fields |= {one.column: one.value, credit_column(one.column): one.by, TIME: one.time}
@@ -86,7 +86,7 @@ class LateFeedback:
 
 def _give(row: Row, fields: dict[str, Any]) -> None:
     for column in (column for column in VALUE_COLUMNS if fields.get(column) is not None):
-        given = Given(
+        given = FeedbackValue(
             column, fields[column], fields.get(credit_column(column)), fields.get(TIME, 0)
         )
         try:

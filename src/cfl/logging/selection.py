@@ -11,10 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
-from cfl.logging.importers.columns import loose
 from cfl.logging.importing.cells import NUMBER, as_number
 from cfl.logging.importing.columnwise import BadCell, meanings
 from cfl.logging.importing.conditions import COMPARISONS, Condition
+from cfl.logging.readers.columns import loose
 from cfl.logging.schema import EDITOR, SYSTEM, TIME, VERSION, systems_in
 from cfl.logging.store import Log, Manifest, Shard, described
 from cfl.logging.views import LogView

@@ -53,7 +53,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Extra:
+class SideFile:
     """A file beside the shards: of late feedback, or of the hashes of forgotten rows."""
 
     name: str
@@ -84,7 +84,7 @@ class Author:
 
 
 @dataclass(frozen=True)
-class Split:
+class ABSplit:
     """The versions that shared the traffic at random, and when, in seconds since 1970."""
 
     policy: str
@@ -118,14 +118,14 @@ class Manifest:
     policy_folder: str = POLICY_FOLDER
     authors: list[Author] = field(default_factory=list)
     """Where rows were added over time. `policy` is the last of them."""
-    split: Split | None = None
+    split: ABSplit | None = None
     """The latest A/B test that a server ran."""
     journals: dict[str, int] = field(default_factory=dict)
     """For each journal of a server, the last entry that the log's files hold."""
     shared_journal: SharedJournal | None = None
-    late: list[Extra] = field(default_factory=list)
+    late: list[SideFile] = field(default_factory=list)
     """Feedback on rows that were in a shard already, oldest first."""
-    forgotten: list[Extra] = field(default_factory=list)
+    forgotten: list[SideFile] = field(default_factory=list)
     short_decimals: list[str] = field(default_factory=list)
     """The kept columns of numbers that had values like 1.1, which 1.10 would show to be text."""
 
@@ -302,7 +302,7 @@ class Log:
         table = file.read(columns)
         return upgraded(table, self.schema, columns) if is_old else table
 
-    def read_late(self, file: Extra) -> bytes:
+    def read_late(self, file: SideFile) -> bytes:
         # Like a shard, it may still be on its way from `_pending/`.
         for place in self._places[:-2]:
             with suppress(MissingFile):

@@ -21,10 +21,10 @@ from cfl.logging.store import (
     PENDING_FOLDER,
     RETIRED_FOLDER,
     SHARD_PREFIX,
-    Extra,
     Log,
     Manifest,
     Shard,
+    SideFile,
     shard_name,
     write_shard,
 )
@@ -44,7 +44,7 @@ RETIRED_SECONDS = 24 * 3600
 RETIRED_BYTES = 256 << 20
 
 
-class Change:
+class LogUpdate:
     """The files that a log is to have. Nothing counts until `commit`."""
 
     def __init__(self, log: Log | None, pending: Folder, check_lock: Check) -> None:
@@ -83,7 +83,7 @@ class Change:
         name = f"{LATE_PREFIX}r{self.revision}.jsonl"
         self._check_lock()
         self._pending.write(name, data)
-        self.late.append(Extra(name, rows, len(data), digest(data)))
+        self.late.append(SideFile(name, rows, len(data), digest(data)))
 
     def commit(self, manifest: Manifest) -> None:
         """`manifest` says all but which files the log has."""
@@ -132,14 +132,14 @@ class Change:
 
 
 @contextmanager
-def changing(folder: Folder, check_lock: Check) -> Iterator[Change]:
+def changing(folder: Folder, check_lock: Check) -> Iterator[LogUpdate]:
     """For the holder of the folder's lock: see `writing.Writer`."""
     _settle(folder, check_lock)
     has_files = bool(contents(folder))
     if has_files and not (folder.has(LOG.header) or folder.has(JOB_FILE)):
         raise CflError(f"{folder} already holds files, and is not a log. Choose another --out.")
     try:
-        yield Change(Log(folder.url) if has_files else None, folder / PENDING_FOLDER, check_lock)
+        yield LogUpdate(Log(folder.url) if has_files else None, folder / PENDING_FOLDER, check_lock)
     finally:
         _settle(folder, check_lock)
 

@@ -15,7 +15,7 @@ from cfl.logging.journal.entries import Batch
 from cfl.logging.journal.opening import journal_of
 from cfl.logging.journal.transfer import add_batch, fold_late_feedback, has_much_late_feedback
 from cfl.logging.store import Log, Manifest
-from cfl.logging.update import Change, changing
+from cfl.logging.update import LogUpdate, changing
 from cfl.records import Location
 from cfl.storage.folder import Folder
 from cfl.storage.formats import LOG
@@ -34,7 +34,7 @@ class Writer:
     def __init__(self, folder: Folder, journal: Journal | None, check_lock: Check) -> None:
         self.folder, self.journal, self.check_lock = folder, journal, check_lock
 
-    def change(self) -> AbstractContextManager[Change]:
+    def change(self) -> AbstractContextManager[LogUpdate]:
         return changing(self.folder, self.check_lock)
 
     def settled_log(self) -> Log | None:

@@ -9,14 +9,14 @@ from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.evaluation.dependence import ERROR_RATE
 from cfl.evaluation.held_out import held_out_lines
-from cfl.learners.acceptance import Findings, why_to_keep
-from cfl.learners.anchor import Anchor, Anchored, anchor_sources, fingerprint_of
+from cfl.learners.acceptance import FitEvidence, why_to_keep
+from cfl.learners.anchor import Anchor, AnchorResult, anchor_sources, fingerprint_of
 from cfl.learners.loop import History
 from cfl.learners.online.bandit import BanditLearner, FeedbackValidator, held_out_p_value
-from cfl.learners.online.meter import Journal, Meter
-from cfl.learners.recipes import Overrides, recipe_for
+from cfl.learners.online.budget import RatingBudget, StoredRatings
+from cfl.learners.recipes import TrainingOptions, recipe_for
 from cfl.learners.starting import learning_network, learning_reranker, with_known_lists
-from cfl.learners.training import Venue, start_training
+from cfl.learners.training import RunOptions, start_training
 from cfl.logging.corpus import Corpus
 from cfl.policies.base import Policy, Trainable
 from cfl.policies.loading import check_lists_are_used, open_policy
@@ -49,7 +49,7 @@ class BanditResult(Result):
     step: int
     held_out_gain: float | None
     valid_bleu: float | None
-    anchor: Anchored | None = None
+    anchor: AnchorResult | None = None
     why_unchanged: str | None = None
     """Why the saved model is the starting policy, if it is."""
     dependence_p_value: float | None = None
@@ -62,22 +62,22 @@ def bandit(settings: BanditSettings) -> BanditResult:
         raise CflError(
             "Give --reference FILE to simulate ratings or, from Python, a feedback function."
         )
-    rater, venue = settings.pick(Simulation).rater(), settings.pick(Venue)
+    rater, run_options = settings.pick(Simulation).rater(), settings.pick(RunOptions)
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
     start = open_policy(settings.policy, settings.device, settings.decoding)
     check_lists_are_used(start, settings.nbest)
-    fingerprints = corpus.fingerprint(), start.fingerprint(), venue.fingerprint()
+    fingerprints = corpus.fingerprint(), start.fingerprint(), run_options.fingerprint()
     anchored = anchor_sources(settings.anchor, start)
     rated_by = None if rater else UNKNOWN_CONTENT
     job = settings.job("bandit", *fingerprints, rated_by, *fingerprint_of(anchored))
     if done := finished_result(settings.out, job, BanditResult):
         return done
-    with start_training(venue, job) as training:
+    with start_training(run_options, job) as training:
         inputs, references = corpus.read()
         # Simulated ratings cost nothing and repeat exactly, so only real ones are stored.
-        journal = None if rater else Journal(training.claim.work / "ratings")
+        journal = None if rater else StoredRatings(training.claim.work / "ratings")
         feedback = SimulatedFeedback(rater, references) if rater else settings.feedback
-        meter = Meter(cast(Reward, feedback), settings.budget, journal)
+        meter = RatingBudget(cast(Reward, feedback), settings.budget, journal)
         policy, listed = _learning_policy(start, inputs, settings)
         validator = by_bleu = training.bleu_validator(policy)
         held = held_out_lines(listed, 0 if by_bleu else _held_out_size(len(listed), settings))
@@ -88,7 +88,7 @@ def bandit(settings: BanditSettings) -> BanditResult:
             settings.objective,
             settings.control,
             meter,
-            settings.pick(Overrides),
+            settings.pick(TrainingOptions),
             settings.samples,
             settings.published,
         )
@@ -133,7 +133,7 @@ def _findings(
     holds_out: bool,
     has_references: bool,
     settings: BanditSettings,
-) -> Findings:
+) -> FitEvidence:
     """Either the ratings that taught or those that were held out may show a signal."""
     p_values = [learner.signal.p_value, *([held_out_p_value(history)] if holds_out else [])]
     p_value = min(len(p_values) * min(p_values), 1.0)
@@ -141,13 +141,13 @@ def _findings(
     gain = None
     if holds_out or has_references:
         gain = history.best_score - history.metrics[0]["score"]
-    return Findings(is_waived or p_value < ERROR_RATE, p_value, gain, "the starting policy")
+    return FitEvidence(is_waived or p_value < ERROR_RATE, p_value, gain, "the starting policy")
 
 
 def _learning_policy(
     start: Policy, inputs: Sequence[Input], settings: BanditSettings
 ) -> tuple[Trainable, Sequence[Input]]:
-    user = settings.pick(Overrides)
+    user = settings.pick(TrainingOptions)
     if not (inputs := [item for item in inputs if item.text.strip()]):
         raise CflError(f"{settings.source} holds only empty lines.")
     if (family := settings.family or start.default_family) == "gibbs":

@@ -7,17 +7,17 @@ import torch
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.estimators.intervals import Level
+from cfl.estimators.intervals import ConfidenceLevel
 from cfl.evaluation.doubts import CANNOT_JUDGE
-from cfl.evaluation.edits import Corrected, Edits
+from cfl.evaluation.edits import CorrectedRows, Edits
 from cfl.evaluation.filters import ServedArm
-from cfl.evaluation.incumbent import Incumbent, Opening, engine_named, find_incumbent
+from cfl.evaluation.incumbent import BaselineOptions, Incumbent, engine_named, find_incumbent
 from cfl.evaluation.judge import EngineGain, Judge, Judgement
 from cfl.evaluation.outputs import is_outputs_file
-from cfl.evaluation.ranking import Standing, best_single_engine, rank_engines
+from cfl.evaluation.ranking import EngineRank, best_single_engine, rank_engines
 from cfl.evaluation.review import REVIEW, assess_review, is_unfinished
 from cfl.evaluation.seen_rows import SeenRows
-from cfl.evaluation.study.study import Assumptions, Study
+from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.evaluation.targets import (
     ColumnTarget,
     OutputsTarget,
@@ -25,10 +25,10 @@ from cfl.evaluation.targets import (
     Target,
     samples_by_default,
 )
-from cfl.evaluation.verdict import BETTER, CANNOT_TELL, Assessment, Standard
-from cfl.logging.rated_logs import RatedLogs
+from cfl.evaluation.verdict import BETTER, CANNOT_TELL, Assessment, VerdictCriteria
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
-from cfl.logging.store import Log, Split
+from cfl.logging.store import ABSplit, Log
 from cfl.policies.base import lists_key
 from cfl.policies.loading import open_policy
 from cfl.reports.advice import arguments_for, command, to_add_ratings, to_learn, to_review, to_ship
@@ -59,7 +59,7 @@ class EvaluateResult(Assessment, Result):
     scale: Scale = field(default_factory=Scale)
     """That of the ratings as they were given. All figures here are on the scale of 0 to 1."""
     next_command: str = ""
-    systems: list[Standing] = field(default_factory=list)
+    systems: list[EngineRank] = field(default_factory=list)
     """With `--systems`, best first. The other fields then judge the first against its rival."""
     edits: Edits | None = None
     """Of a policy and its baseline, on corrections that trained neither."""
@@ -95,7 +95,9 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
 def _of_review(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     _check_review(logs, settings)
     sequential = is_unfinished(logs.newest) if settings.sequential is None else settings.sequential
-    standard = Standard(Level(settings.confidence, sequential), settings.interval == "robust")
+    standard = VerdictCriteria(
+        ConfidenceLevel(settings.confidence, sequential), settings.interval == "robust"
+    )
     found = assess_review(logs.newest, replace(standard, scale=logs.scale))
     return EvaluateResult(
         **vars(found),
@@ -111,7 +113,7 @@ def _of_review(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
 
 def _of_engines(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     _check_ranking(logs, settings)
-    study = Study(logs, settings.pick(Assumptions))
+    study = Study(logs, settings.pick(StudyOptions))
     baseline = engine_named(study, settings.baseline)
     if settings.baseline is not None and baseline is None:
         raise CflError(f"With --systems, --baseline is one of {in_words(logs.systems, 'or')}.")
@@ -126,9 +128,9 @@ def _of_engines(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     )
 
 
-def _of_served_test(logs: RatedLogs, split: Split, settings: EvaluateSettings) -> EvaluateResult:
+def _of_served_test(logs: RatedLogs, split: ABSplit, settings: EvaluateSettings) -> EvaluateResult:
     """The latest A/B test that a server ran."""
-    judge = _judge(Study(logs, settings.pick(Assumptions)), settings)
+    judge = _judge(Study(logs, settings.pick(StudyOptions)), settings)
     tested, control = (
         judge.evidence.only([ServedArm(version, split)])
         for version in (split.policy, split.baseline)
@@ -140,7 +142,7 @@ def _of_served_test(logs: RatedLogs, split: Split, settings: EvaluateSettings) -
 
 def _of_two_logs(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     assert settings.against is not None
-    study = Study(logs.beside(settings.against), settings.pick(Assumptions), second_arm=logs.rows)
+    study = Study(logs.beside(settings.against), settings.pick(StudyOptions), second_arm=logs.rows)
     judge, (*ours, theirs) = _judge(study, settings), study.logs
     tested, control = (
         replace(judge.evidence, logs=study.logs.read_as(some)) for some in (ours, [theirs])
@@ -153,9 +155,9 @@ def _of_two_logs(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
 
 def _of_target(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     """A model, a column of probabilities or a file of outputs, against the incumbent."""
-    study, target = Study(logs, settings.pick(Assumptions)), _target(logs, settings)
+    study, target = Study(logs, settings.pick(StudyOptions)), _target(logs, settings)
     policy = target.policy if isinstance(target, PolicyTarget) else None
-    opening = Opening(
+    opening = BaselineOptions(
         settings.device,
         settings.decoding,
         policy,
@@ -167,7 +169,7 @@ def _of_target(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     seen = SeenRows.of(target.trained_on | incumbent.trained_on, logs)
     model = _reward_model(study.logs, settings) if target.has_outputs else None
     judge = _judge(study, settings, model, seen)
-    if study.roster and target.engines:
+    if study.availability and target.engines:
         judge = judge.of_engines()
     best_engine = best_single_engine(judge) if logs.has_candidates or target.engines else None
     judgement = judge.off_policy([(target, ())], incumbent, best_engine)
@@ -208,13 +210,17 @@ def _result(study: Study, judgement: Judgement, target: str, baseline: str) -> E
 
 @torch.no_grad()
 def _edits(
-    logs: RatedLogs, target: Target, baseline: Incumbent | None, seen: SeenRows, level: Level
+    logs: RatedLogs,
+    target: Target,
+    baseline: Incumbent | None,
+    seen: SeenRows,
+    level: ConfidenceLevel,
 ) -> Edits | None:
     """Without a baseline, the distance before is that of the logged outputs."""
 
-    def best_of(side: Target | None) -> tuple[Corrected, list[str]] | None:
+    def best_of(side: Target | None) -> tuple[CorrectedRows, list[str]] | None:
         if isinstance(side, PolicyTarget) and (
-            rows := Corrected.of(logs, side.policy, seen, False)
+            rows := CorrectedRows.of(logs, side.policy, seen, False)
         ):
             return rows, side.policy.best(rows.inputs)
         return None

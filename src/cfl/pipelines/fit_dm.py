@@ -8,10 +8,10 @@ import numpy as np
 from cfl.checks import checks_arguments
 from cfl.evaluation.agreement import Agreement, agreement
 from cfl.evaluation.seen_rows import rows_of
-from cfl.evaluation.signals import ratings_tally
+from cfl.evaluation.signals import rating_counts
 from cfl.evaluation.within_source import WithinSource, accuracy_within_sources
-from cfl.logging.feedback.survey import Tally
-from cfl.logging.rated_logs import RatedLogs
+from cfl.feedback.rated_logs import RatedLogs
+from cfl.feedback.screened import FeedbackCounts
 from cfl.logging.scale import Scale
 from cfl.logging.store import Log
 from cfl.policies.saved_models import note_saved
@@ -38,7 +38,7 @@ class FitDmResult(Result):
     encoder: str | None = None
     agreements: list[Agreement] = field(default_factory=list)
     """With each other kind of feedback, on sources that the model has not seen."""
-    feedback: list[Tally] = field(default_factory=list)
+    feedback: list[FeedbackCounts] = field(default_factory=list)
 
 
 @checks_arguments
@@ -68,9 +68,15 @@ def fit_dm(settings: FitDmSettings) -> FitDmResult:
             accuracy_within_sources(fit.model, other or logs),
             None if settings.encoder is None else str(settings.encoder),
             list(
-                filter(None, (agreement(survey, fit.model) for survey in (other or logs).surveys))
+                filter(
+                    None,
+                    (
+                        agreement(screened, fit.model)
+                        for screened in (other or logs).screened_feedback
+                    ),
+                )
             ),
-            [*ratings_tally(logs, True), *(survey.tally for survey in logs.surveys)],
+            [*rating_counts(logs, True), *(screened.counts for screened in logs.screened_feedback)],
         )
         claim.finish(result)
     return result

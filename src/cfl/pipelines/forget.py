@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.logging.current import open_log
-from cfl.logging.forgetting import Unwanted, remove
+from cfl.logging.forgetting import RowsToForget, remove
 from cfl.logging.forgotten import Forgotten, clear_caches
 from cfl.logging.importing.cells import as_id
 from cfl.logging.journal.opening import is_copy
@@ -38,12 +38,12 @@ def forget(settings: ForgetSettings) -> ForgetResult:
     if is_copy(log):
         warn(f"{log} is a copy. The log that it was copied from, and its journal, keep their rows.")
     if settings.dry_run:
-        unwanted = Unwanted.of(open_log(settings.log), settings.where, ids)
+        unwanted = RowsToForget.of(open_log(settings.log), settings.where, ids)
         hashes = unwanted.hashes()
     else:
         with writing(settings.log) as writer:
             writer.flush()
-            unwanted = Unwanted.of(Log(settings.log), settings.where, ids)
+            unwanted = RowsToForget.of(Log(settings.log), settings.where, ids)
             hashes = unwanted.hashes()
             remove(writer, unwanted, hashes)
         log = Log(settings.log)

@@ -6,18 +6,18 @@ from typing import cast
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
-from cfl.logging.feedback.registry import KINDS
-from cfl.logging.importers.protocol import Dialect
+from cfl.logging.feedback.kinds import STORED_KINDS
 from cfl.logging.importing.cells import RewardScale
 from cfl.logging.importing.conditions import Condition
-from cfl.logging.importing.incoming import Incoming, Layout
+from cfl.logging.importing.incoming import IncomingRows, Layout
 from cfl.logging.importing.merging import Counts, Merger
 from cfl.logging.journal import summaries
 from cfl.logging.kept_columns import is_reserved
+from cfl.logging.readers.protocol import Dialect
 from cfl.logging.scale import scales_differ, served_range, served_signature
 from cfl.logging.schema import MAX_SYSTEMS, REPLACED, SYSTEM
 from cfl.logging.store import Log, Manifest
-from cfl.logging.update import Change
+from cfl.logging.update import LogUpdate
 from cfl.logging.writing import Writer, writing
 from cfl.records import Location
 from cfl.reports.advice import command, to_use
@@ -79,7 +79,7 @@ def import_log(settings: ImportSettings) -> ImportResult:
             raise CflError(
                 f"{settings.out} is no log to join ratings to. For new rows, give --x and --y."
             )
-        incoming = Incoming(layout, log)
+        incoming = IncomingRows(layout, log)
         checksums = _read(incoming, settings)
         read = incoming.rows + incoming.filtered_out + incoming.forgotten
         writer.flush()
@@ -109,7 +109,7 @@ def import_log(settings: ImportSettings) -> ImportResult:
     )
 
 
-def _read(incoming: Incoming, settings: ImportSettings) -> list[str]:
+def _read(incoming: IncomingRows, settings: ImportSettings) -> list[str]:
     """Returns the files' checksums."""
     checksums = []
     for path in cast(Sequence[Location], settings.files):
@@ -122,7 +122,7 @@ def _read(incoming: Incoming, settings: ImportSettings) -> list[str]:
     return checksums
 
 
-def _merge(writer: Writer, incoming: Incoming, job: Job, settings: ImportSettings) -> _Outcome:
+def _merge(writer: Writer, incoming: IncomingRows, job: Job, settings: ImportSettings) -> _Outcome:
     """Servers go on taking feedback until the commit. If some was on these rows, merge again."""
     while True:
         merger = Merger(incoming, settings.repeats)
@@ -144,7 +144,7 @@ def _merge(writer: Writer, incoming: Incoming, job: Job, settings: ImportSetting
 
 
 def _apply(
-    change: Change, merger: Merger, job: Job, settings: ImportSettings
+    change: LogUpdate, merger: Merger, job: Job, settings: ImportSettings
 ) -> tuple[_Outcome, Manifest | None]:
     """The manifest is None if there is nothing to commit."""
     log, incoming = change.log, merger.incoming
@@ -169,7 +169,7 @@ def _apply(
 
 
 def _layout(settings: ImportSettings) -> Layout:
-    has_feedback = settings.reward or any(getattr(settings, kind.roles[0]) for kind in KINDS)
+    has_feedback = settings.reward or any(getattr(settings, kind.roles[0]) for kind in STORED_KINDS)
     if (settings.chosen is None) != (settings.rejected is None) or (
         settings.tie and not settings.chosen
     ):
@@ -202,7 +202,7 @@ def _layout(settings: ImportSettings) -> Layout:
         warn("--rater says who gave the feedback. Without any, it has no effect.")
     if settings.given("offsets") and not settings.spans:
         raise CflError("--offsets says what the --spans count. Give that column too.")
-    named = [*ROLES, *(role for kind in KINDS for role in kind.roles)]
+    named = [*ROLES, *(role for kind in STORED_KINDS for role in kind.roles)]
     roles = {role: getattr(settings, role) for role in named} | {"propensity": propensity}
     return Layout(
         {role: name for role, name in roles.items() if name is not None},
@@ -239,7 +239,7 @@ def _delimiter(text: str) -> str:
 
 
 def _described(
-    log: Log | None, incoming: Incoming, added: int, settings: ImportSettings
+    log: Log | None, incoming: IncomingRows, added: int, settings: ImportSettings
 ) -> Manifest:
     """Set the mode and the reward's signature, refusing rows that do not belong in this log."""
     manifest = log.manifest if log else Manifest("deterministic", "one", [])

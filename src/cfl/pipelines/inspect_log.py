@@ -8,12 +8,12 @@ from cfl.checks import checks_arguments
 from cfl.errors import CflError
 from cfl.estimators.names import to_evaluate_with, to_learn_with
 from cfl.logging.current import open_log
-from cfl.logging.feedback.registry import kinds_in
+from cfl.logging.feedback.kinds import kinds_in
 from cfl.logging.forgotten import ForgottenIds
 from cfl.logging.journal.opening import journal_of
 from cfl.logging.scale import Scale
+from cfl.logging.statistics import RepeatCounter, SampledValues, Spread
 from cfl.logging.store import PENDING_FOLDER, Log
-from cfl.logging.survey import RepeatCounter, SampledValues, Spread
 from cfl.reports.advice import to_add_ratings, to_learn
 from cfl.results import Result
 from cfl.runtime.progress import tracked

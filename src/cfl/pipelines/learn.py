@@ -9,22 +9,22 @@ from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.estimators.names import DETERMINISTIC_TWIN
 from cfl.estimators.table import estimator_for
-from cfl.evaluation.incumbent import Incumbent, Opening, find_incumbent
+from cfl.evaluation.incumbent import BaselineOptions, Incumbent, find_incumbent
 from cfl.evaluation.judge import Judge
 from cfl.evaluation.seen_rows import SeenRows, share_in
-from cfl.evaluation.study.study import Assumptions, Study
+from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.evaluation.verdict import BETTER
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.anchor import anchor_sources, fingerprint_of
 from cfl.learners.engines.choice import EngineChoice
 from cfl.learners.engines.learner import EngineLearner
 from cfl.learners.offline.descent import GradientLearner, Setup
+from cfl.learners.offline.planning import LearnOptions, family_for
 from cfl.learners.offline.safeguards import Safeguards
-from cfl.learners.offline.setting_up import Wishes, family_for
 from cfl.learners.outcome import REGRESSION, LearnResult
-from cfl.learners.recipes import Overrides
+from cfl.learners.recipes import TrainingOptions
 from cfl.learners.sequence import Learner, learn_and_judge
-from cfl.learners.training import Training, Venue, start_training
-from cfl.logging.rated_logs import RatedLogs
+from cfl.learners.training import RunOptions, Training, start_training
 from cfl.policies.base import Policy
 from cfl.policies.loading import open_policy
 from cfl.records import Input
@@ -48,11 +48,11 @@ MOST_ROWS = 0.5
 @checks_arguments
 def learn(settings: LearnSettings) -> LearnResult:
     """Learn a better policy from logs, and save it."""
-    logs, venue = RatedLogs(settings.logs, settings.where), settings.pick(Venue)
+    logs, run_options = RatedLogs(settings.logs, settings.where), settings.pick(RunOptions)
     _check_choices(logs, settings)
     start = _open_start(logs, settings)
-    study = Study(logs, settings.pick(Assumptions))
-    opening = Opening(
+    study = Study(logs, settings.pick(StudyOptions))
+    opening = BaselineOptions(
         settings.device,
         settings.decoding,
         start,
@@ -63,10 +63,10 @@ def learn(settings: LearnSettings) -> LearnResult:
     given = None if settings.dm is None else open_reward_model(settings.dm, settings.device)
     inputs = logs.fingerprint, start.fingerprint(), given.fingerprint() if given else None
     anchored = anchor_sources(settings.anchor, start)
-    job = settings.job("learn", *inputs, venue.fingerprint(), *fingerprint_of(anchored))
+    job = settings.job("learn", *inputs, run_options.fingerprint(), *fingerprint_of(anchored))
     if done := finished_result(settings.out, job, LearnResult):
         return done
-    with start_training(venue, job) as training:
+    with start_training(run_options, job) as training:
         seen = SeenRows.of(start.trained_on | incumbent.trained_on, logs)
         learner, judge = _learner_and_judge(
             logs, study, start, incumbent, seen, given, anchored, training, settings
@@ -96,7 +96,7 @@ def _open_start(logs: RatedLogs, settings: LearnSettings) -> Policy:
 
 def _is_judged_by_samples(start: Policy, logs: RatedLogs, settings: LearnSettings) -> bool:
     by_token = all(log.is_sampled_from_network for log in logs)
-    return by_token and family_for(start, logs, settings.pick(Overrides)) != "gibbs"
+    return by_token and family_for(start, logs, settings.pick(TrainingOptions)) != "gibbs"
 
 
 def _learner_and_judge(
@@ -131,8 +131,8 @@ def _learner_and_judge(
         is_stored = isinstance(settings.dm, str | os.PathLike | RewardModel)
         return given if given and not is_stored else _fitted(part, settings)
 
-    wishes = Wishes(
-        settings.pick(Overrides),
+    options = LearnOptions(
+        settings.pick(TrainingOptions),
         settings.pick(Safeguards),
         settings.estimator,
         settings.direct,
@@ -141,7 +141,7 @@ def _learner_and_judge(
     )
     setup = Setup(
         study,
-        wishes,
+        options,
         training,
         settings.pick(Workers),
         anchored,
@@ -161,9 +161,9 @@ def _fits_by_regression(
     study: Study, start: Policy, is_learned: bool, settings: LearnSettings
 ) -> bool:
     """Gradient steps can go on from a model whose own rows are gone, and need no exploration."""
-    if not study.logs.has_candidates or not start.decoder.writes_text or study.roster is None:
+    if not study.logs.has_candidates or not start.decoder.writes_text or study.availability is None:
         return True
-    if settings.given(*STEP_OPTIONS) or not study.roster.explores:
+    if settings.given(*STEP_OPTIONS) or not study.availability.explores:
         return False
     if not is_learned or settings.where:
         return True
@@ -171,7 +171,7 @@ def _fits_by_regression(
 
 
 def _check_choices(logs: RatedLogs, settings: LearnSettings) -> None:
-    for checked_as_made in (Overrides, Safeguards):
+    for checked_as_made in (TrainingOptions, Safeguards):
         settings.pick(checked_as_made)
     exploring = [str(log) for log in logs if log.is_stochastic]
     if (
@@ -186,7 +186,7 @@ def _check_choices(logs: RatedLogs, settings: LearnSettings) -> None:
     estimator_for(settings.estimator, logs.are_stochastic)
     if settings.dm is not None and settings.encoder:
         raise CflError("--encoder is for the reward model that learn fits. Leave out --dm, or it.")
-    if settings.published and logs.surveys:
+    if settings.published and logs.screened_feedback:
         warn(
             "The published objectives take ratings alone. Other feedback only informs the "
             "reward model."

@@ -7,14 +7,15 @@ from typing import Any
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
+from cfl.feedback.base import UserErrors
+from cfl.feedback.registry import KINDS
+from cfl.feedback.simulated_log import Recorder
+from cfl.feedback.simulated_users import SimulatedUsers
 from cfl.logging.authors import version_of
 from cfl.logging.corpus import Corpus
 from cfl.logging.days import add_day, check_can_add, has_done
-from cfl.logging.feedback.base import Mistakes
-from cfl.logging.feedback.registry import KINDS, rows_with_feedback
-from cfl.logging.feedback.simulation import Audience
-from cfl.logging.importers.columns import loose
-from cfl.logging.recording import Recorder
+from cfl.logging.feedback.kinds import rows_with_feedback
+from cfl.logging.readers.columns import loose
 from cfl.logging.schema import SCHEMA, SYSTEM
 from cfl.logging.store import DAY_FOLDER, Log, Manifest
 from cfl.policies.base import Policy, Trainable
@@ -84,7 +85,7 @@ def _record(
     settings: LogSettings,
     earlier: Log | None = None,
 ) -> LogResult:
-    rater, audience = settings.pick(Simulation).rater(), _audience(settings)
+    rater, users = settings.pick(Simulation).rater(), _simulated_users(settings)
     stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
     with claim_output(folder.url, job) as claim, mixed_precision(settings.mixed_precision):
         size = settings.shard_rows
@@ -104,12 +105,12 @@ def _record(
             rater.signature if rater and settings.rated else None,
             dict.fromkeys(given, "text"),
             history=[job],
-            filled=sorted([*[SYSTEM] * bool(systems), *(audience.shares if audience else ())]),
+            filled=sorted([*[SYSTEM] * bool(systems), *(users.shares if users else ())]),
             systems=systems,
         )
         if earlier:
             check_can_add(earlier, manifest)
-        recorder = Recorder(policy, stochastic, rater, settings.seed, audience, given)
+        recorder = Recorder(policy, stochastic, rater, settings.seed, users, given)
         portions = recorder.portions(chunks(corpus, size), head, size)
         shards = recorder.write_shards(folder, portions, count, settings.pick(Workers))
         policy.save(folder / POLICY_FOLDER)
@@ -166,7 +167,7 @@ def _check_sampling(start: Policy, settings: LogSettings) -> None:
         )
 
 
-def _audience(settings: LogSettings) -> Audience | None:
+def _simulated_users(settings: LogSettings) -> SimulatedUsers | None:
     if not (given := settings.given(*(item.name for item in fields(Responds)))):
         return None
     if settings.reference is None:
@@ -178,7 +179,9 @@ def _audience(settings: LogSettings) -> Audience | None:
             "--missed-errors and --false-marks spoil marks. Give their share with --marked."
         )
     shares = {kind.column: getattr(settings, kind.simulated_by) for kind in KINDS}
-    return Audience(settings.rated, {k: v for k, v in shares.items() if v}, settings.pick(Mistakes))
+    return SimulatedUsers(
+        settings.rated, {k: v for k, v in shares.items() if v}, settings.pick(UserErrors)
+    )
 
 
 def _logging_policy(

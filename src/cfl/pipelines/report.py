@@ -9,20 +9,20 @@ from cfl.errors import CflError, without_secrets
 from cfl.evaluation.calibration import calibration_of
 from cfl.evaluation.cases import changes_by, most_corrected, worst_rated
 from cfl.evaluation.doubts import CANNOT_JUDGE
-from cfl.evaluation.incumbent import Incumbent, Opening, find_incumbent
+from cfl.evaluation.incumbent import BaselineOptions, Incumbent, find_incumbent
 from cfl.evaluation.overview import by_column, over_time
-from cfl.evaluation.study.study import Assumptions, Study
-from cfl.evaluation.sums import Evidence, RowChoice
+from cfl.evaluation.study.study import Study, StudyOptions
+from cfl.evaluation.sums import JudgedRows, RowChoice
 from cfl.evaluation.verdict import CANNOT_TELL
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.outcome import learned_from
-from cfl.logging.rated_logs import RatedLogs
 from cfl.pipelines.evaluate import evaluate
 from cfl.policies.base import Policy
 from cfl.policies.loading import open_policy
 from cfl.records import Location
 from cfl.reports.advice import arguments_for, to_learn, what_next
 from cfl.reports.layout import paragraph
-from cfl.reports.log_page import HEADLINES, SIGNATURE, Findings, log_page
+from cfl.reports.log_page import HEADLINES, SIGNATURE, PageContent, log_page
 from cfl.reports.terminal import sections_of
 from cfl.results import Result
 from cfl.rewards.base import RewardModel
@@ -55,7 +55,7 @@ class _Answer:
 def report(settings: ReportSettings) -> ReportResult:
     """Write one page about some logs, and about what a policy would change."""
     folder, name = _place_for(settings.out)
-    study = Study(RatedLogs(settings.logs, settings.where), settings.pick(Assumptions))
+    study = Study(RatedLogs(settings.logs, settings.where), settings.pick(StudyOptions))
     logs = study.logs
     policy, incumbent = _sides(study, settings)
     if settings.dm is None:
@@ -67,9 +67,9 @@ def report(settings: ReportSettings) -> ReportResult:
     if len(logs.systems) > 1 and (logs.stand_in is None or logs.stand_in.can_judge):
         engines = replace(_evaluation(settings), systems=True)
         ranking = sections_of("evaluate", replace(evaluate(engines), next_command=""))
-    evidence = Evidence(logs, None, RowChoice.of(study))
+    evidence = JudgedRows(logs, None, RowChoice.of(study))
     trend, rated = over_time(evidence), "have feedback" if logs.stand_in else "are rated"
-    found = Findings(
+    found = PageContent(
         f"Report on {', '.join(map(str, logs))}{logs.restriction}",
         f"{logs.rows:,} rows, of which {logs.rated:,} {rated} ({logs.scale}).",
         logs.scale,
@@ -114,7 +114,7 @@ def _sides(study: Study, settings: ReportSettings) -> tuple[Policy | None, Incum
             raise CflError("--baseline is what --policy is compared with. Give both.")
         return None, None
     policy = open_policy(settings.policy, settings.device, settings.decoding)
-    opening = Opening(settings.device, settings.decoding, policy, seed=settings.seed)
+    opening = BaselineOptions(settings.device, settings.decoding, policy, seed=settings.seed)
     return policy, find_incumbent(study, settings.baseline, opening)
 
 

@@ -6,9 +6,9 @@ from typing import cast
 from cfl.checks import checks_arguments
 from cfl.evaluation.outputs import outputs_of
 from cfl.evaluation.review import plan_review, write_review
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.corpus import Corpus
 from cfl.logging.current import open_log
-from cfl.logging.rated_logs import RatedLogs
 from cfl.records import Location
 from cfl.reports.escaping import csv_bytes
 from cfl.results import Result

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.learners.recipes import Overrides
+from cfl.learners.recipes import TrainingOptions
 from cfl.learners.starting import learning_network, learning_reranker, with_known_lists
 from cfl.learners.supervised.oracles import (
     Trace,
@@ -13,7 +13,7 @@ from cfl.learners.supervised.oracles import (
     maximise_likelihood,
     minimise_error_rate,
 )
-from cfl.learners.training import Training, Venue, start_training
+from cfl.learners.training import RunOptions, Training, start_training
 from cfl.logging.corpus import Corpus
 from cfl.policies.backends.gru.untrained import GruOptions, new_gru
 from cfl.policies.base import Policy
@@ -48,23 +48,27 @@ def train(settings: TrainSettings) -> TrainResult:
     """Train a policy on references, and save it."""
     if settings.reference is None:
         raise CflError("Training needs --reference FILE. To learn from feedback, use cfl learn.")
-    venue, shape = settings.pick(Venue), settings.pick(GruOptions)
+    run_options, shape = settings.pick(RunOptions), settings.pick(GruOptions)
     from_scratch = settings.family == "gru" and settings.policy is None
     for name in () if from_scratch else shape.given:
         raise CflError(
             f"--{name.replace('_', '-')} is for a new GRU: --family gru, and no --policy."
         )
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
-    named = None if from_scratch else open_policy(settings.policy, venue.device, settings.decoding)
+    named = (
+        None
+        if from_scratch
+        else open_policy(settings.policy, run_options.device, settings.decoding)
+    )
     lexicon = None if shape.lexicon is None else file_digest(shape.lexicon)
     origin = named.fingerprint() if named else lexicon
-    job = settings.job("train", corpus.fingerprint(), origin, venue.fingerprint())
+    job = settings.job("train", corpus.fingerprint(), origin, run_options.fingerprint())
     if done := finished_result(settings.out, job, TrainResult):
         return done
-    with start_training(venue, job) as training:
+    with start_training(run_options, job) as training:
         inputs, references = corpus.read()
         if (start := named) is None:
-            sources, device = [item.text for item in inputs], choose_device(venue.device)
+            sources, device = [item.text for item in inputs], choose_device(run_options.device)
             start = new_gru(
                 sources, [each_of(one)[0] for one in references], shape, device, settings.seed
             )
@@ -95,7 +99,7 @@ def _learn(
     training: Training,
 ) -> tuple[Policy, str, Trace]:
     """The policy that learned, its objective, and how that went."""
-    user = settings.pick(Overrides)
+    user = settings.pick(TrainingOptions)
     if (family := settings.family or start.default_family) != "gibbs":
         if settings.objective:
             raise CflError("--objective is for --family gibbs. A network maximises likelihood.")

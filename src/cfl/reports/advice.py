@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cfl.logging.feedback.registry import kinds_in
+from cfl.logging.feedback.kinds import kinds_in
 from cfl.logging.store import Log
 from cfl.reports.layout import next_step
 from cfl.storage.folder import name_of
 
 if TYPE_CHECKING:
-    from cfl.logging.rated_logs import RatedLogs
+    from cfl.feedback.rated_logs import RatedLogs
 
 PURPOSES = {
     "review": "Next, have people rate the two where they differ",

@@ -9,14 +9,14 @@ from cfl.reports.layout import paragraph, table
 
 if TYPE_CHECKING:
     from cfl.evaluation.edits import Edits
-    from cfl.logging.feedback.survey import Tally
+    from cfl.feedback.screened import FeedbackCounts
 
 
-def tallies_text(tallies: Sequence[Tally]) -> list[str]:
+def tallies_text(tallies: Sequence[FeedbackCounts]) -> list[str]:
     """Nothing where there are only ratings."""
-    if all(tally.kind == "ratings" for tally in tallies):
+    if all(counts.kind == "ratings" for counts in tallies):
         return []
-    rows = [(tally.kind, tally.used, sum(tally.left_out.values())) for tally in tallies]
+    rows = [(counts.kind, counts.used, sum(counts.left_out.values())) for counts in tallies]
     causes = [
         f"Left out of the {t.kind}: {', '.join(f'{n:,} {why}' for why, n in t.left_out.items())}."
         for t in tallies

@@ -11,7 +11,7 @@ from cfl.reports.verdict_text import best_engine_text
 from cfl.texts import in_words
 
 if TYPE_CHECKING:
-    from cfl.learners.anchor import Anchored
+    from cfl.learners.anchor import AnchorResult
     from cfl.learners.outcome import LearnResult
     from cfl.pipelines.bandit import BanditResult
     from cfl.pipelines.fit_dm import FitDmResult
@@ -112,11 +112,11 @@ def bandit_answer(result: BanditResult) -> str:
     return paragraph(f"Learned {kind} from {result.ratings:,} ratings, saved in {result.out}.")
 
 
-def anchor_text(anchor: Anchored | None) -> list[str]:
+def anchor_text(anchor: AnchorResult | None) -> list[str]:
     return [f"The anchor's outputs: {_unchanged(anchor)}."] if anchor else []
 
 
-def _unchanged(anchor: Anchored) -> str:
+def _unchanged(anchor: AnchorResult) -> str:
     which = "held out" if anchor.are_held_out else "trained on; fewer others will be"
     return f"{anchor.unchanged:,} unchanged, of {anchor.checked:,} {which}"
 

@@ -22,7 +22,7 @@ COLUMN_NAMES = {VERSION: "model version", TIME: "time"}
 
 
 @dataclass(frozen=True)
-class Findings:
+class PageContent:
     title: str
     summary: str
     scale: Scale
@@ -39,7 +39,7 @@ class Findings:
     changes: Changes | None
 
 
-def log_page(found: Findings) -> bytes:
+def log_page(found: PageContent) -> bytes:
     scale, trend, calibration = found.scale, None, None
     if found.trend:
         groups, period = found.trend.groups, found.trend.period

@@ -88,7 +88,7 @@ class RatedRows(Protocol):
 
 
 @dataclass(frozen=True)
-class Compared:
+class GradedLists:
     """B inputs whose N candidates are graded by corrections, marks or preferences."""
 
     inputs: Sequence[Input]
@@ -113,7 +113,7 @@ class Ratings(Protocol):
 
     def sample(self, share: float, seed: int) -> Iterator[RatedRows]: ...
 
-    def comparisons(self, limit: int, seed: int) -> Iterator[Compared]:
+    def comparisons(self, limit: int, seed: int) -> Iterator[GradedLists]:
         """From at most about `limit` rows of each other kind of feedback."""
 
 

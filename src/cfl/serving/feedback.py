@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from cfl.errors import CflError
-from cfl.logging.feedback.corrections import Corrections
-from cfl.logging.feedback.marks import Marks
-from cfl.logging.feedback.merging import Given
+from cfl.logging.feedback.kinds import StoredCorrections, StoredMarks
+from cfl.logging.feedback.merging import FeedbackValue
 from cfl.logging.importing.cells import OutsideScale, RewardScale, as_id, as_text, is_blank
 from cfl.logging.journal.summaries import Summary, text_like
 
@@ -24,17 +23,19 @@ class Feedback:
     in_utf_16: bool
     replaces: bool
 
-    def values(self, scale: RewardScale, response: Summary, time: int) -> list[Given]:
+    def values(self, scale: RewardScale, response: Summary, time: int) -> list[FeedbackValue]:
         try:
             values = {
                 "reward": self._reward(scale),
-                Corrections.column: self._correction(),
-                Marks.column: self._spans(response),
+                StoredCorrections.column: self._correction(),
+                StoredMarks.column: self._spans(response),
             }
             by = None if is_blank(self.rater) else as_id(self.rater)
         except ValueError as error:
             raise CflError(f"The feedback is refused: {error}.") from None
-        given = [Given(name, one, by, time) for name, one in values.items() if one is not None]
+        given = [
+            FeedbackValue(name, one, by, time) for name, one in values.items() if one is not None
+        ]
         if not given:
             raise CflError("The feedback is refused: it has no reward, correction or spans.")
         return given
@@ -56,10 +57,10 @@ class Feedback:
         return as_text(self.correction) if self.correction and self.correction.strip() else None
 
     def _spans(self, response: Summary) -> Any:
-        if (spans := Marks.read({"spans": self.spans})) is None:
+        if (spans := StoredMarks.read({"spans": self.spans})) is None:
             return None
         try:
-            return Marks.attached(spans, text_like(response), self.in_utf_16)
+            return StoredMarks.attached(spans, text_like(response), self.in_utf_16)
         except ValueError as error:
             raise ValueError(
                 str(error).replace("--offsets utf-16", '"offsets": "utf-16"')

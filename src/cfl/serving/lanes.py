@@ -9,7 +9,7 @@ from torch import Generator
 from cfl.records import Input
 from cfl.serving.batching import MAX_BATCH_SIZE, Batcher
 from cfl.serving.choosing import Shown, choose
-from cfl.serving.lineup import Lineup
+from cfl.serving.served_models import ServedModels
 
 LARGE = MAX_BATCH_SIZE // 4
 # In characters: about what a candidate or a feature costs beside its text.
@@ -28,13 +28,13 @@ def size_of(request: Input) -> int:
 class Lanes:
     def __init__(
         self,
-        lineup: Lineup,
+        served: ServedModels,
         generator: Generator,
         commit: Callable[[Sequence[Shown]], Sequence[Any]],
     ) -> None:
-        self.lineup = lineup
-        choosing = partial(choose, lineup.models, generator=generator)
-        calls = [model.policy.decoder.parallel_calls for model in lineup.models]
+        self.served = served
+        choosing = partial(choose, served.models, generator=generator)
+        calls = [model.policy.decoder.parallel_calls for model in served.models]
         # A network gains from batches. A server elsewhere does not, and one slow answer would
         # hold up its whole batch.
         threads = min(filter(None, calls)) if all(calls) else None
@@ -52,5 +52,5 @@ class Lanes:
 
     @property
     def is_stalled(self) -> bool:
-        limit = self.lineup.settings.timeout
+        limit = self.served.settings.timeout
         return any(lane.is_failing or lane.busy_seconds > limit for lane in self)

@@ -16,14 +16,14 @@ from cfl.logging.journal.entries import as_body
 from cfl.logging.late import as_fields
 from cfl.logging.scale import served_range
 from cfl.logging.schema import TIME
-from cfl.logging.store import Log, Split
+from cfl.logging.store import ABSplit, Log
 from cfl.logging.writing import TURN_SECONDS, Writer, is_in_step, locked
 from cfl.records import Location
 from cfl.serving.choosing import Shown
 from cfl.serving.feedback import Feedback
-from cfl.serving.lineup import Lineup
 from cfl.serving.opening import ELSEWHERE, open_journal
 from cfl.serving.rows import row_of
+from cfl.serving.served_models import ServedModels
 from cfl.storage.folder import Folder
 from cfl.storage.locks import InUse
 
@@ -70,27 +70,27 @@ class LiveLog:
         known = served_range(self.stored().manifest)
         return reward_range is None or list(reward_range) == list(known or ())
 
-    def begin(self, lineup: Lineup, is_swap: bool) -> None:
+    def begin(self, served: ServedModels, is_swap: bool) -> None:
         """Note which models write the rows from now on. The first is the log's policy."""
         mode, support = ("stochastic", "candidates")
-        if not lineup.is_random:
+        if not served.is_random:
             mode, support = ("deterministic", "one")
         with self._writer(TURN_SECONDS) as writer:
             writer.flush(whole=not is_swap)
             with writer.change() as change:
                 assert change.log is not None
-                _check_can_continue(change.log, mode, lineup)
+                _check_can_continue(change.log, mode, served)
                 manifest = change.log.manifest
-                for model in reversed(lineup.models):
+                for model in reversed(served.models):
                     author = store_author(self.folder, model.version, model.policy)
                     manifest = with_author(manifest, author)
-                step = lineup.as_step(is_swap) | {"time": time.time()}
+                step = served.as_step(is_swap) | {"time": time.time()}
                 change.commit(
                     replace(
                         manifest,
                         mode=mode,
                         support=support,
-                        split=_split(manifest.split, lineup.versions),
+                        split=_split(manifest.split, served.versions),
                         history=[*manifest.history, step],
                     )
                 )
@@ -266,16 +266,16 @@ class LiveLog:
             self._opened.close()
 
 
-def _check_can_continue(log: Log, mode: str, lineup: Lineup) -> None:
+def _check_can_continue(log: Log, mode: str, served: ServedModels) -> None:
     if log.rows and log.manifest.mode != mode:
         raise CflError(
             f"{log} is {log.manifest.mode}, and these rows would be {mode}: that takes "
             f"{'no ' * log.is_stochastic}--explore or --baseline. {ELSEWHERE}"
         )
-    texts = {model.policy.decoder.writes_text for model in lineup.models}
+    texts = {model.policy.decoder.writes_text for model in served.models}
     if len(texts | ({log.has_candidates} if log.rows else set())) > 1:
         raise CflError(f"A router cannot share a log with a model that writes text. {ELSEWHERE}")
-    given, known = lineup.settings.reward_range, served_range(log.manifest)
+    given, known = served.settings.reward_range, served_range(log.manifest)
     if given and known and log.manifest.reward and list(given) != list(known):
         raise CflError(
             f"The log's ratings run from {known[0]:g} to {known[1]:g}. "
@@ -283,10 +283,10 @@ def _check_can_continue(log: Log, mode: str, lineup: Lineup) -> None:
         )
 
 
-def _split(last: Split | None, versions: Sequence[str]) -> Split | None:
+def _split(last: ABSplit | None, versions: Sequence[str]) -> ABSplit | None:
     is_running = last is not None and last.until is None
     if last and is_running and [last.policy, last.baseline] == versions:
         return last
     if len(versions) > 1:
-        return Split(versions[0], versions[1], time.time())
+        return ABSplit(versions[0], versions[1], time.time())
     return replace(last, until=time.time()) if last and is_running else last

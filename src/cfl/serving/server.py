@@ -21,17 +21,17 @@ from cfl.serving.batching import Batcher
 from cfl.serving.choosing import Shown, choose
 from cfl.serving.feedback import Feedback
 from cfl.serving.lanes import Lanes, size_of
-from cfl.serving.lineup import (
-    Lineup,
+from cfl.serving.live_log import LiveLog
+from cfl.serving.opening import existing_log
+from cfl.serving.rows import new_id
+from cfl.serving.served_models import (
+    ServedModels,
     followed_lineup,
     named_lineup,
     resumed_lineup,
     started_with,
     steps_of,
 )
-from cfl.serving.live_log import LiveLog
-from cfl.serving.opening import existing_log
-from cfl.serving.rows import new_id
 from cfl.serving.upkeep import start_upkeep
 from cfl.settings.shipping import ServeSettings
 from cfl.texts import in_words
@@ -67,17 +67,17 @@ class Server:
         log = existing_log(settings)
         is_named = any(one is not None for one in named)
         if log and steps_of(log.manifest) and not is_named:
-            lineup = resumed_lineup(settings, log)
+            served = resumed_lineup(settings, log)
         else:
-            lineup = named_lineup(settings, log)
+            served = named_lineup(settings, log)
         seed = secrets.randbits(63) if settings.seed is None else settings.seed
-        self._generator = lineup.models[0].policy.generator(seed)
+        self._generator = served.models[0].policy.generator(seed)
         self.log = None if settings.out is None else LiveLog(settings.out, settings.journal)
         if self.log is None:
-            self._serve(lineup)
+            self._serve(served)
             return
         try:
-            self._serve(_started(self.log, lineup, is_named))
+            self._serve(_started(self.log, served, is_named))
             self.log.watch()
         except BaseException:
             self.log.release()
@@ -86,13 +86,13 @@ class Server:
         start_upkeep(self.log, weakref.WeakMethod(self._follow))
 
     @property
-    def lineup(self) -> Lineup:
-        return self._lanes.lineup
+    def served(self) -> ServedModels:
+        return self._lanes.served
 
     @property
     def versions(self) -> list[str]:
         """Of the policy, and of the baseline if there is one."""
-        return self.lineup.versions
+        return self.served.versions
 
     @property
     def status(self) -> Status:
@@ -135,12 +135,12 @@ class Server:
     def time_limit(self, request: Input) -> float | None:
         """How long to wait for its answer. Giving up frees nothing of a model that runs here."""
         is_remote = self._lanes.waits_for_upstream and not request.candidates
-        return self.lineup.settings.timeout if is_remote else None
+        return self.served.settings.timeout if is_remote else None
 
     def give_up(self, answer: Future[Response]) -> None:
         """Raises, unless the answer is there or is being logged."""
         if answer.cancel():
-            seconds = self.lineup.settings.timeout
+            seconds = self.served.settings.timeout
             raise Outage(f"The chat server gave no answer within the --timeout of {seconds:g} s.")
 
     def feedback(
@@ -172,18 +172,18 @@ class Server:
         """
         with self._swapping:
             settings = replace(
-                self.lineup.settings, policy=policy, baseline=baseline, reward_range=None
+                self.served.settings, policy=policy, baseline=baseline, reward_range=None
             )
-            lineup = named_lineup(settings, self.log.stored() if self.log else None)
-            self._trust_own_addresses(lineup)
+            served = named_lineup(settings, self.log.stored() if self.log else None)
+            self._trust_own_addresses(served)
             if latest := list(self._latest):
                 try:
-                    choose(lineup.models, latest, lineup.models[0].policy.generator(0))
+                    choose(served.models, latest, served.models[0].policy.generator(0))
                 except CflError as error:
                     raise CflError(f"The new model fails on the latest request: {error}") from None
             if self.log:
-                self.log.begin(lineup, is_swap=True)
-            self._serve(lineup)
+                self.log.begin(served, is_swap=True)
+            self._serve(served)
 
     def knows(self, name: str) -> bool:
         """Whether `swap` takes this name without looking for a model elsewhere."""
@@ -205,16 +205,16 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _trust_own_addresses(self, lineup: Lineup) -> None:
+    def _trust_own_addresses(self, served: ServedModels) -> None:
         """A later model may call the chat server that this one was started with."""
-        for model in lineup.models:
+        for model in served.models:
             model.policy.decoder.trust(self._addresses)
 
-    def _serve(self, lineup: Lineup) -> None:
-        self._trust_own_addresses(lineup)
-        has_lists = lineup.models[0].policy.decoder.writes_text
+    def _serve(self, served: ServedModels) -> None:
+        self._trust_own_addresses(served)
+        has_lists = served.models[0].policy.decoder.writes_text
         commit = partial(_commit, self.log, self._latest, has_lists)
-        self._lanes = Lanes(lineup, self._generator, commit)
+        self._lanes = Lanes(served, self._generator, commit)
         self._all_lanes.update(self._lanes)
 
     def _follow(self, log: Log) -> None:
@@ -222,33 +222,33 @@ class Server:
         if log.manifest.history[-1]["command"] == "forget":
             # A swap would send that request to a model again.
             self._latest.clear()
-        if self.lineup.is_as_in(steps_of(log.manifest)[-1]):
+        if self.served.is_as_in(steps_of(log.manifest)[-1]):
             return
         with self._swapping:
             # This server may have swapped in the meantime.
             log = Log(log.folder.url)
-            if not self.lineup.is_as_in(steps_of(log.manifest)[-1]):
-                self._serve(followed_lineup(self.lineup.settings, log))
+            if not self.served.is_as_in(steps_of(log.manifest)[-1]):
+                self._serve(followed_lineup(self.served.settings, log))
 
 
-def _started(log: LiveLog, lineup: Lineup, is_named: bool) -> Lineup:
+def _started(log: LiveLog, served: ServedModels, is_named: bool) -> ServedModels:
     """Note the line-up in the log, unless that knows it. Returns the one to serve."""
     has_peers, stored = log.has_other_servers(), log.stored()
-    steps, settings = steps_of(stored.manifest), lineup.settings
-    is_restart = bool(steps) and (not is_named or lineup.versions == started_with(stored.manifest))
-    if has_peers and is_restart and lineup.versions != steps[-1]["versions"]:
+    steps, settings = steps_of(stored.manifest), served.settings
+    is_restart = bool(steps) and (not is_named or served.versions == started_with(stored.manifest))
+    if has_peers and is_restart and served.versions != steps[-1]["versions"]:
         # A replica that comes back must not undo a swap for all the others.
         if is_named:
             warn(
                 f"The log's other servers have changed to {in_words(steps[-1]['versions'])}, so "
                 "this one serves that too. To go back, use PUT /policy."
             )
-        lineup = resumed_lineup(settings, stored)
-    if not (is_restart and lineup.is_as_in(steps[-1]) and log.takes(settings.reward_range)):
-        log.begin(lineup, is_swap=False)
+        served = resumed_lineup(settings, stored)
+    if not (is_restart and served.is_as_in(steps[-1]) and log.takes(settings.reward_range)):
+        log.begin(served, is_swap=False)
     elif not (has_peers and log.is_in_step()):
         log.flush()
-    return lineup
+    return served
 
 
 def _commit(

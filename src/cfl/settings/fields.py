@@ -16,7 +16,7 @@ from annotated_types import Ge, Gt, Le
 
 from cfl.checks import admits_paths, check
 from cfl.errors import CflError, without_secrets
-from cfl.storage.held import held, lists_texts
+from cfl.storage.in_memory import in_memory, lists_texts
 
 Part = TypeVar("Part")
 REQUIRED: Any = MISSING
@@ -172,7 +172,7 @@ def _values(name: str, details: Option, value: Any) -> tuple[Any, ...]:
     values = value if isinstance(value, list | tuple) and not is_one else [value]
     if not details.holds:
         return tuple(map(_native, values))
-    hold = partial(held, role=name, as_table=details.holds == "table")
+    hold = partial(in_memory, role=name, as_table=details.holds == "table")
     return tuple(
         (one[0], hold(one[1])) if isinstance(one, tuple) and len(one) == 2 else hold(one)
         for one in values

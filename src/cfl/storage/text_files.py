@@ -14,7 +14,7 @@ from fsspec.utils import infer_compression
 
 from cfl.errors import CflError, first_line, without_secrets
 from cfl.records import Location
-from cfl.storage.held import Held, HeldTexts
+from cfl.storage.in_memory import InMemory, InMemoryTexts
 from cfl.texts import canonical
 
 MAX_LINE_CHARACTERS = 1_000_000
@@ -70,7 +70,7 @@ def bounded_lines(stream: TextIO, path: Location, first: int = 1) -> Iterator[st
 
 def iter_lines(path: Location) -> Iterator[str]:
     """Only a line feed ends a line, so U+2028, U+0085 and a stray CR keep files aligned."""
-    if isinstance(path, HeldTexts):
+    if isinstance(path, InMemoryTexts):
         yield from path.texts
         return
     with open_text(path) as stream:
@@ -96,7 +96,7 @@ def as_lines(texts: Iterable[str]) -> bytes:
 
 
 def file_digest(path: Location) -> str:
-    if isinstance(path, Held):
+    if isinstance(path, InMemory):
         return path.digest
     if Path(path).exists() and not Path(path).is_file():
         raise CflError(f"{path} is a folder or a pipe. This command needs a file to read twice.")

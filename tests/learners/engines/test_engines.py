@@ -287,5 +287,5 @@ def test_preferences_teach_a_choice_among_engines(run, load, learn, chosen):
     outputs = frame.pivot(index="request", columns="engine", values="output")
     outputs.to_csv("pairs.csv")
     run("import", "pairs.csv", id="request", chosen="poor", rejected="good", out="log")
-    assert [tally["used"] for tally in learn()["feedback"]] == [300, 300]
+    assert [counts["used"] for counts in learn()["feedback"]] == [300, 300]
     assert (chosen(table(100, seed=1))["engine"] == "poor").mean() > 0.6

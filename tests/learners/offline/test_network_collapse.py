@@ -9,8 +9,8 @@ from support.tiny_models import DECODING, QUICKLY, chance_of_reference, tiny_pol
 from support.toy import write_lines
 
 import cfl
-from cfl.learners.offline import descent, setting_up
-from cfl.learners.offline.running_on import watch_for_running_on
+from cfl.learners.offline import descent, planning
+from cfl.learners.offline.runaway_outputs import watch_for_running_on
 
 TEXTS = ("b c", "a a", "c b", "a c")
 
@@ -31,7 +31,7 @@ def learned(run, tiny_models, letters, tmp_path):
 
 def test_imitation_makes_a_network_write_the_best_of_anothers_lists(learned, monkeypatch):
     learned("writes")
-    monkeypatch.setattr(setting_up, "IMITATION", 0.0)
+    monkeypatch.setattr(planning, "IMITATION", 0.0)
     learned("ranks")
     assert chance_of_reference("writes") > chance_of_reference("ranks") + 0.05
 

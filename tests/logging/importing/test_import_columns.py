@@ -13,10 +13,10 @@ import pyarrow as pa
 import pytest
 
 import cfl
-from cfl.logging.importers import delimited, regular_csv
-from cfl.logging.importers.protocol import Block, Dialect
 from cfl.logging.importing import cells, columnwise, merging
 from cfl.logging.importing.kept import KeptColumn
+from cfl.logging.readers import delimited, regular_csv
+from cfl.logging.readers.protocol import Block, Dialect
 from cfl.logging.store import Log
 
 PIECES = ["a", "b", "é", " ", "", ",", ";", "\t", '"', "\n", "\r\n", "\u00a0", "x", "\ufeff"]
@@ -143,7 +143,7 @@ def test_an_ordinary_number_has_the_form_that_it_would_have_alone(cell):
 def test_threads_keep_the_rows_in_order_and_the_shards_even(tmp_path, monkeypatch, name):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setattr(regular_csv, "STRETCH_CHARACTERS", 100)
-    monkeypatch.setattr("cfl.logging.importers.parquet.BATCH_ROWS", 7)
+    monkeypatch.setattr("cfl.logging.readers.parquet.BATCH_ROWS", 7)
     monkeypatch.setattr(merging, "SHARD_ROWS", 40)
     frame = pd.DataFrame({"x": [f"s{row}" for row in range(130)], "y": "a\nb", "r": 1})
     getattr(frame, f"to_{name[3:]}")(path := tmp_path / name)

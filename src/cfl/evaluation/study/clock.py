@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cfl.evaluation.study.sampling import labels_of, sample_of
+from cfl.feedback.rated_logs import ROW, RatedLogs
 from cfl.logging.importing.cells import is_blank
 from cfl.logging.importing.conditions import as_time
-from cfl.logging.rated_logs import ROW, RatedLogs
 
 # An id of ten digits looks like seconds since 1970, so a number needs such a name too.
 NAMES_OF_TIMES = re.compile(r"time|date|created|stamp|_at$|^ts$", re.IGNORECASE)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from cfl.evaluation.study.clock import holds_times
 from cfl.evaluation.study.sampling import labels_of, sample_of
-from cfl.logging.rated_logs import ROW, RatedLogs
+from cfl.feedback.rated_logs import ROW, RatedLogs
 from cfl.logging.schema import SYSTEM, TIME, VERSION
 
 SURVEYED_SHARDS, SURVEYED_ROWS = 4, 50_000

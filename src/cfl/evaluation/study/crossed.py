@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cfl.evaluation.study.roster import engine_codes
-from cfl.logging.rated_logs import RatedLogs
+from cfl.evaluation.study.availability import engine_codes
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import SYSTEM, hash_columns
 from cfl.logging.store import Log, Shard
 from cfl.logging.views import LogView
@@ -24,12 +24,12 @@ MOST_RATINGS = 5
 
 
 @dataclass(frozen=True)
-class Crossed:
+class CrossedDesign:
     counts: pd.DataFrame
     """Of the rows, by the source's hash, with a column for each engine."""
 
     @classmethod
-    def of(cls, logs: RatedLogs) -> "Crossed | None":
+    def of(cls, logs: RatedLogs) -> "CrossedDesign | None":
         if not logs.systems or any(log.is_stochastic or log.has_candidates for log in logs):
             return None
         frames = map(_sources_and_engines, logs.tables(["x", SYSTEM]))

@@ -8,15 +8,15 @@ from functools import cached_property
 
 import numpy as np
 
-from cfl.estimators.intervals import Level
+from cfl.estimators.intervals import ConfidenceLevel
 from cfl.evaluation.filters import During, InList, RatedForAll, RowFilter
+from cfl.evaluation.study.availability import ALWAYS, EngineAvailability
 from cfl.evaluation.study.clock import DAY, Clock
 from cfl.evaluation.study.columns import roles_of_columns
-from cfl.evaluation.study.crossed import Crossed
-from cfl.evaluation.study.roster import ALWAYS, Roster
+from cfl.evaluation.study.crossed import CrossedDesign
 from cfl.evaluation.study.sampling import sample_of
-from cfl.logging.feedback.registry import KINDS
-from cfl.logging.rated_logs import RatedLogs
+from cfl.feedback.rated_logs import RatedLogs
+from cfl.feedback.registry import KINDS
 from cfl.logging.store import Log
 from cfl.records import RATER
 from cfl.texts import in_words
@@ -28,7 +28,7 @@ ENGINES_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Assumptions:
+class StudyOptions:
     """What the user says of the study. None leaves it to be read from the log."""
 
     cluster: str | None = None
@@ -37,7 +37,7 @@ class Assumptions:
 
 
 class Study:
-    def __init__(self, logs: RatedLogs, given: Assumptions, second_arm: int | None = None) -> None:
+    def __init__(self, logs: RatedLogs, given: StudyOptions, second_arm: int | None = None) -> None:
         """`second_arm` is the first row of the other side of an A/B test."""
         self.logs, self.given = logs.to_judge(), given
         self.columns = roles_of_columns(self.logs, second_arm)
@@ -60,14 +60,14 @@ class Study:
         return Clock.of(self.logs, self.columns.time)
 
     @cached_property
-    def crossed(self) -> Crossed | None:
-        return Crossed.of(self.logs) if self._compares_engines else None
+    def crossed(self) -> CrossedDesign | None:
+        return CrossedDesign.of(self.logs) if self._compares_engines else None
 
     @cached_property
-    def roster(self) -> Roster | None:
+    def availability(self) -> EngineAvailability | None:
         if not self._compares_engines:
             return None
-        return Roster.of(self.logs, self.clock, is_ordered=self.crossed is None)
+        return EngineAvailability.of(self.logs, self.clock, is_ordered=self.crossed is None)
 
     @cached_property
     def logs_of_engines(self) -> RatedLogs:
@@ -88,36 +88,36 @@ class Study:
         return bool((times > time.time() - RECENT).any())
 
     @property
-    def level(self) -> Level:
-        return Level(self.given.confidence, self.is_growing)
+    def level(self) -> ConfidenceLevel:
+        return ConfidenceLevel(self.given.confidence, self.is_growing)
 
     def while_running(self, engines: Sequence[str]) -> list[RowFilter]:
         """The rows from the time in which all these engines could be called."""
-        if self.roster is None or not engines:
+        if self.availability is None or not engines:
             return []
         if self.crossed:
             return [] if self.crossed.is_complete else [RatedForAll(self.crossed, engines)]
-        span = self.roster.span_of(engines)
+        span = self.availability.span_of(engines)
         return [] if span == ALWAYS else [During(self.clock, *span)]
 
     def as_today(self, engines: Sequence[str]) -> list[RowFilter]:
         """The rows on which a policy that calls these engines had what it has today."""
-        if self.roster is None or not self.logs.has_candidates:
+        if self.availability is None or not self.logs.has_candidates:
             return self.while_running(engines)
-        since = self.roster.last_change_among(engines)
+        since = self.availability.last_change_among(engines)
         return [] if since == -math.inf else [During(self.clock, since)]
 
     def where_offered(self, engines: Sequence[str]) -> list[RowFilter]:
         """The very requests that could have gone to each of these engines."""
-        if self.roster is None or not self.logs.has_candidates:
+        if self.availability is None or not self.logs.has_candidates:
             return self.while_running(engines)
-        lacking = tuple(name for name in engines if name not in self.roster.in_every_list)
+        lacking = tuple(name for name in engines if name not in self.availability.in_every_list)
         return [InList(lacking)] if lacking else []
 
     def in_latest_period(self) -> list[RowFilter]:
-        if self.roster is None or self.roster.latest_since == -math.inf:
+        if self.availability is None or self.availability.latest_since == -math.inf:
             return []
-        return [During(self.clock, self.roster.latest_since)]
+        return [During(self.clock, self.availability.latest_since)]
 
     def assumed(self, compared_within: Sequence[str] = ()) -> str:
         """In one sentence. `compared_within` names what the comparison is adjusted for."""
@@ -143,7 +143,7 @@ class Study:
 
     def _comings_and_goings(self) -> list[str]:
         found = []
-        for name, (since, until) in self.roster.spans.items() if self.roster else ():
+        for name, (since, until) in self.availability.spans.items() if self.availability else ():
             ends = [f"from {self.clock.describe(since)}"] if math.isfinite(since) else []
             ends += [f"until {self.clock.describe(until)}"] if math.isfinite(until) else []
             if ends:

@@ -9,9 +9,9 @@ import torch
 from cfl.errors import CflError
 from cfl.evaluation.adjustment import adjust_engines
 from cfl.evaluation.incumbent import Incumbent
+from cfl.evaluation.prequential_order import PrequentialOrder
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.evaluation.study.study import Study
-from cfl.evaluation.turns import Turns
 from cfl.features.choice_space import ChoiceSpace, typical_difference
 from cfl.features.engines import ENGINE_PREFIX
 from cfl.features.space import Features
@@ -32,14 +32,14 @@ class EngineChoice:
     ) -> None:
         logs, self.incumbent = study.logs, incumbent
         routes = not logs.has_candidates
-        if study.roster is None:
+        if study.availability is None:
             raise CflError(f"Every row is from {logs.systems[0]}, so there is no engine to choose.")
         if routes and any(log.has_candidates for log in logs):
             raise CflError("Only some of these logs hold every engine's output. Give one kind.")
-        self.gone = study.roster.gone
+        self.gone = study.availability.gone
         self.policy = GibbsPolicy(EngineNames(logs.systems) if routes else None, device=device)
         self.read = ShownReader(
-            study, self.policy, adjust_engines(study), Turns.of(study, seen), seed
+            study, self.policy, adjust_engines(study), PrequentialOrder.of(study, seen), seed
         )
         surveyed = ShownRows.joined(list(self.read(logs, SURVEYED_ROWS)))
         self.sample = Features(_some_lists(surveyed.rows.inputs, logs.systems, self.gone))

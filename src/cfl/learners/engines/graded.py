@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cfl.evaluation.turns import Turns
+from cfl.evaluation.prequential_order import PrequentialOrder
 from cfl.features.choice_space import ChoiceSpace
 from cfl.features.space import Features
-from cfl.logging.feedback.base import Lesson
-from cfl.logging.feedback.survey import Survey
+from cfl.feedback.base import FeedbackItem
+from cfl.feedback.screened import ScreenedFeedback
 from cfl.logging.schema import Rows
 from cfl.records import Input
 from cfl.texts import canonical
@@ -37,13 +37,18 @@ class Graded:
 
     @classmethod
     def of(
-        cls, survey: Survey, space: ChoiceSpace, turns: Turns, starts: Sequence[float], seed: int
+        cls,
+        screened: ScreenedFeedback,
+        space: ChoiceSpace,
+        turns: PrequentialOrder,
+        starts: Sequence[float],
+        seed: int,
     ) -> "Graded":
         """`starts` are those of the blocks, in rising order."""
         size, grams = len(space.names), dict[float, Values]()
         # For each list: Xᵀ times its last three columns, [D, 3], and their own products, [3, 3].
         crossed, own, weights, places, units = [], [], [], [], []
-        for z, weight, place, unit in _graded_lists(survey, space, turns, seed):
+        for z, weight, place, unit in _graded_lists(screened, space, turns, seed):
             products = weight * z.T @ z / len(z)
             start = starts[bisect(starts, place) - 1]
             grams[start] = grams.get(start, 0) + products[:size, :size]
@@ -70,27 +75,27 @@ class Graded:
 
 
 def _graded_lists(
-    survey: Survey, space: ChoiceSpace, turns: Turns, seed: int
+    screened: ScreenedFeedback, space: ChoiceSpace, turns: PrequentialOrder, seed: int
 ) -> Iterator[tuple[Values, float, float, int]]:
     """Each as its entries' columns less their means, with its weight, its turn and its unit."""
-    for block in survey.all_blocks(MAX_LESSONS, seed):
+    for block in screened.all_blocks(MAX_LESSONS, seed):
         lists, table = Features(block.rows.inputs), _as_table(block.rows, turns)
         features = np.split(space.dense(lists), lists.starts[1:])
         places, units = turns(table), turns.buckets(table)
-        for row, lesson in enumerate(block.lessons):
-            z = np.c_[features[row], _grades(lesson, lists.inputs[row])]
+        for row, feedback_item in enumerate(block.feedback_items):
+            z = np.c_[features[row], _grades(feedback_item, lists.inputs[row])]
             if len(z := z[np.isfinite(z[:, GRADE])]) > 1:
                 yield z - z.mean(0), block.weights[row], places[row], units[row]
 
 
-def _grades(lesson: Lesson, item: Input) -> Values:
+def _grades(feedback_item: FeedbackItem, item: Input) -> Values:
     texts = [candidate.text for candidate in item.candidates]
-    first = lesson.stood_first(texts)
+    first = feedback_item.stood_first(texts)
     is_first = [first is not None and canonical(text) == first for text in texts]
-    return np.c_[lesson.grades(texts), lesson.news(texts), is_first]
+    return np.c_[feedback_item.grades(texts), feedback_item.news(texts), is_first]
 
 
-def _as_table(rows: Rows, turns: Turns) -> pa.Table:
+def _as_table(rows: Rows, turns: PrequentialOrder) -> pa.Table:
     """The columns that decide the rows' turns."""
     sources = [item.text for item in rows.inputs]
     columns = {"id": rows.ids, "x": sources, "y": rows.texts, "bucket": rows.buckets}

@@ -6,21 +6,21 @@ from typing import cast
 from cfl.errors import CflError, warn
 from cfl.evaluation.dependence import ERROR_RATE
 from cfl.evaluation.doubts import reason_for_no_verdict
-from cfl.evaluation.judge import Turn
+from cfl.evaluation.judge import Fold
+from cfl.evaluation.prequential_order import OrderRange
 from cfl.evaluation.seen_rows import rows_of
-from cfl.evaluation.signals import ratings_tally
+from cfl.evaluation.signals import rating_counts
 from cfl.evaluation.targets import PolicyTarget
-from cfl.evaluation.turns import Between
 from cfl.features.choice_space import ChoiceSpace
-from cfl.learners.acceptance import Findings
+from cfl.learners.acceptance import FitEvidence
 from cfl.learners.engines.choice import EngineChoice
 from cfl.learners.engines.contrasts import Contrasts
 from cfl.learners.engines.graded import Graded
 from cfl.learners.engines.prequential import STARTS, fit_in_turn
 from cfl.learners.engines.regression import Prior
 from cfl.learners.engines.wording import preferences
-from cfl.learners.outcome import REGRESSION, Account
-from cfl.learners.sequence import Notes, Trial
+from cfl.learners.outcome import REGRESSION, FitSummary
+from cfl.learners.sequence import FitDetails, Trial
 from cfl.policies.base import Policy
 from cfl.rewards.base import RewardModel
 
@@ -45,32 +45,38 @@ class EngineLearner:
             warn(f"The choice is fitted on about {MAX_ROWS:,} of {logs.rated:,} rated rows.")
         kinds, graded = [logs], []
         if logs.has_candidates:
-            surveys = (survey.on(logs.logs) for survey in logs.surveys)
-            graded = [Graded.of(one, space, read.turns, STARTS, read.seed) for one in surveys]
+            screened_feedback = (screened.on(logs.logs) for screened in logs.screened_feedback)
+            graded = [
+                Graded.of(one, space, read.turns, STARTS, read.seed) for one in screened_feedback
+            ]
         else:
-            kinds += [logs.rated_by(one) for one in logs.surveys if one.kind is not logs.stand_in]
+            kinds += [
+                logs.rated_by(one)
+                for one in logs.screened_feedback
+                if one.kind is not logs.stand_in
+            ]
         usable = [one for one in kinds if one.rated and not one.hold_only_faults]
         if not (usable or graded):
             raise CflError(f"{logs.newest} cannot teach a router. {reason_for_no_verdict(logs)}")
         return [Contrasts.of(read(one, MAX_ROWS), space, self.model) for one in usable], graded
 
-    def fit(self) -> Findings:
+    def fit(self) -> FitEvidence:
         self._fits = fit_in_turn(*self.gather(), Prior.of(self.choice.space))
         self.choice.adopt(self._fits.final)
         incumbent, p_value = self.choice.incumbent, self._fits.p_value
         self._is_incumbent = self.choice.policy.engines == [incumbent.engine]
         flaw = f"No choice among the engines beats {incumbent.name}" if self._is_incumbent else None
-        return Findings(p_value < ERROR_RATE, p_value, None, incumbent.name, flaw=flaw)
+        return FitEvidence(p_value < ERROR_RATE, p_value, None, incumbent.name, flaw=flaw)
 
     def trials(self) -> Iterator[Trial]:
         if not self._is_incumbent:
             yield Trial(self._turns())
 
-    def _turns(self) -> Iterator[Turn]:
+    def _turns(self) -> Iterator[Fold]:
         for step in self._fits.steps:
             if step.share >= LEAST_SHARE:
                 self.choice.adopt(step.effects)
-                rows = Between(self.choice.read.turns, step.start, step.end)
+                rows = OrderRange(self.choice.read.turns, step.start, step.end)
                 yield PolicyTarget(self.choice.policy), [rows]
 
     def accept(self) -> Policy:
@@ -86,14 +92,17 @@ class EngineLearner:
             return None
         return self.choice.restarted()
 
-    def notes(self) -> Notes:
+    def notes(self) -> FitDetails:
         logs, space = self.logs, cast(ChoiceSpace, self.choice.policy.space)
         is_observed = not self.study.logs_of_engines.are_stochastic
-        account = Account(
+        account = FitSummary(
             fit=REGRESSION,
             estimator="engines" if logs.has_candidates else "router",
             step=int(self._is_accepted),
             preferences=preferences(space, self._fits.final) if self._is_accepted else [],
-            feedback=[*ratings_tally(logs, True), *(survey.tally for survey in logs.surveys)],
+            feedback=[
+                *rating_counts(logs, True),
+                *(screened.counts for screened in logs.screened_feedback),
+            ],
         )
-        return Notes(account, compared_within=self.choice.read.adjustment.names * is_observed)
+        return FitDetails(account, compared_within=self.choice.read.adjustment.names * is_observed)

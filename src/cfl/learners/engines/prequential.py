@@ -14,7 +14,7 @@ from cfl.learners.engines.regression import (
     Prior,
     Vector,
     fit_effects,
-    surprises,
+    residuals_of,
     unexplained,
 )
 
@@ -67,7 +67,7 @@ def fit_in_turn(
 ) -> FitsInTurn:
     """`measures` holds the rows of each kind of rating."""
     whole, of_words, steps = _Record(), _Record(), []
-    residuals = list(map(surprises, measures))
+    residuals = list(map(residuals_of, measures))
     turns = np.concatenate(
         [np.zeros(0), *(one.turns for one in measures), *(one.turns for one in graded)]
     )

@@ -73,7 +73,7 @@ class Prior:
         return Effects(self.mean, self.spread)
 
 
-def surprises(rows: Contrasts) -> Vector:
+def residuals_of(rows: Contrasts) -> Vector:
     """Ratings less what their requests explain, with a deviation of 1 and no long tail.
 
     A long text draws larger penalties, and one grave error would outweigh a hundred ratings. The
@@ -92,7 +92,7 @@ def fit_effects(
 ) -> Effects:
     """From each kind of rating, and from the XᵀX [D, D] and Xᵀy [D] of graded lists."""
     measures = [rows for rows in measures if len(rows.rewards) > 1]
-    targets = list(map(surprises, measures))
+    targets = list(map(residuals_of, measures))
     gram, pull = graded
     for rows, own in zip(measures, targets, strict=True):
         weights = rows.weights * rows.weights.sum() / max(rows.weights @ rows.weights, 1e-12)

@@ -8,12 +8,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.evaluation.adjustment import Adjustment
-from cfl.evaluation.study.roster import ALWAYS
+from cfl.evaluation.prequential_order import PrequentialOrder
+from cfl.evaluation.study.availability import ALWAYS
 from cfl.evaluation.study.study import Study
-from cfl.evaluation.turns import Turns
 from cfl.features.lists import Lists
+from cfl.feedback.rated_logs import ROW, RatedLogs, read_numbered
 from cfl.logging.lists import adapted
-from cfl.logging.rated_logs import ROW, RatedLogs, read_numbered
 from cfl.logging.schema import Rows
 from cfl.policies.base import Policy
 
@@ -45,7 +45,7 @@ class ShownReader:
     study: Study
     policy: Policy
     adjustment: Adjustment
-    turns: Turns
+    turns: PrequentialOrder
     seed: int
 
     def __call__(self, logs: RatedLogs, limit: int) -> Iterator[ShownRows]:
@@ -82,9 +82,9 @@ class ShownReader:
         study = self.study
         if study.crossed:
             return study.crossed.chances(table, study.logs.systems)
-        assert study.roster is not None
+        assert study.availability is not None
         chances, times = self.adjustment.chances(table), study.clock(table)
-        for place, (since, until) in enumerate(study.roster.spans.values()):
+        for place, (since, until) in enumerate(study.availability.spans.values()):
             if (since, until) != ALWAYS:
                 chances[(times < since) | (times > until), place] = 0
         return chances

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from cfl.evaluation.held_out import can_judge
 from cfl.evaluation.seen_rows import SeenRows
-from cfl.evaluation.terms import Observed
+from cfl.evaluation.terms import RatedBatch
 from cfl.features.space import Features
-from cfl.learners.recipes import Overrides, recipe_for
+from cfl.learners.recipes import TrainingOptions, recipe_for
 from cfl.logging.lists import complete_lists
 from cfl.logging.schema import Rows
 from cfl.policies.base import Encoded, ListScores, Trainable
@@ -27,7 +27,7 @@ CHARACTERS_A_TOKEN = 3
 
 
 @dataclass(frozen=True)
-class Batch(Observed):
+class Batch(RatedBatch):
     """Rows for one forward pass."""
 
     encoded: Encoded
@@ -66,11 +66,11 @@ class Batching:
     """Of the rows."""
 
 
-def reranker_batching(user: Overrides) -> Batching:
+def reranker_batching(user: TrainingOptions) -> Batching:
     return Batching(user.batch_size and -(-user.batch_size // ranks.world()), seed=user.seed)
 
 
-def network_batching(policy: Trainable, user: Overrides, candidates: int | None) -> Batching:
+def network_batching(policy: Trainable, user: TrainingOptions, candidates: int | None) -> Batching:
     """Without a number of stored `candidates`, rows are kept, to be given fresh ones."""
     rows = -(-recipe_for("offline", policy, user).batch_rows // ranks.world())
     return Batching(rows, user.tokens_a_pass(policy), candidates, candidates is None, user.seed)
@@ -144,7 +144,7 @@ def make_batch(
     scores = policy.list_scores(encoded)
     scores = ListScores(scores.log_probs.cpu(), scores.within_list.cpu())
     batch = Batch(
-        **vars(Observed.of(rows, features)),
+        **vars(RatedBatch.of(rows, features)),
         encoded=encoded,
         predictions=torch.tensor(predictions),
         sampled_by_token=rows.sampled_by_token,

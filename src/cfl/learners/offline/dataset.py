@@ -11,10 +11,10 @@ import numpy as np
 from cfl.errors import warn
 from cfl.evaluation.dependence import contrasts, dependence_p_value
 from cfl.evaluation.seen_rows import SeenRows
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.offline.batches import Batch, Batching, Prepared, Preparer
 from cfl.learners.offline.cache import cached
 from cfl.logging.lists import only_reranks, rows_for
-from cfl.logging.rated_logs import RatedLogs
 from cfl.logging.schema import Rows
 from cfl.policies.base import Trainable
 from cfl.records import Location

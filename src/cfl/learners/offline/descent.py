@@ -8,27 +8,27 @@ from itertools import pairwise
 from cfl.estimators.degeneracy import degeneracy
 from cfl.evaluation.edits import Edits, edits_on_held_out
 from cfl.evaluation.held_out import HeldOut
-from cfl.evaluation.judge import Turn
+from cfl.evaluation.judge import Fold
+from cfl.evaluation.prequential_order import OrderRange, PrequentialOrder
 from cfl.evaluation.seen_rows import SeenRows, rows_of
-from cfl.evaluation.signals import Signals, ratings_tally
+from cfl.evaluation.signals import Signals, rating_counts
 from cfl.evaluation.study.study import Study
 from cfl.evaluation.targets import PolicyTarget
-from cfl.evaluation.turns import Between, Turns
 from cfl.features.space import Features
-from cfl.learners.acceptance import RUNS_ON, Findings
+from cfl.feedback.rated_logs import RatedLogs
+from cfl.learners.acceptance import RUNS_ON, FitEvidence
 from cfl.learners.anchor import Anchor
 from cfl.learners.engines.pruning import leave_out_idle_engines
 from cfl.learners.loop import restore, snapshot
 from cfl.learners.offline.dataset import prepare_logs
+from cfl.learners.offline.feedback_losses.objective import FeedbackObjective
 from cfl.learners.offline.learner import OfflineLearner
-from cfl.learners.offline.lessons.syllabus import Syllabus
-from cfl.learners.offline.likeness import measure_likeness
-from cfl.learners.offline.running_on import watch_for_running_on
-from cfl.learners.offline.setting_up import Wishes, first_rows, learning_policy, plan_for
-from cfl.learners.outcome import GRADIENT_STEPS, Account
-from cfl.learners.sequence import Notes, Trial
+from cfl.learners.offline.planning import LearnOptions, first_rows, learning_policy, plan_for
+from cfl.learners.offline.runaway_outputs import watch_for_running_on
+from cfl.learners.offline.start_comparison import compare_start_with_log
+from cfl.learners.outcome import GRADIENT_STEPS, FitSummary
+from cfl.learners.sequence import FitDetails, Trial
 from cfl.learners.training import Training
-from cfl.logging.rated_logs import RatedLogs
 from cfl.policies.base import Policy
 from cfl.records import Input, Location
 from cfl.rewards.base import BLIND, MIN_RATINGS, RewardModel, TooFewSources
@@ -45,7 +45,7 @@ class Setup:
     """What stays the same, whichever of the rows are learned from."""
 
     study: Study
-    wishes: Wishes
+    options: LearnOptions
     training: Training
     workers: Workers
     anchored: Sequence[Input]
@@ -69,44 +69,48 @@ class GradientLearner:
         signals: Signals | None = None,
     ) -> None:
         """`signals` says which feedback teaches, where that has been tested already."""
-        self.setup, self.logs, self.model, wishes = setup, logs, model, setup.wishes
+        self.setup, self.logs, self.model, options = setup, logs, model, setup.options
         self._trained_before = start.trained_on
         self._left_out_before = start.left_out
         start.leave_out(())
-        self._head = first_rows(start, logs, wishes.user)
-        self.policy, batching, tutor, self._drift = learning_policy(start, logs, self._head, wishes)
+        self._head = first_rows(start, logs, options.user)
+        self.policy, batching, feedback_loss, self._drift = learning_policy(
+            start, logs, self._head, options
+        )
         self._by_bleu = setup.training.bleu_validator(self.policy)
         self._likeness = None
         if setup.start_is_given:
-            self._likeness = measure_likeness(self.policy, self._head, model, logs.scale)
+            self._likeness = compare_start_with_log(self.policy, self._head, model, logs.scale)
         data = prepare_logs(
             logs, self.policy, model, batching, setup.workers, setup.cache, setup.seen
         )
         if signals is None:
             p_value = data.dependence() if batching.share == 1 else 1.0
-            signals = Signals.of(logs, model, p_value, wishes.user.seed)
-        self.signals, self._is_published = signals, wishes.guards.published
-        syllabus = None
-        if signals.surveys and not self._is_published:
-            surveys = [survey.on(logs.logs) for survey in signals.surveys]
-            syllabus = Syllabus(tutor, surveys, setup.seen, data.reward_deviation)
+            signals = Signals.of(logs, model, p_value, options.user.seed)
+        self.signals, self._is_published = signals, options.guards.published
+        feedback_objective = None
+        if signals.screened_feedback and not self._is_published:
+            screened_feedback = [screened.on(logs.logs) for screened in signals.screened_feedback]
+            feedback_objective = FeedbackObjective(
+                feedback_loss, screened_feedback, setup.seen, data.reward_deviation
+            )
         plan, self._by_feedback = plan_for(
-            logs, self._head, data, model, syllabus, signals.in_ratings, wishes
+            logs, self._head, data, model, feedback_objective, signals.in_ratings, options
         )
         self._validator = self._by_bleu or self._by_feedback
         self._held_out_rows = round(data.held_out.rows / batching.share) * plan.holds_out
         self._trains = bool(signals) or self._is_published
         anchor = None
         if setup.anchored and self._trains:
-            anchor = Anchor(self.policy, setup.anchored, wishes.user.seed)
+            anchor = Anchor(self.policy, setup.anchored, options.user.seed)
         self._steps = OfflineLearner(data, plan, setup.training.checkpoints, anchor)
         self._measure_edits: Callable[[], Edits | None] = lambda: None
         self._runs_on: Callable[[], bool] = lambda: False
         self._edits: Edits | None = None
 
-    def fit(self) -> Findings:
+    def fit(self) -> FitEvidence:
         rival = "the starting policy" if self.setup.start_is_given else "the logging policy"
-        found = Findings(self._trains, self.signals.p_value, 0.0, rival)
+        found = FitEvidence(self._trains, self.signals.p_value, 0.0, rival)
         self._is_candidate = False
         if not self._trains:
             self.selection = self._steps.stay(self._validator)
@@ -132,16 +136,16 @@ class GradientLearner:
             return
         # The held-out rows also chose among the iterates.
         attempts = 1 if self._by_bleu else self.selection.validations
-        held_out: list[Turn] = [(self._target(), [HeldOut()])]
-        if self.setup.wishes.guards.refit is False or self.logs.rated * CUTS[0] < MIN_RATINGS:
+        held_out: list[Fold] = [(self._target(), [HeldOut()])]
+        if self.setup.options.guards.refit is False or self.logs.rated * CUTS[0] < MIN_RATINGS:
             yield Trial(held_out, attempts)
             return
         yield Trial(held_out, attempts / FIRST_TRIALS_SHARE)
         yield Trial(self._turns(), 1 / (1 - FIRST_TRIALS_SHARE))
 
-    def _turns(self) -> Iterator[Turn]:
+    def _turns(self) -> Iterator[Fold]:
         setup = replace(self.setup, cache=None, start_is_given=False)
-        turns = Turns.of(setup.study, setup.seen)
+        turns = PrequentialOrder.of(setup.study, setup.seen)
         for start, end in pairwise(CUTS):
             logs = self.logs.with_feedback_of(partial(turns.before, start))
             if logs.rated < MIN_RATINGS // 2:
@@ -156,10 +160,10 @@ class GradientLearner:
                 earlier._refit()
             else:
                 earlier.keep(False)
-            yield earlier._target(), [Between(turns, start, end)]
+            yield earlier._target(), [OrderRange(turns, start, end)]
 
     def _target(self) -> PolicyTarget:
-        return PolicyTarget(self.policy, self.setup.samples, self.setup.wishes.user.seed)
+        return PolicyTarget(self.policy, self.setup.samples, self.setup.options.user.seed)
 
     def accept(self) -> Policy:
         self._edits = self._measure_edits()
@@ -179,15 +183,15 @@ class GradientLearner:
         return self.policy
 
     def _leave_out_idle_engines(self) -> None:
-        roster = self.setup.study.roster
-        if roster and self.policy.engines:
+        availability = self.setup.study.availability
+        if availability and self.policy.engines:
             lists = Features(self._head.inputs)
             expected = self.model.predict(lists)[:, BLIND] / self._steps.data.reward_deviation
-            leave_out_idle_engines(self.policy, lists, expected, roster.gone, None)
+            leave_out_idle_engines(self.policy, lists, expected, availability.gone, None)
 
-    def notes(self) -> Notes:
+    def notes(self) -> FitDetails:
         selection, plan, anchor = self.selection, self._steps.plan, self._steps.anchor
-        account = Account(
+        account = FitSummary(
             fit=GRADIENT_STEPS,
             estimator=plan.objectives[0].estimator.name,
             step=selection.history.best_step,
@@ -198,12 +202,17 @@ class GradientLearner:
             drift=self._drift,
             start=self._likeness,
             feedback=[
-                *ratings_tally(self.logs, self.signals.in_ratings or self._is_published),
-                *(course.tally for course in (plan.syllabus.courses if plan.syllabus else ())),
+                *rating_counts(self.logs, self.signals.in_ratings or self._is_published),
+                *(
+                    course.counts
+                    for course in (
+                        plan.feedback_objective.courses if plan.feedback_objective else ()
+                    )
+                ),
                 *self.signals.unused,
             ],
             edits=self._edits,
             anchor=anchor.outcome() if anchor else None,
         )
         is_checked = self._validator is not None and (bool(self.signals) or not self._trains)
-        return Notes(account, selection.metrics, self._held_out_rows, is_checked)
+        return FitDetails(account, selection.metrics, self._held_out_rows, is_checked)

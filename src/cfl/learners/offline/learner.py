@@ -22,7 +22,7 @@ from cfl.learners.loop import (
 )
 from cfl.learners.offline.batches import Batch, Unit
 from cfl.learners.offline.dataset import Dataset, Units
-from cfl.learners.offline.lessons.syllabus import Syllabus
+from cfl.learners.offline.feedback_losses.objective import FeedbackObjective
 from cfl.learners.offline.objective import Objective, is_light, logged_mass
 from cfl.rewards.base import BLIND, FULL
 from cfl.runtime import ranks
@@ -41,7 +41,7 @@ class Plan:
     refits: bool
     refresh: Callable[[Unit, int], Unit] | None = None
     """Replaces a unit's candidates before a step."""
-    syllabus: Syllabus | None = None
+    feedback_objective: FeedbackObjective | None = None
     lesson_weight: float = 0.0
     """Of one lesson's loss, beside the mean over a step's rated rows."""
     averages_refit: bool = False
@@ -130,8 +130,10 @@ class OfflineLearner:
         units = sum(len(part.spool) for part in parts)
         # Every step needs rows, on one rank at least.
         steps = min(steps, max(ranks.gathered(units)))
-        if plan.syllabus:
-            steps = max(steps, -(-plan.syllabus.rows_an_epoch(with_held_out) // plan.batch_rows))
+        if plan.feedback_objective:
+            steps = max(
+                steps, -(-plan.feedback_objective.rows_an_epoch(with_held_out) // plan.batch_rows)
+            )
         return Epochs(units, steps, plan.schedule.seed)
 
     def _run(
@@ -143,8 +145,11 @@ class OfflineLearner:
     ) -> History:
         restore(self._parameters, self._start)
         plan, epochs = self.plan, self._epochs(with_held_out)
-        places, syllabus = Units.places(self._parts(with_held_out)), plan.syllabus
-        lessons_at = syllabus and syllabus.dealer(
+        places, feedback_objective = (
+            Units.places(self._parts(with_held_out)),
+            plan.feedback_objective,
+        )
+        lessons_at = feedback_objective and feedback_objective.dealer(
             with_held_out, epochs.steps_per_epoch, schedule.seed
         )
 
@@ -155,8 +160,10 @@ class OfflineLearner:
             if plan.refresh:
                 batches = plan.refresh(batches, index)
             metrics = objective.backward(self.data.policy, batches)
-            if syllabus and lessons_at:
-                loss = syllabus.backward(lessons_at(index), plan.lesson_weight, objective.kl)
+            if feedback_objective and lessons_at:
+                loss = feedback_objective.backward(
+                    lessons_at(index), plan.lesson_weight, objective.kl
+                )
                 metrics["lessons"] = loss
             return metrics
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from cfl.errors import CflError, warn
 from cfl.estimators.table import Estimator
 from cfl.evaluation.doubts import HEAVY_WEIGHTS, WEIGHT_LIMITS
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.offline.dataset import Dataset
+from cfl.learners.offline.feedback_losses.objective import FeedbackObjective
 from cfl.learners.offline.learner import Plan
-from cfl.learners.offline.lessons.syllabus import Syllabus
 from cfl.learners.offline.objective import Objective
-from cfl.learners.recipes import Overrides, recipe_for
-from cfl.logging.rated_logs import RatedLogs
+from cfl.learners.recipes import TrainingOptions, recipe_for
 
 CLIP = 2.0
 
@@ -69,9 +69,9 @@ class Safeguards:
 def make_plan(
     estimator: Estimator,
     data: Dataset,
-    user: Overrides,
+    user: TrainingOptions,
     guards: Safeguards,
-    syllabus: Syllabus | None = None,
+    feedback_objective: FeedbackObjective | None = None,
     uses_ratings: bool = True,
 ) -> Plan:
     recipe = recipe_for("offline", data.policy, user)
@@ -100,21 +100,27 @@ def make_plan(
             f"{estimator.name} normalises its weights over a batch, so on a batch of one row its "
             "gradient is zero. Use a --batch-size of 2 or more, and a log of several rows."
         )
-    lessons = [sum(p.rows for p in c.parts(True)) for c in syllabus.courses] if syllabus else []
-    is_small = max([data.rows, *lessons]) <= penalties.most_rows_to_refit
+    feedback_items = (
+        [sum(p.rows for p in c.parts(True)) for c in feedback_objective.courses]
+        if feedback_objective
+        else []
+    )
+    is_small = max([data.rows, *feedback_items]) <= penalties.most_rows_to_refit
     refits = is_small if guards.refit is None else guards.refit
     plan = Plan(objectives, recipe.schedule(rows, user), recipe.batch_rows, holds_out, refits)
-    if syllabus is None:
+    if feedback_objective is None:
         return replace(plan, averages_refit=penalties.averages_refit)
-    repeats = any(course.most_passes > 1 for course in syllabus.courses)
+    repeats = any(course.most_passes > 1 for course in feedback_objective.courses)
     if not (uses_ratings or repeats) and user.learning_rate is None:
         recipe = replace(recipe, learning_rate=recipe.learning_rate * penalties.lessons_speedup)
     # Clipping follows the lessons' own scale, so that the ratings' scale changes nothing.
-    norm = recipe.max_gradient_norm and recipe.max_gradient_norm * syllabus.scale
-    longest = max(rows, syllabus.rows_an_epoch(not holds_out))
+    norm = recipe.max_gradient_norm and recipe.max_gradient_norm * feedback_objective.scale
+    longest = max(rows, feedback_objective.rows_an_epoch(not holds_out))
     schedule = replace(recipe, max_gradient_norm=norm).schedule(longest, user)
-    weight = syllabus.scale / min(recipe.batch_rows, rows)
-    return replace(plan, schedule=schedule, syllabus=syllabus, lesson_weight=weight)
+    weight = feedback_objective.scale / min(recipe.batch_rows, rows)
+    return replace(
+        plan, schedule=schedule, feedback_objective=feedback_objective, lesson_weight=weight
+    )
 
 
 def weights_are_sound(data: Dataset, logs: RatedLogs) -> bool:

@@ -14,7 +14,7 @@ from cfl.features.space import Features
 from cfl.learners.loop import Metrics, Validator
 from cfl.learners.offline.batches import Batch
 from cfl.learners.offline.dataset import Units
-from cfl.learners.offline.lessons.syllabus import Syllabus
+from cfl.learners.offline.feedback_losses.objective import FeedbackObjective
 from cfl.learners.offline.objective import Objective
 from cfl.logging.store import BLOCK_ROWS
 from cfl.policies.base import Policy, Trainable
@@ -76,17 +76,17 @@ class HeldOutValidator:
         return objective.moments(batch, batch.log_prob_of_shown(greedy), greedy)
 
 
-class WithLessons:
+class FeedbackValidation:
     """Adds the gain on held-out corrections, marks and preferences to the ratings' score."""
 
-    def __init__(self, syllabus: Syllabus, by_ratings: Validator | None) -> None:
-        self.syllabus, self.by_ratings = syllabus, by_ratings
+    def __init__(self, feedback_objective: FeedbackObjective, by_ratings: Validator | None) -> None:
+        self.feedback_objective, self.by_ratings = feedback_objective, by_ratings
         with torch.no_grad():
-            self._start = syllabus.held_out_merit()
+            self._start = feedback_objective.held_out_merit()
 
     def __call__(self) -> Metrics:
         metrics = self.by_ratings() if self.by_ratings else {"score": 0.0}
-        gain = self.syllabus.held_out_merit() - self._start
+        gain = self.feedback_objective.held_out_merit() - self._start
         ceiling = metrics.get("held_out_gain", 0) + CONTRADICTION * metrics.get("held_out_error", 0)
         score = metrics["score"] + gain if ceiling >= 0 else ceiling
         return metrics | {"held_out_lessons": gain, "score": score}

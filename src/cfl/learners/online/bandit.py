@@ -14,10 +14,10 @@ from cfl.learners.anchor import Anchor
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Epochs, History, Metrics, Schedule, Validator, optimise
 from cfl.learners.offline.selection import best_outputs
-from cfl.learners.online.meter import Meter
+from cfl.learners.online.budget import RatingBudget
 from cfl.learners.online.objectives import Control, duel, losses
 from cfl.learners.online.signal import SignalTest
-from cfl.learners.recipes import Overrides, recipe_for
+from cfl.learners.recipes import TrainingOptions, recipe_for
 from cfl.policies.base import Drawn, Encoded, Policy, Trainable
 from cfl.records import Input
 from cfl.runtime import ranks
@@ -29,7 +29,7 @@ from cfl.storage.spool import Spool
 class FeedbackValidator:
     """The mean gain in reward over the starting policy. Only outputs that changed are rated."""
 
-    def __init__(self, policy: Policy, inputs: Sequence[Input], meter: Meter) -> None:
+    def __init__(self, policy: Policy, inputs: Sequence[Input], meter: RatingBudget) -> None:
         self.inputs, self.meter = inputs, meter
         self._best = best_outputs(policy, inputs)
         self._first = self._best()
@@ -74,8 +74,8 @@ class BanditLearner:
         policy: Trainable,
         objective: str,
         control: str,
-        meter: Meter,
-        user: Overrides,
+        meter: RatingBudget,
+        user: TrainingOptions,
         samples: int | None = None,
         published: bool = False,
     ) -> None:

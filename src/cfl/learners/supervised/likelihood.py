@@ -7,7 +7,7 @@ import numpy as np
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Epochs, History, Metrics, Schedule, Validator, optimise
 from cfl.learners.recipes import Recipe
-from cfl.learners.targets import Pair
+from cfl.learners.target_tokens import Pair
 from cfl.policies.network import Ids, length_batches
 from cfl.policies.neural import NeuralPolicy
 from cfl.runtime import ranks

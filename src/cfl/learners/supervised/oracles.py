@@ -10,17 +10,17 @@ from cfl.errors import CflError
 from cfl.estimators.table import ESTIMATORS
 from cfl.evaluation.held_out import held_out_lines
 from cfl.features.space import Features
+from cfl.feedback.simulated_log import record
 from cfl.learners.offline.batches import Preparer, reranker_batching
 from cfl.learners.offline.dataset import Dataset, own_rows
 from cfl.learners.offline.learner import OfflineLearner
 from cfl.learners.offline.safeguards import Safeguards, make_plan
 from cfl.learners.offline.selection import HeldOutValidator
-from cfl.learners.recipes import Overrides, recipe_for
+from cfl.learners.recipes import TrainingOptions, recipe_for
 from cfl.learners.supervised.likelihood import LikelihoodLearner
 from cfl.learners.supervised.mert import mert
-from cfl.learners.targets import encode_pairs
+from cfl.learners.target_tokens import encode_pairs
 from cfl.learners.training import Training
-from cfl.logging.recording import record
 from cfl.logging.store import BLOCK_ROWS
 from cfl.policies.gibbs import GibbsPolicy
 from cfl.policies.neural import NeuralPolicy
@@ -45,7 +45,7 @@ def maximise_likelihood(
     policy: NeuralPolicy,
     inputs: Sequence[Input],
     references: Sequence[str],
-    user: Overrides,
+    user: TrainingOptions,
     training: Training,
 ) -> Trace:
     pairs, skipped = encode_pairs(policy, inputs, references)
@@ -70,7 +70,11 @@ def maximise_likelihood(
 
 
 def maximise_expected_reward(
-    policy: GibbsPolicy, inputs: Sequence[Input], truth: Reward, user: Overrides, training: Training
+    policy: GibbsPolicy,
+    inputs: Sequence[Input],
+    truth: Reward,
+    user: TrainingOptions,
+    training: Training,
 ) -> Trace:
     """The direct method, given every candidate's true reward in place of a prediction."""
     prepare = Preparer(policy, GivenReward(truth).predict, reranker_batching(user))

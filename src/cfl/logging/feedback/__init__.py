@@ -1,1 +1,1 @@
-"""Feedback other than a rating. Each kind has one file, and one line in the registry."""
+"""How feedback is read, stored and merged. What it teaches is in `cfl.feedback`."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from cfl.errors import CflError
-from cfl.logging.feedback.registry import KINDS
+from cfl.logging.feedback.kinds import STORED_KINDS
 from cfl.logging.schema import EDITOR, REPLACED, SCHEMA
 from cfl.records import RATER
 
@@ -16,7 +16,7 @@ Repeats = Literal["refuse", "first", "last"]
 """What to do with a value that contradicts the row's."""
 Row = dict[str, Any]
 """A row's feedback by column. A column that is absent counts as null."""
-KIND_OF = {kind.column: kind for kind in KINDS}
+KIND_OF = {kind.column: kind for kind in STORED_KINDS}
 VALUE_COLUMNS = ["reward", *KIND_OF]
 FEEDBACK_COLUMNS = [*VALUE_COLUMNS, RATER, EDITOR, REPLACED]
 # One rating can differ in its last bits, by the way that it was read and scaled.
@@ -28,7 +28,7 @@ class Contradiction(CflError):
 
 
 @dataclass(frozen=True, slots=True)
-class Given:
+class FeedbackValue:
     """One value of one kind of feedback."""
 
     column: str
@@ -43,7 +43,7 @@ def credit_column(column: str) -> str:
     return RATER if column == "reward" else EDITOR
 
 
-def merge(row: Row, given: Given, repeats: Repeats) -> bool:
+def merge(row: Row, given: FeedbackValue, repeats: Repeats) -> bool:
     """Change the row, and say whether that was needed. A value that gives way goes to REPLACED."""
     old, credit = row.get(given.column), credit_column(given.column)
     replaces = False
@@ -64,14 +64,14 @@ def merge(row: Row, given: Given, repeats: Repeats) -> bool:
     if new == old:
         return False
     if replaces:
-        set_aside(row, Given(given.column, old, row.get(credit), given.time))
+        set_aside(row, FeedbackValue(given.column, old, row.get(credit), given.time))
     row[given.column] = new
     # A new value never stands under the name of whoever gave the old one.
     row[credit] = given.by if replaces or credit == RATER else given.by or row.get(credit)
     return True
 
 
-def set_aside(row: Row, given: Given) -> None:
+def set_aside(row: Row, given: FeedbackValue) -> None:
     """Keep a value that does not count."""
     value = json.dumps(given.value, ensure_ascii=False)
     note = {"column": given.column, "value": value, "by": given.by, "time": given.time}

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfl.errors import CflError, warn
-from cfl.logging.importers.columns import PATH_STEP
-from cfl.logging.importers.protocol import Block, Cells
 from cfl.logging.importing.columnwise import as_list, packed, taken
 from cfl.logging.importing.layout import Layout
+from cfl.logging.readers.columns import PATH_STEP
+from cfl.logging.readers.protocol import Block, Cells
 from cfl.records import Location
 
 BLOCK_ROWS = 16_384

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from cfl.errors import CflError, first_line
 from cfl.logging.forgotten import ForgottenIds
-from cfl.logging.importers.columns import loose
-from cfl.logging.importers.protocol import Block, Cells
-from cfl.logging.importers.registry import importer_for
 from cfl.logging.importing.blocks import blocks_of, rows_of
 from cfl.logging.importing.columnwise import BadCell, as_list, meanings
 from cfl.logging.importing.kept import KeptColumn
 from cfl.logging.importing.layout import Layout, Row
 from cfl.logging.importing.requests import requests_of
+from cfl.logging.readers.columns import loose
+from cfl.logging.readers.protocol import Block, Cells
+from cfl.logging.readers.registry import importer_for
 from cfl.logging.schema import (
     DETAILS,
     EDITOR,
@@ -42,7 +42,7 @@ READ = [
 ]
 
 
-class Incoming:
+class IncomingRows:
     """The rows that were read, with kept columns still as text."""
 
     def __init__(self, layout: Layout, log: Log | None) -> None:

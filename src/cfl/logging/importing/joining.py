@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
-from cfl.logging.feedback.base import Kind
-from cfl.logging.feedback.merging import Contradiction, Given, Repeats, Row, as_table, merge
-from cfl.logging.importing.incoming import Incoming
+from cfl.logging.feedback.kinds import StoredFeedback
+from cfl.logging.feedback.merging import Contradiction, FeedbackValue, Repeats, Row, as_table, merge
+from cfl.logging.importing.incoming import IncomingRows
 from cfl.logging.schema import EDITOR, REPLACED, with_rows
 
 REPEATS_HINT = "Choose with --repeats first or --repeats last."
@@ -27,7 +27,11 @@ class Cell:
 
 class Joiner:
     def __init__(
-        self, kind: type[Kind], incoming: Incoming, entry_at: NDArray[np.intp], repeats: Repeats
+        self,
+        kind: type[StoredFeedback],
+        incoming: IncomingRows,
+        entry_at: NDArray[np.intp],
+        repeats: Repeats,
     ) -> None:
         """`entry_at` numbers the id of each incoming row."""
         self.kind, self.incoming, self.repeats = kind, incoming, repeats
@@ -77,7 +81,7 @@ class Joiner:
             raise CflError(f"{self.incoming.describe_row(cell.position)}: {error}.") from None
 
     def _give(self, row: Row, value: Any, editor: str | None, cell: Cell) -> bool:
-        given = Given(self.kind.column, value, editor, self.incoming.time)
+        given = FeedbackValue(self.kind.column, value, editor, self.incoming.time)
         try:
             return merge(row, given, self.repeats)
         except Contradiction:

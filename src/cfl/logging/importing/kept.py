@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.errors import CflError, warn
-from cfl.logging.importers.columns import loose
 from cfl.logging.importing.cells import MAYBE_THOUSANDS, is_blank, is_quantity
+from cfl.logging.readers.columns import loose
 from cfl.logging.store import Log
 
 GROUPED_DIGITS = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")

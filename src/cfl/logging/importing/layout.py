@@ -11,10 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.features.tokens import hash_token
-from cfl.logging.feedback.base import Kind
-from cfl.logging.feedback.preferences import Preferences
-from cfl.logging.feedback.registry import KINDS
-from cfl.logging.importers.protocol import Dialect
+from cfl.logging.feedback.kinds import STORED_KINDS, StoredFeedback, StoredPreferences
 from cfl.logging.importing import columnwise
 from cfl.logging.importing.cells import (
     RewardScale,
@@ -25,6 +22,7 @@ from cfl.logging.importing.cells import (
 )
 from cfl.logging.importing.columnwise import BadCell, Column, meanings
 from cfl.logging.importing.conditions import Condition
+from cfl.logging.readers.protocol import Dialect
 from cfl.logging.schema import EDITOR, FEATURES, SCHEMA, SYSTEM
 from cfl.records import RATER
 from cfl.texts import canonical
@@ -48,8 +46,8 @@ class Layout:
     offsets_in_utf_16: bool = False
 
     @cached_property
-    def kinds(self) -> list[type[Kind]]:
-        return [kind for kind in KINDS if kind.roles[0] in self.roles]
+    def kinds(self) -> list[type[StoredFeedback]]:
+        return [kind for kind in STORED_KINDS if kind.roles[0] in self.roles]
 
     @cached_property
     def names(self) -> list[str]:
@@ -72,7 +70,7 @@ class Layout:
         for kind in self.kinds:
             found[kind.column] = _feedback(kind, named)
         if "x" in named and "y" not in named:
-            found["y"] = meanings(_either_of, pa.string(), found[Preferences.column])
+            found["y"] = meanings(_either_of, pa.string(), found[StoredPreferences.column])
         if "rater" in named:
             raters = meanings(_as_rater, pa.string(), named["rater"])
             found[RATER] = pc.if_else(found["reward"].is_nan(), None, raters)
@@ -105,7 +103,7 @@ def _refuse(faulty: pa.Array, cause: str) -> None:
         raise BadCell(faulty.index(True).as_py(), cause)
 
 
-def _feedback(kind: type[Kind], named: Mapping[str, Column]) -> pa.Array:
+def _feedback(kind: type[StoredFeedback], named: Mapping[str, Column]) -> pa.Array:
     roles = [role for role in kind.roles if role in named]
     return meanings(
         lambda *row: kind.read(dict(zip(roles, row, strict=True))),

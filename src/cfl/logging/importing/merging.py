@@ -10,17 +10,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
+from cfl.logging.feedback.kinds import STORED_KINDS
 from cfl.logging.feedback.merging import (
     SAME_REWARD,
     Contradiction,
-    Given,
+    FeedbackValue,
     Repeats,
     as_table,
     merge,
 )
-from cfl.logging.feedback.registry import KINDS
 from cfl.logging.importing.columnwise import kept_numbers
-from cfl.logging.importing.incoming import Incoming
+from cfl.logging.importing.incoming import IncomingRows
 from cfl.logging.importing.joining import REPEATS_HINT, Joiner
 from cfl.logging.importing.kept import kept_columns
 from cfl.logging.schema import (
@@ -33,7 +33,7 @@ from cfl.logging.schema import (
     with_columns,
     with_rows,
 )
-from cfl.logging.update import SHARD_ROWS, Change
+from cfl.logging.update import SHARD_ROWS, LogUpdate
 from cfl.policies.trained_on import is_among
 from cfl.records import RATER
 from cfl.runtime.threads import in_threads
@@ -53,7 +53,7 @@ class Counts:
 class Merger:
     """Holds a few numbers for each incoming id, while the rows themselves stay on disk."""
 
-    def __init__(self, incoming: Incoming, repeats: Repeats) -> None:
+    def __init__(self, incoming: IncomingRows, repeats: Repeats) -> None:
         self.incoming, self.repeats, self.counts = incoming, repeats, Counts()
         self.brings_rows = "x" in incoming.layout.roles
         # Without --y, a row's output is only one side of its first pair.
@@ -83,7 +83,9 @@ class Merger:
         self.has_replaced = False
         self.known = np.zeros(len(self.ids), dtype=bool)
         filled = incoming.filled
-        self.joiners = [Joiner(k, incoming, group, repeats) for k in KINDS if k.column in filled]
+        self.joiners = [
+            Joiner(k, incoming, group, repeats) for k in STORED_KINDS if k.column in filled
+        ]
 
     @cached_property
     def _contents(self) -> NDArray[np.uint64]:
@@ -146,7 +148,7 @@ class Merger:
         changes = is_first.copy()
         for k, row, rater in zip(np.flatnonzero(differs), stored, raters, strict=True):
             try:
-                given = Given("reward", float(new[k]), rater, self.incoming.time)
+                given = FeedbackValue("reward", float(new[k]), rater, self.incoming.time)
                 changes[k] = merge(row, given, self.repeats)
             except Contradiction:
                 reason = f"is in the log with another reward. {REPEATS_HINT}"
@@ -169,11 +171,11 @@ class Merger:
                 new = entries[entries >= 0]
                 rows = chunk if len(new) == len(chunk) else chunk.filter(entries >= 0)
                 rows = with_columns(rows, {RATER: self._raters_of(new)})
-                rows = rows.drop_columns({k.column for k in KINDS} & {*rows.column_names})
+                rows = rows.drop_columns({k.column for k in STORED_KINDS} & {*rows.column_names})
                 table = _as_log(rows, self.rewards[new], kept)
                 yield self._with_feedback(table, np.arange(len(new)), new)[0]
 
-    def apply(self, change: Change) -> dict[str, str]:
+    def apply(self, change: LogUpdate) -> dict[str, str]:
         """Write every shard that is new or changed, and return the log's kept columns."""
         log, kept = change.log, kept_columns(change.log, self.incoming.kept)
         given = [

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cfl.logging.feedback.merging import VALUE_COLUMNS, Given, Repeats, merge
+from cfl.logging.feedback.merging import VALUE_COLUMNS, FeedbackValue, Repeats, merge
 from cfl.logging.schema import TIME, with_columns
 from cfl.storage.formats import digest
 
@@ -36,7 +36,7 @@ def text_like(summary: Summary) -> str:
     return "".join(WIDE if place in wide else "x" for place in range(summary["length"]))
 
 
-def note_feedback(summary: Summary, given: Given, repeats: Repeats) -> bool:
+def note_feedback(summary: Summary, given: FeedbackValue, repeats: Repeats) -> bool:
     """As `merge` does for the row itself."""
     row = {given.column: summary.get(given.column)}
     is_new = merge(row, replace(given, value=_token(given.value)), repeats)

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from cfl.logging.journal.entries import Batch
 from cfl.logging.late import LateFeedback, stored_lines
-from cfl.logging.store import Extra, Manifest, Shard
-from cfl.logging.update import Change
+from cfl.logging.store import Manifest, Shard, SideFile
+from cfl.logging.update import LogUpdate
 
 # Every reader merges the late feedback anew, so once there is this much a row, it joins the shards.
 LATE_SHARE = 0.1
 
 
-def add_batch(change: Change, batch: Batch, journal: str, last: int) -> None:
+def add_batch(change: LogUpdate, batch: Batch, journal: str, last: int) -> None:
     """Write only what is new. The manifest says how far it has come, so a kill doubles nothing."""
     assert change.log is not None
     manifest = batch.described(change.log.manifest)
@@ -28,7 +28,7 @@ def has_much_late_feedback(manifest: Manifest) -> bool:
     return _rows(manifest.late) > LATE_SHARE * _rows(manifest.shards)
 
 
-def fold_late_feedback(change: Change) -> None:
+def fold_late_feedback(change: LogUpdate) -> None:
     """Write again each shard that has late feedback, for the tools that read only the shards."""
     log = change.log
     assert log is not None
@@ -38,5 +38,5 @@ def fold_late_feedback(change: Change) -> None:
     change.commit(log.manifest)
 
 
-def _rows(files: Sequence[Extra | Shard]) -> int:
+def _rows(files: Sequence[SideFile | Shard]) -> int:
     return sum(file.rows for file in files)

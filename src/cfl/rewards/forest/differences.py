@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
 from cfl.features.space import Features, FeatureSpace
-from cfl.rewards.base import Compared
+from cfl.rewards.base import GradedLists
 from cfl.rewards.encoder import Encoder
 from cfl.rewards.forest.model import examples_of
 from cfl.storage.folds import FOLDS, source_buckets
@@ -29,7 +29,7 @@ class Differences:
 
 
 def differences_of(
-    blocks: Iterable[Compared], space: FeatureSpace, encoder: Encoder | None
+    blocks: Iterable[GradedLists], space: FeatureSpace, encoder: Encoder | None
 ) -> Differences | None:
     if not (parts := [_differences(block, space, encoder) for block in blocks]):
         return None
@@ -39,7 +39,7 @@ def differences_of(
     )
 
 
-def _differences(block: Compared, space: FeatureSpace, encoder: Encoder | None) -> Differences:
+def _differences(block: GradedLists, space: FeatureSpace, encoder: Encoder | None) -> Differences:
     """Each graded entry against the first of its list."""
     lists = Features(block.inputs)
     examples = examples_of(space, lists, space.dense(lists, block.are_listed), encoder)

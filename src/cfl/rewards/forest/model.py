@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfl.checks import check, check_records
-from cfl.features.partners import Partners
 from cfl.features.space import Features, FeatureSpace
+from cfl.features.word_alignments import WordAlignments
 from cfl.records import Candidate, Input
 from cfl.rewards.base import BLIND, FULL, RatedRows, RewardModel
 from cfl.rewards.encoder import NAMES, Encoder
@@ -143,8 +143,8 @@ class ForestModel(RewardModel):
         )
         guard = parts(
             "plausibility",
-            ("forward", Partners),
-            ("backward", Partners),
+            ("forward", WordAlignments),
+            ("backward", WordAlignments),
             ("forest", Forest),
             ("norms", Norms),
         )

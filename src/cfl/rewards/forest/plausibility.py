@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfl.features.lists import Lists
-from cfl.features.partners import Partners, stems
+from cfl.features.word_alignments import WordAlignments, stems
 from cfl.rewards.forest.regressor import Forest
 
 # A listed candidate is discounted below this share of its list's mean length.
@@ -35,8 +35,8 @@ class Norms:
 
 @dataclass(frozen=True)
 class Plausibility:
-    forward: Partners
-    backward: Partners
+    forward: WordAlignments
+    backward: WordAlignments
     forest: Forest
     """Tells logged pairs from spoiled ones."""
     norms: Norms
@@ -66,7 +66,10 @@ class Plausibility:
 
 
 def clues(
-    forward: Partners, backward: Partners, sources: Sequence[str], outputs: Sequence[str]
+    forward: WordAlignments,
+    backward: WordAlignments,
+    sources: Sequence[str],
+    outputs: Sequence[str],
 ) -> NDArray[np.float32]:
     """[N, 11]: how well each pair's words, lengths and last characters agree."""
     ours, theirs = stems(sources), stems(outputs)

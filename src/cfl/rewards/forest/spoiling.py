@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from cfl.features.partners import Partners, stems
+from cfl.features.word_alignments import WordAlignments, stems
 from cfl.rewards.forest.plausibility import Norms, Plausibility, clues, lengths
 from cfl.rewards.forest.training import export_forest, fit_trees, fitting
 from cfl.storage.folds import FOLDS, source_buckets
@@ -25,9 +25,9 @@ def fit_plausibility(sources: Sequence[str], outputs: Sequence[str], seed: int) 
     pairs = sorted(((sources[row], outputs[row]) for row in chosen), key=lambda pair: len(pair[0]))
     folds, seen, is_real, reals = source_buckets(x for x, _ in pairs) % FOLDS, [], [], []
 
-    def partners(some: Sequence[tuple[str, str]]) -> tuple[Partners, Partners]:
+    def partners(some: Sequence[tuple[str, str]]) -> tuple[WordAlignments, WordAlignments]:
         ours, theirs = stems([x for x, _ in some]), stems([y for _, y in some])
-        return Partners.learn(ours, theirs), Partners.learn(theirs, ours)
+        return WordAlignments.learn(ours, theirs), WordAlignments.learn(theirs, ours)
 
     for fold in np.unique(folds):
         real = list(compress(pairs, folds == fold))

@@ -1,0 +1,1 @@
+"""What feedback teaches: screening it, grading outputs by it, and simulating it."""

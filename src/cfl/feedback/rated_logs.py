@@ -1,0 +1,234 @@
+"""The logs that a command learns from or judges on, taken together."""
+
+import copy
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cfl.errors import CflError
+from cfl.feedback.base import FeedbackKind
+from cfl.feedback.comparisons import comparisons_in
+from cfl.feedback.implied_ratings import ImpliedRatings, holds_only_faults, over_all_requests
+from cfl.feedback.registry import KINDS
+from cfl.feedback.screened import ScreenedFeedback
+from cfl.logging.copies import check_distinct
+from cfl.logging.current import open_log
+from cfl.logging.feedback.kinds import kinds_in
+from cfl.logging.scale import Scale, scales_differ
+from cfl.logging.schema import Rows
+from cfl.logging.selection import selected
+from cfl.logging.store import Log, Shard, only_rated
+from cfl.logging.views import WithoutFeedback
+from cfl.records import RATER, Location
+from cfl.rewards.base import MIN_RATINGS, GradedLists
+from cfl.storage.formats import digest
+from cfl.texts import in_words
+
+# The column that counts the rows of all the logs, in the order in which they were given.
+ROW = "cfl_row"
+
+
+class RatedLogs:
+    """Where they have next to no ratings, their commonest other feedback stands in for those."""
+
+    stand_in: FeedbackKind | None
+
+    def __init__(self, locations: Location | Sequence[Location], where: Sequence[str] = ()) -> None:
+        places = [locations] if isinstance(locations, str | os.PathLike) else locations
+        self.logs, self.where = [selected(open_log(place), where) for place in places], where
+        for index, log in enumerate(self.logs):
+            if where and not (log.rated or kinds_in(log)):
+                raise CflError(f"{log} has no rated rows where {in_words(where)}.")
+            if not (log.rated or kinds_in(log)):
+                raise CflError(f"{log} has no rated rows. Join its ratings first, with cfl import.")
+            check_distinct(log, self.logs[:index])
+        self._stored = self.logs
+        self.ratings_given, self.stand_in = self.rated, None
+        if self.rated < MIN_RATINGS and self.screened_feedback:
+            largest = max(self.screened_feedback, key=lambda screened: screened.counts.used)
+            if largest.counts.used > self.rated:
+                self.stand_in = largest.kind
+                self.logs = [ImpliedRatings(log, largest) for log in self.logs]
+        if not self.rated:
+            raise CflError(
+                f"{self.newest} has no ratings, and all of its other feedback looks like junk. "
+                "Check the columns that were imported."
+            )
+
+    @cached_property
+    def screened_feedback(self) -> list[ScreenedFeedback]:
+        """One for each kind of feedback that the logs have, besides ratings."""
+        present = {kind.column for log in self._stored for kind in kinds_in(log)}
+        return [ScreenedFeedback(kind(), self._stored) for kind in KINDS if kind.column in present]
+
+    def comparisons(self, limit: int, seed: int) -> Iterator[GradedLists]:
+        for screened in self.screened_feedback:
+            for block in screened.all_blocks(limit, seed):
+                yield from comparisons_in(block, self.has_candidates)
+
+    def __iter__(self) -> Iterator[Log]:
+        return iter(self.logs)
+
+    def read_as(self, logs: Sequence[Log]) -> "RatedLogs":
+        """Some of these logs, or views of them."""
+        other = copy.copy(self)
+        other.logs = list(logs)
+        return other
+
+    def rated_by(self, screened: ScreenedFeedback) -> "RatedLogs":
+        """With the ratings that this feedback implies, over all the requests where it can judge."""
+        if screened.kind is self.stand_in:
+            implied = cast(list[ImpliedRatings], self.logs)
+        else:
+            implied = [ImpliedRatings(log, screened) for log in self._stored]
+        other = self.read_as(over_all_requests(implied) if screened.kind.can_judge else implied)
+        other.stand_in = screened.kind
+        return other
+
+    def to_judge(self) -> "RatedLogs":
+        """The ratings that a verdict rests on."""
+        if self.stand_in is None:
+            return self
+        return self.rated_by(
+            next(one for one in self.screened_feedback if one.kind is self.stand_in)
+        )
+
+    @property
+    def hold_only_faults(self) -> bool:
+        """Whether corrections or marks stand in for ratings, and the right outputs are missing."""
+        if not (self.stand_in and self.stand_in.can_judge):
+            return False
+        return any(isinstance(log, ImpliedRatings) and holds_only_faults(log) for log in self)
+
+    def with_feedback_of(self, wanted: Callable[[pa.Table], NDArray[np.bool_]]) -> "RatedLogs":
+        """As if only the `wanted` rows of each table had any feedback."""
+        columns, views = ["reward", *(kind.column for kind in KINDS)], []
+        for log in self:
+            shards = log.manifest.shards
+            masks = {shard.name: pa.array(wanted(log.read_shard(shard))) for shard in shards}
+            views.append(WithoutFeedback(log, masks, columns))
+        other = self.read_as(views)
+        other.screened_feedback = [screened.on(views) for screened in self.screened_feedback]
+        return other
+
+    def open_other(self, location: Location) -> "RatedLogs":
+        """A further log, which may share no rows with these, and has their kind of feedback."""
+        other = RatedLogs(location, self.where)
+        check_distinct(other._stored[0], self._stored, compares_rows=False)
+        if type(other.stand_in) is not type(self.stand_in):
+            ours, theirs = (
+                one.stand_in.name if one.stand_in else "ratings" for one in (self, other)
+            )
+            raise CflError(
+                f"{self.newest} has {ours} and {other.newest} has {theirs}, which cannot be "
+                "compared."
+            )
+        return other
+
+    def beside(self, location: Location) -> "RatedLogs":
+        """These logs and then another, whose ratings are to be compared with theirs."""
+        other = self.open_other(location)
+        for log in self:
+            if difference := scales_differ(log.manifest.reward, other.newest.manifest.reward):
+                raise CflError(
+                    f"{log} and {other.newest} cannot be compared, since {difference}. Have both "
+                    "rated in one way, and import them with the same options."
+                )
+        both = self.read_as([*self, *other])
+        both._stored = [*self._stored, *other._stored]
+        vars(both).pop("screened_feedback", None)
+        if self.stand_in is None:
+            return both
+        # One screen and one scale must serve both sides.
+        screened = next(
+            one for one in both.screened_feedback if type(one.kind) is type(self.stand_in)
+        )
+        both.logs, both.stand_in = (
+            [ImpliedRatings(log, screened) for log in both._stored],
+            screened.kind,
+        )
+        return both
+
+    @property
+    def restriction(self) -> str:
+        """For the end of a title."""
+        return f", where {in_words(self.where)}" if self.where else ""
+
+    @property
+    def newest(self) -> Log:
+        return self.logs[-1]
+
+    @property
+    def newest_rated(self) -> Log:
+        return next(log for log in reversed(self.logs) if log.rated)
+
+    @property
+    def rows(self) -> int:
+        return sum(log.rows for log in self)
+
+    @property
+    def rated(self) -> int:
+        return sum(log.rated for log in self)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([log.fingerprint for log in self])
+
+    @property
+    def are_stochastic(self) -> bool:
+        return all(log.is_stochastic for log in self)
+
+    @property
+    def has_candidates(self) -> bool:
+        return all(log.has_candidates for log in self)
+
+    @property
+    def systems(self) -> list[str]:
+        """Empty unless every log names its engines."""
+        named = [log.manifest.systems for log in self]
+        return sorted({name for names in named for name in names}) if all(named) else []
+
+    @property
+    def scale(self) -> Scale:
+        if self.stand_in:
+            return self.stand_in.scale
+        return Scale.of(log.manifest for log in self if log.rated)
+
+    @property
+    def have_raters(self) -> bool:
+        return any(RATER in log.manifest.filled for log in self)
+
+    def is_numeric(self, column: str) -> bool:
+        """Raises if a log lacks the column."""
+        return {log.kind_of(column) for log in self} == {"number"}
+
+    def shards(self) -> Iterator[tuple[Log, Shard, int]]:
+        """Each with its log, and the number of its first row."""
+        first = 0
+        for log in self:
+            for shard in log.manifest.shards:
+                yield log, shard, first
+                first += shard.rows
+
+    def tables(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        """One for each shard, with the column ROW too."""
+        return (read_numbered(*place, columns) for place in self.shards())
+
+    def sample(self, share: float, seed: int) -> Iterator[Rows]:
+        random = np.random.default_rng(seed)
+        for log, shard, _ in self.shards():
+            table = only_rated(log.read_shard(shard))
+            yield from log.blocks_of(shard, table.filter(random.random(len(table)) < share))
+
+
+def read_numbered(log: Log, shard: Shard, first: int, columns: Sequence[str] | None) -> pa.Table:
+    """Some columns of a shard, or all, with ROW counted from `first`."""
+    if columns is not None:
+        columns = [name for name in dict.fromkeys(columns) if name != ROW]
+    table = log.read_shard(shard, columns)
+    return table.append_column(ROW, pa.array(np.arange(first, first + shard.rows)))
