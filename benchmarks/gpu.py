@@ -11,6 +11,7 @@ from common import scratch, show, timed
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import cfl
+from cfl.policies.variants import decoder_alone
 from cfl.runtime.devices import mixed_precision
 
 WORDS, LENGTH = 32_000, 24
@@ -54,7 +55,7 @@ def rates(network: Path, home: Path, rows: int, device: str, mixed: bool) -> lis
         (cfl.train, cfl.TrainSettings(**start, **learning, out=home / "references")),
     ]
     found = [f"{rows / timed(*job)[1]:.1f}" for job in jobs]
-    policy = cfl.load_policy(home / "log", device).decoder
+    policy = decoder_alone(cfl.load_policy(home / "log", device))
     inputs = [cfl.Input(line) for line in texts["source"].read_text().splitlines()[:64]]
     with torch.no_grad(), mixed_precision(mixed):
         samples = policy.sample(inputs, policy.generator(0))

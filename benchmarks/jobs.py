@@ -135,10 +135,11 @@ def cfl_dc(log: str, device: str) -> dict[str, float]:
     from cfl.learners.offline.batches import Batching, Preparer
     from cfl.learners.offline.objective import Objective
     from cfl.learners.recipes import FORWARD_TOKENS
+    from cfl.policies.policy import Policy
 
     policy = cfl_network(log, device)
     batching = Batching(BATCH, FORWARD_TOKENS[device])
-    prepare = Preparer(policy, lambda lists: np.full((len(lists), 2), 0.3), batching)
+    prepare = Preparer(Policy(policy), lambda lists: np.full((len(lists), 2), 0.3), batching)
     steps = [[b for _, unit in prepare(rows).units for b in unit] for rows in logged_batches(log)]
     objective = Objective(ESTIMATORS["dc"].without_reweighting(), kl=0.003)
     return per_step(lambda i: objective.backward(policy, steps[i]), policy.parameters(), device)
@@ -165,13 +166,15 @@ def plain_dc(log: str, device: str) -> dict[str, float]:
 
 def cfl_bandit(log: str, device: str) -> dict[str, float]:
     from cfl.features.space import Features
+    from cfl.policies.policy import Policy
 
     policy = cfl_network(log, device)
     batches = [rows.without_lists().inputs for rows in logged_batches(log)]
 
     def step(index: int) -> None:
         inputs = batches[index]
-        drawn = policy.draw(inputs, policy.encode(Features(inputs)), policy.generator(index), False)
+        generator = Policy(policy).generator(index)
+        drawn = policy.draw(inputs, policy.encode(Features(inputs)), generator, False)
         drawn.log_prob.mean().backward()
 
     return per_step(step, policy.parameters(), device)

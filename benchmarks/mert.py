@@ -9,15 +9,15 @@ from common import parser, scratch, show
 from reranking import files
 
 import cfl
-from cfl.policies.gibbs import GibbsPolicy
+from cfl.policies.gibbs import GibbsRanker
 
 SEEDS = range(3)
-ENCODE = GibbsPolicy.encode
+ENCODE = GibbsRanker.encode
 
 
 def without_words():
     return patch.object(
-        GibbsPolicy, "encode", lambda self, lists, _=None: ENCODE(self, lists, False)
+        GibbsRanker, "encode", lambda self, lists, _=None: ENCODE(self, lists, False)
     )
 
 

@@ -1,24 +1,123 @@
-"""The recipes of ARCHITECTURE.md. A toy backend, reward model and import format."""
+"""The recipes of ARCHITECTURE.md. A toy stage, backend, reward model and import format."""
 
 import json
-import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from support.chat_server import ChatServer
 from support.toy import write_lines
 
 import cfl
 from cfl.logging.readers.protocol import Cells
 from cfl.logging.readers.registry import READERS
-from cfl.policies.base import Policy
-from cfl.policies.registry import BACKENDS
+from cfl.policies.decoder import BaseDecoder
+from cfl.policies.registry import BACKENDS, STAGES
+from cfl.policies.stages import Stage
 from cfl.rewards.base import Accuracy, Fit, RewardModel
 from cfl.rewards.registry import REWARD_MODELS
+from cfl.storage.folder import Folder
 
 
-class Shouter(Policy):
+class Phrasebook(Stage):
+    """A prompter, a proposer and a guard in one."""
+
+    def __init__(self, phrases):
+        self.phrases = phrases
+
+    def prompt(self, inputs, prompts):
+        turns = [turn for x, y in self.phrases.items() for turn in [("user", x), ("assistant", y)]]
+        return [replace(p, earlier_turns=(*p.earlier_turns, *turns)) for p in prompts]
+
+    def propose(self, inputs):
+        known = [self.phrases.get(item.text) for item in inputs]
+        return [[cfl.Candidate(text, -1.0)] if text else [] for text in known]
+
+    def passes(self, lists):
+        return np.array(["darn" not in text for text in lists.texts])
+
+    def describe(self):
+        return {"family": "phrasebook"}
+
+    def content(self):
+        return self.phrases
+
+    def write_weights(self, folder):
+        folder.write("phrases.json", json.dumps(self.phrases).encode())
+        return {}
+
+    @staticmethod
+    def read(folder, header, device):
+        return Phrasebook(json.loads(folder.read("phrases.json")))
+
+
+@pytest.fixture
+def with_phrasebook(run, monkeypatch):
+    """Add the stage to the policy that wrote a log, and save that as `staged`."""
+    monkeypatch.setitem(STAGES, "phrasebook", f"{__name__}:Phrasebook")
+
+    def save(log):
+        policy = cfl.load_policy(log)
+        before = policy.fingerprint()
+        policy.add_stage(Phrasebook({"hello": "salut"}))
+        policy.save(Folder("staged"))
+        assert cfl.load_policy("staged").fingerprint() == policy.fingerprint() != before
+
+    return save
+
+
+def test_a_stage_is_saved_and_runs_in_translate_log_serve_and_evaluate(run, with_phrasebook):
+    lists = {"hello": ["darn it"], "bye": ["darn bye", "adieu"], "oops": ["darn", "darn again"]}
+    sources = list(lists) * 20
+    nbest = [f"{n} ||| {y} ||| f= 0 ||| 0" for n, x in enumerate(sources) for y in lists[x]]
+    files = {
+        "source": write_lines(Path("source"), sources),
+        "nbest": write_lines(Path("nbest"), nbest),
+    }
+    wanted = ["salut", "adieu", "darn"] * 20
+    reference = write_lines(Path("wanted"), wanted)
+    run("log", **files, reference=reference, out="plain")
+    with_phrasebook("plain")
+
+    assert run("translate", policy="staged", **files).stdout.splitlines() == wanted
+
+    run("log", policy="staged", **files, reference=reference, mode="stochastic", out="log")
+    rows = pd.read_parquet("log")
+    assert dict(zip(rows.x, rows.propensity, strict=True)) == {"hello": 1, "bye": 1, "oops": 0.5}
+    assert set(rows.y) == {"salut", "adieu", "darn", "darn again"}
+
+    server = cfl.Server(cfl.ServeSettings(policy="staged", explore=1))
+    response = server.respond("hello", [cfl.Candidate("darn it")])
+    assert (response.y, response.propensity) == ("salut", 1)
+
+    judged = cfl.evaluate(cfl.EvaluateSettings(logs="log", policy="staged", mode="stochastic"))
+    assert judged.mean_weight == pytest.approx(1)
+
+    run("learn", "log", steps=5, out="model")
+    assert run("translate", policy="model", **files).stdout.splitlines()[:2] == wanted[:2]
+
+
+def test_a_prompter_adds_to_what_a_chat_server_is_asked(run, with_phrasebook):
+    source = write_lines(Path("source"), ["good night"])
+    with ChatServer() as server:
+        run(
+            "log",
+            policy=server.address,
+            model="m",
+            system_prompt="Be kind.",
+            source=source,
+            out="log",
+        )
+        with_phrasebook("log")
+        run("translate", policy="staged", source=source)
+        server.shutdown()
+        asked = [message["content"] for message in server.requests[-1]["messages"]]
+    assert asked == ["Be kind.", "hello", "salut", "good night"]
+
+
+class Shouter(BaseDecoder):
     family = "shouter"
 
     def __init__(self, ending):
@@ -129,11 +228,3 @@ def test_an_import_format_gets_every_check_and_conversion(run, monkeypatch):
     assert pd.read_parquet("log")[["x", "reward"]].to_numpy().tolist() == [["a", 1], ["c", 0]]
     write_lines(Path("b.txt"), ["from=a to=b thumb=7"])
     run("import", "b.txt", **roles, format="kv", out="log", fails="b.txt, line 1: the reward 7")
-
-
-def test_nothing_outside_policies_tests_a_policys_class():
-    package = Path(cfl.__file__).parent
-    outside = [file for file in package.rglob("*.py") if "policies" not in file.parts]
-    tests_class = re.compile(r"isinstance\([^)]*(Policy|Trainable|OutsideDecoder)\b|type\(policy")
-    assert len(outside) > 50
-    assert [file.name for file in outside if tests_class.search(file.read_text())] == []

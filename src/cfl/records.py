@@ -42,6 +42,22 @@ class Input:
 
 
 @dataclass(frozen=True, slots=True)
+class Prompt:
+    """What a network or a chat server is asked for one input."""
+
+    text: str
+    source_language: str | None = None
+    target_language: str | None = None
+    earlier_turns: tuple[tuple[str, str], ...] = ()
+    """The role and the text of each message that a chat model gets before this one."""
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        turns = [*self.earlier_turns, ("user", self.text)]
+        return [{"role": role, "content": text} for role, text in turns]
+
+
+@dataclass(frozen=True, slots=True)
 class Output:
     """A generated text and the log-probability with which it was chosen."""
 

@@ -19,6 +19,7 @@ from cfl.learners.offline.dataset import Dataset
 from cfl.learners.offline.feedback_losses.networks import NetworkFeedbackLoss
 from cfl.learners.offline.learner import OfflineLearner
 from cfl.learners.offline.objective import Objective
+from cfl.policies.policy import Policy
 from cfl.records import Marked, Span
 
 SHARES = {"corrections": "corrected", "marked outputs": "marked", "preferences": "compared"}
@@ -222,7 +223,8 @@ def test_a_network_learns_from_each_kind(run, tiny_models, letters, model, kind)
 
 
 def test_only_the_first_token_of_an_error_is_pushed_down(tiny_models):
-    feedback_loss = NetworkFeedbackLoss(policy := tiny_policy(tiny_models["t5"], max_length=9), 100)
+    policy = tiny_policy(tiny_models["t5"], max_length=9)
+    feedback_loss = NetworkFeedbackLoss(Policy(policy), policy, 100)
     feedback_loss._typical_length = 1
 
     def weights(marked):

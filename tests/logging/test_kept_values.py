@@ -10,7 +10,7 @@ import cfl
 from cfl.features.choice_space import Context
 from cfl.features.dense import column_features
 from cfl.features.lists import Lists
-from cfl.policies.prompts import Decoding
+from cfl.policies.prompts import Decoding, prompts_for
 
 
 def add(run, name, *values, **options):
@@ -54,5 +54,5 @@ def test_a_model_reads_a_number_that_a_request_sends_as_text():
 
 
 def test_a_prompt_spells_a_value_as_the_log_will():
-    prompts = map(Decoding(template="{field} {source}").prompt, asked(True, "true", 3, 3.0))
+    prompts = prompts_for(asked(True, "true", 3, 3.0), Decoding(template="{field} {source}"), ())
     assert [prompt.text for prompt in prompts] == ["true a", "true a", "3 a", "3 a"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from support.tiny_models import stored_gradient
+from support.tiny_models import reranker, stored_gradient
 from support.toy import write_lines
 
 import cfl
@@ -20,8 +20,8 @@ from cfl.learners.offline.learner import OfflineLearner
 from cfl.learners.offline.objective import Objective
 from cfl.learners.offline.safeguards import Safeguards, make_plan
 from cfl.learners.recipes import TrainingOptions
+from cfl.learners.starting import learning_reranker
 from cfl.logging.store import Log
-from cfl.policies.gibbs import GibbsPolicy
 from cfl.rewards.base import FitOptions
 from cfl.rewards.registry import fit_reward_model
 from cfl.runtime.workers import Workers
@@ -120,7 +120,7 @@ def test_the_model_does_not_depend_on_how_the_log_is_sharded(run, toy, reward_mo
         run("log", **toy.train, shard_rows=rows, out=f"log{rows}")
         options = {"dm": reward_models["deterministic"], "steps": 5, "estimator": "cdc"}
         run("learn", f"log{rows}", **options, out=rows)
-        weights.append(torch.cat(cfl.load_policy(str(rows)).parameters()).detach())
+        weights.append(torch.cat(cfl.load_policy(str(rows)).ranker.parameters()).detach())
     assert weights[0].abs().max() > 0.1
     torch.testing.assert_close(*weights, atol=2e-3, rtol=0)
 
@@ -156,16 +156,15 @@ def test_a_policy_object_is_not_changed_by_learning_from_it(logs, reward_models,
     start = cfl.load_policy(logs["stochastic"])
     options = {"dm": reward_models["stochastic"], "steps": 2, "out": tmp_path}
     assert cfl.learn(cfl.LearnSettings(logs=logs["stochastic"], policy=start, **options)).improved
-    assert start.space is None
+    assert start.ranker.space is None
 
 
 def test_one_long_list_costs_only_its_own_candidates():
     lists = [[cfl.Candidate(f"y{k}", -k) for k in range(n)] for n in (8, 5000, 8, 8)]
     inputs = [cfl.Input(f"x{row}", listed) for row, listed in enumerate(lists)]
-    policy = GibbsPolicy(None)
-    policy.start_learning(inputs)
-    encoded = policy.encode(Features(inputs))
-    assert len(encoded["dense"]) == len(policy.list_scores(encoded).within_list) == 5024
+    policy = reranker(inputs)
+    encoded = policy.ranker.encode(Features(inputs))
+    assert len(encoded["dense"]) == len(policy.ranker.list_scores(encoded).within_list) == 5024
     assert policy.best(inputs) == ["y0"] * 4
 
 
@@ -179,7 +178,7 @@ def test_no_held_out_rating_reaches_the_policy_that_those_rows_judge(run, logs):
     for name in ("plain", "flipped"):
         model = fit_reward_model(RatedLogs(name), FitOptions(trees=10))[1].model
         policy = cfl.load_policy(name)
-        policy.start_learning(next(Log(name).rated_rows()).inputs)
+        learning_reranker(policy, next(Log(name).rated_rows()).inputs, TrainingOptions())
         data = prepare_logs(RatedLogs(name), policy, model, Batching(), Workers(), None, SeenRows())
         plan = make_plan(ESTIMATORS["dc"], data, TrainingOptions(steps=1), Safeguards(kl=0.01))
         objectives.append(OfflineLearner(data, plan).select(None).metrics[-1]["objective"])
@@ -220,8 +219,8 @@ def test_threads_change_neither_the_model_nor_its_estimates(run, toy, logs, monk
 
 def test_a_rerankers_batches_give_the_gradient_of_one(logs, reward_models, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    rows, policy = next(Log(logs["stochastic"]).rated_rows()), cfl.load_policy(logs["stochastic"])
-    policy.start_learning(rows.inputs)
+    rows = next(Log(logs["stochastic"]).rated_rows())
+    policy = reranker(rows.inputs)
     predict = cfl.load_reward_model(reward_models["stochastic"]).predict
     whole, split = (
         list(Dataset(policy, [Preparer(policy, predict, Batching(size))(rows)]).training.batches())
@@ -229,10 +228,10 @@ def test_a_rerankers_batches_give_the_gradient_of_one(logs, reward_models, monke
     )
     assert len(split) > 3 * len(whole)
     with torch.no_grad():
-        policy.sparse_weights.normal_(generator=torch.Generator().manual_seed(0))
+        policy.ranker.sparse_weights.normal_(generator=torch.Generator().manual_seed(0))
     for estimator in ESTIMATORS.values():
         found = []
         for batches in (whole, split):
-            Objective(estimator, clip=2.0, kl=0.05).backward(policy, batches)
-            found.append(stored_gradient(policy))
+            Objective(estimator, clip=2.0, kl=0.05).backward(policy.ranker, batches)
+            found.append(stored_gradient(policy.ranker))
         assert (found[1] - found[0]).norm() < 1e-4 * found[0].norm()

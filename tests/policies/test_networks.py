@@ -16,6 +16,7 @@ from support.toy import write_lines
 import cfl
 from cfl.features.space import Features
 from cfl.policies import next_token, prefix_trees, search
+from cfl.policies.policy import Policy
 from cfl.policies.prompts import Decoding
 from cfl.runtime import fast_linear
 from cfl.runtime.fast_linear import FastLinear
@@ -71,7 +72,9 @@ def test_the_models_own_truncation_settings_are_not_applied(tiny_models, tmp_pat
         tiny_policy(tiny_models["t5"]),
         tiny_policy(save_tiny_model("t5", tmp_path, **settings)),
     ]
-    first, second = (policy.sample([SOURCE] * 50, policy.generator(0)) for policy in policies)
+    first, second = (
+        policy.sample([SOURCE] * 50, Policy(policy).generator(0)) for policy in policies
+    )
     assert first == second
     assert len({sample.text for sample in first}) > 3
 
@@ -83,7 +86,7 @@ def test_truncation_on_request_gives_true_propensities_and_says_so(
     options = {"mode": "stochastic", "sampler": "network", "max_length": 3, "temperature": 0.6}
     result = run("log", policy=tiny_models["t5"], **letters, **options, **truncation, out="log")
     assert "lacks support" in result.stderr
-    policy, frame = cfl.load_policy("log", "cpu"), pd.read_parquet("log")
+    policy, frame = cfl.load_policy("log", "cpu").decoder, pd.read_parquet("log")
     outputs = all_outputs(policy)
     probabilities = policy.log_prob([SOURCE] * len(outputs), outputs).exp()
     assert probabilities.sum().item() == pytest.approx(1, abs=1e-5)
@@ -124,7 +127,7 @@ def test_looking_for_ended_rows_rarely_as_on_a_gpu_changes_nothing(tiny_models, 
     inputs = [cfl.Input(text) for text in ("a", "b c", "c c a b", "b")]
 
     def decode():
-        samples = policy.sample(inputs * 5, policy.generator(0))
+        samples = policy.sample(inputs * 5, Policy(policy).generator(0))
         torch.testing.assert_close(
             policy.log_prob(inputs * 5, samples).tolist(),
             [s.log_prob for s in samples],
@@ -158,13 +161,13 @@ def test_an_over_long_source_is_cut_with_a_warning(run, tiny_models):
 
 @pytest.mark.slow
 def test_a_real_chat_model_samples_and_scores_alike():
-    policy = cfl.load_policy("HuggingFaceTB/SmolLM2-135M-Instruct", "cpu")
+    policy = cfl.load_policy("HuggingFaceTB/SmolLM2-135M-Instruct", "cpu").decoder
     policy.decoding = replace(policy.decoding, max_length=12, temperature=0.6, candidates=2)
     inputs = [cfl.Input("What is the capital of France?"), cfl.Input("Hi")]
-    samples = policy.sample(inputs, policy.generator(0))
+    samples = policy.sample(inputs, Policy(policy).generator(0))
     scored = policy.log_prob(inputs, samples).tolist()
     assert scored == pytest.approx([sample.log_prob for sample in samples], abs=2e-3)
-    assert "Paris" in policy.best(inputs)[0]
+    assert "Paris" in Policy(policy).best(inputs)[0]
 
 
 def test_the_fast_linear_layer_is_a_linear_layer():
@@ -188,7 +191,7 @@ def test_sampling_follows_an_adapter_as_it_learns(tiny_models, monkeypatch, kind
         torch.manual_seed(seed)
         for weight in policy.parameters():
             torch.nn.init.normal_(weight, std=0.2)
-        samples = policy.sample(inputs, policy.generator(seed))
+        samples = policy.sample(inputs, Policy(policy).generator(seed))
         assert max(len(sample.token_ids) for sample in samples) > 2
         scored = policy.log_prob(inputs, samples).tolist()
         assert scored == pytest.approx([sample.log_prob for sample in samples], abs=1e-3)

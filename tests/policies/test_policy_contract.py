@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
-from support.tiny_models import KINDS, all_outputs, gradient, tiny_policy
+from support.tiny_models import KINDS, all_outputs, gradient, reranker, tiny_policy
 
 import cfl
 from cfl.features.space import Features
-from cfl.policies.gibbs import GibbsPolicy
+from cfl.policies.drawing import Exploration
+from cfl.policies.policy import Policy
 from cfl.storage.folder import Folder
 
 INPUTS = [cfl.Input("a b c a b"), cfl.Input("c"), cfl.Input("b a")]
@@ -40,16 +41,15 @@ def case(request, tiny_models):
         texts = ["a b", "c", "a b", "b b c"]
         listed = [cfl.Candidate(text, -k / 2, {"lm": k % 3}) for k, text in enumerate(texts)]
         inputs = [replace(item, candidates=listed[k:]) for k, item in enumerate(INPUTS)]
-        policy = GibbsPolicy(None, alpha=1.5)
-        policy.start_learning(inputs)
-        policy.exploration = 1.0 if kind == "gibbs" else 0.3
-        shake(policy)
+        policy = reranker(inputs, alpha=1.5)
+        policy.draw = Exploration(1.0 if kind == "gibbs" else 0.3)
+        shake(policy.ranker)
         return Case(policy, inputs, [cfl.Output(text) for text in dict.fromkeys(texts)])
     policy = tiny_policy(tiny_models[kind.removesuffix("-lora")], candidates=4, temperature=0.6)
     if kind.endswith("lora"):
         policy.network.unfreeze(2)
         shake(policy)
-    return Case(policy, INPUTS, all_outputs(policy))
+    return Case(Policy(policy), INPUTS, all_outputs(policy))
 
 
 def distribution(case):
@@ -85,7 +85,7 @@ def test_a_row_scores_and_decodes_the_same_alone_and_in_a_padded_batch(case):
 
 
 def test_the_gradient_matches_finite_differences(case):
-    policy = case.policy
+    policy = case.policy.trainable
 
     def value():
         return distribution(case)[: len(case.outputs) // 2 : 2].sum()
@@ -104,10 +104,10 @@ def test_the_gradient_matches_finite_differences(case):
 def test_list_scores_agree_with_the_ranking(case):
     policy = case.policy
     if policy.family != "gibbs":
-        policy.decoding = replace(policy.decoding, temperature=1.0)
+        policy.decoder.decoding = replace(policy.decoder.decoding, temperature=1.0)
     pairs = zip(case.inputs, policy.candidates(case.inputs), strict=True)
     listed = [item if item.candidates else replace(item, candidates=found) for item, found in pairs]
-    within = policy.list_scores(policy.encode(Features(listed))).within_list
+    within = policy.trainable.list_scores(policy.trainable.encode(Features(listed))).within_list
     lists = within.split([len(item.candidates) for item in listed])
     assert [one.exp().sum().item() for one in lists] == pytest.approx([1] * len(listed))
     firsts = [item.candidates[one.argmax()].text for item, one in zip(listed, lists, strict=True)]
@@ -116,9 +116,9 @@ def test_list_scores_agree_with_the_ranking(case):
 
 @pytest.mark.parametrize("pairs", [False, True])
 def test_online_draws_carry_a_gradient(case, pairs):
-    policy = case.policy
+    policy = case.policy.trainable
     drawn = policy.draw(
-        case.inputs, policy.encode(Features(case.inputs)), policy.generator(0), pairs
+        case.inputs, policy.encode(Features(case.inputs)), case.policy.generator(0), pairs
     )
     assert [len(side) for side in drawn.texts] == [len(case.inputs)] * (1 + pairs)
     assert (drawn.log_prob <= 0).all()

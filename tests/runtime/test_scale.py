@@ -194,7 +194,7 @@ def test_logs_and_models_live_in_an_object_store(run, toy, bucket, tiny_models, 
     run("log", **files, out=f"{bucket}/log", fails="already holds files")
     options = {"family": "neural", "lora_rank": 0, "max_length": 3, "engine": "torch", "steps": 1}
     run("train", policy=tiny_models["t5"], **letters, **options, out=f"{bucket}/network")
-    assert cfl.load_policy(f"{bucket}/network").network.has_learned
+    assert cfl.load_policy(f"{bucket}/network").decoder.network.has_learned
 
 
 @pytest.mark.slow

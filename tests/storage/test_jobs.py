@@ -66,10 +66,10 @@ def test_a_killed_log_refuses_a_policy_whose_weights_changed(
         run("log", **options, out="log", fails="Aborted")
     policy = cfl.load_policy("policy", "cpu")
     with torch.no_grad():
-        next(policy.network.module.parameters()).add_(1)
-    policy.save(Folder("policy")) if kind == "gru" else policy.network.module.save_pretrained(
-        "policy"
-    )
+        next(policy.decoder.network.module.parameters()).add_(1)
+    policy.save(
+        Folder("policy")
+    ) if kind == "gru" else policy.decoder.network.module.save_pretrained("policy")
     run("log", **options, out="log", fails="other settings or inputs")
     # Fresh copies of the first files have other dates, and the same content.
     shutil.copytree(tiny_models[kind], "policy", copy_function=shutil.copy, dirs_exist_ok=True)

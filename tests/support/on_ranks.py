@@ -13,6 +13,8 @@ from cfl.learners.offline.batches import Batching, Preparer
 from cfl.learners.offline.dataset import Dataset
 from cfl.learners.offline.objective import Objective
 from cfl.learners.online.objectives import Control
+from cfl.learners.recipes import TrainingOptions
+from cfl.learners.starting import learning_reranker
 from cfl.logging.store import Log
 from cfl.runtime import ranks
 from cfl.runtime.devices import CPU
@@ -28,17 +30,17 @@ def take_gradient(parameters):
 
 def gradients(paths):
     rows, policy = next(Log(paths["log"]).rated_rows()), cfl.load_policy(paths["log"], "cpu")
-    policy.start_learning(rows.inputs)
+    ranker = learning_reranker(policy, rows.inputs, TrainingOptions())[0].trainable
     own = [range(250)] if ranks.world() == 1 else [range(31), range(31, 250)]
     prepare = Preparer(policy, cfl.load_reward_model(paths["dm"]).predict, Batching())
     batches = list(Dataset(policy, [prepare(rows.take(own[ranks.rank()]))]).training.batches())
     torch.manual_seed(0)
     with torch.no_grad():
-        policy.sparse_weights.normal_()
+        ranker.sparse_weights.normal_()
     found = {}
     for name, estimator in ESTIMATORS.items():
-        Objective(estimator, clip=2.0, kl=0.05, l2=1e-6).backward(policy, batches)
-        found[name] = take_gradient(policy.parameters())
+        Objective(estimator, clip=2.0, kl=0.05, l2=1e-6).backward(ranker, batches)
+        found[name] = take_gradient(ranker.parameters())
     logits, losses = torch.randn(7, requires_grad=True), torch.rand(2, 7).double()
     for kind in ("none", "baseline", "score"):
         control, part = Control(kind, [logits]), ranks.share(7)

@@ -9,10 +9,13 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import cfl
+from cfl.learners.recipes import TrainingOptions
+from cfl.learners.starting import learning_reranker
 from cfl.policies.backends.gru.model import PRESETS
 from cfl.policies.backends.gru.network import Gru
 from cfl.policies.backends.gru.vocabulary import SPECIAL, Words
-from cfl.policies.neural import NeuralPolicy
+from cfl.policies.neural import NeuralDecoder
+from cfl.policies.policy import Policy
 from cfl.policies.prompts import Decoding
 from cfl.storage.folder import Folder
 
@@ -91,7 +94,8 @@ def save_tiny_gru(folder):
     torch.manual_seed(0)
     words = Words(json.dumps([*SPECIAL, " a", " b", " c", " d"]).encode())
     shape = replace(PRESETS["paper"], hidden_size=8, embedding_size=8)
-    NeuralPolicy(Gru(shape, words, words, {}, torch.device("cpu")), Decoding()).save(Folder(folder))
+    network = Gru(shape, words, words, {}, torch.device("cpu"))
+    Policy(NeuralDecoder(network, Decoding())).save(Folder(folder))
     return folder
 
 
@@ -100,12 +104,17 @@ SHORT = 3
 
 def tiny_policy(folder, device="cpu", **decoding):
     """Every weight trainable, and outputs short enough to list them all."""
-    policy = cfl.load_policy(folder, device)
+    policy = cfl.load_policy(folder, device).decoder
     policy.decoding = replace(
         policy.decoding, **{"max_length": SHORT, "engine": "torch"} | decoding
     )
     policy.network.unfreeze(0)
     return policy
+
+
+def reranker(inputs, alpha=1.0):
+    """A policy over the inputs' own lists, with every weight 0."""
+    return learning_reranker(Policy(), inputs, TrainingOptions(), alpha)[0]
 
 
 def all_outputs(policy):
@@ -138,13 +147,13 @@ FORGETFUL |= {"steps": 40, "learning_rate": 0.01, "batch_size": 16}
 def log_prob_change(start, learned, source, output=None):
     """Of that output, or else of the start's best."""
     first, asked = tiny_policy(start, max_length=4, candidates=1), [cfl.Input(source)]
-    outputs = [cfl.Output(output or first.best(asked)[0])]
+    outputs = [cfl.Output(output or Policy(first).best(asked)[0])]
     now = cfl.load_policy(learned, "cpu").log_prob(asked, outputs)
     return (now - first.log_prob(asked, outputs)).item()
 
 
 def weights(model):
-    policy = cfl.load_policy(model, "cpu")
+    policy = cfl.load_policy(model, "cpu").trainable
     tensors = policy.parameters() or policy.network.module.parameters()
     return torch.cat([tensor.flatten() for tensor in tensors]).detach()
 

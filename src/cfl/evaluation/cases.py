@@ -14,7 +14,7 @@ from cfl.feedback.corrections import Corrections, edit_distance
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import Rows
 from cfl.logging.store import only_rated
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
 from cfl.texts import canonical
 
 SHOWN, SHORTLIST = 10, 2000
@@ -97,7 +97,7 @@ def changes_by(policy: Policy, baseline: Target | None, logs: RatedLogs, seed: i
         PolicyTarget(policy).best_of(log, rows),
         baseline and baseline.best_of(log, rows),
     )
-    shown = rows.texts if policy.decoder.writes_text else [one.system or "" for one in rows.outputs]
+    shown = [one.system or "" for one in rows.outputs] if policy.router else rows.texts
     triples = zip(rows.inputs, before or shown, after, strict=True)
     changed = [Case(i.text, a, b) for i, a, b in triples if canonical(a) != canonical(b)]
     return Changes(len(rows), len(changed), [case.shortened() for case in changed[:SHOWN]])

@@ -15,7 +15,7 @@ from cfl.evaluation.seen_rows import SeenRows
 from cfl.feedback.corrections import Corrections, edit_distance
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.lists import adapted
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
 from cfl.records import Input
 from cfl.storage.folds import FOLDS, source_buckets
 
@@ -48,7 +48,7 @@ class CorrectedRows:
         screened = next(
             (s for s in logs.screened_feedback if isinstance(s.kind, Corrections)), None
         )
-        if screened is None or not policy.decoder.writes_text:
+        if screened is None or policy.router:
             return None
         found = []
         for log in screened.logs:
@@ -64,7 +64,7 @@ class CorrectedRows:
         if not found:
             return None
         inputs, shown, corrections = zip(*found, strict=True)
-        return cls(policy.with_lists(inputs), shown, corrections)
+        return cls(policy.with_fixed_lists(inputs), shown, corrections)
 
     def edits(self, before: Sequence[str], after: Sequence[str], level: ConfidenceLevel) -> Edits:
         buckets = torch.tensor(source_buckets(item.text for item in self.inputs))

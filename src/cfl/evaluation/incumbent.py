@@ -17,8 +17,9 @@ from cfl.evaluation.targets import OutputsTarget, PolicyTarget, Target
 from cfl.logging.readers.columns import loose
 from cfl.logging.schema import SYSTEM
 from cfl.logging.store import Author, Log
-from cfl.policies.base import Policy, lists_key
+from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_baseline
+from cfl.policies.policy import Policy
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.trained_on import TrainedOn
 from cfl.records import Location

@@ -9,7 +9,7 @@ from cfl.errors import CflError, warn
 from cfl.logging.corpus import Corpus, best_lines
 from cfl.logging.current import open_log
 from cfl.logging.store import Log
-from cfl.policies.base import lists_key, lists_origin
+from cfl.policies.decoder import decoder_description, lists_key
 from cfl.policies.loading import check_lists_are_given, open_baseline, open_policy
 from cfl.policies.prompts import PROMPTING
 from cfl.policies.protocols import PolicyLike
@@ -52,13 +52,13 @@ def outputs_of(
             policy = open_policy(given, device, options)
         listed = inputs
         check_lists_are_given(policy, corpus.has_lists)
-        if not policy.takes_lists and corpus.source is None:
+        if not policy.chooses_from_lists and corpus.source is None:
             raise CflError(f"{given} is a network, and needs --source FILE.")
         description = policy.describe()
-        if policy.takes_lists and (key := lists_key(description)):
+        if policy.chooses_from_lists and (key := lists_key(description)):
             # Rerankers of one network share its lists.
-            listed = decoded[key] = policy.with_lists(decoded.get(key, inputs))
-        if decoding := lists_origin(description).get("decoding"):
+            listed = decoded[key] = policy.with_fixed_lists(decoded.get(key, inputs))
+        if decoding := decoder_description(description).get("decoding"):
             searches.add(
                 digest([*map(decoding.get, SEARCH_OPTIONS), decoding.get("unk") == "never"])
             )

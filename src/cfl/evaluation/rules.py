@@ -17,7 +17,7 @@ from cfl.evaluation.terms import Terms, terms_of_choice
 from cfl.features.lists import Lists
 from cfl.logging.schema import SYSTEM, Rows
 from cfl.logging.store import Log
-from cfl.policies.base import Choice
+from cfl.policies.policy import Distribution
 from cfl.policies.trained_on import TrainedOn
 from cfl.rewards.base import RewardModel
 from cfl.texts import canonical
@@ -120,7 +120,7 @@ class Rule(Target):
             possible = torch.tensor(
                 [one for some in own for one in some if one], dtype=torch.float64
             )
-            yield terms_of_choice(rows, Choice(outputs, possible.log()), model)
+            yield terms_of_choice(rows, Distribution(outputs, possible.log()), model)
 
 
 @dataclass(frozen=True)

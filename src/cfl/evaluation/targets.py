@@ -17,8 +17,7 @@ from cfl.features.space import Features
 from cfl.logging.lists import adapted, only_reranks
 from cfl.logging.schema import Rows
 from cfl.logging.store import Log, Shard, only_rated
-from cfl.policies.base import Policy
-from cfl.policies.gibbs import sampler_of
+from cfl.policies.policy import Policy
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.trained_on import TrainedOn
 from cfl.records import Candidate, Input, Location
@@ -225,7 +224,7 @@ class PolicyTarget(Target):
 
     @property
     def has_outputs(self) -> bool:
-        return self.policy.decoder.writes_text
+        return self.policy.router is None
 
     def shares_threads(self, logs: Iterable[Log]) -> bool:
         return only_reranks(self.policy, logs)
@@ -243,9 +242,9 @@ class PolicyTarget(Target):
             features = Features(rows.inputs)
             best = [listed[0] for listed in self.policy.ranked(features)]
             return terms_of_choice(rows, only(best), model, features=features)
-        sampler = sampler_of(self.policy)
-        choice = sampler.distribution(rows.inputs, derive_seed(self.seed, *rows.buckets))
-        log_target = None if choice.is_complete else sampler.log_prob(rows.inputs, rows.outputs)
+        policy = self.policy
+        choice = policy.distribution(rows.inputs, derive_seed(self.seed, *rows.buckets))
+        log_target = None if choice.is_complete else policy.log_prob(rows.inputs, rows.outputs)
         return terms_of_choice(rows, choice, model, log_target)
 
 
@@ -253,4 +252,4 @@ def samples_by_default(given: PolicyLike, policy: Policy) -> bool:
     """A log's policy acts as it did there, a reranker ships its best, and a network samples."""
     if is_log(given):
         return Log(cast(Location, given)).is_stochastic
-    return sampler_of(policy).support != "candidates"
+    return policy.token_sampler is not None

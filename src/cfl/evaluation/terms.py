@@ -13,7 +13,7 @@ from cfl.estimators.moments import Moments
 from cfl.features.lists import Lists
 from cfl.features.space import Features
 from cfl.logging.schema import Rows
-from cfl.policies.base import Choice
+from cfl.policies.policy import Distribution
 from cfl.policies.ragged import Ragged
 from cfl.records import Candidate
 from cfl.rewards.base import RewardModel
@@ -96,14 +96,16 @@ class RatedBatch:
         return Terms(self.reward, log_weight, self.bucket, of_shown, direct)
 
 
-def only(outputs: Sequence[Candidate]) -> Choice:
+def only(outputs: Sequence[Candidate]) -> Distribution:
     """The choice of a system that always gives these outputs."""
-    return Choice([[output] for output in outputs], torch.zeros(len(outputs), dtype=torch.float64))
+    return Distribution(
+        [[output] for output in outputs], torch.zeros(len(outputs), dtype=torch.float64)
+    )
 
 
 def terms_of_choice(
     rows: Rows,
-    choice: Choice,
+    choice: Distribution,
     model: RewardModel | None,
     log_target: Tensor | None = None,
     features: Features | None = None,

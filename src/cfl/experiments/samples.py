@@ -31,7 +31,7 @@ def one_engine(device: str) -> Files:
     draw, chrf = random.Random(0), SentenceMetric("chrf")
     pairs = _strings(2, 4)[: RATED + NEW]
     policy = open_policy(MODEL, device, DECODING)
-    policy.keep_lists()
+    policy.decoder.cache_lists()
     outputs, rows = policy.best([Input(source) for source, _ in pairs]), []
     for number, ((source, truth), output) in enumerate(zip(pairs[:RATED], outputs, strict=False)):
         is_liked = chrf(output, truth) + draw.gauss(0, 0.1) > 0.6

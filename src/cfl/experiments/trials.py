@@ -131,9 +131,8 @@ class Trials:
         @torch.no_grad()
         def decode() -> bytes:
             policy = load_policy(model.path, self.steps.device)
-            return as_lines(
-                text for block in self._features(split) for text in policy.chooser(block)()
-            )
+            ranked = (policy.ranked(block) for block in self._features(split))
+            return as_lines(candidates[0].text for lists in ranked for candidates in lists)
 
         source = self.texts(split)["source"]
         stored = self.steps.file(label, decode, of=model, on=source, lists=self.lists(split))

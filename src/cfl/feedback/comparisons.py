@@ -8,7 +8,7 @@ import numpy as np
 from cfl.feedback.base import Grades
 from cfl.feedback.screened import FeedbackBatch
 from cfl.logging.lists import complete_lists
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
 from cfl.records import Candidate, Input, Output
 from cfl.rewards.base import GradedLists
 from cfl.texts import canonical

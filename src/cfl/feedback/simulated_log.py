@@ -9,9 +9,8 @@ import pyarrow as pa
 from cfl.feedback.simulated_users import SimulatedUsers
 from cfl.logging.schema import Rows
 from cfl.logging.store import Shard, finished_shard, shard_name, write_shard
-from cfl.policies.base import Policy
-from cfl.policies.gibbs import sampler_of
-from cfl.records import Input, Output, Reference
+from cfl.policies.policy import Decisions, Policy
+from cfl.records import Input, Reference
 from cfl.rewards.asking import ask
 from cfl.rewards.protocol import Reward
 from cfl.rewards.simulated import Rater, SimulatedFeedback
@@ -30,29 +29,23 @@ def record(
     seed: int | None = None,
 ) -> Rows:
     """With a seed the policy samples, and without one it shows its best outputs."""
-    inputs = policy.with_lists(inputs)
-    if seed is None:
-        outputs = [
-            Output(best.text, 0.0, best.token_ids, best.system)
-            for best, *_ in policy.candidates(inputs)
-        ]
-    else:
-        outputs = sampler_of(policy).sample(inputs, policy.generator(seed))
-        inputs = _with_probabilities(policy, inputs)
-    texts = [output.text for output in outputs]
+    decisions = policy.decide(inputs, None if seed is None else policy.generator(seed))
+    inputs = _with_probabilities(decisions)
+    texts = [output.text for output in decisions.outputs]
     rewards = np.full(len(inputs), np.nan) if reward is None else ask(reward, inputs, texts)
-    return Rows(ids, inputs, outputs, rewards)
+    return Rows(ids, inputs, decisions.outputs, rewards)
 
 
-def _with_probabilities(policy: Policy, inputs: Sequence[Input]) -> Sequence[Input]:
+def _with_probabilities(decisions: Decisions) -> Sequence[Input]:
     """Choosing among engines needs the chance that each of them had."""
-    if not any(c.system for item in inputs for c in item.candidates):
-        return inputs
-    chances = iter(sampler_of(policy).distribution(inputs, 0).log_probs.exp().tolist())
-    return [
-        replace(item, candidates=[replace(c, probability=next(chances)) for c in item.candidates])
-        for item in inputs
-    ]
+    has_engines = any(c.system for item in decisions.inputs for c in item.candidates)
+    if decisions.chances is None or not has_engines:
+        return decisions.inputs
+    inputs = []
+    for item, chances in zip(decisions.inputs, decisions.chances, strict=True):
+        pairs = zip(item.candidates, chances, strict=True)
+        inputs.append(replace(item, candidates=[replace(c, probability=p) for c, p in pairs]))
+    return inputs
 
 
 @dataclass(frozen=True)
@@ -104,7 +97,7 @@ class Recorder:
         """What each output can be compared with: its list, or else a second sample."""
         if all(item.candidates for item in rows.inputs):
             return [[candidate.text for candidate in item.candidates] for item in rows.inputs]
-        drawn = sampler_of(self.policy).sample(rows.inputs, self.policy.generator(seed))
+        drawn = self.policy.sample(rows.inputs, self.policy.generator(seed))
         return [[output.text] for output in drawn]
 
     def portions(

@@ -16,10 +16,11 @@ from cfl.learners.loop import Epochs, Metrics, Step, gradient_of, snapshot
 from cfl.logging.corpus import Corpus
 from cfl.logging.current import open_log
 from cfl.logging.lists import adapted
-from cfl.policies.base import Policy, Trainable
 from cfl.policies.network import Ids, length_batches
-from cfl.policies.neural import NeuralPolicy, network_of
+from cfl.policies.neural import NeuralDecoder
+from cfl.policies.policy import Policy
 from cfl.policies.ragged import Ragged
+from cfl.policies.trainable import Trainable
 from cfl.records import Input, Location
 from cfl.runtime import ranks
 from cfl.runtime.devices import autocast
@@ -85,7 +86,7 @@ def fingerprint_of(sources: Sequence[Input]) -> list[str]:
 class Anchor:
     """Make it while the policy still has its starting parameters."""
 
-    def __init__(self, policy: Trainable, inputs: Sequence[Input], seed: int) -> None:
+    def __init__(self, policy: Policy, inputs: Sequence[Input], seed: int) -> None:
         self._holds_out = len(inputs) >= MAX_SOURCES + CHECKED_SOURCES
         pulled = inputs[:MAX_SOURCES] if self._holds_out else inputs
         self.policy, self.sources = policy, len(pulled)
@@ -94,7 +95,7 @@ class Anchor:
         if self._holds_out:
             self._checked = _share_of(policy, inputs[MAX_SOURCES:])
         self._start, first = None, list[str]()
-        if not policy.takes_lists and (writer := network_of(policy)):
+        if writer := policy.token_sampler:
             best = [listed[0] for listed in policy.candidates(own)] if own else []
             sources, targets = writer.encode_sources(own), [one.token_ids or () for one in best]
             first = [] if self._holds_out else [one.text for one in best[: len(self._checked)]]
@@ -103,8 +104,10 @@ class Anchor:
                 for some in length_batches(list(map(len, targets)), NETWORK_TOKENS)
             ]
         else:
-            self._shortfalls = [_of_choices(policy, some) for some in chunks(own, RERANKER_ROWS)]
-            self._start = snapshot(policy.parameters())
+            self._shortfalls = [
+                _of_choices(policy.trainable, some) for some in chunks(own, RERANKER_ROWS)
+            ]
+            self._start = snapshot(policy.trainable.parameters())
         self._first = first or self._best()
         self._turns = Epochs(len(self._shortfalls), len(self._shortfalls), seed)
 
@@ -113,7 +116,7 @@ class Anchor:
 
     def _step(self, step: Step, index: int) -> Metrics:
         """The pull is measured in the step's own gradient, so it suits any objective and scale."""
-        metrics, parameters = step(index), self.policy.parameters()
+        metrics, parameters = step(index), self.policy.trainable.parameters()
         shortfall = self._shortfalls[self._turns.at(index)[0]]()
         pull = torch.autograd.grad(shortfall, parameters, materialize_grads=True)
         if self._start is not None:
@@ -138,10 +141,10 @@ class Anchor:
 
 
 def _share_of(policy: Policy, inputs: Sequence[Input]) -> Sequence[Input]:
-    return policy.with_lists(inputs[ranks.share(len(inputs))])
+    return policy.with_fixed_lists(inputs[ranks.share(len(inputs))])
 
 
-def _of_tokens(policy: NeuralPolicy, sources: Sequence[Ids], targets: Sequence[Ids]) -> Shortfall:
+def _of_tokens(policy: NeuralDecoder, sources: Sequence[Ids], targets: Sequence[Ids]) -> Shortfall:
     """The mean KL divergence from the first next-token distributions, along the first outputs."""
     network, groups = policy.network, [[ids] for ids in targets]
 

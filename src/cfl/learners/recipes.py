@@ -5,7 +5,7 @@ from functools import partial
 
 from cfl.errors import CflError
 from cfl.learners.loop import Schedule
-from cfl.policies.base import Policy, Trainable
+from cfl.policies.trainable import Trainable
 
 # Tokens in one forward pass of a network.
 FORWARD_TOKENS = {"cpu": 4096, "cuda": 16_384}
@@ -28,7 +28,7 @@ class TrainingOptions:
         if self.steps and self.epochs:
             raise CflError("Give --steps or --epochs, not both.")
 
-    def tokens_a_pass(self, policy: Policy) -> int:
+    def tokens_a_pass(self, policy: Trainable) -> int:
         return self.batch_tokens or FORWARD_TOKENS[policy.device.type]
 
 

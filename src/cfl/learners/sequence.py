@@ -12,7 +12,7 @@ from cfl.evaluation.verdict import CANNOT_TELL, TO_SETTLE_DETERMINISTIC, WORSE, 
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.acceptance import FitEvidence, why_to_keep
 from cfl.learners.outcome import FitSummary, LearnResult
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein, Prefix
 
 from cfl.policies.network import Ids, Network
-from cfl.policies.neural import NeuralPolicy
+from cfl.policies.neural import NeuralDecoder
 from cfl.records import Input
 
 Pair = tuple[Ids, Ids]
 
 
 def encode_pairs(
-    policy: NeuralPolicy, inputs: Sequence[Input], references: Sequence[str]
+    policy: NeuralDecoder, inputs: Sequence[Input], references: Sequence[str]
 ) -> tuple[list[Pair | None], dict[str, int]]:
     """The pairs as token ids, with None for those that are skipped, and the counts by cause."""
     network, skipped = policy.network, {"empty": 0, "too_long": 0, "unwritable": 0}

@@ -11,8 +11,8 @@ from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Validator
 from cfl.learners.offline.selection import best_outputs
 from cfl.logging.corpus import Corpus
-from cfl.policies.base import Policy
 from cfl.policies.loading import check_lists_are_used
+from cfl.policies.policy import Policy
 from cfl.policies.saved_models import note_saved
 from cfl.records import Location
 from cfl.rewards.corpus_metrics import CorpusMetric
@@ -70,7 +70,7 @@ class Training:
             raise CflError("Give the validation set's lists too, with --valid-nbest FILE.")
         inputs, references = self._validation
         metric = CorpusMetric("bleu", tokenizer_for(self.run_options.tokenize, references))
-        best = best_outputs(policy, policy.with_lists(inputs))
+        best = best_outputs(policy, policy.with_fixed_lists(inputs))
         return lambda: {"score": metric.score(metric.statistics(best(), references))}
 
     def finish(self, policy: Policy, metrics: Sequence[Mapping[str, Any]], result: Any) -> None:

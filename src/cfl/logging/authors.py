@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cfl.logging.store import Author, Manifest
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY, POLICY_FOLDER, UNKNOWN_CONTENT, digest
 

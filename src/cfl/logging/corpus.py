@@ -10,8 +10,8 @@ from cfl.logging.current import open_log
 from cfl.logging.lists import with_logged_lists
 from cfl.logging.nbest import read_nbest, without_marks
 from cfl.logging.store import BLOCK_ROWS, Log
-from cfl.policies.base import Policy
 from cfl.policies.flaws import warn_of_flaws
+from cfl.policies.policy import Policy
 from cfl.records import Candidate, Input, Location, Reference
 from cfl.runtime.progress import chunks
 from cfl.storage.formats import digest, is_log
@@ -159,7 +159,7 @@ def _misalignment(files: Sequence[_Lines], lists: _NbestLists, line: int) -> str
 
 def best_lines(policy: Policy, inputs: Sequence[Input]) -> list[str]:
     """The policy's best outputs, as the lines of an aligned file."""
-    best = [listed[0] for some in chunks(inputs, BLOCK_ROWS) for listed in policy.candidates(some)]
+    best = [y for block in chunks(inputs, BLOCK_ROWS) for y in policy.decide(block).outputs]
     warn_of_flaws(
         policy, ((i.text, c.text, c.token_ids) for i, c in zip(inputs, best, strict=True))
     )

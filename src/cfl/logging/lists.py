@@ -8,7 +8,8 @@ from cfl.errors import CflError
 from cfl.logging.nbest import without_marks
 from cfl.logging.schema import VERSION, Rows
 from cfl.logging.store import Log
-from cfl.policies.base import Policy, add_candidates, lists_key, lists_origin
+from cfl.policies.decoder import decoder_description, lists_key
+from cfl.policies.policy import Policy
 from cfl.records import Input, Output
 from cfl.storage.text_files import line_key
 
@@ -19,7 +20,7 @@ def rows_for(policy: Policy, log: Log) -> Iterator[Rows]:
 
 def adapted(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
     """A log's rows, less any lists and token ids that mean nothing to this policy's decoder."""
-    by_name = not (policy.decoder.writes_text or log.has_candidates)
+    by_name = policy.router is not None and not log.has_candidates
     if by_name and not log.manifest.systems:
         raise CflError(
             f"{log} does not name its engines, which a router needs. Import the rows into a new "
@@ -42,7 +43,7 @@ def adapted(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
 def only_reranks(policy: Policy, logs: Iterable[Log]) -> bool:
     """Whether the logs have all the lists that it needs, so that its decoder never runs."""
     ours = policy.describe()
-    return policy.takes_lists and all(
+    return policy.chooses_from_lists and all(
         log.has_candidates and _Fit.of(ours, writer).lists
         for log in logs
         for writer in (log.manifest.policy, *(author.policy for author in log.manifest.authors))
@@ -58,7 +59,7 @@ class _Fit:
 
     @classmethod
     def of(cls, reader: Mapping[str, Any], writer: Mapping[str, Any] | None) -> "_Fit":
-        ours, theirs = (lists_origin(one).get("vocabulary_key") for one in (reader, writer))
+        ours, theirs = (decoder_description(one).get("vocabulary_key") for one in (reader, writer))
         # Lists from an outside decoder are kept: they are what the users could have seen.
         are_ours = len({lists_key(reader), lists_key(writer)} - {None}) < 2
         # So are a server's for a network, which scores any text itself. μ holds for them alone.
@@ -77,7 +78,7 @@ class _Fit:
 
 def complete_lists(policy: Policy, rows: Rows) -> Rows:
     """Decode the lists that are missing, and add each logged output that its list lacks."""
-    inputs = list(add_candidates(policy.decoder, rows.inputs))
+    inputs = list(policy.with_candidates(rows.inputs))
     lacking = [
         row
         for row, item in enumerate(inputs)

@@ -15,11 +15,16 @@ from cfl.learners.loop import History
 from cfl.learners.online.bandit import BanditLearner, FeedbackValidator, held_out_p_value
 from cfl.learners.online.budget import RatingBudget, StoredRatings
 from cfl.learners.recipes import TrainingOptions, recipe_for
-from cfl.learners.starting import learning_network, learning_reranker, with_known_lists
+from cfl.learners.starting import (
+    default_family,
+    learning_network,
+    learning_reranker,
+    with_known_lists,
+)
 from cfl.learners.training import RunOptions, start_training
 from cfl.logging.corpus import Corpus
-from cfl.policies.base import Policy, Trainable
 from cfl.policies.loading import check_lists_are_used, open_policy
+from cfl.policies.policy import Policy
 from cfl.records import Input
 from cfl.results import Result
 from cfl.rewards.protocol import Reward
@@ -146,18 +151,18 @@ def _findings(
 
 def _learning_policy(
     start: Policy, inputs: Sequence[Input], settings: BanditSettings
-) -> tuple[Trainable, Sequence[Input]]:
+) -> tuple[Policy, Sequence[Input]]:
     user = settings.pick(TrainingOptions)
     if not (inputs := [item for item in inputs if item.text.strip()]):
         raise CflError(f"{settings.source} holds only empty lines.")
-    if (family := settings.family or start.default_family) == "gibbs":
+    if (family := settings.family or default_family(start)) == "gibbs":
         known = with_known_lists(settings.policy, start, inputs)
         return learning_reranker(start, known, user, settings.alpha)
-    network = learning_network(start, family, user)
+    policy, network = learning_network(start, family, user)
     if network.decoding.temperature == 1 and settings.temperature is None:
         usual = recipe_for("online", network, user).temperature
         network.decoding = replace(network.decoding, temperature=usual)
-    return network, inputs
+    return policy, inputs
 
 
 def _held_out_size(sources: int, settings: BanditSettings) -> int:

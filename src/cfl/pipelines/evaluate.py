@@ -29,7 +29,7 @@ from cfl.evaluation.verdict import BETTER, CANNOT_TELL, Assessment, VerdictCrite
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
 from cfl.logging.store import ABSplit, Log
-from cfl.policies.base import lists_key
+from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_policy
 from cfl.reports.advice import arguments_for, command, to_add_ratings, to_learn, to_review, to_ship
 from cfl.results import Result

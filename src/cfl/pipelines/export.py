@@ -43,7 +43,7 @@ def export(settings: ExportSettings) -> ExportResult:
         return done
     with claim_output(settings.out, job) as claim:
         policy.export(claim.folder, settings.format)
-        prompting = {k: v for k, v in policy.settings.items() if k in PROMPTING}
+        prompting = {k: v for k, v in policy.decoder.settings.items() if k in PROMPTING}
         result = ExportResult(str(claim.folder), **prompting, format=settings.format)
         claim.finish(result)
     return result

@@ -25,8 +25,8 @@ from cfl.learners.outcome import REGRESSION, LearnResult
 from cfl.learners.recipes import TrainingOptions
 from cfl.learners.sequence import Learner, learn_and_judge
 from cfl.learners.training import RunOptions, Training, start_training
-from cfl.policies.base import Policy
 from cfl.policies.loading import open_policy
+from cfl.policies.policy import Policy
 from cfl.records import Input
 from cfl.reports.advice import arguments_for, command, to_add_ratings, to_review, to_ship
 from cfl.rewards.base import FitOptions, RewardModel
@@ -90,7 +90,7 @@ def _open_start(logs: RatedLogs, settings: LearnSettings) -> Policy:
     is_known = logs.newest.manifest.policy or not logs.newest.can_start_learning
     named = settings.policy or (logs.newest.folder.url if is_known else None)
     start = open_policy(named, settings.device, settings.decoding)
-    start.decoder.keep_lists()
+    start.decoder.cache_lists()
     return start
 
 
@@ -111,13 +111,13 @@ def _learner_and_judge(
     settings: LearnSettings,
 ) -> tuple[Learner, Judge]:
     is_learned = bool(start.trained_on or start.engines)
-    chooses = bool(logs.systems) and (start.needs_lists or not start.decoder.writes_text)
+    chooses = bool(logs.systems) and (start.needs_lists or start.router is not None)
     choice = partial(EngineChoice, study, incumbent, seen, start.device, settings.seed)
     if chooses and _fits_by_regression(study, start, is_learned, settings):
         model = _fitted(logs, settings) if settings.encoder else given
         learner = EngineLearner(choice(), model, start if is_learned else None)
         return learner, Judge.of(study, model, seen).of_engines()
-    if not start.decoder.writes_text:
+    if start.router:
         raise CflError(
             f"{logs.newest} does not name its engines, which a router needs. Import the rows into "
             "a new log, with --system."
@@ -161,7 +161,7 @@ def _fits_by_regression(
     study: Study, start: Policy, is_learned: bool, settings: LearnSettings
 ) -> bool:
     """Gradient steps can go on from a model whose own rows are gone, and need no exploration."""
-    if not study.logs.has_candidates or not start.decoder.writes_text or study.availability is None:
+    if not study.logs.has_candidates or start.router or study.availability is None:
         return True
     if settings.given(*STEP_OPTIONS) or not study.availability.explores:
         return False

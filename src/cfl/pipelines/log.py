@@ -18,11 +18,12 @@ from cfl.logging.feedback.kinds import rows_with_feedback
 from cfl.logging.readers.columns import loose
 from cfl.logging.schema import SCHEMA, SYSTEM
 from cfl.logging.store import DAY_FOLDER, Log, Manifest
-from cfl.policies.base import Policy, Trainable
+from cfl.policies.drawing import Exploration
 from cfl.policies.flaws import warn_of_flaws
-from cfl.policies.gibbs import CALIBRATION_INPUTS, reranker_of
+from cfl.policies.gibbs import CALIBRATION_INPUTS
 from cfl.policies.loading import check_lists_are_given, check_lists_are_used, open_policy
-from cfl.policies.neural import network_of
+from cfl.policies.policy import Policy
+from cfl.policies.variants import decoder_alone, with_ranker
 from cfl.records import Input
 from cfl.reports.advice import to_use
 from cfl.results import Result
@@ -186,14 +187,14 @@ def _simulated_users(settings: LogSettings) -> SimulatedUsers | None:
 
 def _logging_policy(
     start: Policy, corpus: Corpus, settings: LogSettings
-) -> tuple[Trainable, Sequence[Input]]:
+) -> tuple[Policy, Sequence[Input]]:
     """The policy, and the first inputs if they had to be decoded to set it up."""
     if settings.sampler == "list":
         head = [item for item, _ in islice(corpus, CALIBRATION_INPUTS)]
-        gibbs, decoded = reranker_of(start, head, settings.alpha)
-        gibbs.exploration = settings.explore or 1.0
-        return gibbs, decoded
-    if (network := network_of(start)) is None:
+        policy, decoded = with_ranker(start, head, settings.alpha)
+        policy.draw = Exploration(settings.explore or 1.0)
+        return policy, decoded
+    if (network := start.neural_decoder) is None:
         raise CflError("--sampler network needs a network as --policy.")
     # Nothing is truncated unless this very command asks for it.
     network.decoding = replace(network.decoding, top_k=settings.top_k, top_p=settings.top_p)
@@ -202,7 +203,7 @@ def _logging_policy(
             "Truncated sampling gives some outputs probability 0, so this log lacks support: "
             "it can say nothing of a policy that produces them."
         )
-    return network, []
+    return decoder_alone(start), []
 
 
 def _summary(written: Log) -> LogResult:

@@ -17,8 +17,8 @@ from cfl.evaluation.verdict import CANNOT_TELL
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.outcome import learned_from
 from cfl.pipelines.evaluate import evaluate
-from cfl.policies.base import Policy
 from cfl.policies.loading import open_policy
+from cfl.policies.policy import Policy
 from cfl.records import Location
 from cfl.reports.advice import arguments_for, to_learn, what_next
 from cfl.reports.layout import paragraph

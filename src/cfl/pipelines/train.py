@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
 from cfl.learners.recipes import TrainingOptions
-from cfl.learners.starting import learning_network, learning_reranker, with_known_lists
+from cfl.learners.starting import (
+    default_family,
+    learning_network,
+    learning_reranker,
+    with_known_lists,
+)
 from cfl.learners.supervised.oracles import (
     Trace,
     maximise_expected_reward,
@@ -16,8 +21,8 @@ from cfl.learners.supervised.oracles import (
 from cfl.learners.training import RunOptions, Training, start_training
 from cfl.logging.corpus import Corpus
 from cfl.policies.backends.gru.untrained import GruOptions, new_gru
-from cfl.policies.base import Policy
 from cfl.policies.loading import check_lists_are_used, open_policy
+from cfl.policies.policy import Policy
 from cfl.records import Input, Reference
 from cfl.results import Result
 from cfl.rewards.corpus_metrics import CorpusMetric
@@ -69,10 +74,9 @@ def train(settings: TrainSettings) -> TrainResult:
         inputs, references = corpus.read()
         if (start := named) is None:
             sources, device = [item.text for item in inputs], choose_device(run_options.device)
-            start = new_gru(
-                sources, [each_of(one)[0] for one in references], shape, device, settings.seed
-            )
-            start.configure(settings.decoding)
+            targets = [each_of(one)[0] for one in references]
+            start = Policy(new_gru(sources, targets, shape, device, settings.seed))
+            start.decoder.configure(settings.decoding)
         check_lists_are_used(start, settings.nbest)
         policy, objective, trace = _learn(start, inputs, references, settings, training)
         validator = training.bleu_validator(policy)
@@ -100,17 +104,17 @@ def _learn(
 ) -> tuple[Policy, str, Trace]:
     """The policy that learned, its objective, and how that went."""
     user = settings.pick(TrainingOptions)
-    if (family := settings.family or start.default_family) != "gibbs":
+    if (family := settings.family or default_family(start)) != "gibbs":
         if settings.objective:
             raise CflError("--objective is for --family gibbs. A network maximises likelihood.")
-        network = learning_network(start, family, user)
+        policy, network = learning_network(start, family, user)
         pairs = [
             (i, text) for i, some in zip(inputs, references, strict=True) for text in each_of(some)
         ]
         trace = maximise_likelihood(
             network, [i for i, _ in pairs], [t for _, t in pairs], user, training
         )
-        return network, "likelihood", trace
+        return policy, "likelihood", trace
     known = with_known_lists(settings.policy, start, inputs)
     policy, listed = learning_reranker(start, known, user, settings.alpha)
     if settings.objective == "mert":

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from cfl.errors import warn
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
 
 MARKUP = re.compile(r"</?[A-Za-z][^<>]{0,200}>|\{\w{0,40}\}|%(?:\d\$)?[sd]\b|(?<!\d)%\d\b")
 
@@ -20,5 +20,5 @@ def warn_of_flaws(policy: Policy, rows: Iterable[tuple[str, str, Sequence[int] |
             lost, example = lost + bool(missing), example or next(iter(missing), "")
     if cut:
         warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
-    if lost and policy.decoder.writes_text:
+    if lost and policy.router is None:
         warn(f"{lost:,} outputs lost a tag or placeholder of their source, such as {example}.")

@@ -5,15 +5,16 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.policies.base import Policy
+from cfl.policies.decoder import BaseDecoder
 from cfl.policies.outside import OutsideDecoder
+from cfl.policies.policy import Policy
 from cfl.policies.prompts import PROMPTING
 from cfl.policies.protocols import PolicyLike
-from cfl.policies.registry import named_policy, read_policy
+from cfl.policies.registry import named_decoder, read_policy
 from cfl.records import Location
 from cfl.runtime.devices import choose_device
 from cfl.storage.folder import Folder
@@ -24,8 +25,8 @@ from cfl.storage.formats import JOB_FILE, LOG, POLICY, POLICY_FOLDER, is_log, po
 def load_policy(name: Location, device: str = "auto") -> Policy:
     """Open a hub name, a Hugging Face folder, a saved model, or the policy that wrote a log."""
     target = choose_device(device)
-    if policy := named_policy(name, target):
-        return policy
+    if decoder := named_decoder(name, target):
+        return Policy(decoder)
     if re.fullmatch(r"https?://.*/v\d+/?", str(name)) and not _holds_policy(name):
         raise CflError("That address looks like a chat server's. Name its model with --model NAME.")
     folder = Folder(name)
@@ -55,18 +56,17 @@ def _opened(given: PolicyLike | None, device: str) -> Policy:
     if isinstance(given, str | os.PathLike):
         return load_policy(given, device)
     # Learning and decoding options must not change the caller's object.
-    is_policy = isinstance(given, Policy)
-    return (
-        cast(Policy, copy.deepcopy(given))
-        if is_policy
-        else OutsideDecoder(given, choose_device(device))
-    )
+    if isinstance(given, Policy):
+        return copy.deepcopy(given)
+    if isinstance(given, BaseDecoder):
+        return Policy(copy.deepcopy(given))
+    return Policy(OutsideDecoder(given, choose_device(device)))
 
 
 def open_policy(given: PolicyLike | None, device: str, decoding: Mapping[str, Any]) -> Policy:
     """The policy with the user's decoding options; for None, one that takes each first line."""
     policy = _opened(given, device)
-    policy.configure(decoding)
+    policy.decoder.configure(decoding)
     return policy
 
 
@@ -76,19 +76,21 @@ def open_baseline(
     """One that was saved keeps its own prompt and model. Any other takes the target's settings."""
     policy = _opened(given, device)
     if policy.was_saved:
-        policy.configure({k: v for k, v in decoding.items() if k not in (*PROMPTING, "model")})
+        policy.decoder.configure(
+            {k: v for k, v in decoding.items() if k not in (*PROMPTING, "model")}
+        )
         return policy
     inherited = {**(target.decoder.settings if target else {}), **decoding}
     # Truncation belongs to the log that the target wrote.
     wanted = inherited.keys() - {"top_k", "top_p"}
-    policy.configure(
+    policy.decoder.configure(
         {k: inherited[k] for k in wanted if policy.decoder.accepts(k) and inherited[k] != ""}
     )
     return policy
 
 
 def check_lists_are_used(policy: Policy, lists: object) -> None:
-    if lists and not policy.takes_lists:
+    if lists and not policy.chooses_from_lists:
         raise CflError(
             "A network writes its own candidates. Leave out --nbest and --system, or the network."
         )

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from cfl.policies.prompts import Decoding, Prompt
+from cfl.policies.prompts import Decoding
+from cfl.records import Prompt
 from cfl.storage.folder import Folder
 
 Ids = Sequence[int]

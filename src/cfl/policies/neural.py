@@ -1,7 +1,6 @@
-"""A sequence network as a policy."""
+"""A sequence network as a decoder, which can also sample, score outputs and learn."""
 
 import json
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, replace
 from itertools import groupby, islice
@@ -13,16 +12,17 @@ from torch import Generator, Tensor
 from cfl.checks import check_records
 from cfl.errors import CflError, warn
 from cfl.features.space import Features
-from cfl.policies.base import Choice, Drawn, Encoded, ListScores, Policy, Trainable, lists_key
+from cfl.policies.decoder import BaseDecoder, lists_key
 from cfl.policies.network import Hypothesis, Ids, Network, length_batches
 from cfl.policies.next_token import NextToken
 from cfl.policies.pairs import sample_pairs
-from cfl.policies.prompts import PROMPTING, SERVING, Decoding, refuse_options
+from cfl.policies.prompts import PROMPTING, SERVING, Decoding, prompts_for, refuse_options
 from cfl.policies.ragged import Ragged
 from cfl.policies.search import beam_search, generate
-from cfl.records import Candidate, Input, Output
+from cfl.policies.trainable import Drawn, Encoded, ListScores, Trainable
+from cfl.records import Candidate, Input, Output, Prompt
 from cfl.runtime.devices import summing_device
-from cfl.runtime.progress import chunks, progress_bar
+from cfl.runtime.progress import progress_bar
 from cfl.storage.caches import Cache
 from cfl.storage.folder import Folder
 from cfl.storage.formats import digest
@@ -30,18 +30,17 @@ from cfl.storage.formats import digest
 T = TypeVar("T")
 # Source tokens, times beams, that are searched or scored together.
 BATCH_TOKENS = {"cpu": 4096, "cuda": 32768}
-# So many samples of each input stand for its distribution.
-DISTRIBUTION_SAMPLES = 2
-KEPT_LISTS, MAX_KEPT_LISTS = "lists.sqlite", 1_000_000
+LIST_CACHE = "lists.sqlite"
+MAX_CACHED_LISTS = 1_000_000
 
 
-class NeuralPolicy(Trainable):
+class NeuralDecoder(BaseDecoder, Trainable):
     """Within a list, it ranks by `sharpness` times the mean token log-probability, as beams do."""
 
     def __init__(self, network: Network, decoding: Decoding, sharpness: float = 1.0) -> None:
         self.network, self.decoding, self.sharpness = network, decoding, sharpness
         self.family, self.device = network.family, summing_device(network.device)
-        self._kept_key: str | None = None
+        self._cache_key: str | None = None
 
     @property
     def _sampling(self) -> NextToken:
@@ -62,12 +61,8 @@ class NeuralPolicy(Trainable):
 
     @property
     def support(self) -> str:
+        """What its samples can be: `all` sequences, or a `truncated` set of them."""
         return "truncated" if self.decoding.truncates else "all"
-
-    @property
-    def default_family(self) -> str:
-        """A network that has learned before goes on learning, and any other is reranked."""
-        return self.family if self.network.has_learned else "gibbs"
 
     def configure(self, decoding: Mapping[str, Any]) -> None:
         # Beside a server, as in a comparison, the server's options are not meant for the network.
@@ -86,8 +81,8 @@ class NeuralPolicy(Trainable):
     def accepts(self, option: str) -> bool:
         return option in (self.network.prompting if option in PROMPTING else vars(self.decoding))
 
-    def keep_lists(self) -> None:
-        self._kept_key = lists_key(self.describe())
+    def cache_lists(self) -> None:
+        self._cache_key = lists_key(self.describe())
 
     def parameters(self) -> list[Tensor]:
         return [weight for weight in self.network.module.parameters() if weight.requires_grad]
@@ -96,10 +91,15 @@ class NeuralPolicy(Trainable):
     def trains(self) -> str:
         return self.network.trains
 
+    def _prompts(self, inputs: Sequence[Input]) -> Sequence[Prompt]:
+        return prompts_for(inputs, self.decoding, self.prompters)
+
     def whole_sources(self, inputs: Sequence[Input]) -> list[Ids]:
-        return self.network.encode_sources(list(map(self.decoding.prompt, inputs)), self.decoding)
+        """The token ids of each input's prompt, however long."""
+        return self.network.encode_sources(self._prompts(inputs), self.decoding)
 
     def encode_sources(self, inputs: Sequence[Input]) -> list[Ids]:
+        """The token ids of each input's prompt, cut to what the network can read."""
         sources, limit = self.whole_sources(inputs), self.network.max_source_length
         if cut := sum(len(ids) > limit for ids in sources):
             warn(f"{cut} sources are longer than the model's {limit} tokens, and were cut short.")
@@ -123,13 +123,12 @@ class NeuralPolicy(Trainable):
         return [next(encoded) if o.token_ids is None else o.token_ids for o in outputs]
 
     def _texts(
-        self, targets: Sequence[Ids], inputs: Sequence[Input], in_training: bool = False
+        self, targets: Sequence[Ids], prompts: Sequence[Prompt], in_training: bool = False
     ) -> list[str]:
-        replaces = self.decoding.unk == "always" or (
-            self.decoding.unk == "test" and not in_training
-        )
-        prefixed = [self.decoding.prompt(item).text for item in inputs]
-        return self.network.decode(targets, prefixed if replaces else None)
+        unk = self.decoding.unk
+        replaces_unknown = unk == "always" or (unk == "test" and not in_training)
+        sources = [prompt.text for prompt in prompts] if replaces_unknown else None
+        return self.network.decode(targets, sources)
 
     def _within_limit(self, ids: Ids) -> Ids:
         return ids if len(ids) <= self.max_length else [*ids[: self.max_length - 1], ids[-1]]
@@ -153,53 +152,51 @@ class NeuralPolicy(Trainable):
         return self._in_batches(sources, width, lambda batch: beam_search(model, batch, width))
 
     def candidates(self, inputs: Sequence[Input]) -> list[list[Candidate]]:
-        check_records(inputs, Input, "inputs")
-        asked = {self.decoding.prompt(item): item for item in inputs if item.text.strip()}
-        found = self._beams(list(asked.values())) if asked else []
-        flat = [
-            (item, h.ids) for item, beam in zip(asked.values(), found, strict=True) for h in beam
-        ]
-        decoded = iter(self._texts([ids for _, ids in flat], [item for item, _ in flat]))
-        lists = {
-            prompt: [as_candidate(next(decoded), hypothesis) for hypothesis in beam]
-            for prompt, beam in zip(asked, found, strict=True)
-        }
         # An empty line stays empty: asked for a translation of nothing, a network invents one.
         nothing = [as_candidate("", Hypothesis(self.network.end_ids[:1], 0.0))]
-        return [
-            lists[self.decoding.prompt(item)] if item.text.strip() else nothing for item in inputs
-        ]
+        filled = [item for item in inputs if item.text.strip()]
+        if not filled:
+            return [nothing] * len(inputs)
+        prompts = self._prompts(filled)
+        distinct = dict(zip(prompts, filled, strict=True))
+        beams = dict(zip(distinct, self._beams(list(distinct.values())), strict=True))
+        targets = [hypothesis.ids for beam in beams.values() for hypothesis in beam]
+        texts = iter(self._texts(targets, [prompt for prompt in beams for _ in beams[prompt]]))
+        by_prompt = {
+            prompt: [as_candidate(next(texts), hypothesis) for hypothesis in beam]
+            for prompt, beam in beams.items()
+        }
+        lists = (by_prompt[prompt] for prompt in prompts)
+        return [next(lists) if item.text.strip() else nothing for item in inputs]
 
     def _beams(self, inputs: Sequence[Input]) -> list[list[Hypothesis]]:
         sources = self.encode_sources(inputs)
-        # What a network writes while it learns is not worth keeping.
-        if self._kept_key is None or self._kept_key != lists_key(self.describe()):
+        # What a network writes while it learns is not worth caching.
+        if self._cache_key is None or self._cache_key != lists_key(self.describe()):
             return self._search(sources)
 
         def search(places: list[int]) -> list[bytes]:
             beams = self._search([sources[place] for place in places])
             return [json.dumps(list(map(astuple, beam))).encode() for beam in beams]
 
-        keys = [digest([self._kept_key, list(ids)]) for ids in sources]
-        stored = Cache(KEPT_LISTS, MAX_KEPT_LISTS).computed(keys, [i.text for i in inputs], search)
+        keys = [digest([self._cache_key, list(ids)]) for ids in sources]
+        stored = Cache(LIST_CACHE, MAX_CACHED_LISTS).computed(
+            keys, [i.text for i in inputs], search
+        )
         return [[Hypothesis(*fields) for fields in json.loads(beam)] for beam in stored]
 
     def sample(self, inputs: Sequence[Input], generator: Generator) -> list[Output]:
+        """Draw an output for each input token by token, with its true log-probability."""
         check_records(inputs, Input, "inputs")
         model = self._sampling
         found = self._in_batches(
             self.encode_sources(inputs), 1, lambda batch: generate(model, batch, generator)
         )
-        decoded = self._texts([hypothesis.ids for hypothesis in found], inputs)
+        decoded = self._texts([hypothesis.ids for hypothesis in found], self._prompts(inputs))
         return [Output(text, h.log_prob, h.ids) for text, h in zip(decoded, found, strict=True)]
 
-    def distribution(self, inputs: Sequence[Input], seed: int) -> Choice:
-        repeated = [item for item in inputs for _ in range(DISTRIBUTION_SAMPLES)]
-        drawn = [Candidate(o.text) for o in self.sample(repeated, self.generator(seed))]
-        weights = torch.full((len(drawn),), -math.log(DISTRIBUTION_SAMPLES), dtype=torch.float64)
-        return Choice(list(chunks(drawn, DISTRIBUTION_SAMPLES)), weights, is_complete=False)
-
     def log_prob(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> Tensor:
+        """Give log π(y|x) of whole outputs as [B] in float64, with -inf for impossible ones."""
         check_records(inputs, Input, "inputs")
         check_records(outputs, Output, "outputs")
         sources = self.encode_sources(inputs)
@@ -226,7 +223,8 @@ class NeuralPolicy(Trainable):
     def as_candidates(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> list[Candidate]:
         """Outputs from elsewhere, scored as this network's search would score them."""
         ids = [self._within_limit(target) for target in self._encode_outputs(outputs)]
-        scorer = NeuralPolicy(self.network, self.untempered.decoding)
+        scorer = NeuralDecoder(self.network, self.untempered.decoding)
+        scorer.prompters = self.prompters
         log_probs = scorer.log_prob(inputs, [Output("", token_ids=target) for target in ids])
         # A banned token has no finite score, and a list needs one.
         log_probs = log_probs.nan_to_num(neginf=-1e4)
@@ -261,7 +259,8 @@ class NeuralPolicy(Trainable):
             runs = groupby(zip(sources, sides[0], strict=True), key=lambda pair: pair[0])
             groups = [(source, [ids for _, ids in run]) for source, run in runs]
             log_prob = model.of_sequences([s for s, _ in groups], [ids for _, ids in groups])
-        return Drawn([self._texts(side, inputs, in_training=True) for side in sides], log_prob)
+        prompts = self._prompts(inputs)
+        return Drawn([self._texts(side, prompts, in_training=True) for side in sides], log_prob)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -278,21 +277,15 @@ class NeuralPolicy(Trainable):
     def fingerprint(self) -> str:
         return digest([self.network.fingerprint(), self.settings])
 
-    def export(self, folder: Folder, form: str = "transformers") -> None:
+    def export(self, folder: Folder, form: str) -> bool:
         decoding = replace(self.decoding, max_length=self.max_length)
-        if not self.network.export(folder, decoding, form):
-            super().export(folder, form)
+        return self.network.export(folder, decoding, form)
 
 
 def as_candidate(text: str, hypothesis: Hypothesis) -> Candidate:
     tokens = len(hypothesis.ids)
     features = {"log_prob": hypothesis.log_prob, "tokens": float(tokens)}
     return Candidate(text, hypothesis.log_prob / tokens, features, hypothesis.ids)
-
-
-def network_of(policy: Policy) -> NeuralPolicy | None:
-    """The policy itself if it is a network, or else the network whose lists it reranks."""
-    return policy.decoder if isinstance(policy.decoder, NeuralPolicy) else None
 
 
 def _packed(sequences: Sequence[Ids], name: str) -> Encoded:

@@ -1,4 +1,4 @@
-"""A system that cfl does not run: the user's own decoder, or whatever wrote their n-best files."""
+"""A system that cfl does not run: the user's own decoder, or whatever wrote their lists."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,42 +6,33 @@ from typing import Any
 import torch
 
 from cfl.errors import CflError
-from cfl.policies.base import Policy, checked_lists
+from cfl.policies.decoder import BaseDecoder
 from cfl.policies.protocols import Decoder
 from cfl.records import Candidate, Input
 from cfl.runtime.devices import CPU, summing_device
 from cfl.storage.formats import UNKNOWN_CONTENT
 
 
-class OutsideDecoder(Policy):
-    """It ships the first entry of each list, and is never stored."""
+class OutsideDecoder(BaseDecoder):
+    """Without a `system`, each request must bring its list. It is never stored."""
 
     family = "outside"
-    takes_lists = True
 
     def __init__(self, system: Decoder | None = None, device: torch.device = CPU) -> None:
-        self.system, self.device = system, summing_device(device)
+        self.system = system
+        self.device = summing_device(device)
 
     def __deepcopy__(self, _: Any) -> "OutsideDecoder":
         # The user's object may hold a connection or a large model, so copies share it.
         return OutsideDecoder(self.system, self.device)
 
-    def candidates(self, inputs: Sequence[Input]) -> list[Sequence[Candidate]]:
-        missing = [item for item in inputs if not item.candidates]
-        decoded = iter(self._decode(missing) if missing else ())
-        return [item.candidates or next(decoded) for item in inputs]
-
-    def _decode(self, inputs: Sequence[Input]) -> Sequence[Sequence[Candidate]]:
+    def candidates(self, inputs: Sequence[Input]) -> Sequence[Sequence[Candidate]]:
         if self.system is None:
             raise CflError(
                 "This policy reranks the lists of an outside decoder, and these sources have none. "
                 "Send each request with its candidates, or use a log imported with --shown."
             )
-        return checked_lists(self.system.candidates(inputs), len(inputs))
-
-    @property
-    def needs_lists(self) -> bool:
-        return self.system is None
+        return self.system.candidates(inputs)
 
     def describe(self) -> dict[str, Any]:
         return {}

@@ -1,12 +1,13 @@
-"""How a model is asked for outputs, and what it is given for one source."""
+"""The prompt stage, and the options that say how a decoder is asked and searched."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from string import Formatter
 from typing import Any
 
 from cfl.errors import CflError
-from cfl.records import Input
+from cfl.policies.stages import Prompter
+from cfl.records import Input, Prompt
 from cfl.texts import field_text
 
 # These say what the model is asked. The other options say how its answers are searched for.
@@ -23,15 +24,8 @@ SOURCE = "source"
 
 
 @dataclass(frozen=True)
-class Prompt:
-    text: str
-    source_language: str | None = None
-    target_language: str | None = None
-
-
-@dataclass(frozen=True)
 class Decoding:
-    """Logs and models remember it."""
+    """A decoder's options. Logs and models remember them."""
 
     prefix: str = ""
     candidates: int = 8
@@ -41,6 +35,7 @@ class Decoding:
     top_k: int | None = None
     top_p: float | None = None
     engine: str = "auto"
+    """The search backend, under the name of its flag."""
     unk: str = "always"
     """When unknown words are replaced: never, at `test` time only, or `always`."""
     template: str | None = None
@@ -48,7 +43,7 @@ class Decoding:
     chat_arguments: Mapping[str, Any] | None = None
     source_language: str | None = None
     target_language: str | None = None
-    """Like the template, these two may name an input's fields."""
+    """Like the template, the two languages may name an input's fields."""
     field_values: Mapping[str, str] | None = None
     """For inputs that lack them. They belong to the inputs, and so are not remembered."""
 
@@ -57,37 +52,56 @@ class Decoding:
             raise CflError("--template must say where the source goes, with {source}.")
 
     def stored(self) -> dict[str, Any]:
-        """Without the unused ones of the options that earlier logs lack, so that keys agree."""
-        known = asdict(self).items()
-        return {
-            k: v for k, v in known if k != "field_values" and (v is not None or k not in PROMPTING)
-        }
-
-    def prompt(self, item: Input) -> Prompt:
-        if self.field_values:
-            own = {name: value for name, value in item.context.items() if value is not None}
-            item = replace(item, context={**self.field_values, **own})
-        text = item.text if self.template is None else _filled(self.template, item)
-        languages = (
-            one and _filled(one, item) for one in (self.source_language, self.target_language)
-        )
-        return Prompt(self.prefix + text, *languages)
-
-    def messages(self, prompt: Prompt) -> list[dict[str, str]]:
-        system = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
-        return [*system, {"role": "user", "content": prompt.text}]
+        """The options to remember. Unused prompt options are left out, as older logs lack them."""
+        options = asdict(self)
+        del options["field_values"]
+        return {k: v for k, v in options.items() if v is not None or k not in PROMPTING}
 
     @property
     def truncates(self) -> bool:
         return self.top_k is not None or (self.top_p is not None and self.top_p < 1)
 
 
+@dataclass(frozen=True)
+class Template(Prompter):
+    """Every decoder's first prompter: the prefix, template, system prompt and languages."""
+
+    options: Decoding
+
+    def prompt(self, inputs: Sequence[Input], prompts: Sequence[Prompt]) -> list[Prompt]:
+        return [self._fill(item, prompt) for item, prompt in zip(inputs, prompts, strict=True)]
+
+    def _fill(self, item: Input, prompt: Prompt) -> Prompt:
+        options = self.options
+        values: dict[str, Any] = dict(options.field_values or {})
+        values |= {name: value for name, value in item.context.items() if value is not None}
+        values[SOURCE] = prompt.text
+        text = _filled(options.template, values) if options.template else prompt.text
+        return Prompt(
+            options.prefix + text,
+            options.source_language and _filled(options.source_language, values),
+            options.target_language and _filled(options.target_language, values),
+            (("system", options.system_prompt),) if options.system_prompt else (),
+        )
+
+
+def prompts_for(
+    inputs: Sequence[Input], options: Decoding, prompters: Sequence[Prompter]
+) -> Sequence[Prompt]:
+    """Give each input's prompt, from the options' template and then each further prompter."""
+    prompts: Sequence[Prompt] = [Prompt(item.text) for item in inputs]
+    for prompter in [Template(options), *prompters]:
+        prompts = prompter.prompt(inputs, prompts)
+    return prompts
+
+
 def _fields_in(template: str) -> list[str]:
     try:
         parts = list(Formatter().parse(template))
+        is_sound = not any(name == "" or form or conversion for _, name, form, conversion in parts)
     except ValueError:
-        parts = [("", "", "", None)]
-    if any(name == "" or form or conversion for _, name, form, conversion in parts):
+        is_sound = False
+    if not is_sound:
         raise CflError(
             f"{template[:60]!r} has a brace that is no field such as {{source}}. Write a brace "
             "that is text twice: {{ or }}."
@@ -95,25 +109,27 @@ def _fields_in(template: str) -> list[str]:
     return [name for _, name, _, _ in parts if name is not None]
 
 
-def _filled(template: str, item: Input) -> str:
+def _filled(template: str, values: Mapping[str, Any]) -> str:
     """Not by `str.format`, which would let a stored template reach into objects."""
-    values = {**item.context, SOURCE: item.text}
-    for name in _fields_in(template):
-        if values.get(name) is None:
+    for field in _fields_in(template):
+        if field not in values:
             raise CflError(
-                f"The prompt needs {{{name}}}, which {item.text[:40]!r} lacks. Give --field "
-                f"{name}=VALUE, or for a log, import it with --keep {name}."
+                f"The prompt needs {{{field}}}, which {values[SOURCE][:40]!r} lacks. Give --field "
+                f"{field}=VALUE, or for a log, import it with --keep {field}."
             )
-    return "".join(
-        text + ("" if name is None else field_text(values[name]))
-        for text, name, _, _ in Formatter().parse(template)
-    )
+    parts = []
+    for text, name, _, _ in Formatter().parse(template):
+        parts.append(text)
+        if name is not None:
+            parts.append(field_text(values[name]))
+    return "".join(parts)
 
 
 def refuse_options(names: Iterable[str], model: str) -> None:
+    """Raise if any options are named, since they do not apply to this kind of `model`."""
     for name in names:
         flag = "--" + name.replace("_", "-").removesuffix("s")
-        remedy = (
-            "Instruct it with --prefix or --template." if name in PROMPTING else "Leave it out."
-        )
+        remedy = "Leave it out."
+        if name in PROMPTING:
+            remedy = "Instruct it with --prefix or --template."
         raise CflError(f"{flag} does not apply to {model}. {remedy}")

@@ -3,13 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, islice
+from itertools import compress
 
+import numpy as np
 import torch
-from torch import Generator
+from torch import Generator, Tensor
 
-from cfl.policies.base import Policy, add_candidates, lists_key
-from cfl.policies.gibbs import choose_alpha, reranker_of
+from cfl.features.space import Features
+from cfl.policies.decoder import lists_key
+from cfl.policies.drawing import Exploration
+from cfl.policies.gibbs import GibbsRanker, choose_alpha
+from cfl.policies.policy import Policy
+from cfl.policies.variants import with_ranker
 from cfl.records import Input, Output
 from cfl.texts import canonical
 
@@ -30,42 +35,45 @@ class Shown:
         return sum(compress(self.chances or (), is_same))
 
 
+class PerListAlpha(GibbsRanker):
+    """For a policy without an α. Each list gets its own, so that no request depends on another."""
+
+    def logits(self, lists: Features) -> Tensor:
+        alphas = np.array([choose_alpha([item]) for item in lists.inputs])
+        return super().logits(lists) * torch.tensor(alphas[lists.row], device=self.device)
+
+
 class Model:
+    """A policy as a server runs it: it draws from lists, and explores at the server's rate."""
+
     def __init__(self, policy: Policy, version: str, explore: float, alpha: float | None) -> None:
         self.policy, self.version = policy, version
-        self.decoder_key = lists_key(policy.describe()) or version
-        self._gibbs = reranker_of(policy, (), alpha)[0]
-        self._gibbs.exploration = explore
-        self._lacks_alpha = alpha is None and self._gibbs is not policy
+        self.lists_key = lists_key(policy.describe()) or version
+        if policy.scorer is None and alpha is None:
+            self._chain = replace(policy, ranker=PerListAlpha(device=policy.device))
+        else:
+            self._chain, _ = with_ranker(policy, (), alpha)
+        self._chain.draw = Exploration(explore)
 
     def choose(
         self, asked: Sequence[Input], listed: Sequence[Input], generator: Generator
     ) -> list[Shown]:
-        ranked = list(map(_with_own_alpha, listed)) if self._lacks_alpha else listed
-        outputs, log_probs = self._gibbs.choose(ranked, generator)
-        chances = iter(log_probs.exp().tolist())
-        return [
-            Shown(item, output, list(islice(chances, len(item.candidates))), self.version, bare)
-            for bare, item, output in zip(asked, listed, outputs, strict=True)
-        ]
+        """Draw an output for each request, which comes both as it was asked and with its list."""
+        decisions = self._chain.draw_from(listed, generator)
+        rows = zip(listed, decisions.outputs, decisions.chances or (), asked, strict=True)
+        return [Shown(item, y, chances, self.version, bare) for item, y, chances, bare in rows]
 
 
 def choose(models: Sequence[Model], inputs: Sequence[Input], generator: Generator) -> list[Shown]:
     """Each request goes to one of the models at random. Its propensity is over all of them."""
-    decoders = {model.decoder_key: model.policy.decoder for model in models}
-    lists = {key: add_candidates(decoder, inputs) for key, decoder in decoders.items()}
-    offers = [model.choose(inputs, lists[model.decoder_key], generator) for model in models]
+    policies = {model.lists_key: model.policy for model in models}
+    lists = {key: policy.with_candidates(inputs) for key, policy in policies.items()}
+    offers = [model.choose(inputs, lists[model.lists_key], generator) for model in models]
     if len(models) == 1:
         return offers[0]
     arms = torch.randint(len(models), [len(inputs)], generator=generator, device=generator.device)
     by_request = zip(arms.tolist(), zip(*offers, strict=True), strict=True)
     return [_in_mixture(own[arm], own) for arm, own in by_request]
-
-
-def _with_own_alpha(item: Input) -> Input:
-    """A policy without an α gets one from each list, so that no request depends on another."""
-    alpha = choose_alpha([item])
-    return replace(item, candidates=[replace(c, score=alpha * c.score) for c in item.candidates])
 
 
 def _in_mixture(shown: Shown, offers: Sequence[Shown]) -> Shown:

@@ -272,7 +272,7 @@ def _check_can_continue(log: Log, mode: str, served: ServedModels) -> None:
             f"{log} is {log.manifest.mode}, and these rows would be {mode}: that takes "
             f"{'no ' * log.is_stochastic}--explore or --baseline. {ELSEWHERE}"
         )
-    texts = {model.policy.decoder.writes_text for model in served.models}
+    texts = {model.policy.router is None for model in served.models}
     if len(texts | ({log.has_candidates} if log.rows else set())) > 1:
         raise CflError(f"A router cannot share a log with a model that writes text. {ELSEWHERE}")
     given, known = served.settings.reward_range, served_range(log.manifest)

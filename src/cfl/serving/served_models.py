@@ -9,8 +9,9 @@ from typing import Any
 from cfl.errors import CflError
 from cfl.logging.authors import NO_MODEL, version_of
 from cfl.logging.store import Author, Log, Manifest
-from cfl.policies.base import Policy, lists_key
+from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_baseline, open_policy
+from cfl.policies.policy import Policy
 from cfl.policies.protocols import PolicyLike
 from cfl.records import ServerAddress
 from cfl.serving.choosing import Model

@@ -14,7 +14,7 @@ from cfl.checks import check, check_records, checks_arguments
 from cfl.errors import CflError, Outage, warn
 from cfl.logging.authors import NO_MODEL
 from cfl.logging.store import Log
-from cfl.policies.base import checked_lists
+from cfl.policies.decoder import checked_lists
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Candidate, Input, ServerAddress
 from cfl.serving.batching import Batcher
@@ -212,7 +212,7 @@ class Server:
 
     def _serve(self, served: ServedModels) -> None:
         self._trust_own_addresses(served)
-        has_lists = served.models[0].policy.decoder.writes_text
+        has_lists = served.models[0].policy.router is None
         commit = partial(_commit, self.log, self._latest, has_lists)
         self._lanes = Lanes(served, self._generator, commit)
         self._all_lanes.update(self._lanes)

@@ -62,7 +62,11 @@ def test_a_refit_that_runs_on_gives_way_to_the_weights_that_were_checked(learned
 )
 def test_running_on_is_reaching_the_limit_for_a_lower_rating(tokens, reward_a_token, expected):
     written = [cfl.Candidate("aa", token_ids=[1, 1])]
-    policy = SimpleNamespace(takes_lists=False, length_limit=8, candidates=lambda _: [written])
+    policy = SimpleNamespace(
+        chooses_from_lists=False,
+        decoder=SimpleNamespace(length_limit=8),
+        candidates=lambda _: [written],
+    )
 
     def model(_, texts):
         return reward_a_token * np.array(list(map(len, texts)))

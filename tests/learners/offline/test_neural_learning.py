@@ -21,7 +21,8 @@ from cfl.learners.offline.objective import Objective
 from cfl.logging.lists import complete_lists
 from cfl.logging.store import Log
 from cfl.policies.loading import open_baseline
-from cfl.policies.neural import NeuralPolicy
+from cfl.policies.neural import NeuralDecoder
+from cfl.policies.policy import Policy
 from cfl.rewards.simulated import SentenceMetric
 
 
@@ -42,10 +43,10 @@ def tiny_logs(tiny_models, letters, tmp_path_factory):
 def objective_and_gradient(folder, log, name, batch_tokens, device="cpu"):
     policy = tiny_policy(folder, device, **DECODING)
     rows = next(Log(log).rated_rows()).take(range(24))
-    rows = complete_lists(tiny_policy(folder, **DECODING), rows)
+    rows = complete_lists(Policy(tiny_policy(folder, **DECODING)), rows)
     model = cfl.load_reward_model(log.with_name("dm"))
-    prepare = Preparer(policy, model.predict, Batching(100, batch_tokens))
-    data = Dataset(policy, [prepare(rows)])
+    prepare = Preparer(Policy(policy), model.predict, Batching(100, batch_tokens))
+    data = Dataset(Policy(policy), [prepare(rows)])
     with torch.no_grad():
         for parameter in policy.parameters():
             parameter *= 1.1
@@ -233,7 +234,7 @@ def test_the_gibbs_policy_learns_the_same_on_the_gpu(run, logs, reward_models):
             device=device,
             out=device,
         )
-        weights.append(torch.cat(cfl.load_policy(device, "cpu").parameters()).detach())
+        weights.append(torch.cat(cfl.load_policy(device, "cpu").trainable.parameters()).detach())
     assert torch.cosine_similarity(*weights, 0) > 0.999
 
 
@@ -245,7 +246,7 @@ def test_only_the_sampled_tokens_are_the_logged_output_where_a_network_sampled(t
 
 @pytest.mark.parametrize("lora_rank", [0, 2])
 def test_a_network_learns_on_the_logs_own_lists(run, tiny_logs, monkeypatch, lora_rank):
-    monkeypatch.delattr(NeuralPolicy, "_search")
+    monkeypatch.delattr(NeuralDecoder, "_search")
     log = tiny_logs["list"]
     options = {"family": "neural", "lora_rank": lora_rank, "steps": 1, "dm": log.with_name("dm")}
     run("learn", log, "--published", **options, out="model")
@@ -258,9 +259,9 @@ def test_learn_decodes_each_source_once_and_keeps_the_lists(
     frame = pd.read_parquet(tiny_logs["list"], columns=["x", "y", "reward"])
     frame.to_csv("rated.csv")
     run("import", "rated.csv", x="x", y="y", reward="reward", out="log")
-    searched, search = [], NeuralPolicy._search
+    searched, search = [], NeuralDecoder._search
     monkeypatch.setattr(
-        NeuralPolicy, "_search", lambda p, ids: searched.extend(ids) or search(p, ids)
+        NeuralDecoder, "_search", lambda p, ids: searched.extend(ids) or search(p, ids)
     )
     for family in ("gibbs", "neural"):
         run(
@@ -275,7 +276,7 @@ def test_a_baseline_takes_the_targets_settings_unless_it_has_its_own(run, tiny_m
         run("log", policy=name, **letters, **DECODING, prefix=prefix, mode="stochastic", out=out)
     target = cfl.load_policy("ours", "cpu")
     inheriting = open_baseline(name, "cpu", {}, target)
-    assert inheriting.settings == target.decoder.settings
+    assert inheriting.decoder.settings == target.decoder.settings
     own = open_baseline("theirs", "cpu", {"prefix": "a ", "candidates": 2}, target).decoder.settings
     assert (own["prefix"], own["candidates"]) == ("c ", 2)
     Path("same").write_text(run("translate", policy="ours", source=letters["source"]).stdout)
@@ -304,7 +305,7 @@ def test_a_network_ends_midway_between_its_run_and_its_refit(run, tiny_logs, run
     log = tiny_logs["network"]
     run("learn", log, dm=log.with_name("dm"), **QUICKLY, out="model")
     (_, chosen), (_, refitted) = runs
-    saved = torch.cat([p.flatten() for p in cfl.load_policy("model", "cpu").parameters()])
+    saved = torch.cat([p.flatten() for p in cfl.load_policy("model", "cpu").trainable.parameters()])
     chosen, refitted = (torch.cat([p.flatten() for p in one]) for one in (chosen, refitted))
     assert not torch.allclose(chosen, refitted, atol=1e-3)
     assert torch.allclose(saved, (chosen + refitted) / 2, atol=1e-6)

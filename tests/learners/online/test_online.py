@@ -22,10 +22,11 @@ from cfl.features.space import Features
 from cfl.learners.loop import Schedule, optimise
 from cfl.learners.online.bandit import FeedbackValidator
 from cfl.learners.online.objectives import Control, duel, losses
-from cfl.policies.base import Drawn
-from cfl.policies.gibbs import GibbsPolicy
+from cfl.policies.gibbs import GibbsRanker
 from cfl.policies.next_token import NextToken
 from cfl.policies.pairs import sample_pairs
+from cfl.policies.policy import Policy
+from cfl.policies.trainable import Drawn
 
 SOURCE = cfl.Input("a b")
 
@@ -48,7 +49,7 @@ class World:
     def moments(self, kind):
         control = Control(kind, self.policy.parameters())
         for index in torch.multinomial(
-            self.probabilities, 60, True, generator=self.policy.generator(0)
+            self.probabilities, 60, True, generator=Policy(self.policy).generator(0)
         ):
             self.update(control, index)
         history = {name: value.clone() for name, value in control.state.items()}
@@ -169,7 +170,7 @@ def test_a_networks_pairs_follow_algorithm_3_and_point_uphill(world):
     index = {output.token_ids[0]: k for k, output in enumerate(all_outputs(policy))}
     sources = policy.encode_sources([SOURCE] * count)
     model = NextToken(policy.network, policy.decoding)
-    sides, log_prob = sample_pairs(model, sources, policy.generator(0))
+    sides, log_prob = sample_pairs(model, sources, Policy(policy).generator(0))
     first, second = (torch.tensor([index[ids[0]] for ids in side]) for side in sides)
     assert all(END not in ids[:-1] for side in sides for ids in side)
     torch.testing.assert_close(
@@ -220,8 +221,10 @@ def test_a_network_learns_from_pairs_of_whole_outputs(tiny_models, tmp_path, obj
 
 def test_gibbs_pairs_come_from_opposite_ends():
     item = cfl.Input("x", [cfl.Candidate(text, -k) for k, text in enumerate("abc")])
-    policy, inputs = GibbsPolicy(None), [item] * 2000
-    drawn = policy.draw(inputs, policy.encode(Features(inputs)), policy.generator(0), pairs=True)
+    policy, inputs = GibbsRanker(), [item] * 2000
+    drawn = policy.draw(
+        inputs, policy.encode(Features(inputs)), Policy(policy).generator(0), pairs=True
+    )
     first, second = ([Counter(side)[text] / 2000 for text in "abc"] for side in drawn.texts)
     assert first == pytest.approx([0.665, 0.245, 0.09], abs=0.03)
     assert second == pytest.approx([0.09, 0.245, 0.665], abs=0.03)
@@ -265,7 +268,7 @@ def test_feedback_that_is_noise_leaves_the_starting_policy(toy, tmp_path, source
     def weights_after(name, feedback):
         out = tmp_path / name
         found = cfl.bandit(cfl.BanditSettings(**files, feedback=feedback, out=out))
-        return bool(found.why_unchanged), bool(cfl.load_policy(out).sparse_weights.any())
+        return bool(found.why_unchanged), bool(cfl.load_policy(out).ranker.sparse_weights.any())
 
     noise = np.random.default_rng(0)
     for n in range(4):

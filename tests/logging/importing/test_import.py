@@ -14,6 +14,7 @@ from support.toy import write_lines
 import cfl
 from cfl.logging.lists import complete_lists
 from cfl.logging.store import Log
+from cfl.policies.policy import Policy
 from cfl.storage.folder import Folder
 from cfl.storage.text_files import MAX_LINE_CHARACTERS
 
@@ -331,7 +332,7 @@ def test_an_imported_log_is_learned_from(run, tiny_models, letters):
 
 def test_a_logged_output_that_the_beam_misses_is_added_to_its_list(load, tiny_models):
     load("source,output,rating\na b,c c b a,1\n")
-    policy = tiny_policy(tiny_models["t5"], candidates=2, max_length=6)
+    policy = Policy(tiny_policy(tiny_models["t5"], candidates=2, max_length=6))
     (item,) = complete_lists(policy, next(Log("log").rated_rows())).inputs
     expected = policy.log_prob([item], [cfl.Output("c c b a")]).item() / 5
     assert (len(item.candidates), item.candidates[-1].text) == (3, "c c b a")

@@ -18,6 +18,7 @@ from support.toy import write_lines
 import cfl
 from cfl.policies.backends.huggingface import ctranslate, t5
 from cfl.policies.loading import open_policy
+from cfl.policies.policy import Policy
 from cfl.storage.folder import Folder
 
 INPUTS = [cfl.Input("a b c a b"), cfl.Input("c")]
@@ -39,7 +40,7 @@ def opened(folder_of):
     def invoke(name, device="cpu", **options):
         languages = LANGUAGES if name in MULTILINGUAL else {}
         usual = {"max_length": 6, "engine": "torch", "candidates": 3, **languages}
-        return open_policy(folder_of(name), device, usual | options)
+        return open_policy(folder_of(name), device, usual | options).decoder
 
     return invoke
 
@@ -102,7 +103,7 @@ def test_probabilities_are_the_models_own_and_sum_to_one(opened, folder_of, name
     own = Plain(name, folder_of(name)).log_prob(INPUTS[0].text, target_of(policy))
     assert scored(policy)[0] == pytest.approx(own, abs=1e-3)
     assert policy.network.shortcuts.projects == (name != "falcon-h1")
-    samples = policy.sample(INPUTS * 8, policy.generator(0))
+    samples = policy.sample(INPUTS * 8, Policy(policy).generator(0))
     again = policy.log_prob(INPUTS * 8, samples).tolist()
     assert again == pytest.approx([sample.log_prob for sample in samples], abs=1e-3)
     listed = policy.candidates(INPUTS)[1]
@@ -126,8 +127,8 @@ def test_saving_loading_and_exporting_change_nothing(run, opened, folder_of, nam
     train(policy, lora_rank)
     trained = scored(policy)
     assert trained != pytest.approx(untrained, abs=0.01)
-    policy.save(Folder("model"))
-    assert scored(cfl.load_policy("model", "cpu")) == pytest.approx(trained, abs=1e-4)
+    Policy(policy).save(Folder("model"))
+    assert scored(cfl.load_policy("model", "cpu").decoder) == pytest.approx(trained, abs=1e-4)
     run("export", "model", out="plain")
     forms = [Plain(name, Path("plain"))]
     if lora_rank:
@@ -167,7 +168,7 @@ def test_only_the_int8_engine_rounds(opened):
 def test_ctranslate2_leaves_pytorch_its_threads(opened, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(3)
-    opened("marian", engine="auto").best(INPUTS)
+    Policy(opened("marian", engine="auto")).best(INPUTS)
     assert torch.get_num_threads() == 3
 
 
@@ -182,7 +183,9 @@ def test_a_ctranslate2_that_fails_at_its_first_translation_is_not_used(opened, m
 
     monkeypatch.setattr("ctranslate2.Translator", WithoutCublas)
     with pytest.warns(cfl.CflWarning, match="libcublas"):
-        assert opened("marian", engine="auto").best(INPUTS) == opened("marian").best(INPUTS)
+        assert Policy(opened("marian", engine="auto")).best(INPUTS) == Policy(
+            opened("marian")
+        ).best(INPUTS)
 
 
 @needs_ctranslate2
@@ -192,7 +195,7 @@ def test_an_exported_ctranslate2_folder_translates_by_itself(run, opened, monkey
     # Each processor rounds int8 in its own way, so tokens are compared in float32.
     monkeypatch.setitem(ctranslate.PRECISIONS, "int8", "float32")
     train(policy := opened("nllb", candidates=1), 2)
-    policy.save(Folder("model"))
+    Policy(policy).save(Folder("model"))
     run("export", "model", format="ctranslate2", out="fast")
     tokenizer = transformers.AutoTokenizer.from_pretrained("fast", src_lang="eng_Latn")
     tokens = tokenizer.convert_ids_to_tokens(tokenizer.encode(INPUTS[0].text))
@@ -284,9 +287,9 @@ def test_the_plain_path_is_taken_where_a_hook_of_t5s_is_gone(opened, monkeypatch
 
 def test_a_marian_model_from_a_url_can_be_copied(opened):
     train(policy := opened("marian"), 0)
-    policy.save(Folder("memory://marian[1]"))
-    remote = cfl.load_policy("memory://marian[1]", "cpu")
-    assert scored(open_policy(remote, "cpu", {})) == pytest.approx(scored(policy), abs=1e-4)
+    Policy(policy).save(Folder("memory://marian[1]"))
+    remote = cfl.load_policy("memory://marian[1]", "cpu").decoder
+    assert scored(open_policy(remote, "cpu", {}).decoder) == pytest.approx(scored(policy), abs=1e-4)
     fsspec.filesystem("memory").store.clear()
 
 
@@ -296,8 +299,8 @@ def test_a_model_with_sampling_settings_is_exported(run, tmp_path, candidates):
     settings = {"do_sample": True, "temperature": 0.6, "top_p": 0.9, "length_penalty": 2.0}
     file.write_text(json.dumps(json.loads(file.read_text()) | settings))
     options = LANGUAGES | {"candidates": candidates, "max_length": 5, "engine": "torch"}
-    train(policy := open_policy(file.parent, "cpu", options), 2)
-    policy.save(Folder("learned"))
+    train(policy := open_policy(file.parent, "cpu", options).decoder, 2)
+    Policy(policy).save(Folder("learned"))
     run("export", "learned", out="plain")
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained("plain")
     tokenizer = transformers.AutoTokenizer.from_pretrained("plain")

@@ -19,6 +19,7 @@ from cfl.learners.offline.planning import first_rows
 from cfl.learners.recipes import TrainingOptions
 from cfl.policies.backends.server import client
 from cfl.policies.backends.server.addresses import is_loopback
+from cfl.policies.policy import Policy
 
 pytest.importorskip("openai")
 KEY = "sk-secret-key"
@@ -82,7 +83,9 @@ def test_a_network_learns_on_the_servers_lists_and_its_reranker_on_its_own(log, 
     own = [c.text for c in network.candidates([cfl.Input("s1 s2 s3")])[0]]
     assert len(logged) > 1
     for family, expected in (("neural", logged), (None, own)):
-        (item,) = first_rows(network, RatedLogs(["log"]), TrainingOptions(family=family)).inputs
+        (item,) = first_rows(
+            Policy(network), RatedLogs(["log"]), TrainingOptions(family=family)
+        ).inputs
         assert [c.text for c in item.candidates] == expected
 
 

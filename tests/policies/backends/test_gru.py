@@ -10,6 +10,7 @@ from cfl.features.space import Features
 from cfl.policies.backends.gru.lexicon import learn_lexicon, read_lexicon
 from cfl.policies.backends.gru.vocabulary import UNKNOWN, VOCABULARY_KINDS
 from cfl.policies.loading import open_policy
+from cfl.policies.policy import Policy
 
 SMALL = {
     "family": "gru",
@@ -56,11 +57,13 @@ def test_it_learns_to_reverse_and_to_copy_unknown_words(task, beam):
 
 @pytest.mark.parametrize(("unk", "in_training"), [("test", "<unk>"), ("always", "Kurzweil")])
 def test_replacement_at_test_time_or_before_feedback_too(task, unk, in_training):
-    policy = open_policy(task[0], "cpu", {"unk": unk, "temperature": 0.1})
+    policy = open_policy(task[0], "cpu", {"unk": unk, "temperature": 0.1}).decoder
     policy.network.lexicon = {"Ray": "Kurzweil"}
     inputs = [cfl.Input("s1 Ray s2")]
-    assert policy.best(inputs) == ["t2 Kurzweil t1"]
-    drawn = policy.draw(inputs, policy.encode(Features(inputs)), policy.generator(0), pairs=False)
+    assert Policy(policy).best(inputs) == ["t2 Kurzweil t1"]
+    drawn = policy.draw(
+        inputs, policy.encode(Features(inputs)), Policy(policy).generator(0), pairs=False
+    )
     assert drawn.texts == [[f"t2 {in_training} t1"]]
 
 
@@ -116,7 +119,7 @@ def test_awkward_lines_are_counted_in_training_and_aligned_in_translation(run, v
 
 def test_the_paper_preset(run, task):
     run("train", **task[1], family="gru", preset="paper", steps=1, out="model")
-    model = cfl.load_policy("model").network.module
+    model = cfl.load_policy("model").decoder.network.module
     assert (model.encoder.hidden_size, model.encoder.input_size, model.dropout.p) == (800, 300, 0.5)
     run("train", **task[1], policy="model", hidden_size=8, out="other", fails="is for a new GRU")
 

@@ -16,13 +16,14 @@ import cfl
 from cfl.experiments.demo_data import software_strings
 from cfl.experiments.demo_design import DECODING
 from cfl.policies.backends.huggingface import ctranslate
+from cfl.policies.policy import Policy
 
 MODEL, PREFIX = "google-t5/t5-small", "translate English to German: "
 SOURCES = ["The house is small.", "", "Thank you.", "A dog runs through the park."]
 
 
 def t5(**options):
-    policy = cfl.load_policy(MODEL, "cpu")
+    policy = cfl.load_policy(MODEL, "cpu").decoder
     policy.decoding = replace(policy.decoding, prefix=PREFIX, candidates=4, **options)
     return policy
 
@@ -52,7 +53,7 @@ def test_candidates_carry_the_whole_sequences_log_probability(engine, max_length
 
 @pytest.mark.skipif(not importlib.util.find_spec("ctranslate2"), reason="no CTranslate2")
 def test_the_model_is_converted_once(monkeypatch):
-    first = t5().best([cfl.Input(SOURCES[0])])
+    first = Policy(t5()).best([cfl.Input(SOURCES[0])])
     monkeypatch.setattr(ctranslate, "convert", lambda *_: pytest.fail("converted again"))
     again = t5()
     assert again.best([cfl.Input(SOURCES[0])]) == first
@@ -63,7 +64,7 @@ def test_without_ctranslate2_pytorch_decodes(monkeypatch):
     policy = t5()
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
     with pytest.warns(cfl.CflWarning, match="Decoding with PyTorch"):
-        assert policy.best([cfl.Input(SOURCES[0])]) == ["Das Haus ist klein."]
+        assert Policy(policy).best([cfl.Input(SOURCES[0])]) == ["Das Haus ist klein."]
 
 
 def test_a_missing_prefix_is_pointed_out(run):
@@ -97,4 +98,4 @@ def test_a_few_sources_are_dealt_to_the_cores_and_come_back_in_order(monkeypatch
     assert ctranslate._shares(["a", "aaaa", "aa", "aaa"], 2, 16) == [[1, 0], [3, 2]]
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     policy, inputs = t5(), list(map(cfl.Input, SOURCES))
-    assert policy.best(inputs) == [policy.best([item])[0] for item in inputs]
+    assert Policy(policy).best(inputs) == [Policy(policy).best([item])[0] for item in inputs]

@@ -19,8 +19,8 @@ from cfl.learners.engines.contexts import contexts_of
 from cfl.learners.engines.pruning import leave_out_idle_engines
 from cfl.learners.engines.regression import Effects, Prior
 from cfl.learners.engines.shown import ShownReader, ShownRows
-from cfl.policies.backends.engines import EngineNames
-from cfl.policies.gibbs import DENSE_SCALE, SCORE_SPREAD, GibbsPolicy
+from cfl.policies.gibbs import DENSE_SCALE, SCORE_SPREAD, GibbsRanker, GibbsRouter
+from cfl.policies.policy import Policy
 from cfl.records import Input
 
 SURVEYED_ROWS, SAMPLED_LISTS = 2000, 256
@@ -37,7 +37,13 @@ class EngineChoice:
         if routes and any(log.has_candidates for log in logs):
             raise CflError("Only some of these logs hold every engine's output. Give one kind.")
         self.gone = study.availability.gone
-        self.policy = GibbsPolicy(EngineNames(logs.systems) if routes else None, device=device)
+        self.ranker: GibbsRanker
+        if routes:
+            self.ranker = router = GibbsRouter(logs.systems, device=device)
+            self.policy = Policy(router=router)
+        else:
+            self.ranker = GibbsRanker(device=device)
+            self.policy = Policy(ranker=self.ranker)
         self.read = ShownReader(
             study, self.policy, adjust_engines(study), PrequentialOrder.of(study, seen), seed
         )
@@ -51,7 +57,7 @@ class EngineChoice:
             typical_difference=None if routes else typical_difference(self.sample),
         )
         self._dense = self.space.dense(self.sample)
-        self.policy.use(self.space)
+        self.ranker.use(self.space)
 
     def adopt(self, effects: Effects) -> None:
         """With only those engines that are worth calling under these effects."""
@@ -60,9 +66,9 @@ class EngineChoice:
             lengths = self.sample.list_mean(self.sample.outputs.lengths)
             expected = expected + self.space.sparse(self.sample, lengths) @ effects.words
         self._set_weights(effects)
-        leave_out_idle_engines(self.policy, self.sample, expected, self.gone, self.incumbent.engine)
+        leave_out_idle_engines(self.ranker, self.sample, expected, self.gone, self.incumbent.engine)
 
-    def restarted(self) -> GibbsPolicy:
+    def restarted(self) -> Policy:
         """Choose as the incumbent does where a policy can, and else by the engines' agreement."""
         names, engine = self.space.names, self.incumbent.engine
         effects = Prior.of(self.space).effects
@@ -73,17 +79,17 @@ class EngineChoice:
             effects = Effects(1.0 * (np.array(names) == favoured), effects.error)
         self._set_weights(effects)
         others = [name for name in self.space.engines if name != engine]
-        self.policy.leave_out(others if engine else self.gone)
+        self.ranker.leave_out(others if engine else self.gone)
         return self.policy
 
     @torch.no_grad()
     def _set_weights(self, effects: Effects) -> None:
         """Their size sets only how much the policy explores when it samples."""
         scale = SCORE_SPREAD / max((self._dense @ effects.dense).std(), 0.01)
-        self.policy.dense_weights.copy_(torch.tensor(effects.dense * scale / DENSE_SCALE))
-        self.policy.sparse_weights.zero_()
+        self.ranker.dense_weights.copy_(torch.tensor(effects.dense * scale / DENSE_SCALE))
+        self.ranker.sparse_weights.zero_()
         if effects.words is not None:
-            self.policy.sparse_weights.copy_(torch.tensor(effects.words * scale))
+            self.ranker.sparse_weights.copy_(torch.tensor(effects.words * scale))
 
 
 def _some_lists(

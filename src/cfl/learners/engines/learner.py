@@ -21,7 +21,7 @@ from cfl.learners.engines.regression import Prior
 from cfl.learners.engines.wording import preferences
 from cfl.learners.outcome import REGRESSION, FitSummary
 from cfl.learners.sequence import FitDetails, Trial
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
 from cfl.rewards.base import RewardModel
 
 MAX_ROWS = 100_000
@@ -93,7 +93,7 @@ class EngineLearner:
         return self.choice.restarted()
 
     def notes(self) -> FitDetails:
-        logs, space = self.logs, cast(ChoiceSpace, self.choice.policy.space)
+        logs, space = self.logs, cast(ChoiceSpace, self.choice.ranker.space)
         is_observed = not self.study.logs_of_engines.are_stochastic
         account = FitSummary(
             fit=REGRESSION,

@@ -4,19 +4,21 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from cfl.features.engines import engine_shares
 from cfl.features.space import Features
-from cfl.policies.base import Policy
+from cfl.policies.gibbs import GibbsRanker
 
 Values = NDArray[np.float64]
 # What each engine that is left out may be worth, in deviations of a rating.
 NEXT_TO_NOTHING = 0.002
 
 
+@torch.no_grad()
 def leave_out_idle_engines(
-    policy: Policy, lists: Features, expected: Values, gone: Sequence[str], in_use: str | None
+    ranker: GibbsRanker, lists: Features, expected: Values, gone: Sequence[str], in_use: str | None
 ) -> None:
     """`expected` [N] has each entry's rating, in deviations. The `gone` cannot be called at all.
 
@@ -25,21 +27,21 @@ def leave_out_idle_engines(
     """
 
     def value_without(left_out: Sequence[str]) -> float:
-        policy.leave_out([*gone, *left_out])
-        return float(expected[lists.best_entries(policy.scores(lists))].mean())
+        ranker.leave_out([*gone, *left_out])
+        return float(expected[lists.best_entries(ranker.logits(lists).cpu().numpy())].mean())
 
     whole = value_without([])
-    order = _least_useful_first(lists, policy.engines, policy.scores(lists), expected)
+    order = _least_useful_first(lists, ranker.engines, ranker.logits(lists).cpu().numpy(), expected)
 
     def are_missed(left_out: Sequence[str]) -> bool:
         return whole - value_without(left_out) > NEXT_TO_NOTHING * len(left_out)
 
     others = [name for name in order if name != in_use]
     if in_use in order and not are_missed(others):
-        policy.leave_out([*gone, *others])
+        ranker.leave_out([*gone, *others])
         return
     idle = bisect_left(range(1, len(order)), True, key=lambda count: are_missed(order[:count]))
-    policy.leave_out([*gone, *order[:idle]])
+    ranker.leave_out([*gone, *order[:idle]])
 
 
 def _least_useful_first(

@@ -15,7 +15,7 @@ from cfl.features.lists import Lists
 from cfl.feedback.rated_logs import ROW, RatedLogs, read_numbered
 from cfl.logging.lists import adapted
 from cfl.logging.schema import Rows
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
 
 Values = NDArray[np.float64]
 MAX_WEIGHT = 5.0
@@ -56,7 +56,7 @@ class ShownReader:
             is_sampled = random.random(len(table)) < limit / logs.rated
             table, start = table.filter(is_sampled & table["reward"].is_valid().to_numpy()), 0
             for rows in adapted(self.policy, log, log.blocks_of(shard, table.drop_columns(ROW))):
-                listed = replace(rows, inputs=self.policy.with_lists(rows.inputs))
+                listed = replace(rows, inputs=self.policy.with_fixed_lists(rows.inputs))
                 yield self._shown(listed, table.slice(start, len(rows)), log.is_stochastic)
                 start += len(rows)
 

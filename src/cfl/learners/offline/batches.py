@@ -16,8 +16,9 @@ from cfl.features.space import Features
 from cfl.learners.recipes import TrainingOptions, recipe_for
 from cfl.logging.lists import complete_lists
 from cfl.logging.schema import Rows
-from cfl.policies.base import Encoded, ListScores, Trainable
 from cfl.policies.network import length_batches
+from cfl.policies.policy import Policy
+from cfl.policies.trainable import Encoded, ListScores, Trainable
 from cfl.runtime import ranks
 from cfl.texts import canonical
 
@@ -89,7 +90,7 @@ class Prepared:
 class Preparer:
     """Works on one block at a time, so it can run on any worker."""
 
-    policy: Trainable
+    policy: Policy
     predictor: Predictor
     batching: Batching
     seen: SeenRows = field(default_factory=SeenRows)
@@ -111,7 +112,7 @@ class Preparer:
         features = Features(rows.inputs)
         predictions = self.predictor(features)
         if self.batching.unit_rows is None:
-            yield [make_batch(self.policy, rows, features, predictions)]
+            yield [make_batch(self.policy.trainable, rows, features, predictions)]
             return
         by_row = np.split(predictions, features.starts[1:])
         random = np.random.default_rng([self.batching.seed, *rows.buckets[:4]])
@@ -123,7 +124,7 @@ class Preparer:
             for part in token_batches(rows.take(members), self.batching.batch_tokens):
                 some = rows.take(members[part])
                 predicted = np.concatenate([by_row[row] for row in members[part]])
-                batch = make_batch(self.policy, some, Features(some.inputs), predicted)
+                batch = make_batch(self.policy.trainable, some, Features(some.inputs), predicted)
                 kept = some.without_lists() if self.batching.keeps_rows else None
                 unit.append(replace(batch, rows=kept))
             yield unit

@@ -16,7 +16,7 @@ from cfl.learners.offline.batches import Batch, Batching, Prepared, Preparer
 from cfl.learners.offline.cache import cached
 from cfl.logging.lists import only_reranks, rows_for
 from cfl.logging.schema import Rows
-from cfl.policies.base import Trainable
+from cfl.policies.policy import Policy
 from cfl.records import Location
 from cfl.rewards.base import FULL, RewardModel
 from cfl.runtime import ranks
@@ -44,7 +44,7 @@ class Units:
 
 
 class Dataset:
-    def __init__(self, policy: Trainable, blocks: Iterable[Prepared]) -> None:
+    def __init__(self, policy: Policy, blocks: Iterable[Prepared]) -> None:
         self.policy, self.training, self.held_out = policy, Units(), Units()
         sums = np.zeros(2)
         for block in tracked(blocks, "preparing", None, "block"):
@@ -75,7 +75,7 @@ class Dataset:
 
 def prepare_logs(
     logs: RatedLogs,
-    policy: Trainable,
+    policy: Policy,
     model: RewardModel,
     batching: Batching,
     workers: Workers,

@@ -29,7 +29,8 @@ from cfl.learners.offline.start_comparison import compare_start_with_log
 from cfl.learners.outcome import GRADIENT_STEPS, FitSummary
 from cfl.learners.sequence import FitDetails, Trial
 from cfl.learners.training import Training
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
+from cfl.policies.variants import gibbs_of
 from cfl.records import Input, Location
 from cfl.rewards.base import BLIND, MIN_RATINGS, RewardModel, TooFewSources
 from cfl.runtime.workers import Workers
@@ -71,8 +72,10 @@ class GradientLearner:
         """`signals` says which feedback teaches, where that has been tested already."""
         self.setup, self.logs, self.model, options = setup, logs, model, setup.options
         self._trained_before = start.trained_on
-        self._left_out_before = start.left_out
-        start.leave_out(())
+        self._left_out_before: Sequence[str] = ()
+        if start.scorer:
+            self._left_out_before = gibbs_of(start).left_out
+            gibbs_of(start).leave_out(())
         self._head = first_rows(start, logs, options.user)
         self.policy, batching, feedback_loss, self._drift = learning_policy(
             start, logs, self._head, options
@@ -173,13 +176,14 @@ class GradientLearner:
 
     def _refit(self) -> None:
         """What is saved must pass the checks too, or the weights that did pass stay."""
-        checked = snapshot(self.policy.parameters())
+        checked = snapshot(self.policy.trainable.parameters())
         if self._steps.refit(self.selection) and self._runs_on():
-            restore(self.policy.parameters(), checked)
+            restore(self.policy.trainable.parameters(), checked)
 
     def keep(self, is_worse: bool) -> Policy:
         self.selection = replace(self._steps.stay(self._validator), metrics=self.selection.metrics)
-        self.policy.leave_out(self._left_out_before)
+        if self.policy.scorer:
+            gibbs_of(self.policy).leave_out(self._left_out_before)
         return self.policy
 
     def _leave_out_idle_engines(self) -> None:
@@ -187,7 +191,7 @@ class GradientLearner:
         if availability and self.policy.engines:
             lists = Features(self._head.inputs)
             expected = self.model.predict(lists)[:, BLIND] / self._steps.data.reward_deviation
-            leave_out_idle_engines(self.policy, lists, expected, availability.gone, None)
+            leave_out_idle_engines(gibbs_of(self.policy), lists, expected, availability.gone, None)
 
     def notes(self) -> FitDetails:
         selection, plan, anchor = self.selection, self._steps.plan, self._steps.anchor

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from cfl.logging.schema import Rows
-from cfl.policies.neural import NeuralPolicy
+from cfl.policies.neural import NeuralDecoder
 
 DRIFT_ROWS = 128
 
@@ -20,7 +20,7 @@ class Drift:
 
 
 @torch.no_grad()
-def measure_drift(policy: NeuralPolicy, blocks: Iterable[Rows]) -> Drift | None:
+def measure_drift(policy: NeuralDecoder, blocks: Iterable[Rows]) -> Drift | None:
     """Rescore some logged outputs. A quantised decoder's error compounds from token to token."""
     rows = next(iter(blocks))
     rows = rows.take([row for row, o in enumerate(rows.outputs) if o.token_ids][:DRIFT_ROWS])

@@ -6,15 +6,15 @@ from cfl.features.space import Features
 from cfl.learners.loop import restore, snapshot
 from cfl.learners.offline.batches import Predictor, Unit, make_batch
 from cfl.logging.schema import Rows
-from cfl.policies.base import Trainable
+from cfl.policies.policy import Policy
 from cfl.records import Candidate
 from cfl.runtime.seeds import derive_seed
 
 
 class FreshCandidates:
-    def __init__(self, policy: Trainable, predictor: Predictor, samples: int, seed: int) -> None:
+    def __init__(self, policy: Policy, predictor: Predictor, samples: int, seed: int) -> None:
         self.policy, self.predictor, self.samples, self.seed = policy, predictor, samples, seed
-        self._start = snapshot(policy.parameters())
+        self._start = snapshot(policy.trainable.parameters())
 
     def __call__(self, unit: Unit, step: int) -> Unit:
         generator = self.policy.generator(derive_seed(self.seed, step))
@@ -33,12 +33,12 @@ class FreshCandidates:
                 inputs.append(replace(item, candidates=listed))
             refreshed.append(replace(rows, inputs=inputs))
         # The KL term's anchor is the starting network, which has not scored these lists yet.
-        parameters = self.policy.parameters()
+        parameters = self.policy.trainable.parameters()
         now = snapshot(parameters)
         restore(parameters, self._start)
         batches = []
         for rows in refreshed:
             lists = Features(rows.inputs)
-            batches.append(make_batch(self.policy, rows, lists, self.predictor(lists)))
+            batches.append(make_batch(self.policy.trainable, rows, lists, self.predictor(lists)))
         restore(parameters, now)
         return batches

@@ -70,7 +70,7 @@ class OfflineLearner:
         anchor: Anchor | None = None,
     ) -> None:
         self.data, self.plan, self.checkpoints, self.anchor = data, plan, checkpoints, anchor
-        self._parameters = data.policy.parameters()
+        self._parameters = data.policy.trainable.parameters()
         self._start = snapshot(self._parameters)
 
     def select(self, validator: Validator | None) -> Selection:
@@ -118,8 +118,8 @@ class OfflineLearner:
 
     def logged_mass(self) -> tuple[LoggedMass, LoggedMass]:
         units = self.data.training if self.data.training.rows else self.data.held_out
-        count = DIAGNOSED_BATCHES if self.data.policy.takes_lists else DIAGNOSED_BY_NETWORK
-        return logged_mass(self.data.policy, islice(units.batches(), count))
+        count = DIAGNOSED_BATCHES if self.data.policy.scorer else DIAGNOSED_BY_NETWORK
+        return logged_mass(self.data.policy.trainable, islice(units.batches(), count))
 
     def _parts(self, with_held_out: bool) -> list[Units]:
         return [self.data.training, *[self.data.held_out] * with_held_out]
@@ -159,7 +159,7 @@ class OfflineLearner:
                 batches += spool[position]
             if plan.refresh:
                 batches = plan.refresh(batches, index)
-            metrics = objective.backward(self.data.policy, batches)
+            metrics = objective.backward(self.data.policy.trainable, batches)
             if feedback_objective and lessons_at:
                 loss = feedback_objective.backward(
                     lessons_at(index), plan.lesson_weight, objective.kl
@@ -168,7 +168,7 @@ class OfflineLearner:
             return metrics
 
         held = self.anchor.holding(step) if self.anchor else step
-        with one_thread() if is_light(self.data.policy) else nullcontext():
+        with one_thread() if is_light(self.data.policy.trainable) else nullcontext():
             return optimise(self._parameters, held, schedule, validator, self.checkpoints)
 
 

@@ -13,7 +13,8 @@ from cfl.estimators.moments import Moments
 from cfl.estimators.table import Estimator
 from cfl.learners.loop import Metrics, gradient_of
 from cfl.learners.offline.batches import Batch
-from cfl.policies.base import Trainable
+from cfl.policies.gibbs import GibbsRanker
+from cfl.policies.trainable import Trainable
 from cfl.rewards.base import FULL
 from cfl.runtime import ranks
 from cfl.runtime.threads import in_threads
@@ -129,7 +130,7 @@ class Objective:
 
 def is_light(policy: Trainable) -> bool:
     """Whether its tensors are so small that whole batches, and not operations, share the cores."""
-    return policy.takes_lists and policy.device.type == "cpu"
+    return isinstance(policy, GibbsRanker) and policy.device.type == "cpu"
 
 
 @torch.no_grad()

@@ -21,9 +21,9 @@ from cfl.learners.recipes import TrainingOptions
 from cfl.learners.starting import learning_network, learning_reranker
 from cfl.logging.lists import rows_for
 from cfl.logging.schema import Rows
-from cfl.policies.base import Policy, Trainable, add_candidates
-from cfl.policies.gibbs import CALIBRATION_INPUTS, GibbsPolicy, reranker_of
-from cfl.policies.neural import network_of
+from cfl.policies.gibbs import CALIBRATION_INPUTS, GibbsRanker
+from cfl.policies.policy import Policy
+from cfl.policies.variants import decoder_alone, gibbs_of, with_ranker
 from cfl.rewards.base import RewardModel
 
 STORED_CANDIDATES = 16
@@ -47,7 +47,7 @@ class LearnOptions:
 
 
 def family_for(start: Policy, logs: RatedLogs, user: TrainingOptions) -> str:
-    network = network_of(start)
+    network = start.neural_decoder
     usual = network.family if network and logs.newest_rated.is_sampled_from_network else "gibbs"
     return user.family or usual
 
@@ -55,15 +55,17 @@ def family_for(start: Policy, logs: RatedLogs, user: TrainingOptions) -> str:
 def first_rows(start: Policy, logs: RatedLogs, user: TrainingOptions) -> Rows:
     """With the lists that the learning policy will have."""
     reader = start
-    if network := network_of(start):
-        reader = GibbsPolicy(network) if family_for(start, logs, user) == "gibbs" else network
+    if start.neural_decoder:
+        reader = decoder_alone(start)
+        if family_for(start, logs, user) == "gibbs":
+            reader.ranker = GibbsRanker()
     head = Rows.head_of(rows_for(reader, logs.newest_rated), CALIBRATION_INPUTS)
-    return replace(head, inputs=add_candidates(start.decoder, head.inputs))
+    return replace(head, inputs=start.with_candidates(head.inputs))
 
 
 def learning_policy(
     start: Policy, logs: RatedLogs, head: Rows, options: LearnOptions
-) -> tuple[Trainable, Batching, FeedbackLoss, Drift | None]:
+) -> tuple[Policy, Batching, FeedbackLoss, Drift | None]:
     """A reranker of the start's lists, or its network where the log sampled from that."""
     user, fresh = options.user, options.direct == "fresh"
     if (family := family_for(start, logs, user)) == "gibbs":
@@ -73,13 +75,13 @@ def learning_policy(
             )
         reranker, batching = learning_reranker(start, head.inputs, user)[0], reranker_batching(user)
         return reranker, batching, RerankerFeedbackLoss(reranker, batching.unit_rows), None
-    policy = learning_network(start, family, user)
+    policy, network = learning_network(start, family, user)
     # The same α as the Gibbs policy's, so that both start with the same distribution on a list.
-    policy.sharpness = reranker_of(start, head.inputs)[0].alpha
+    network.sharpness = gibbs_of(with_ranker(start, head.inputs)[0]).alpha
     stored = None if fresh else options.direct_candidates or STORED_CANDIDATES
-    drift = measure_drift(policy, rows_for(start, logs.newest_rated))
-    feedback_loss = NetworkFeedbackLoss(policy, user.tokens_a_pass(policy))
-    batching = network_batching(policy, user, stored)
+    drift = measure_drift(network, rows_for(start, logs.newest_rated))
+    feedback_loss = NetworkFeedbackLoss(policy, network, user.tokens_a_pass(network))
+    batching = network_batching(network, user, stored)
     is_usual = options.estimator in (None, estimator_for(None, logs.are_stochastic).name)
     if logs.stand_in and is_usual and not options.guards.published:
         # Its lessons tell a network all that implied ratings could, so lists only anchor it.
@@ -107,10 +109,10 @@ def plan_for(
         samples = options.direct_candidates or FRESH_SAMPLES
         by_text = partial(model.predict, listed=False)
         plan = replace(plan, refresh=FreshCandidates(policy, by_text, samples, user.seed))
-    elif head.have_outside_lists and uses_ratings and not (policy.takes_lists or guards.published):
+    elif head.have_outside_lists and uses_ratings and not (policy.scorer or guards.published):
         weight = IMITATION * data.reward_deviation
         plan = replace(plan, objectives=[replace(o, imitation=weight) for o in plan.objectives])
-    if options.has_references and policy.takes_lists:
+    if options.has_references and policy.scorer:
         # A reranker is quick to validate, and a published objective peaks within a few steps.
         plan = replace(plan, schedule=replace(plan.schedule, validate_every=1))
     if options.guards.published or options.has_references:
@@ -119,7 +121,9 @@ def plan_for(
     keeps_last = plan.schedule.decays
     plan = replace(plan, schedule=replace(plan.schedule, keeps_last=keeps_last))
     robust = estimator_for(None, weighs).without_reweighting()
-    by_ratings = HeldOutValidator(policy, data.held_out, robust, ranks_iterates=not keeps_last)
+    by_ratings = HeldOutValidator(
+        policy.trainable, data.held_out, robust, ranks_iterates=not keeps_last
+    )
     if feedback_objective is None:
         return plan, by_ratings
     return plan, FeedbackValidation(feedback_objective, by_ratings if uses_ratings else None)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
 from cfl.records import Input
 from cfl.rewards.base import RewardModel
 
@@ -19,7 +19,7 @@ def watch_for_running_on(
     policy: Policy, inputs: Sequence[Input], model: RewardModel
 ) -> Callable[[], bool]:
     """Call it while the policy still has its starting parameters."""
-    if policy.takes_lists or (limit := policy.length_limit) is None:
+    if policy.chooses_from_lists or (limit := policy.decoder.length_limit) is None:
         return lambda: False
     sources = [replace(item, candidates=()) for item in inputs[:SOURCES]]
 

@@ -74,8 +74,8 @@ def make_plan(
     feedback_objective: FeedbackObjective | None = None,
     uses_ratings: bool = True,
 ) -> Plan:
-    recipe = recipe_for("offline", data.policy, user)
-    penalties = PENALTIES.get(data.policy.trains, Penalties())
+    recipe = recipe_for("offline", data.policy.trainable, user)
+    penalties = PENALTIES.get(data.policy.trainable.trains, Penalties())
     holds_out = not guards.published and data.training.rows > 0
     rows = data.training.rows if holds_out else data.rows
     objectives = [Objective(estimator)]

@@ -17,7 +17,9 @@ from cfl.learners.offline.dataset import Units
 from cfl.learners.offline.feedback_losses.objective import FeedbackObjective
 from cfl.learners.offline.objective import Objective
 from cfl.logging.store import BLOCK_ROWS
-from cfl.policies.base import Policy, Trainable
+from cfl.policies.gibbs import GibbsRanker
+from cfl.policies.policy import Policy
+from cfl.policies.trainable import Trainable
 from cfl.records import Input
 from cfl.rewards.base import BLIND
 from cfl.runtime import ranks
@@ -35,8 +37,23 @@ CONTRADICTION = 2.0
 def best_outputs(policy: Policy, inputs: Sequence[Input]) -> Callable[[], list[str]]:
     """Gives the policy's best outputs at the time of each call. The ranks share the work."""
     own = chunks(inputs[ranks.share(len(inputs))], BLOCK_ROWS)
-    choosers = [policy.chooser(Features(block)) for block in own]
+    choosers = [_chooser(policy, block) for block in own]
     return lambda: ranks.total([text for choose in choosers for text in choose()])
+
+
+def _chooser(policy: Policy, inputs: Sequence[Input]) -> Callable[[], list[str]]:
+    """A ranker's features do not change as it learns, so they are computed once."""
+    ranker = policy.ranker
+    if not isinstance(ranker, GibbsRanker) or policy.stages:
+        return lambda: policy.best(inputs)
+    features = Features(inputs)
+    encoded = ranker.encode(features)
+
+    def best() -> list[str]:
+        logits, lists = ranker.encoded_logits(encoded)
+        return [features.candidates[entry].text for entry in lists.argmax(logits).tolist()]
+
+    return best
 
 
 @dataclass(frozen=True)

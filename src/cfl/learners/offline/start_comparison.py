@@ -6,7 +6,7 @@ import numpy as np
 
 from cfl.logging.scale import Scale
 from cfl.logging.schema import Rows
-from cfl.policies.base import Policy
+from cfl.policies.policy import Policy
 from cfl.rewards.base import RewardModel
 from cfl.rewards.simulated import SentenceMetric
 from cfl.texts import canonical
@@ -33,7 +33,9 @@ def compare_start_with_log(
 ) -> StartComparison:
     """`rows` have the lists that the policy will learn on."""
     firsts = [item.candidates[0].text for item in rows.inputs]
-    best = policy.best(rows.inputs) if policy.takes_lists or rows.have_outside_lists else firsts
+    best = (
+        policy.best(rows.inputs) if policy.chooses_from_lists or rows.have_outside_lists else firsts
+    )
     pairs = zip(rows.inputs, rows.texts, strict=True)
     listed = float(
         np.mean([canonical(y) in {canonical(c.text) for c in item.candidates} for item, y in pairs])

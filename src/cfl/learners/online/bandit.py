@@ -18,7 +18,8 @@ from cfl.learners.online.budget import RatingBudget
 from cfl.learners.online.objectives import Control, duel, losses
 from cfl.learners.online.signal import SignalTest
 from cfl.learners.recipes import TrainingOptions, recipe_for
-from cfl.policies.base import Drawn, Encoded, Policy, Trainable
+from cfl.policies.policy import Policy
+from cfl.policies.trainable import Drawn, Encoded
 from cfl.records import Input
 from cfl.runtime import ranks
 from cfl.runtime.progress import chunks, tracked
@@ -71,7 +72,7 @@ def held_out_p_value(history: History) -> float:
 class BanditLearner:
     def __init__(
         self,
-        policy: Trainable,
+        policy: Policy,
         objective: str,
         control: str,
         meter: RatingBudget,
@@ -80,14 +81,14 @@ class BanditLearner:
         published: bool = False,
     ) -> None:
         self.policy, self.objective, self.control, self.meter = policy, objective, control, meter
-        self.user, recipe = user, recipe_for("online", policy, user)
+        self.user, recipe = user, recipe_for("online", policy.trainable, user)
         recipe = recipe.as_published() if published else recipe
         usual = recipe.samples if (objective, control) == ("el", "baseline") else 1
         self.samples = samples or usual
         # From here on, a batch is counted in sources.
         self.recipe = replace(recipe, batch_rows=max(1, recipe.batch_rows // self.samples))
         self.ratings_a_row = 1 if objective == "el" else 2
-        self.signal = SignalTest(policy.parameters())
+        self.signal = SignalTest(policy.trainable.parameters())
 
     def _schedule(self, sources: int) -> Schedule:
         user, size = self.user, self.recipe.batch_rows
@@ -108,7 +109,7 @@ class BanditLearner:
         schedule = self._schedule(len(inputs))
         batches = self._batches(inputs, self.recipe.batch_rows, schedule.seed)
         epochs = Epochs(len(batches), len(batches), schedule.seed)
-        control = Control(self.control, self.policy.parameters(), self.samples)
+        control = Control(self.control, self.policy.trainable.parameters(), self.samples)
         paid_validator = validator if isinstance(validator, FeedbackValidator) else None
         if paid_validator:
             # A falling rate leaves the last weights the least noisy; the scores would miss that.
@@ -139,7 +140,7 @@ class BanditLearner:
         state = control.state | self.meter.state | self.signal.state
         state |= paid_validator.state if paid_validator else {}
         return optimise(
-            self.policy.parameters(),
+            self.policy.trainable.parameters(),
             anchor.holding(step) if anchor else step,
             schedule,
             validator,
@@ -149,7 +150,10 @@ class BanditLearner:
         )
 
     def _draw(self, inputs: Sequence[Input], encoded: Encoded, generator: torch.Generator) -> Drawn:
-        draw, pairs = partial(self.policy.draw, inputs, encoded, generator), self.objective != "el"
+        draw, pairs = (
+            partial(self.policy.trainable.draw, inputs, encoded, generator),
+            self.objective != "el",
+        )
         return duel(draw(False), draw(False)) if pairs and self.recipe.duels else draw(pairs)
 
     def _batches(
@@ -160,5 +164,5 @@ class BanditLearner:
         for members in tracked(chunks(order, rows), "preparing", -(-len(order) // rows), "batch"):
             asked = [inputs[index] for index in members for _ in range(self.samples)]
             own = asked[ranks.share(len(asked))]
-            batches.append((asked, self.policy.encode(Features(own)) if own else {}))
+            batches.append((asked, self.policy.trainable.encode(Features(own)) if own else {}))
         return batches

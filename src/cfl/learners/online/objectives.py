@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cfl.policies.base import Drawn
+from cfl.policies.trainable import Drawn
 from cfl.runtime import ranks
 
 # A parameter with less evidence than this borrows the baseline as its coefficient.

@@ -9,7 +9,7 @@ from cfl.learners.loop import Epochs, History, Metrics, Schedule, Validator, opt
 from cfl.learners.recipes import Recipe
 from cfl.learners.target_tokens import Pair
 from cfl.policies.network import Ids, length_batches
-from cfl.policies.neural import NeuralPolicy
+from cfl.policies.neural import NeuralDecoder
 from cfl.runtime import ranks
 from cfl.runtime.progress import chunks
 
@@ -18,7 +18,7 @@ SORTED_BATCHES = 32
 
 
 class LikelihoodLearner:
-    def __init__(self, policy: NeuralPolicy, batch_tokens: int) -> None:
+    def __init__(self, policy: NeuralDecoder, batch_tokens: int) -> None:
         self.policy, self.batch_tokens = policy, batch_tokens
 
     def _parts(self, pairs: Sequence[Pair]) -> Iterator[tuple[list[Ids], list[list[Ids]]]]:

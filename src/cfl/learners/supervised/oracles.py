@@ -22,8 +22,9 @@ from cfl.learners.supervised.mert import mert
 from cfl.learners.target_tokens import encode_pairs
 from cfl.learners.training import Training
 from cfl.logging.store import BLOCK_ROWS
-from cfl.policies.gibbs import GibbsPolicy
-from cfl.policies.neural import NeuralPolicy
+from cfl.policies.neural import NeuralDecoder
+from cfl.policies.policy import Policy
+from cfl.policies.variants import gibbs_of
 from cfl.records import Input, Reference
 from cfl.rewards.base import GivenReward
 from cfl.rewards.corpus_metrics import CorpusMetric
@@ -42,14 +43,14 @@ class Trace:
 
 
 def maximise_likelihood(
-    policy: NeuralPolicy,
+    policy: NeuralDecoder,
     inputs: Sequence[Input],
     references: Sequence[str],
     user: TrainingOptions,
     training: Training,
 ) -> Trace:
     pairs, skipped = encode_pairs(policy, inputs, references)
-    validator = training.bleu_validator(policy)
+    validator = training.bleu_validator(Policy(policy))
     held = held_out_lines(inputs, 0 if validator else min(MAX_HELD_OUT, len(inputs) // 10))
     taught, held_out = (
         [pair for pair, is_held in zip(pairs, held, strict=True) if pair and is_held == side]
@@ -70,7 +71,7 @@ def maximise_likelihood(
 
 
 def maximise_expected_reward(
-    policy: GibbsPolicy,
+    policy: Policy,
     inputs: Sequence[Input],
     truth: Reward,
     user: TrainingOptions,
@@ -83,7 +84,7 @@ def maximise_expected_reward(
     plan = make_plan(direct, data, user, Safeguards())
     learner = OfflineLearner(data, plan, training.checkpoints)
     outcome = learner.select(
-        training.bleu_validator(policy) or HeldOutValidator(policy, data.held_out, direct)
+        training.bleu_validator(policy) or HeldOutValidator(policy.trainable, data.held_out, direct)
     )
     learner.refit(outcome)
     return Trace(outcome.history.best_step, outcome.metrics)
@@ -91,19 +92,20 @@ def maximise_expected_reward(
 
 @torch.no_grad()
 def minimise_error_rate(
-    policy: GibbsPolicy,
+    policy: Policy,
     inputs: Sequence[Input],
     references: Sequence[Reference],
     metric: CorpusMetric,
     seed: int,
 ) -> Trace:
     lists = Features(inputs)
-    encoded = policy.encode(lists)
+    ranker = gibbs_of(policy)
+    encoded = ranker.encode(lists)
     statistics = metric.statistics(
         [candidate.text for candidate in lists.candidates], [references[row] for row in lists.row]
     )
-    base, dense = policy.logits(encoded)[0].cpu().numpy(), encoded["dense"].double().numpy()
+    base, dense = ranker.encoded_logits(encoded)[0].cpu().numpy(), encoded["dense"].double().numpy()
     weights, scores = mert(base, dense, statistics, lists.row, seed)
-    policy.dense_weights += torch.tensor(weights, dtype=torch.float32, device=policy.device)
+    ranker.dense_weights += torch.tensor(weights, dtype=torch.float32, device=policy.device)
     metrics = [{"step": step, "training_bleu": bleu} for step, bleu in enumerate(scores)]
     return Trace(len(scores) - 1, metrics)

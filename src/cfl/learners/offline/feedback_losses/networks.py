@@ -14,9 +14,9 @@ from cfl.features.tokens import gravity_of_pieces
 from cfl.feedback.base import FeedbackItem
 from cfl.feedback.screened import FeedbackBatch
 from cfl.learners.target_tokens import Pair, encode_pairs, token_places
-from cfl.policies.base import Trainable
 from cfl.policies.network import Ids, length_batches
-from cfl.policies.neural import NeuralPolicy
+from cfl.policies.neural import NeuralDecoder
+from cfl.policies.policy import Policy
 from cfl.records import Marked
 
 # The first token of an error counts this much more than a right one. The rest only follow from it.
@@ -79,9 +79,9 @@ class NetworkFeedbackLoss:
     repeats = True
     weight = 1.4
 
-    def __init__(self, policy: NeuralPolicy, batch_tokens: int) -> None:
-        self.policy: Trainable = policy
-        self._neural, self._batch_tokens = policy, batch_tokens
+    def __init__(self, policy: Policy, network: NeuralDecoder, batch_tokens: int) -> None:
+        self.policy = policy
+        self._neural, self._batch_tokens = network, batch_tokens
         self._typical_length = 0.0
 
     def prepare(

@@ -14,7 +14,7 @@ from cfl.feedback.screened import FeedbackBatch, FeedbackCounts, ScreenedFeedbac
 from cfl.learners.loop import Epochs
 from cfl.learners.offline.dataset import Units
 from cfl.logging.lists import adapted
-from cfl.policies.base import Trainable
+from cfl.policies.policy import Policy
 from cfl.runtime import ranks
 from cfl.runtime.progress import chunks, tracked
 from cfl.runtime.seeds import derive_seed
@@ -27,7 +27,7 @@ EXERCISES_AT_ONCE = 64
 class FeedbackLoss(Protocol):
     """Turns lessons into a loss, for one kind of policy."""
 
-    policy: Trainable
+    policy: Policy
     repeats: bool
     """Whether a scarce kind of feedback is gone through several times in an epoch."""
     weight: float

@@ -11,8 +11,9 @@ from torch import Tensor
 from cfl.features.space import Features
 from cfl.feedback.comparisons import graded_lists
 from cfl.feedback.screened import FeedbackBatch
-from cfl.policies.base import Encoded, Trainable
+from cfl.policies.policy import Policy
 from cfl.policies.ragged import Ragged
+from cfl.policies.trainable import Encoded
 from cfl.rewards.base import GRADE_DEVIATION
 
 
@@ -32,7 +33,7 @@ class RerankerFeedbackLoss:
     repeats = False
     weight = 1 / GRADE_DEVIATION
 
-    def __init__(self, policy: Trainable, unit_rows: int | None) -> None:
+    def __init__(self, policy: Policy, unit_rows: int | None) -> None:
         self.policy, self._unit_rows = policy, unit_rows
 
     def prepare(self, block: FeedbackBatch, unusable: Counter[str]) -> Iterator[tuple[Graded, int]]:
@@ -41,14 +42,14 @@ class RerankerFeedbackLoss:
             compared = graded_lists(self.policy, some)
             lists = Features(compared.inputs)
             with torch.no_grad():
-                encoded = self.policy.encode(lists)
-                anchor = self.policy.list_scores(encoded).within_list.cpu()
+                encoded = self.policy.trainable.encode(lists)
+                anchor = self.policy.trainable.list_scores(encoded).within_list.cpu()
             grades = torch.tensor(compared.grades * compared.weights[lists.row])
             yield Graded(encoded, torch.tensor(lists.sizes), grades, anchor), len(some)
 
     def _scored(self, one: Graded) -> tuple[Tensor, Tensor, Tensor, Ragged]:
         """Each [N]: log π, the same with -inf for the ungraded, and the grades."""
-        log_probs, grades = self.policy.list_scores(one.encoded).within_list, one.grades
+        log_probs, grades = self.policy.trainable.list_scores(one.encoded).within_list, one.grades
         grades = grades.to(log_probs.device)
         graded = log_probs.masked_fill(grades.isnan(), -torch.inf)
         return log_probs, graded, grades.nan_to_num(), Ragged.of(one.sizes, log_probs.device)

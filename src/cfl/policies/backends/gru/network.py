@@ -21,7 +21,8 @@ from cfl.policies.backends.gru.vocabulary import (
     spaced_words,
 )
 from cfl.policies.network import DecoderState, Ids, Network
-from cfl.policies.prompts import Decoding, Prompt
+from cfl.policies.prompts import Decoding
+from cfl.records import Prompt
 from cfl.runtime.progress import chunks
 from cfl.storage.folder import Folder
 from cfl.storage.formats import WEIGHTS, digest, read_arrays, read_checked, write_arrays

@@ -11,7 +11,7 @@ from cfl.policies.backends.gru.lexicon import learn_lexicon, read_lexicon
 from cfl.policies.backends.gru.model import PRESETS
 from cfl.policies.backends.gru.network import Gru
 from cfl.policies.backends.gru.vocabulary import VOCABULARY_KINDS
-from cfl.policies.neural import NeuralPolicy
+from cfl.policies.neural import NeuralDecoder
 from cfl.policies.prompts import Decoding
 from cfl.records import Location
 from cfl.runtime.devices import seeded
@@ -40,7 +40,7 @@ def new_gru(
     options: GruOptions,
     device: torch.device,
     seed: int,
-) -> NeuralPolicy:
+) -> NeuralDecoder:
     preset = options.preset or "cpu"
     sizes = replace(options, preset=None, lexicon=None).given
     shape = replace(PRESETS[preset], **sizes)
@@ -61,4 +61,4 @@ def new_gru(
     )
     with seeded(seed, device):
         network = Gru(shape, source, target, lexicon, device, preset)
-    return NeuralPolicy(network, Decoding(max_length=max(100, shape.max_training_length + 1)))
+    return NeuralDecoder(network, Decoding(max_length=max(100, shape.max_training_length + 1)))

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from cfl.policies.neural import NeuralPolicy
+from cfl.policies.neural import NeuralDecoder
 from cfl.policies.prompts import Decoding
 from cfl.records import Location
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
 
 
-def from_name(name: Location, device: torch.device) -> NeuralPolicy | None:
+def from_name(name: Location, device: torch.device) -> NeuralDecoder | None:
     is_model = Path(name, "config.json").is_file() and not Path(name, POLICY.header).exists()
     if not (is_model or _could_be_on_hub(name)):
         return None
@@ -24,18 +24,18 @@ def from_name(name: Location, device: torch.device) -> NeuralPolicy | None:
     return _policy(Checkpoint(os.fspath(name), None, device), Decoding())
 
 
-def read(folder: Folder, header: Mapping[str, Any], device: torch.device) -> NeuralPolicy:
+def read(folder: Folder, header: Mapping[str, Any], device: torch.device) -> NeuralDecoder:
     from cfl.policies.backends.huggingface.checkpoint import Checkpoint
 
     return _policy(Checkpoint.read(folder, header, device), Decoding(**header["decoding"]))
 
 
-def _policy(checkpoint: Any, decoding: Decoding) -> NeuralPolicy:
+def _policy(checkpoint: Any, decoding: Decoding) -> NeuralDecoder:
     from cfl.policies.backends.huggingface.causal import Causal
     from cfl.policies.backends.huggingface.seq2seq import Seq2Seq
 
     kind = Seq2Seq if checkpoint.config.is_encoder_decoder else Causal
-    return NeuralPolicy(kind(checkpoint), decoding)
+    return NeuralDecoder(kind(checkpoint), decoding)
 
 
 def _could_be_on_hub(name: Location) -> bool:

@@ -14,7 +14,8 @@ from cfl.policies.backends.huggingface.checkpoint import Checkpoint
 from cfl.policies.backends.huggingface.network import Pretrained
 from cfl.policies.network import DecoderState, Ids, pad, real_positions
 from cfl.policies.prefix_trees import PrefixTrees
-from cfl.policies.prompts import Decoding, Prompt
+from cfl.policies.prompts import Decoding
+from cfl.records import Prompt
 
 # Models that take any attention mask and any positions.
 TREE_READERS = ("llama", "gpt2", "mistral", "qwen2", "qwen3")
@@ -70,7 +71,7 @@ class Causal(Pretrained):
             encoded = self.tokenizer([prompt.text for prompt in prompts])["input_ids"]
             return [ids or self.end_ids[:1] for ids in encoded]
         arguments = {**(decoding.chat_arguments or {}), "add_generation_prompt": True}
-        texts = self._rendered(list(map(decoding.messages, prompts)), arguments)
+        texts = self._rendered([prompt.messages for prompt in prompts], arguments)
         return self.tokenizer(texts, add_special_tokens=False)["input_ids"]
 
     def encode_targets(self, texts: Sequence[str]) -> list[Ids]:

@@ -13,7 +13,8 @@ from cfl.policies.backends.huggingface.languages import Languages
 from cfl.policies.backends.huggingface.network import Pretrained, positions_of
 from cfl.policies.network import DecoderState, Hypothesis, Ids, pad, real_positions
 from cfl.policies.prefix_trees import PrefixTrees
-from cfl.policies.prompts import Decoding, Prompt
+from cfl.policies.prompts import Decoding
+from cfl.records import Prompt
 
 
 class Seq2Seq(Pretrained):

@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 
-from cfl.policies.backends.server.policy import ServerPolicy
+from cfl.policies.backends.server.decoder import ServerDecoder
 from cfl.policies.prompts import Decoding
 from cfl.records import Location, ServerAddress
 
 
-def from_name(name: Location, device: torch.device) -> ServerPolicy | None:
+def from_name(name: Location, device: torch.device) -> ServerDecoder | None:
     if not isinstance(name, ServerAddress):
         return None
-    return ServerPolicy(name, "", Decoding(), device, was_typed=True)
+    return ServerDecoder(name, "", Decoding(), device, was_typed=True)
 
 
-def read(folder: object, header: Mapping[str, Any], device: torch.device) -> ServerPolicy:
+def read(folder: object, header: Mapping[str, Any], device: torch.device) -> ServerDecoder:
     decoding = Decoding(**header["decoding"])
-    return ServerPolicy(header["address"], header["model"], decoding, device, was_typed=False)
+    return ServerDecoder(header["address"], header["model"], decoding, device, was_typed=False)

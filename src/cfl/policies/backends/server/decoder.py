@@ -11,13 +11,12 @@ from typing import Any
 
 import torch
 
-from cfl.checks import check_records
 from cfl.errors import warn
 from cfl.policies.backends.server.addresses import check_remembered, checked_address
 from cfl.policies.backends.server.client import Answer, Client
-from cfl.policies.base import Policy
-from cfl.policies.prompts import SERVING, Decoding, Prompt, refuse_options
-from cfl.records import Candidate, Input
+from cfl.policies.decoder import BaseDecoder
+from cfl.policies.prompts import SERVING, Decoding, prompts_for, refuse_options
+from cfl.records import Candidate, Input, Prompt
 from cfl.runtime.devices import summing_device
 from cfl.runtime.progress import tracked
 from cfl.storage.caches import Cache
@@ -29,7 +28,7 @@ CONCURRENCY, CONCURRENCY_WHEN_SERVING = 8, 64
 NOT_FOR_SERVERS = ("source_language", "target_language", "engine", "unk")
 
 
-class ServerPolicy(Policy):
+class ServerDecoder(BaseDecoder):
     family = "server"
     samples_lists = True
     without_network = (
@@ -87,10 +86,9 @@ class ServerPolicy(Policy):
         }
 
     def candidates(self, inputs: Sequence[Input]) -> list[list[Candidate]]:
-        check_records(inputs, Input, "inputs")
-        prompts = [self.decoding.prompt(item) if item.text.strip() else None for item in inputs]
-        pairs = zip(prompts, inputs, strict=True)
-        answers = self._answers({prompt: item.text for prompt, item in pairs if prompt})
+        filled = [item for item in inputs if item.text.strip()]
+        prompts = prompts_for(filled, self.decoding, self.prompters)
+        answers = self._answers(dict(zip(prompts, (item.text for item in filled), strict=True)))
         written = [[one for one in some if one.text] for some in answers.values()]
         if refused := written.count([]):
             warn(
@@ -99,8 +97,9 @@ class ServerPolicy(Policy):
         if cut := sum(all(one.is_cut for one in some) for some in written if some):
             limit = self.decoding.max_length
             warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
-        lists = dict(zip(answers, map(_listed, written), strict=True))
-        return [lists[prompt] if prompt else _listed([]) for prompt in prompts]
+        by_prompt = dict(zip(answers, map(_listed, written), strict=True))
+        lists = (by_prompt[prompt] for prompt in prompts)
+        return [next(lists) if item.text.strip() else _listed([]) for item in inputs]
 
     def _options(self) -> dict[str, Any]:
         decoding = self.decoding
@@ -116,8 +115,8 @@ class ServerPolicy(Policy):
         Each prompt comes with its source.
         """
         kept, wanted = Cache(ANSWERS, MAX_KEPT_SOURCES), self.decoding.candidates
-        options, messages = self._options(), self.decoding.messages
-        keys = {one: digest([self.address, self.model, messages(one), options]) for one in prompts}
+        options = self._options()
+        keys = {one: digest([self.address, self.model, one.messages, options]) for one in prompts}
         stored = kept.get(keys.values())
         answers = {
             prompt: [Answer(*fields) for fields in json.loads(stored.get(key, "[]"))][:wanted]
@@ -133,7 +132,7 @@ class ServerPolicy(Policy):
                 seed = int(keys[prompt][:7], 16) + len(known)
                 try:
                     known += client.ask(
-                        messages(prompt), options | {"n": wanted - len(known), "seed": seed}
+                        prompt.messages, options | {"n": wanted - len(known), "seed": seed}
                     )
                 except Exception:
                     stop.set()
