@@ -59,8 +59,8 @@ def test_users_text_cannot_drive_the_terminal(run):
     escape = "\x1b[2Jgone"
     lists = write_lines(Path("lists"), [f"{escape} ||| a ||| f= 1 ||| 0"])
     assert "\x1b" not in run("log", nbest=lists, out="log", fails="gone").stderr
-    assert render("translate", [escape], as_json=False, to_terminal=True) == "\\x1b[2Jgone\n"
-    assert render("translate", [escape], as_json=False, to_terminal=False) == escape + "\n"
+    assert render([escape], as_json=False, to_terminal=True) == "\\x1b[2Jgone\n"
+    assert render([escape], as_json=False, to_terminal=False) == escape + "\n"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from support.toy import write_lines
 
 import cfl
 from cfl.learners import anchor
-from cfl.reports.learning_text import learn_text
 
 
 def outputs(policy, **files):
@@ -69,7 +68,7 @@ def test_spare_sources_are_held_out_to_check_on(
     unchanged = sum(map(str.__eq__, start.best(spare), cfl.load_policy(result.out).best(spare)))
     assert result.anchor == anchor.AnchorResult(2, 298, unchanged, are_held_out=True)
     assert unchanged < 298
-    assert f"{unchanged} unchanged, of 298 held out" in "\n".join(learn_text(result))
+    assert f"{unchanged} unchanged, of 298 held out" in "\n".join(result.sections())
 
 
 @pytest.mark.parametrize("kind", ["t5", "gru"])

@@ -141,7 +141,7 @@ def _command(name: str, module: str, kind: type[Settings]) -> click.Command:
             return
         stdout = sys.stdout.buffer
         # Bytes, so that the output is UTF-8 whatever the locale.
-        stdout.write(render(name, result, as_json, stdout.isatty()).encode())
+        stdout.write(render(result, as_json, stdout.isatty()).encode())
         stdout.flush()
         if getattr(result, "is_model_busy", False):
             # Python would wait for that thread, or abort with it.

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cfl.records import Reference
-from cfl.results import Result
 from cfl.rewards.corpus_metrics import CorpusMetric
 from cfl.rewards.references import tokenizer_for
 
@@ -28,7 +27,7 @@ class System:
 
 
 @dataclass(frozen=True)
-class CompareResult(Result):
+class Comparison:
     sentences: int
     systems: list[System]
     signatures: dict[str, str]
@@ -64,7 +63,7 @@ def compare_outputs(
     tokenize: str | None = None,
     trials: int = TRIALS,
     seed: int = 0,
-) -> CompareResult:
+) -> Comparison:
     """Corpus BLEU and chrF of each system, with p-values against the first."""
     tokenize = tokenizer_for(tokenize, references)
     scorers = {
@@ -77,4 +76,4 @@ def compare_outputs(
     )
     systems = [System(*row) for row in zip(names, bleu, chrf, outputs, strict=True)]
     signatures = {name: scorer.metric.signature for name, scorer in scorers.items()}
-    return CompareResult(len(references), systems, signatures, trials)
+    return Comparison(len(references), systems, signatures, trials)

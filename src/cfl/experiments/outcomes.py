@@ -8,7 +8,7 @@ from typing import Any
 from cfl.evaluation.comparison import Scorer
 from cfl.learners.training import METRICS_FILE
 from cfl.logging.corpus import Corpus
-from cfl.reports.results import Example, Outcome
+from cfl.reports.experiment_table import Example, Outcome
 from cfl.rewards.corpus_metrics import CorpusMetric
 from cfl.rewards.references import each_of, tokenizer_for
 from cfl.rewards.simulated import SentenceMetric

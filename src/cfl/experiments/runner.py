@@ -9,7 +9,7 @@ from cfl.experiments.outcomes import TestSet, changes, outcome_of
 from cfl.experiments.trials import Trials
 from cfl.logging.corpus import Corpus
 from cfl.logging.store import Log
-from cfl.reports.results import Outcome, Report
+from cfl.reports.experiment_table import Outcome, Report
 from cfl.rewards.registry import load_reward_model
 from cfl.runtime.progress import tracked
 

@@ -14,7 +14,6 @@ from cfl.learners.anchor import AnchorResult
 from cfl.learners.offline.drift import Drift
 from cfl.learners.offline.start_comparison import StartComparison
 from cfl.logging.scale import Scale
-from cfl.results import Result
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
 
@@ -48,7 +47,7 @@ class FitSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearnResult(FitSummary, Result):
+class LearnOutcome(FitSummary):
     out: str = ""
     fit_chosen_by: str | None = None
     """The option that asked for gradient steps, where the log would have had a regression."""
@@ -80,7 +79,7 @@ class LearnResult(FitSummary, Result):
     next_command: str = ""
 
 
-def learned_from(model: Folder, logs: RatedLogs, options: Mapping[str, Any]) -> LearnResult | None:
+def learned_from(model: Folder, logs: RatedLogs, options: Mapping[str, Any]) -> LearnOutcome | None:
     """What `learn` reported, if it made this model from these very rows, with any such options."""
     if not model.has(POLICY.header):
         return None
@@ -90,4 +89,4 @@ def learned_from(model: Folder, logs: RatedLogs, options: Mapping[str, Any]) -> 
             return None
         if any(value not in (None, job.get(name)) for name, value in options.items()):
             return None
-        return parse(header["result"], LearnResult)
+        return parse(header["result"], LearnOutcome)

@@ -11,7 +11,7 @@ from cfl.evaluation.ranking import best_single_engine
 from cfl.evaluation.verdict import CANNOT_TELL, TO_SETTLE_DETERMINISTIC, WORSE, no_estimate
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.acceptance import FitEvidence, why_to_keep
-from cfl.learners.outcome import FitSummary, LearnResult
+from cfl.learners.outcome import FitSummary, LearnOutcome
 from cfl.policies.policy import Policy
 
 
@@ -57,7 +57,7 @@ class Learner(Protocol):
 
 def learn_and_judge(
     learner: Learner, judge: Judge, incumbent: Incumbent
-) -> tuple[Policy, LearnResult, Sequence[Mapping[str, Any]]]:
+) -> tuple[Policy, LearnOutcome, Sequence[Mapping[str, Any]]]:
     """The policy to save, what is to be said of it, and the metrics of its steps."""
     found = learner.fit()
     judgement = _judged(learner, judge, incumbent)
@@ -71,7 +71,7 @@ def learn_and_judge(
     whole, notes, logs = judgement.whole, learner.notes(), judge.study.logs
     if kept:
         whole = no_estimate(f"{why}, so the saved model is the starting policy.")
-    result = LearnResult(
+    result = LearnOutcome(
         **vars(notes.account),
         family=policy.family,
         rows=logs.rated,

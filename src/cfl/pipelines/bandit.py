@@ -1,7 +1,7 @@
 """`cfl bandit`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from typing import cast
 
@@ -10,7 +10,7 @@ from cfl.errors import CflError, warn
 from cfl.evaluation.dependence import ERROR_RATE
 from cfl.evaluation.held_out import held_out_lines
 from cfl.learners.acceptance import FitEvidence, why_to_keep
-from cfl.learners.anchor import Anchor, AnchorResult, anchor_sources, fingerprint_of
+from cfl.learners.anchor import Anchor, anchor_sources, fingerprint_of
 from cfl.learners.loop import History
 from cfl.learners.online.bandit import BanditLearner, FeedbackValidator, held_out_p_value
 from cfl.learners.online.budget import RatingBudget, StoredRatings
@@ -26,7 +26,7 @@ from cfl.logging.corpus import Corpus
 from cfl.policies.loading import check_lists_are_used, open_policy
 from cfl.policies.policy import Policy
 from cfl.records import Input
-from cfl.results import Result
+from cfl.reports.commands.bandit import BanditResult
 from cfl.rewards.protocol import Reward
 from cfl.rewards.simulated import SimulatedFeedback, Simulation
 from cfl.settings.learning import BanditSettings
@@ -36,28 +36,6 @@ from cfl.storage.jobs import finished_result
 MAX_HELD_OUT = 500
 # Fewer sources than this cannot tell two iterates apart.
 MIN_HELD_OUT = 10
-
-
-@dataclass(frozen=True)
-class BanditResult(Result):
-    out: str
-    family: str
-    objective: str
-    control: str
-    ratings: int
-    """All that were asked for; a pair is two."""
-    held_out_ratings: int
-    """Those of them that went to choosing the iterate."""
-    cumulative_reward: float
-    mean_reward: float
-    steps: int
-    step: int
-    held_out_gain: float | None
-    valid_bleu: float | None
-    anchor: AnchorResult | None = None
-    why_unchanged: str | None = None
-    """Why the saved model is the starting policy, if it is."""
-    dependence_p_value: float | None = None
 
 
 @checks_arguments

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import cast
 
 from cfl.checks import checks_arguments
-from cfl.evaluation.comparison import CompareResult, compare_outputs
+from cfl.evaluation.comparison import compare_outputs
 from cfl.evaluation.outputs import outputs_of
 from cfl.logging.corpus import Corpus
 from cfl.policies.protocols import PolicyLike
+from cfl.reports.commands.compare import CompareResult
 from cfl.settings.judging import CompareSettings
 from cfl.storage.folder import name_of
 
@@ -20,6 +21,7 @@ def compare(settings: CompareSettings) -> CompareResult:
     policies = cast("Sequence[PolicyLike]", settings.policies)
     names = [name_of(given, type(given).__name__) for given in policies]
     outputs = outputs_of(policies, corpus, inputs, settings.device, settings.decoding)
-    return compare_outputs(
+    comparison = compare_outputs(
         names, outputs, references, settings.tokenize, settings.trials, settings.seed
     )
+    return CompareResult(**vars(comparison))

@@ -1,34 +1,23 @@
 """`cfl demo`: the whole pipeline on real text."""
 
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.evaluation.comparison import CompareResult, compare_outputs
+from cfl.evaluation.comparison import compare_outputs
 from cfl.experiments.demo_data import write_software_strings
 from cfl.experiments.demo_design import MODEL, demo_design
 from cfl.experiments.runner import carry_out
 from cfl.experiments.steps import Steps
 from cfl.experiments.trials import Trials
+from cfl.reports.commands.compare import CompareResult
+from cfl.reports.commands.demo import DemoResult
 from cfl.reports.experiment_page import write_report
-from cfl.reports.results import Example, summarise
-from cfl.results import Result
+from cfl.reports.experiment_table import summarise
 from cfl.settings.judging import CompareSettings, DemoSettings
 from cfl.storage.folder import Folder
 from cfl.storage.jobs import claim_output, finished_result
-
-
-@dataclass(frozen=True)
-class DemoResult(Result):
-    title: str
-    ratings: int
-    comparison: CompareResult
-    examples: list[Example]
-    commands: list[str]
-    out: str | None
-    report: str
 
 
 @checks_arguments
@@ -61,7 +50,7 @@ def demo(settings: DemoSettings) -> DemoResult:
         result = DemoResult(
             design.title,
             design.splits["train"].rows,
-            comparison,
+            CompareResult(**vars(comparison)),
             list(report.examples),
             [chosen.command_line(name, steps.home) for name, chosen in commands],
             None if settings.out is None else str(claim.folder),

@@ -1,7 +1,7 @@
 """`cfl evaluate`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import torch
 
@@ -12,9 +12,9 @@ from cfl.evaluation.doubts import CANNOT_JUDGE
 from cfl.evaluation.edits import CorrectedRows, Edits
 from cfl.evaluation.filters import ServedArm
 from cfl.evaluation.incumbent import BaselineOptions, Incumbent, engine_named, find_incumbent
-from cfl.evaluation.judge import EngineGain, Judge, Judgement
+from cfl.evaluation.judge import Judge, Judgement
 from cfl.evaluation.outputs import is_outputs_file
-from cfl.evaluation.ranking import EngineRank, best_single_engine, rank_engines
+from cfl.evaluation.ranking import best_single_engine, rank_engines
 from cfl.evaluation.review import REVIEW, assess_review, is_unfinished
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.evaluation.study.study import Study, StudyOptions
@@ -27,12 +27,11 @@ from cfl.evaluation.targets import (
 )
 from cfl.evaluation.verdict import BETTER, CANNOT_TELL, Assessment, VerdictCriteria
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.logging.scale import Scale
 from cfl.logging.store import ABSplit, Log
 from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_policy
 from cfl.reports.advice import arguments_for, command, to_add_ratings, to_learn, to_review, to_ship
-from cfl.results import Result
+from cfl.reports.commands.evaluate import EvaluateResult
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
 from cfl.runtime.devices import mixed_precision
@@ -43,31 +42,6 @@ from cfl.texts import in_words
 TARGETS = ("policy", "target_propensity", "target_log_propensity", "target_outputs", "against")
 REVIEW_OPTIONS = ("confidence", "sequential", "interval", "seed", "device")
 SPLIT_OPTIONS = (*REVIEW_OPTIONS, "by", "where", "cluster", "workers", "scheduler")
-
-
-@dataclass(frozen=True)
-class EvaluateResult(Assessment, Result):
-    target: str = ""
-    unrated: int = 0
-    confidence: float = 0.95
-    groups: dict[str, Assessment] = field(default_factory=dict)
-    baseline: str = ""
-    """What the target is compared with."""
-    trained_on: int = 0
-    """Rated rows that were left out, because they trained the target or the baseline."""
-    sequential: bool = False
-    scale: Scale = field(default_factory=Scale)
-    """That of the ratings as they were given. All figures here are on the scale of 0 to 1."""
-    next_command: str = ""
-    systems: list[EngineRank] = field(default_factory=list)
-    """With `--systems`, best first. The other fields then judge the first against its rival."""
-    edits: Edits | None = None
-    """Of a policy and its baseline, on corrections that trained neither."""
-    assumed: str = ""
-    """What was read from the log about how it was collected."""
-    best_engine: EngineGain | None = None
-    has_baseline: bool = False
-    """Whether the engines are compared with one that the user named, and not with the leader."""
 
 
 @checks_arguments

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from cfl.checks import checks_arguments
@@ -11,9 +10,9 @@ from cfl.experiments.design import read_design
 from cfl.experiments.runner import carry_out
 from cfl.experiments.steps import Steps
 from cfl.experiments.trials import Trials
+from cfl.reports.commands.experiment import ExperimentResult
 from cfl.reports.experiment_page import write_report
-from cfl.reports.results import Row, as_csv, as_json, summarise
-from cfl.results import Result
+from cfl.reports.experiment_table import as_csv, as_json, summarise
 from cfl.runtime.devices import choose_device
 from cfl.settings.judging import ExperimentSettings
 from cfl.storage.folder import Folder, cache_folder
@@ -22,16 +21,6 @@ from cfl.storage.jobs import contents
 from cfl.storage.locks import sole_writer
 
 EXPERIMENT = Format("cfl-experiment", 1, "experiment.json", "experiment")
-
-
-@dataclass(frozen=True)
-class ExperimentResult(Result):
-    title: str
-    split: str
-    sentences: int
-    signature: str
-    rows: list[Row]
-    report: str
 
 
 @checks_arguments

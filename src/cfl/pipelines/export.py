@@ -1,30 +1,13 @@
 """`cfl export`."""
 
-from dataclasses import dataclass
-from typing import Any
-
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
 from cfl.policies.loading import load_policy
 from cfl.policies.prompts import PROMPTING
-from cfl.results import Result
+from cfl.reports.commands.export import ExportResult
 from cfl.settings.shipping import ExportSettings
 from cfl.storage.folder import Folder
 from cfl.storage.jobs import claim_output, finished_result
-
-
-@dataclass(frozen=True)
-class ExportResult(Result):
-    out: str
-    prefix: str
-    """Callers of the exported model must put this before each source themselves."""
-    template: str | None = None
-    system_prompt: str | None = None
-    chat_arguments: dict[str, Any] | None = None
-    source_language: str | None = None
-    target_language: str | None = None
-    """And they must prompt it with these."""
-    format: str = "transformers"
 
 
 @checks_arguments

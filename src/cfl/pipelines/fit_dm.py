@@ -1,44 +1,23 @@
 """`cfl fit-dm`."""
 
-from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
 
 from cfl.checks import checks_arguments
-from cfl.evaluation.agreement import Agreement, agreement
+from cfl.evaluation.agreement import agreement
 from cfl.evaluation.seen_rows import rows_of
 from cfl.evaluation.signals import rating_counts
-from cfl.evaluation.within_source import WithinSource, accuracy_within_sources
+from cfl.evaluation.within_source import accuracy_within_sources
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.feedback.screened import FeedbackCounts
-from cfl.logging.scale import Scale
 from cfl.logging.store import Log
 from cfl.policies.saved_models import note_saved
 from cfl.reports.advice import arguments_for, to_learn
-from cfl.results import Result
+from cfl.reports.commands.fit_dm import FitDmResult
 from cfl.rewards.base import Accuracy, FitOptions, RewardModel
 from cfl.rewards.registry import fit_reward_model, save_reward_model
 from cfl.settings.learning import FitDmSettings
 from cfl.storage.jobs import claim_output, finished_result
-
-
-@dataclass(frozen=True)
-class FitDmResult(Result):
-    out: str
-    rated: int
-    out_of_fold: Accuracy
-    """On the rows that were fitted, which may be a sample of the rated ones."""
-    importances: dict[str, float]
-    test: Accuracy | None
-    scale: Scale = field(default_factory=Scale)
-    next_command: str = ""
-    within_source: WithinSource | None = None
-    """On the test log if there is one."""
-    encoder: str | None = None
-    agreements: list[Agreement] = field(default_factory=list)
-    """With each other kind of feedback, on sources that the model has not seen."""
-    feedback: list[FeedbackCounts] = field(default_factory=list)
 
 
 @checks_arguments

@@ -1,7 +1,5 @@
 """`cfl forget`."""
 
-from dataclasses import dataclass
-
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.logging.current import open_log
@@ -11,24 +9,10 @@ from cfl.logging.importing.cells import as_id
 from cfl.logging.journal.opening import is_copy
 from cfl.logging.store import Log
 from cfl.logging.writing import writing
-from cfl.policies.saved_models import Learned, learned_from
-from cfl.results import Result
+from cfl.policies.saved_models import learned_from
+from cfl.reports.commands.forget import ForgetResult
 from cfl.settings.logs import ForgetSettings
 from cfl.storage.text_files import iter_lines
-
-
-@dataclass(frozen=True)
-class ForgetResult(Result):
-    log: str
-    forgotten: int
-    """The rows that were removed or, in a dry run, that would be."""
-    rows: int
-    """Those that are left."""
-    unknown_ids: int
-    """Ids that the log never had. No import will add them."""
-    dry_run: bool
-    models: list[Learned]
-    """Those that learned from the rows. If there are none, from the rows of the run before."""
 
 
 @checks_arguments

@@ -21,7 +21,7 @@ from cfl.logging.update import LogUpdate
 from cfl.logging.writing import Writer, writing
 from cfl.records import Location
 from cfl.reports.advice import command, to_use
-from cfl.results import Result
+from cfl.reports.commands.import_log import ImportResult
 from cfl.settings.logs import ImportSettings
 from cfl.storage.formats import REVIEW_FILE
 from cfl.storage.jobs import Job
@@ -37,28 +37,6 @@ ABOUT_THE_OUTPUT = (
     "system",
     "shown",
 )
-
-
-@dataclass(frozen=True)
-class ImportResult(Result):
-    out: str
-    mode: str
-    read: int
-    filtered_out: int
-    added: int
-    ratings_joined: int
-    repeated: int
-    """Rows that the log, or an earlier line, already held."""
-    unknown_ids: int
-    """Ratings for which the log has no row."""
-    rows: int
-    unrated: int
-    """These two count the whole log."""
-    feedback: dict[str, int] = field(default_factory=dict)
-    """The rows that got each other kind of feedback."""
-    next_command: str = ""
-    forgotten: int = 0
-    """Rows that were left out, because the log has forgotten their ids."""
 
 
 @dataclass(frozen=True)

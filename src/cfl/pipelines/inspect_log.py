@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
@@ -12,10 +11,10 @@ from cfl.logging.feedback.kinds import kinds_in
 from cfl.logging.forgotten import ForgottenIds
 from cfl.logging.journal.opening import journal_of
 from cfl.logging.scale import Scale
-from cfl.logging.statistics import RepeatCounter, SampledValues, Spread
+from cfl.logging.statistics import RepeatCounter, SampledValues
 from cfl.logging.store import PENDING_FOLDER, Log
 from cfl.reports.advice import to_add_ratings, to_learn
-from cfl.results import Result
+from cfl.reports.commands.inspect_log import InspectResult
 from cfl.runtime.progress import tracked
 from cfl.settings.logs import InspectSettings
 from cfl.storage.folder import Folder
@@ -24,33 +23,6 @@ from cfl.storage.formats import damage_in, policy_folder
 # Quantiles and repeats are exact up to this many rows, and come from a sample above it.
 SAMPLE_ROWS = 500_000
 REPEATS = {"ids": ["id"], "sources": ["x"], "pairs": ["x", "y"]}
-
-
-@dataclass(frozen=True)
-class InspectResult(Result):
-    log: str
-    mode: str
-    support: str
-    reward: str | None
-    shards: int
-    rows: int
-    rated: int
-    unrated: int
-    candidates_a_row: float
-    kept: dict[str, str]
-    rewards: Spread | None
-    propensities: Spread | None
-    duplicates: dict[str, int]
-    """Rows that repeat an earlier row's id, source, or source and output."""
-    sampled: bool
-    problems: list[str]
-    learn_with: list[str]
-    evaluate_with: list[str]
-    scale: Scale = field(default_factory=Scale)
-    next_command: str = ""
-    systems: list[str] = field(default_factory=list)
-    feedback: dict[str, int] = field(default_factory=dict)
-    """The rows that have each kind of feedback besides ratings."""
 
 
 @checks_arguments

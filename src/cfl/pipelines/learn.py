@@ -21,7 +21,7 @@ from cfl.learners.engines.learner import EngineLearner
 from cfl.learners.offline.descent import GradientLearner, Setup
 from cfl.learners.offline.planning import LearnOptions, family_for
 from cfl.learners.offline.safeguards import Safeguards
-from cfl.learners.outcome import REGRESSION, LearnResult
+from cfl.learners.outcome import REGRESSION
 from cfl.learners.recipes import TrainingOptions
 from cfl.learners.sequence import Learner, learn_and_judge
 from cfl.learners.training import RunOptions, Training, start_training
@@ -29,6 +29,7 @@ from cfl.policies.loading import open_policy
 from cfl.policies.policy import Policy
 from cfl.records import Input
 from cfl.reports.advice import arguments_for, command, to_add_ratings, to_review, to_ship
+from cfl.reports.commands.learn import LearnResult
 from cfl.rewards.base import FitOptions, RewardModel
 from cfl.rewards.registry import fit_reward_model, open_reward_model
 from cfl.runtime import ranks
@@ -71,7 +72,8 @@ def learn(settings: LearnSettings) -> LearnResult:
         learner, judge = _learner_and_judge(
             logs, study, start, incumbent, seen, given, anchored, training, settings
         )
-        policy, result, metrics = learn_and_judge(learner, judge, incumbent)
+        policy, outcome, metrics = learn_and_judge(learner, judge, incumbent)
+        result = LearnResult(**vars(outcome))
         following = _next_command(result, policy, logs, settings)
         result = replace(result, out=str(training.folder), next_command=following)
         if logs.systems and policy.needs_lists and (asked := settings.given(*STEP_OPTIONS)):

@@ -1,7 +1,7 @@
 """`cfl log`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from itertools import islice
 from typing import Any
 
@@ -26,7 +26,7 @@ from cfl.policies.policy import Policy
 from cfl.policies.variants import decoder_alone, with_ranker
 from cfl.records import Input
 from cfl.reports.advice import to_use
-from cfl.results import Result
+from cfl.reports.commands.log import LogResult
 from cfl.rewards.simulated import Simulation
 from cfl.runtime.devices import mixed_precision
 from cfl.runtime.progress import chunks
@@ -35,22 +35,6 @@ from cfl.settings.logs import LogSettings, Responds
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY_FOLDER, digest, is_log
 from cfl.storage.jobs import claim_output, is_finished
-
-
-@dataclass(frozen=True)
-class LogResult(Result):
-    out: str
-    rows: int
-    rated: int
-    mode: str
-    mean_reward: float | None
-    reward: str | None
-    """The signature of the simulated feedback."""
-    feedback: dict[str, int] = field(default_factory=dict)
-    """The rows that have each other kind of it."""
-    added: int | None = None
-    """Where the rows joined an earlier log. The other counts are of that whole log."""
-    next_command: str = ""
 
 
 @checks_arguments

@@ -21,26 +21,15 @@ from cfl.policies.loading import open_policy
 from cfl.policies.policy import Policy
 from cfl.records import Location
 from cfl.reports.advice import arguments_for, to_learn, what_next
+from cfl.reports.commands.learn import LearnResult
+from cfl.reports.commands.report import ReportResult
 from cfl.reports.layout import paragraph
 from cfl.reports.log_page import HEADLINES, SIGNATURE, PageContent, log_page
-from cfl.reports.terminal import sections_of
-from cfl.results import Result
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
 from cfl.settings.judging import EvaluateSettings, ReportSettings
 from cfl.settings.shared import Decodes
 from cfl.storage.folder import Folder, name_of
-
-
-@dataclass(frozen=True)
-class ReportResult(Result):
-    out: str
-    rows: int
-    rated: int
-    verdict: str | None
-    """On the policy, or on a server's latest A/B test."""
-    conclusion: str
-    next_command: str
 
 
 @dataclass(frozen=True)
@@ -66,7 +55,7 @@ def report(settings: ReportSettings) -> ReportResult:
     ranking: Sequence[str] = ()
     if len(logs.systems) > 1 and (logs.stand_in is None or logs.stand_in.can_judge):
         engines = replace(_evaluation(settings), systems=True)
-        ranking = sections_of("evaluate", replace(evaluate(engines), next_command=""))
+        ranking = replace(evaluate(engines), next_command="").sections()
     evidence = JudgedRows(logs, None, RowChoice.of(study))
     trend, rated = over_time(evidence), "have feedback" if logs.stand_in else "are rated"
     found = PageContent(
@@ -154,7 +143,7 @@ def _answer(
         wanted = replace(wanted, policy=settings.policy, baseline=settings.baseline, **decoding)
         wanted = replace(wanted, mode="deterministic", dm=model)
     judged = evaluate(wanted)
-    sections = sections_of("evaluate", replace(judged, next_command=""))
+    sections = replace(judged, next_command="").sections()
     return _Answer(judged.verdict, sections, judged.next_command)
 
 
@@ -167,7 +156,7 @@ def _as_learned(logs: RatedLogs, incumbent: Incumbent, settings: ReportSettings)
     if learned is None or learned.baseline != incumbent.name:
         return None
     origin = paragraph("Every rated row has trained the model, so this verdict is that of learn.")
-    first, *others = sections_of(
-        "learn", replace(learned, out=name_of(settings.policy, "the model"), next_command="")
-    )
+    first, *others = replace(
+        LearnResult(**vars(learned)), out=name_of(settings.policy, "the model"), next_command=""
+    ).sections()
     return _Answer(learned.verdict, [first, origin, *others], learned.next_command)

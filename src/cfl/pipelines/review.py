@@ -1,6 +1,5 @@
 """`cfl review`."""
 
-from dataclasses import dataclass
 from typing import cast
 
 from cfl.checks import checks_arguments
@@ -10,8 +9,8 @@ from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.corpus import Corpus
 from cfl.logging.current import open_log
 from cfl.records import Location
+from cfl.reports.commands.review import ReviewResult
 from cfl.reports.escaping import csv_bytes
-from cfl.results import Result
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
 from cfl.settings.judging import ReviewSettings
@@ -19,18 +18,6 @@ from cfl.storage.formats import digest, is_log
 from cfl.storage.jobs import claim_output, finished_result
 
 SHEET = "sheet.csv"
-
-
-@dataclass(frozen=True)
-class ReviewResult(Result):
-    out: str
-    sheet: str
-    lines: int
-    differing: int
-    """The lines on which the two outputs differ."""
-    sources: int
-    """Those of them that are on the sheet, each with both its outputs."""
-    uses_reward_model: bool
 
 
 @checks_arguments

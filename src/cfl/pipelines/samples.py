@@ -1,19 +1,10 @@
 """`cfl samples`."""
 
-from dataclasses import dataclass
-
 from cfl.checks import checks_arguments
 from cfl.experiments.samples import STORIES
-from cfl.results import Result
+from cfl.reports.commands.samples import SamplesResult
 from cfl.settings.judging import SamplesSettings
 from cfl.storage.jobs import claim_output, finished_result
-
-
-@dataclass(frozen=True)
-class SamplesResult(Result):
-    out: str
-    files: dict[str, str]
-    """What each holds."""
 
 
 @checks_arguments

@@ -1,24 +1,12 @@
 """`cfl serve`."""
 
-from dataclasses import dataclass, field
-
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
 from cfl.logging.current import open_log
 from cfl.reports.advice import to_use
-from cfl.results import Result
+from cfl.reports.commands.serve import ServeResult
 from cfl.serving.server import Server
 from cfl.settings.shipping import ServeSettings
-
-
-@dataclass(frozen=True)
-class ServeResult(Result):
-    out: str
-    rows: int
-    rated: int
-    next_command: str
-    is_model_busy: bool = field(default=False, metadata={"json": False})
-    """Whether a thread still works on a request that nobody waits for any more."""
 
 
 @checks_arguments

@@ -1,7 +1,6 @@
 """`cfl train`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
@@ -24,7 +23,7 @@ from cfl.policies.backends.gru.untrained import GruOptions, new_gru
 from cfl.policies.loading import check_lists_are_used, open_policy
 from cfl.policies.policy import Policy
 from cfl.records import Input, Reference
-from cfl.results import Result
+from cfl.reports.commands.train import TrainResult
 from cfl.rewards.corpus_metrics import CorpusMetric
 from cfl.rewards.references import each_of, tokenizer_for
 from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
@@ -32,20 +31,6 @@ from cfl.runtime.devices import choose_device
 from cfl.settings.learning import TrainSettings
 from cfl.storage.jobs import finished_result
 from cfl.storage.text_files import file_digest
-
-
-@dataclass(frozen=True)
-class TrainResult(Result):
-    out: str
-    family: str
-    objective: str
-    rows: int
-    skipped_empty: int
-    skipped_too_long: int
-    skipped_unwritable: int
-    """References with a token that the network cannot write."""
-    step: int
-    valid_bleu: float | None
 
 
 @checks_arguments

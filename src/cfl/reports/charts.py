@@ -17,7 +17,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from cfl.reports.escaping import printable
-from cfl.reports.results import Outcome, Row, feedback_of
+from cfl.reports.experiment_table import Outcome, Row, feedback_of
 
 WIDTH = 4.8
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from cfl.reports import charts
+from cfl.reports.experiment_table import Outcome, Report, Row, by_learner, shown
 from cfl.reports.html import Chart, filled
-from cfl.reports.results import Outcome, Report, Row, by_learner, shown
 from cfl.storage.folder import Folder
 
 WEIGHT_CHARTS = {"mean_weight": "mean weight", "effective_share": "effective share of rows"}

@@ -56,7 +56,7 @@ def test_the_model_is_converted_once(monkeypatch):
     first = Policy(t5()).best([cfl.Input(SOURCES[0])])
     monkeypatch.setattr(ctranslate, "convert", lambda *_: pytest.fail("converted again"))
     again = t5()
-    assert again.best([cfl.Input(SOURCES[0])]) == first
+    assert Policy(again).best([cfl.Input(SOURCES[0])]) == first
     assert "model" not in vars(again.network.checkpoint)
 
 

@@ -1,0 +1,1 @@
+"""What each command gives back, and how that reads as text."""

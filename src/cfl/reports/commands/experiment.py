@@ -1,0 +1,32 @@
+"""The result of `cfl experiment`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cfl.reports.escaping import printable
+from cfl.reports.experiment_table import Row, shown
+from cfl.reports.layout import plain, table
+from cfl.reports.result import Result
+
+
+@dataclass(frozen=True)
+class ExperimentResult(Result):
+    title: str
+    split: str
+    sentences: int
+    signature: str
+    rows: list[Row]
+    report: str
+
+    def sections(self) -> list[str]:
+        headers, rows = shown(self.rows)
+        return [
+            printable(self.title),
+            table(rows, headers),
+            f"{self.sentences:,} {self.split} sentences; means over seeds; p by approximate "
+            f"randomisation, the largest of the seeds'\nBLEU {self.signature}",
+            f"Report: {printable(self.report)}",
+        ]
+
+    def records(self) -> list[dict[str, Any]]:
+        return plain(self.rows)

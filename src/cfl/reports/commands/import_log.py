@@ -1,0 +1,48 @@
+"""The result of `cfl import`."""
+
+from dataclasses import dataclass, field
+
+from cfl.reports.advice import what_next
+from cfl.reports.layout import paragraph
+from cfl.reports.log_text import counts_text, holdings_text
+from cfl.reports.result import Result
+
+
+@dataclass(frozen=True)
+class ImportResult(Result):
+    out: str
+    mode: str
+    read: int
+    filtered_out: int
+    added: int
+    ratings_joined: int
+    repeated: int
+    """Rows that the log, or an earlier line, already held."""
+    unknown_ids: int
+    """Ratings for which the log has no row."""
+    rows: int
+    unrated: int
+    """These two count the whole log."""
+    feedback: dict[str, int] = field(default_factory=dict)
+    """The rows that got each other kind of feedback."""
+    next_command: str = ""
+    forgotten: int = 0
+    """Rows that were left out, because the log has forgotten their ids."""
+
+    def sections(self) -> list[str]:
+        news = {"rows": self.added, "ratings": self.ratings_joined, **self.feedback}
+        left_out = {
+            "left out by --where": self.filtered_out,
+            "in the log already": self.repeated,
+            "with an id that the log lacks": self.unknown_ids,
+            "with an id that the log has forgotten": self.forgotten,
+        }
+        return [
+            paragraph(
+                f"Added {counts_text(news) or 'nothing'} to {self.out}.",
+                holdings_text(self.mode, self.rows, self.rows - self.unrated),
+                f"Of {self.read:,} rows read, there were {counts_text(left_out)}."
+                * any(left_out.values()),
+            ),
+            *what_next(self.next_command),
+        ]

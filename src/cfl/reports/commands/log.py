@@ -1,0 +1,34 @@
+"""The result of `cfl log`."""
+
+from dataclasses import dataclass, field
+
+from cfl.reports.advice import what_next
+from cfl.reports.layout import paragraph, table
+from cfl.reports.log_text import holdings_text
+from cfl.reports.result import Result
+
+
+@dataclass(frozen=True)
+class LogResult(Result):
+    out: str
+    rows: int
+    rated: int
+    mode: str
+    mean_reward: float | None
+    reward: str | None
+    """The signature of the simulated feedback."""
+    feedback: dict[str, int] = field(default_factory=dict)
+    """The rows that have each other kind of it."""
+    added: int | None = None
+    """Where the rows joined an earlier log. The other counts are of that whole log."""
+    next_command: str = ""
+
+    def sections(self) -> list[str]:
+        done = f"Added {self.added:,} rows to" if self.added else "The log is in"
+        facts = {"mean reward": self.mean_reward, "feedback": self.reward, **self.feedback}
+        known = [row for row in facts.items() if row[1] is not None]
+        return [
+            paragraph(f"{done} {self.out}.", holdings_text(self.mode, self.rows, self.rated)),
+            *[table(known)] * bool(known),
+            *what_next(self.next_command),
+        ]

@@ -1,0 +1,22 @@
+"""The result of `cfl report`."""
+
+from dataclasses import dataclass
+
+from cfl.reports.advice import what_next
+from cfl.reports.layout import paragraph
+from cfl.reports.result import Result
+
+
+@dataclass(frozen=True)
+class ReportResult(Result):
+    out: str
+    rows: int
+    rated: int
+    verdict: str | None
+    """On the policy, or on a server's latest A/B test."""
+    conclusion: str
+    next_command: str
+
+    def sections(self) -> list[str]:
+        answer = paragraph(f"Wrote {self.out}.", self.conclusion)
+        return [answer, *what_next(self.next_command)]

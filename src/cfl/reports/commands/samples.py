@@ -1,0 +1,17 @@
+"""The result of `cfl samples`."""
+
+from dataclasses import dataclass
+
+from cfl.reports.layout import paragraph, table
+from cfl.reports.result import Result
+
+
+@dataclass(frozen=True)
+class SamplesResult(Result):
+    out: str
+    files: dict[str, str]
+    """What each holds."""
+
+    def sections(self) -> list[str]:
+        answer = f"Wrote sample files to {self.out}. The texts are real, and their users simulated."
+        return [paragraph(answer), table(self.files.items())]
