@@ -9,7 +9,8 @@ from numbers import Real
 
 ODD_SPACE = re.compile("[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]")
 # Composing a run of accents takes the square of its length, so in a long text such runs are cut.
-MANY_MARKS, LONG_TEXT = re.compile(r"([^\w\s]{32})"), 2000
+MANY_MARKS = re.compile(r"([^\w\s]{32})")
+LONG_TEXT = 2000
 # As JSON writes a number. A code such as 007 would lose something as one.
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d\d?)?", re.ASCII)
 # A float holds no larger whole number exactly.
@@ -21,7 +22,10 @@ def canonical(text: str) -> str:
     """Without outer white space, in composed Unicode, and with one kind of space and line end."""
     if not text.isascii():
         text = ODD_SPACE.sub(" ", text)
-        text = "".join(map(_NFC, MANY_MARKS.split(text))) if len(text) > LONG_TEXT else _NFC(text)
+        if len(text) > LONG_TEXT:
+            text = "".join(map(_NFC, MANY_MARKS.split(text)))
+        else:
+            text = _NFC(text)
     return text.strip().replace("\r\n", "\n")
 
 
@@ -51,7 +55,8 @@ def field_key(value: object) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Give "1 row" or "2,000 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def in_words(names: Sequence[str], conjunction: str = "and") -> str:

@@ -31,6 +31,7 @@ class Exploration(Draw):
 
 
 def ragged_of(lists: Lists, device: torch.device) -> Ragged:
+    """The shape of these lists, for reductions over their tensors on `device`."""
     return Ragged.of(torch.tensor(lists.sizes), device)
 
 

@@ -11,13 +11,18 @@ MARKUP = re.compile(r"</?[A-Za-z][^<>]{0,200}>|\{\w{0,40}\}|%(?:\d\$)?[sd]\b|(?<
 
 
 def warn_of_flaws(policy: Policy, rows: Iterable[tuple[str, str, Sequence[int] | None]]) -> None:
-    """Each row has a source, its output and that output's tokens."""
-    limit, cut, lost, example = policy.decoder.length_limit, 0, 0, ""
+    """Warn of both faults. Each row has a source, its output and that output's tokens."""
+    limit = policy.decoder.length_limit
+    cut = lost = 0
+    example = ""
     for source, output, token_ids in rows:
-        cut += limit is not None and len(token_ids or ()) >= limit
-        if marks := MARKUP.findall(source):
-            missing = Counter(marks) - Counter(MARKUP.findall(output))
-            lost, example = lost + bool(missing), example or next(iter(missing), "")
+        if limit is not None and len(token_ids or ()) >= limit:
+            cut += 1
+        markup = MARKUP.findall(source)
+        missing = markup and Counter(markup) - Counter(MARKUP.findall(output))
+        if missing:
+            lost += 1
+            example = example or next(iter(missing))
     if cut:
         warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
     if lost and policy.router is None:

@@ -64,7 +64,7 @@ def _opened(given: PolicyLike | None, device: str) -> Policy:
 
 
 def open_policy(given: PolicyLike | None, device: str, decoding: Mapping[str, Any]) -> Policy:
-    """The policy with the user's decoding options; for None, one that takes each first line."""
+    """Open what a user gave, with their decoding options. None takes each list's first line."""
     policy = _opened(given, device)
     policy.decoder.configure(decoding)
     return policy
@@ -73,7 +73,10 @@ def open_policy(given: PolicyLike | None, device: str, decoding: Mapping[str, An
 def open_baseline(
     given: PolicyLike | None, device: str, decoding: Mapping[str, Any], target: Policy | None
 ) -> Policy:
-    """One that was saved keeps its own prompt and model. Any other takes the target's settings."""
+    """Open the policy that `target` is compared with.
+
+    One that was saved has its own prompt and model. Any other takes the target's settings.
+    """
     policy = _opened(given, device)
     if policy.was_saved:
         policy.decoder.configure(
@@ -90,6 +93,7 @@ def open_baseline(
 
 
 def check_lists_are_used(policy: Policy, lists: object) -> None:
+    """Raise if the user gave `lists` to a policy that would ignore them."""
     if lists and not policy.chooses_from_lists:
         raise CflError(
             "A network writes its own candidates. Leave out --nbest and --system, or the network."
@@ -97,7 +101,7 @@ def check_lists_are_used(policy: Policy, lists: object) -> None:
 
 
 def check_lists_are_given(policy: Policy, lists: object) -> None:
-    """For the commands that read lists from files."""
+    """Raise if the policy cannot decode, and the user gave no `lists`."""
     if policy.needs_lists and not lists:
         raise CflError(
             "This policy reranks the lists of an outside decoder, and has none for these "

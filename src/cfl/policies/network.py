@@ -56,7 +56,8 @@ class Network(ABC):
     def module(self) -> nn.Module: ...
 
     @abstractmethod
-    def encode_sources(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[Ids]: ...
+    def encode_sources(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[Ids]:
+        """Give the token ids that the network reads for each prompt."""
 
     @abstractmethod
     def encode_targets(self, texts: Sequence[str]) -> list[Ids]:
@@ -67,7 +68,8 @@ class Network(ABC):
         """Given the sources, a network with a word vocabulary replaces its unknown words."""
 
     @abstractmethod
-    def start(self, sources: Sequence[Ids]) -> DecoderState: ...
+    def start(self, sources: Sequence[Ids]) -> DecoderState:
+        """Encode B sources, and give the state before any output token."""
 
     @abstractmethod
     def hidden_states(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
@@ -120,7 +122,7 @@ class Network(ABC):
     def fast_search(
         self, sources: Sequence[Ids], decoding: Decoding
     ) -> list[list[Hypothesis]] | None:
-        """N-best lists from a faster engine, where the network has one."""
+        """N-best lists from a faster search backend, where the network has one."""
         return None
 
 

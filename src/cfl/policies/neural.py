@@ -79,7 +79,9 @@ class NeuralDecoder(BaseDecoder, Trainable):
         return self.decoding.stored()
 
     def accepts(self, option: str) -> bool:
-        return option in (self.network.prompting if option in PROMPTING else vars(self.decoding))
+        if option in PROMPTING:
+            return option in self.network.prompting
+        return option in vars(self.decoding)
 
     def cache_lists(self) -> None:
         self._cache_key = lists_key(self.describe())
@@ -107,7 +109,8 @@ class NeuralDecoder(BaseDecoder, Trainable):
 
     def _shortened(self, item: Input, ids: Ids) -> Ids:
         """Only the source is cut, so that the instructions and the chat's own tokens stay."""
-        while len(ids) > (limit := self.network.max_source_length):
+        limit = self.network.max_source_length
+        while len(ids) > limit:
             if not item.text:
                 raise CflError(
                     f"Even without a source, the prompt has over the model's {limit} tokens."
@@ -146,8 +149,9 @@ class NeuralDecoder(BaseDecoder, Trainable):
 
     def _search(self, sources: Sequence[Ids]) -> list[list[Hypothesis]]:
         decoding = replace(self.decoding, max_length=self.max_length)
-        if (found := self.network.fast_search(sources, decoding)) is not None:
-            return found
+        beams = self.network.fast_search(sources, decoding)
+        if beams is not None:
+            return beams
         model, width = self.untempered, decoding.candidates
         return self._in_batches(sources, width, lambda batch: beam_search(model, batch, width))
 
@@ -283,6 +287,7 @@ class NeuralDecoder(BaseDecoder, Trainable):
 
 
 def as_candidate(text: str, hypothesis: Hypothesis) -> Candidate:
+    """A list's entry for a hypothesis, scored by its mean token log-probability."""
     tokens = len(hypothesis.ids)
     features = {"log_prob": hypothesis.log_prob, "tokens": float(tokens)}
     return Candidate(text, hypothesis.log_prob / tokens, features, hypothesis.ids)

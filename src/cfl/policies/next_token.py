@@ -53,8 +53,8 @@ class NextToken:
         """[T, V]: which tokens top-k and top-p leave out."""
         ranked = logits.sort(1, descending=True).values[:, : self.decoding.top_k]
         probabilities = ranked.softmax(1)
-        kept = probabilities.cumsum(1) - probabilities < (self.decoding.top_p or torch.inf)
-        return logits < ranked.gather(1, kept.sum(1, keepdim=True) - 1)
+        inside = probabilities.cumsum(1) - probabilities < (self.decoding.top_p or torch.inf)
+        return logits < ranked.gather(1, inside.sum(1, keepdim=True) - 1)
 
     def of_tokens(self, hidden: Tensor, tokens: Tensor, sign: Tensor | None = None) -> Tensor:
         """The log-probability [T] of `tokens` [T] after `hidden` [T, H], a few at a time."""

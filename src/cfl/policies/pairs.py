@@ -16,7 +16,7 @@ POSITIONS_AT_ONCE = 256
 def sample_pairs(
     model: NextToken, sources: Sequence[Ids], generator: Generator
 ) -> tuple[list[list[Ids]], Tensor]:
-    """The first and the second outputs, and each pair's log-probability [B] with its gradient.
+    """For B sources, give the first and the second outputs, and each pair's log-probability [B].
 
     Every token is drawn after the greedy output's history. The second output takes the token at
     one random position from p⁻. An output ends at its own end token, or with the greedy one.
@@ -44,8 +44,8 @@ def sample_pairs(
         shown = ends_before == ends_before[starts][owner]
         values = model.of_tokens(hidden, tokens, sign).masked_fill(~shown | forced, 0.0)
         log_prob = log_prob.index_add(0, owner.to(exact), values.to(exact).double())
-        kept = torch.zeros_like(lengths).index_add(0, owner, shown.long()).tolist()
+        counts = torch.zeros_like(lengths).index_add(0, owner, shown.long()).tolist()
         flat = tokens.tolist()
-        side: list[Ids] = [flat[s : s + n] for s, n in zip(starts.tolist(), kept, strict=True)]
+        side: list[Ids] = [flat[s : s + n] for s, n in zip(starts.tolist(), counts, strict=True)]
         sides.append(side)
     return sides, log_prob

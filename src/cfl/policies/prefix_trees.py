@@ -73,7 +73,8 @@ def _pack(sizes: Sequence[int]) -> list[list[int]]:
     rows: list[list[int]] = [[] for _ in range(count)]
     loads = np.zeros(count)
     for index in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
-        rows[row := loads.argmin()].append(index)
+        row = loads.argmin()
+        rows[row].append(index)
         loads[row] += sizes[index]
     return rows
 

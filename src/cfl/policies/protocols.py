@@ -1,4 +1,4 @@
-"""What a policy can do. Callers ask for one of these, and never for a class."""
+"""What a user may give as a policy. This loads nothing heavy, so the settings can import it."""
 
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable

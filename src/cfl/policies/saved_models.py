@@ -29,12 +29,17 @@ def note_saved(model: Folder) -> None:
 
 
 def learned_from(rows: Hashes, log: Folder) -> list[Learned]:
-    """Among the log's own copies, the folders beside it, and those that were saved here."""
+    """Find the models that learned from any of these rows of the log, given by their identities.
+
+    It looks at the log's own copies, the folders beside it, and the models that were saved here.
+    """
     found: dict[str, Learned] = {}
     for folder in _places(log) if len(rows) else ():
         # What cannot be read is no model that anyone runs.
         with suppress(CflError, OSError, KeyError, TypeError, ValueError):
-            if folder.place not in found and (learned := _overlap(folder, rows, log)):
+            if folder.place in found:
+                continue
+            if learned := _overlap(folder, rows, log):
                 found[folder.place] = learned
     return list(found.values())
 
@@ -50,13 +55,15 @@ def _places(log: Folder) -> Iterator[Folder]:
 
 
 def _overlap(folder: Folder, rows: Hashes, log: Folder) -> Learned | None:
-    name = next((kind.header for kind in (POLICY, REWARD_MODEL) if folder.has(kind.header)), None)
-    if name is None:
+    names = [kind.header for kind in (POLICY, REWARD_MODEL) if folder.has(kind.header)]
+    if not names:
         return None
-    header = json.loads(folder.read(name))
+    header = json.loads(folder.read(names[0]))
     if header.get("trained_on_sha256"):
         count = int(is_among(rows, TrainedOn.read(folder, header).rows).sum())
         return Learned(str(folder), count) if count else None
     logs = (header.get("made_by") or {}).get("logs", ())
     is_of_log = basename(log.place) in (basename(one.rstrip("/")) for one in logs)
-    return Learned(str(folder), None) if is_of_log and header.get("trained_on") != [] else None
+    if is_of_log and header.get("trained_on") != []:
+        return Learned(str(folder), None)
+    return None

@@ -15,7 +15,10 @@ CHECK_EVERY = {"cpu": 1, "cuda": 8, "mps": 1}
 
 
 def sample_tokens(log_probs: Tensor, generator: Generator) -> Tensor:
-    """[B, V] to [B], by inverse transform, in float64 so that rare tokens keep their share."""
+    """Draw a token [B] from each row of log-probabilities [B, V].
+
+    It inverts the cumulative sum in float64, so that rare tokens get their true share.
+    """
     exact = summing_device(log_probs.device)
     cumulative = log_probs.exp().to(exact).cumsum(1, dtype=torch.float64)
     uniform = torch.rand(len(log_probs), 1, generator=generator, device=exact, dtype=torch.float64)
@@ -39,32 +42,33 @@ def generate(
         state = model.network.start(sources)
         for position in range(model.max_length):
             log_probs = model.log_probs_at(position, state.next_hidden(tokens))
-            tokens = (
-                log_probs.argmax(1) if generator is None else sample_tokens(log_probs, generator)
-            )
+            if generator is None:
+                tokens = log_probs.argmax(1)
+            else:
+                tokens = sample_tokens(log_probs, generator)
             written[rows, position] = tokens
             steps[rows, position] = log_probs.gather(1, tokens[:, None])[:, 0] * running
             lengths[rows] += running
             running = running & ~model.is_end(tokens)
             if (position + 1) % CHECK_EVERY[device.type] == 0 and not running.all():
-                keep = running.nonzero()[:, 0]
-                if not len(keep):
+                unfinished = running.nonzero()[:, 0]
+                if not len(unfinished):
                     break
-                state.select(keep)
-                rows, running, tokens = rows[keep], running[keep], tokens[keep]
+                state.select(unfinished)
+                rows, running, tokens = rows[unfinished], running[unfinished], tokens[unfinished]
     return _hypotheses(written, lengths, steps.cpu().double().sum(1))
 
 
 @fixed_weights()
 def beam_search(model: NextToken, sources: Sequence[Ids], width: int) -> list[list[Hypothesis]]:
-    """`width` outputs, best first by mean token log-probability.
+    """Give each source `width` outputs, best first by mean token log-probability.
 
     A search ends once so many outputs have ended, and no running one has a better mean than all.
     """
     if width == 1:
         return [[hypothesis] for hypothesis in generate(model, sources, None)]
     device, count = model.network.device, len(sources)
-    ended = _Ended(count, width, model.max_length, device)
+    finished = _Finished(count, width, model.max_length, device)
     rows = torch.arange(count, device=device)
     totals = torch.zeros(count, 1, device=device)
     written = torch.zeros(count, 1, 0, dtype=torch.long, device=device)
@@ -81,25 +85,27 @@ def beam_search(model: NextToken, sources: Sequence[Ids], width: int) -> list[li
             written = torch.cat([_take(written, parent), tokens[..., None]], 2)
             is_end = model.is_end(tokens)
             ending = totals.masked_fill(~is_end, -torch.inf)
-            ended.add(rows, written[:, :width], ending[:, :width])
+            finished.add(rows, written[:, :width], ending[:, :width])
             totals, best = totals.masked_fill(is_end, -torch.inf).topk(min(width, flat.shape[1]))
             written, tokens = _take(written, best), tokens.gather(1, best)
-            parent = (
-                parent.gather(1, best) + beams * torch.arange(len(rows), device=device)[:, None]
-            )
-            ended.close(rows, totals[:, 0] / (position + 1))
+            first_beam = beams * torch.arange(len(rows), device=device)[:, None]
+            parent = first_beam + parent.gather(1, best)
+            finished.close(rows, totals[:, 0] / (position + 1))
             if (position + 1) % CHECK_EVERY[device.type] == 0:
-                keep = (~ended.closed[rows] & totals[:, 0].isfinite()).nonzero()[:, 0]
-                if not len(keep):
+                unfinished = (~finished.closed[rows] & totals[:, 0].isfinite()).nonzero()[:, 0]
+                if not len(unfinished):
                     break
-                rows, totals, written = rows[keep], totals[keep], written[keep]
-                tokens, parent = tokens[keep], parent[keep]
-            (state.reorder if parent.shape == shape else state.select)(parent.flatten())
+                rows, totals, written = rows[unfinished], totals[unfinished], written[unfinished]
+                tokens, parent = tokens[unfinished], parent[unfinished]
+            if parent.shape == shape:
+                state.reorder(parent.flatten())
+            else:
+                state.select(parent.flatten())
             tokens = tokens.flatten()
-    return ended.lists()
+    return finished.lists()
 
 
-class _Ended:
+class _Finished:
     """The finished hypotheses of each source."""
 
     def __init__(self, count: int, width: int, max_length: int, device: torch.device) -> None:

@@ -10,7 +10,10 @@ from torch import Tensor
 
 
 def as_tensors(matrix: csr_array) -> dict[str, Tensor]:
-    """Only the columns in use are numbered, so that their weights fit in the processor's cache."""
+    """Give a compressed sparse matrix's arrays, by name.
+
+    Only the columns in use are numbered, so that their weights fit in the processor's cache.
+    """
     column, used = pd.factorize(matrix.indices)
     return {
         "used_columns": torch.tensor(used, dtype=torch.int32),
@@ -21,7 +24,7 @@ def as_tensors(matrix: csr_array) -> dict[str, Tensor]:
 
 
 def product(matrix: Mapping[str, Tensor], weights: Tensor) -> Tensor:
-    """[N], from `as_tensors` of an [N, D] matrix and weights [D]."""
+    """Multiply an [N, D] matrix from `as_tensors` by weights [D], which gives [N]."""
     value, column, starts = (matrix[name] for name in ("value", "column", "row_starts"))
     rows, weights = len(starts) - 1, weights.index_select(0, matrix["used_columns"])
     if weights.is_cpu and len(weights):

@@ -16,18 +16,18 @@ IDENTITY_COLUMNS = ("id", "x", "y")
 
 
 def hashes_of(texts: Iterable[str]) -> Hashes:
-    """Stored models and logs depend on this hash."""
+    """Give a 53-bit hash of each text. Stored models and logs depend on this function."""
     digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
     return np.frombuffer(digests, ">u8").astype(np.uint64) >> np.uint64(11)
 
 
 def identities(*columns: Sequence[str]) -> Hashes:
-    """Of rows, from their IDENTITY_COLUMNS."""
+    """Give a hash of each row, from its IDENTITY_COLUMNS."""
     return hashes_of(map("\0".join, zip(*columns, strict=True)))
 
 
 def is_among(hashes: Hashes, known: Hashes) -> NDArray[np.bool_]:
-    """`known` is sorted."""
+    """Say of each hash whether it is one of the `known`, which are sorted."""
     if not len(known):
         return np.zeros(len(hashes), dtype=bool)
     return known[np.searchsorted(known, hashes).clip(max=len(known) - 1)] == hashes
@@ -39,7 +39,7 @@ def _none() -> Hashes:
 
 @dataclass(frozen=True)
 class TrainedOn:
-    """Each array is sorted."""
+    """Sorted hashes of the rows that a policy learned from, none of which may judge it."""
 
     rows: Hashes = field(default_factory=_none)
     """By id, source and output."""
@@ -47,7 +47,7 @@ class TrainedOn:
     contents: Hashes = field(default_factory=_none)
     """By source, output, reward and propensity, where only one row had them all."""
     sample: Sequence[int] = ()
-    """A model in format version 1 kept nothing but the smallest hashes of contents."""
+    """A model in format version 1 stored nothing but the smallest hashes of contents."""
 
     def __bool__(self) -> bool:
         return bool(len(self.rows) or self.sample)

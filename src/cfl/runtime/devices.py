@@ -15,6 +15,7 @@ _IS_MIXED = ContextVar("is_mixed", default=False)
 
 
 def choose_device(name: str) -> torch.device:
+    """From the value of --device, give the device. `auto` takes a CUDA GPU if there is one."""
     if name not in ("auto", "cpu", "cuda", "mps"):
         raise CflError(f"device must be one of auto, cpu, cuda and mps, not {name!r}.")
     if name == "mps":

@@ -1,4 +1,7 @@
-"""Float32 linear layers through oneDNN, which on AMD processors can be twice as fast as MKL."""
+"""Float32 linear layers through oneDNN, which on AMD processors can be twice as fast as MKL.
+
+That makes whole commands with t5-small a third faster or more, which pays for the private calls.
+"""
 
 import platform
 from collections.abc import Callable, Iterator
@@ -12,7 +15,8 @@ from torch import Tensor, nn
 
 # Below this many multiplications, the call's overhead outweighs the gain.
 MIN_WORK = 1 << 21
-MIN_PACKED, MAX_PACKED_WEIGHTS = 1 << 17, 1 << 28
+MIN_PACKED = 1 << 17
+MAX_PACKED_WEIGHTS = 1 << 28
 AVAILABLE = platform.machine() in ("x86_64", "AMD64") and all(
     hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
 )
@@ -50,7 +54,8 @@ class _Packed:
         """None at a layer's first use, which for an encoder's is the only one."""
         if (copy := self.copies.get(layer)) is not None:
             return copy
-        if layer in self.copies and MIN_PACKED <= (size := layer.weight.numel()) <= self.room:
+        size = layer.weight.numel()
+        if layer in self.copies and MIN_PACKED <= size <= self.room:
             self.copies[layer] = torch.ops.mkldnn._reorder_linear_weight(weight(), rows)
             self.room -= size
         return self.copies.setdefault(layer)
@@ -76,17 +81,20 @@ def _is_plain(input: Tensor) -> bool:
 
 
 def _while_decoding(layer: Any, input: Tensor, weight: Callable[[], Tensor]) -> Tensor | None:
-    if (packed := _PACKED.get()) is None or not _is_plain(input):
+    packed = _PACKED.get()
+    if packed is None or not _is_plain(input):
         return None
     rows = input.reshape(-1, input.shape[-1])
-    if (copy := packed.of(layer, len(rows), weight)) is None:
+    copy = packed.of(layer, len(rows), weight)
+    if copy is None:
         return None
     return _product(rows, copy, layer.bias).view(*input.shape[:-1], -1)
 
 
 class FastLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if (output := _while_decoding(self, input, lambda: self.weight)) is not None:
+        output = _while_decoding(self, input, lambda: self.weight)
+        if output is not None:
             return output
         if _is_plain(input) and input.numel() * self.out_features >= MIN_WORK:
             rows = input.reshape(-1, self.in_features)
@@ -95,6 +103,7 @@ class FastLinear(nn.Linear):
 
 
 def use_fast_linear(model: nn.Module) -> None:
+    """Turn the model's plain linear layers into these, with the same weights."""
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = FastLinear

@@ -16,6 +16,7 @@ def progress_bar(label: str, total: int | None, unit: str, initial: int = 0) -> 
 
 
 def tracked(items: Iterable[T], label: str, total: int | None, unit: str) -> Iterator[T]:
+    """Give the items, while a bar counts them."""
     with progress_bar(label, total, unit) as bar:
         for item in items:
             yield item
@@ -23,6 +24,7 @@ def tracked(items: Iterable[T], label: str, total: int | None, unit: str) -> Ite
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Give the items in lists of `size`, and the rest in a last one."""
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
         yield chunk

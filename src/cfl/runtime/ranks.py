@@ -18,12 +18,13 @@ R = TypeVar("R")
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[None]:
+    """Have the ranks that torchrun started work as one group for a while."""
     if launched() == 1 or dist.is_initialized():
         yield
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    # An optimiser would import this later, and its default arguments would then hold on to the
+    # An optimiser would import this later, and its default arguments would then refer to the
     # group. The group's threads would outlive Python, and sometimes abort a finished command.
     import_module("torch.distributed.nn.functional")
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
@@ -35,6 +36,7 @@ def joined(device: torch.device) -> Iterator[None]:
 
 
 def world() -> int:
+    """How many ranks work together now."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
@@ -61,6 +63,7 @@ def gathered(value: T) -> list[T]:
 
 
 def total(value: T) -> T:
+    """Add up every rank's value, such as a number, an array or a list."""
     return reduce(operator.add, gathered(value))
 
 
@@ -79,6 +82,7 @@ def divided(work: Callable[[slice], Sequence[R]], size: int) -> list[R]:
 
 
 def sum_in_place(tensors: Sequence[Tensor]) -> None:
+    """Replace each tensor by its sum over all ranks."""
     if world() > 1:
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         dist.all_reduce(flat)

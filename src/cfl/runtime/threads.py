@@ -15,12 +15,14 @@ MAX_THREADS = 4
 def thread_count() -> int:
     """OMP_NUM_THREADS limits these threads as it does PyTorch's."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(int(limit) if limit.isdecimal() else os.cpu_count() or 1, MAX_THREADS))
+    available = int(limit) if limit.isdecimal() else os.cpu_count()
+    return min(available or 1, MAX_THREADS)
 
 
 def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     """Results in the tasks' order. The next tasks are made while the threads work."""
-    if (threads := thread_count()) == 1:
+    threads = thread_count()
+    if threads == 1:
         yield from map(work, tasks)
         return
     with ThreadPoolExecutor(threads) as pool:
@@ -31,8 +33,8 @@ def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
 def running_ahead(started: Iterable[T], most: Callable[[], int]) -> Iterator[T]:
     """Each in turn, once `most()` later ones have been started or there are no more."""
     waiting: deque[T] = deque()
-    for one in started:
-        waiting.append(one)
+    for task in started:
+        waiting.append(task)
         if len(waiting) > most():
             yield waiting.popleft()
     while waiting:

@@ -37,7 +37,7 @@ class Workers:
         With `threads`, this process's own may share the work where there is no cluster.
         """
         if self.workers is None and self.scheduler is None:
-            yield from (in_threads if threads else map)(work, tasks)
+            yield from in_threads(work, tasks) if threads else map(work, tasks)
             return
         with self._client() as client, _installed(client, work) as name:
             # In a wrapper, Dask does not search the task's lists and tuples for keys.

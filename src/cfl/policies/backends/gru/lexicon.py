@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfl.errors import CflError
 from cfl.features.tokens import TOKEN
@@ -23,46 +24,58 @@ LINK = re.compile(r"(\d{1,9})-(\d{1,9})")
 
 
 def learn_lexicon(sources: Sequence[str], targets: Sequence[str]) -> Lexicon:
-    """IBM Model 1 with a preference for the diagonal, trained by EM."""
+    """Align parallel texts by IBM Model 1 with a preference for the diagonal, trained by EM."""
     numbers: dict[str, int] = {}
-    keys, priors, source_lengths, room = [], [], [], MAX_WORD_PAIRS
-    for pair in zip(sources, targets, strict=True):
-        x, y = (
-            np.array([numbers.setdefault(w, len(numbers)) for w in TOKEN.findall(t)]) for t in pair
-        )
-        if 0 < len(x) <= MAX_SENTENCE_WORDS and 0 < len(y) <= MAX_SENTENCE_WORDS:
-            if (room := room - len(x) * len(y)) < 0:
-                break
-            keys.append(np.add.outer(y, x << 32).ravel())
-            distance = np.subtract.outer(*((np.arange(len(s)) + 0.5) / len(s) for s in (y, x)))
-            priors.append(np.exp(-DIAGONAL_TENSION * np.abs(distance), dtype=np.float32).ravel())
-            source_lengths += [len(x)] * len(y)
+
+    def numbered(text: str) -> NDArray[np.int64]:
+        return np.array([numbers.setdefault(word, len(numbers)) for word in TOKEN.findall(text)])
+
+    # A key has the source word's number in its upper 32 bits, and the target word's below.
+    keys, priors, source_lengths = [], [], []
+    room = MAX_WORD_PAIRS
+    for source, target in zip(sources, targets, strict=True):
+        x, y = numbered(source), numbered(target)
+        if not (0 < len(x) <= MAX_SENTENCE_WORDS and 0 < len(y) <= MAX_SENTENCE_WORDS):
+            continue
+        room -= len(x) * len(y)
+        if room < 0:
+            break
+        keys.append(np.add.outer(y, x << 32).ravel())
+        distance = np.subtract.outer(_relative_positions(len(y)), _relative_positions(len(x)))
+        priors.append(np.exp(-DIAGONAL_TENSION * np.abs(distance), dtype=np.float32).ravel())
+        source_lengths += [len(x)] * len(y)
     if not keys:
         return {}
     pairs, entry = np.unique(np.concatenate(keys), return_inverse=True)
-    prior, token = np.concatenate(priors), np.repeat(np.arange(len(source_lengths)), source_lengths)
-    source, probability = pairs >> 32, np.ones(len(pairs))
+    prior = np.concatenate(priors)
+    target_token = np.repeat(np.arange(len(source_lengths)), source_lengths)
+    source_word = pairs >> 32
+    probability = np.ones(len(pairs))
     for _ in range(ITERATIONS):
         weight = probability[entry] * prior
-        counts = np.bincount(entry, weight / (np.bincount(token, weight) + NULL_WEIGHT)[token])
-        probability = counts / np.bincount(source, counts)[source]
-    words, rising = list(numbers), pairs[np.argsort(probability, kind="stable")].tolist()
-    return {words[pair >> 32]: words[pair & 0xFFFFFFFF] for pair in rising}
+        totals = np.bincount(target_token, weight) + NULL_WEIGHT
+        counts = np.bincount(entry, weight / totals[target_token])
+        probability = counts / np.bincount(source_word, counts)[source_word]
+    words = list(numbers)
+    likeliest_last = pairs[np.argsort(probability, kind="stable")].tolist()
+    return {words[pair >> 32]: words[pair & 0xFFFFFFFF] for pair in likeliest_last}
+
+
+def _relative_positions(length: int) -> NDArray[np.float64]:
+    return (np.arange(length) + 0.5) / length
 
 
 def read_lexicon(path: Location, sources: Sequence[str], targets: Sequence[str]) -> Lexicon:
     """From word links such as `0-0 1-2`, a line for each pair, or from a table of word pairs."""
     lines = list(iter_lines(path))
-    if not any(line.strip() for line in lines):
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if not filled:
         raise CflError(f"{path} is empty.")
-    if all(map(LINK.fullmatch, next(line for line in lines if line.strip()).split())):
-        scored: Iterable[tuple[tuple[str, str], float]] = _count_links(
-            path, lines, sources, targets
-        ).items()
+    scored: Iterable[tuple[tuple[str, str], float]]
+    if all(map(LINK.fullmatch, filled[0][1].split())):
+        scored = _count_links(path, lines, sources, targets).items()
     else:
-        scored = [
-            _entry(path, number, line) for number, line in enumerate(lines, 1) if line.strip()
-        ]
+        scored = [_entry(path, number, line) for number, line in filled]
     return {source: target for (source, target), _ in sorted(scored, key=lambda entry: entry[1])}
 
 
@@ -85,9 +98,9 @@ def _count_links(
     counts: Counter[tuple[str, str]] = Counter()
     for number, (line, source, target) in enumerate(zip(lines, sources, targets, strict=True), 1):
         x, y = source.split(), target.split()
-        found = list(map(LINK.fullmatch, line.split()))
-        links = [(int(one[1]), int(one[2])) for one in found if one]
-        if not all(found) or any(i >= len(x) or j >= len(y) for i, j in links):
+        matches = list(map(LINK.fullmatch, line.split()))
+        links = [(int(match[1]), int(match[2])) for match in matches if match]
+        if not all(matches) or any(i >= len(x) or j >= len(y) for i, j in links):
             raise CflError(
                 f"{path}, line {number}: expected links from {len(x)} source words to {len(y)} "
                 "reference words, counted from 0. Align these very files, source first."

@@ -93,9 +93,9 @@ class AttentionGru(nn.Module):
         size = memory.state.shape[1]
         incoming, new = (word_gates + self.context_gates(memory.context)).split([2 * size, size], 1)
         recurrent, old = self.state_gates(memory.state).split([2 * size, size], 1)
-        reset, keep = (incoming + recurrent).sigmoid().chunk(2, 1)
+        reset, update = (incoming + recurrent).sigmoid().chunk(2, 1)
         proposal = (new + reset * old).tanh()
-        memory.state = proposal + keep * (memory.state - proposal)
+        memory.state = proposal + update * (memory.state - proposal)
         energies = (memory.keys + self.query(memory.state)[:, None]).tanh() @ self.energy
         attention = (energies + memory.padding).softmax(1)
         memory.context = (attention[:, None] @ memory.values)[:, 0]
@@ -104,7 +104,9 @@ class AttentionGru(nn.Module):
     def read_out(self, state: Tensor, context: Tensor, embedded: Tensor) -> Tensor:
         return self.dropout(self.readout(torch.cat([state, context, embedded], 1)).tanh())
 
-    def follow(self, memory: Memory, owners: Ids, inputs: Sequence[Ids]) -> tuple[Tensor, Tensor]:
+    def teacher_forced(
+        self, memory: Memory, owners: Ids, inputs: Sequence[Ids]
+    ) -> tuple[Tensor, Tensor]:
         """Read T given words, sequence by sequence; return readouts [T, E] and attention [T, S]."""
         device = self.energy.device
         # Longest first, so that the rows still running are always a prefix of the batch.

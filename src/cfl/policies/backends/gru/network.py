@@ -77,14 +77,12 @@ class Gru(Network):
     def decode(self, targets: Sequence[Ids], sources: Sequence[str] | None) -> list[str]:
         texts = [self.target.decode([token for token in ids if token != END]) for ids in targets]
         if sources is not None and isinstance(self.target, Words):
-            rows = (
-                row for row, ids in enumerate(targets) if UNKNOWN in ids and sources[row].strip()
-            )
-            for some in chunks(rows, REPLACED_AT_ONCE):
+            rows = [k for k, ids in enumerate(targets) if UNKNOWN in ids and sources[k].strip()]
+            for batch in chunks(rows, REPLACED_AT_ONCE):
                 replaced = self._replace_unknown(
-                    [targets[r] for r in some], [sources[r] for r in some]
+                    [targets[row] for row in batch], [sources[row] for row in batch]
                 )
-                for row, text in zip(some, replaced, strict=True):
+                for row, text in zip(batch, replaced, strict=True):
                     texts[row] = text
         return texts
 
@@ -94,7 +92,7 @@ class Gru(Network):
         assert isinstance(self.target, Words)
         limit = self.max_source_length - 1
         encoded = [[*ids[:limit], END] for ids in self.source.encode(sources)]
-        attention = self._follow(encoded, [[ids] for ids in targets])[1].cpu()
+        attention = self._teacher_forced(encoded, [[ids] for ids in targets])[1].cpu()
         texts = []
         for ids, source, rows in zip(
             targets, sources, attention.split([len(t) for t in targets]), strict=True
@@ -109,15 +107,15 @@ class Gru(Network):
             texts.append("".join(pieces).strip())
         return texts
 
-    def _follow(
+    def _teacher_forced(
         self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]
     ) -> tuple[Tensor, Tensor]:
         owners = [row for row, group in enumerate(targets) for _ in group]
         shifted = [[END, *ids[:-1]] for group in targets for ids in group]
-        return self._model.follow(self._model.encode(sources), owners, shifted)
+        return self._model.teacher_forced(self._model.encode(sources), owners, shifted)
 
     def hidden_states(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
-        return self._follow(sources, targets)[0]
+        return self._teacher_forced(sources, targets)[0]
 
     def start(self, sources: Sequence[Ids]) -> DecoderState:
         return _State(self._model, self._model.encode(sources))

@@ -41,6 +41,7 @@ def new_gru(
     device: torch.device,
     seed: int,
 ) -> NeuralDecoder:
+    """Build a GRU with random weights, and vocabularies from these parallel texts."""
     preset = options.preset or "cpu"
     sizes = replace(options, preset=None, lexicon=None).given
     shape = replace(PRESETS[preset], **sizes)
@@ -55,10 +56,9 @@ def new_gru(
         lexicon = read_lexicon(options.lexicon, sources, references)
     elif shape.vocabulary == "words":
         lexicon = learn_lexicon(sources, references)
-    source, target = (
-        VOCABULARY_KINDS[shape.vocabulary].learn(t, shape.vocabulary_size)
-        for t in (sources, references)
-    )
+    kind = VOCABULARY_KINDS[shape.vocabulary]
+    source = kind.learn(sources, shape.vocabulary_size)
+    target = kind.learn(references, shape.vocabulary_size)
     with seeded(seed, device):
         network = Gru(shape, source, target, lexicon, device, preset)
     return NeuralDecoder(network, Decoding(max_length=max(100, shape.max_training_length + 1)))

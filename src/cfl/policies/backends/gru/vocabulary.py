@@ -68,6 +68,7 @@ class Subwords:
 
 
 def spaced_words(text: str) -> list[str]:
+    """Split a text into words, each with the space before it if it has one."""
     return SPACED_WORD.findall(" " + " ".join(text.split()))
 
 

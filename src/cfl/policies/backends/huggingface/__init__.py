@@ -21,16 +21,16 @@ def from_name(name: Location, device: torch.device) -> NeuralDecoder | None:
         return None
     from cfl.policies.backends.huggingface.checkpoint import Checkpoint
 
-    return _policy(Checkpoint(os.fspath(name), None, device), Decoding())
+    return _decoder(Checkpoint(os.fspath(name), None, device), Decoding())
 
 
 def read(folder: Folder, header: Mapping[str, Any], device: torch.device) -> NeuralDecoder:
     from cfl.policies.backends.huggingface.checkpoint import Checkpoint
 
-    return _policy(Checkpoint.read(folder, header, device), Decoding(**header["decoding"]))
+    return _decoder(Checkpoint.read(folder, header, device), Decoding(**header["decoding"]))
 
 
-def _policy(checkpoint: Any, decoding: Decoding) -> NeuralDecoder:
+def _decoder(checkpoint: Any, decoding: Decoding) -> NeuralDecoder:
     from cfl.policies.backends.huggingface.causal import Causal
     from cfl.policies.backends.huggingface.seq2seq import Seq2Seq
 

@@ -34,14 +34,14 @@ class Causal(Pretrained):
         config = checkpoint.text_config
         has_window = getattr(config, "sliding_window", None)
         self.may_read_trees = config.model_type in TREE_READERS and not has_window
+        # The first end token is the one that closes a given output.
         closing = (
-            self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in self.end_ids else None
+            [self.tokenizer.eos_token_id] if self.tokenizer.eos_token_id in self.end_ids else []
         )
         if self.tokenizer.chat_template is not None:
             self.prompting = [*self.prompting, "system_prompt", "chat_arguments"]
-            closing = next(iter(self._end_of_turn()), closing)
-        if closing is not None:
-            self.end_ids = list(dict.fromkeys([closing, *self.end_ids]))
+            closing = self._end_of_turn()[:1] or closing
+        self.end_ids = list(dict.fromkeys([*closing, *self.end_ids]))
 
     def _end_of_turn(self) -> list[int]:
         """The special tokens that the chat template puts after an answer."""
@@ -52,7 +52,7 @@ class Causal(Pretrained):
         _, found, after = self._rendered([chat], {})[0].rpartition(ANSWER)
         ids = self.tokenizer(after if found else "", add_special_tokens=False)["input_ids"]
         added = self.tokenizer.added_tokens_decoder
-        return [one for one in ids if one in added and added[one].content.strip()]
+        return [token for token in ids if token in added and added[token].content.strip()]
 
     def _rendered(self, chats: Sequence[Any], arguments: dict[str, Any]) -> list[str]:
         try:

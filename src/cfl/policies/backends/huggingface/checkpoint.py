@@ -23,8 +23,13 @@ ADAPTER = "adapter.safetensors"
 NETWORK_FOLDER = "network"
 DEFAULT_LORA_RANK = 16
 TOKEN_SETTINGS = (
-    *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"),
-    *("forced_bos_token_id", "bad_words_ids", "suppress_tokens"),
+    "bos_token_id",
+    "eos_token_id",
+    "pad_token_id",
+    "decoder_start_token_id",
+    "forced_bos_token_id",
+    "bad_words_ids",
+    "suppress_tokens",
 )
 
 transformers.logging.set_verbosity_error()
@@ -117,7 +122,7 @@ class Checkpoint:
 
     def _unfreeze(self, lora_rank: int | None) -> None:
         if lora_rank is None:
-            lora_rank = self.lora_rank or (0 if self.owns_weights else DEFAULT_LORA_RANK)
+            lora_rank = self.lora_rank if self.is_changed else DEFAULT_LORA_RANK
         if self.lora_rank and lora_rank != self.lora_rank:
             self.model = self._adapted.merge_and_unload()
             self._adapted, self.lora_rank, self.owns_weights = None, 0, True

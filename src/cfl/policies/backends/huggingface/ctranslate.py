@@ -20,7 +20,7 @@ from cfl.policies.prompts import Decoding
 from cfl.runtime.progress import tracked
 from cfl.storage.folder import cache_folder
 
-# By engine. int8 is twice as fast, and costs t5-small 0.4 BLEU.
+# By the value of --engine. int8 is twice as fast, and costs t5-small 0.4 BLEU.
 PRECISIONS = {"auto": "float32", "int8": "int8"}
 CACHED_MODELS = 8
 BEAMS_AT_ONCE = {"cpu": 128, "cuda": 1024}
@@ -69,23 +69,22 @@ class Translator:
         trial: Request,
     ) -> None:
         """`key` identifies the weights, and `converted` gives them as a CTranslate2 folder."""
-        self._kind = "cuda" if device.type == "cuda" else "cpu"
+        self._device_type = "cuda" if device.type == "cuda" else "cpu"
         with _library() as ctranslate2:
-            folder = (
-                cache_folder() / "ctranslate2" / f"{key[:32]}-{precision}-{ctranslate2.__version__}"
-            )
+            name = f"{key[:32]}-{precision}-{ctranslate2.__version__}"
+            folder = cache_folder() / "ctranslate2" / name
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.parent / ".lock"):
                 if not folder.exists():
-                    _keep(partial(converted, precision), folder)
+                    _add_to_cache(partial(converted, precision), folder)
                 folder.touch()
                 self._translator = ctranslate2.Translator(
                     str(folder),
-                    device=self._kind,
+                    device=self._device_type,
                     device_index=device.index or 0,
                     compute_type=precision,
                     # One batch a core is faster than all cores on one batch.
-                    inter_threads=torch.get_num_threads() if self._kind == "cpu" else 1,
+                    inter_threads=torch.get_num_threads() if self._device_type == "cpu" else 1,
                     intra_threads=1,
                 )
             # A GPU's libraries load only now, and may be of another CUDA version than PyTorch's.
@@ -100,7 +99,8 @@ class Translator:
         to_ids: Callable[[list[str]], list[int]],
         end_id: int,
     ) -> list[list[Hypothesis]]:
-        size = max(1, BEAMS_AT_ONCE[self._kind] // decoding.candidates)
+        """Give each source's n-best list, best first, in the network's own token ids."""
+        size = max(1, BEAMS_AT_ONCE[self._device_type] // decoding.candidates)
         submit = partial(
             self._translator.translate_batch,
             asynchronous=True,
@@ -115,27 +115,28 @@ class Translator:
             return_end_token=True,
         )
         pending: dict[int, Any] = {}
-        for part in _shares(request.sources, self._translator.num_translators, size):
-            sources, prefixes = (
-                [side[k] for k in part] for side in (request.sources, request.prefixes)
-            )
+        for part in _split_among_cores(request.sources, self._translator.num_translators, size):
+            sources = [request.sources[place] for place in part]
+            prefixes = [request.prefixes[place] for place in part]
             pending |= zip(part, submit(sources, prefixes if any(prefixes) else None), strict=True)
         lists = []
         for place in tracked(range(len(pending)), "decoding", len(pending), "line"):
             result = pending[place].result()
-            found = []
+            beam = []
             for tokens, mean in zip(result.hypotheses, result.scores, strict=True):
                 ids = to_ids(tokens[request.forced_steps :])
                 # Its scores are means over steps, and at the limit it adds no end token.
                 closed = ids if ids[-1:] == [end_id] else [*ids, end_id]
-                found.append(Hypothesis(closed, mean * (len(ids) + request.forced_steps)))
+                beam.append(Hypothesis(closed, mean * (len(ids) + request.forced_steps)))
             if request.forced_steps:
-                found.sort(key=lambda one: -one.log_prob / len(one.ids))
-            lists.append(found)
+                beam.sort(key=lambda entry: -entry.log_prob / len(entry.ids))
+            lists.append(beam)
         return lists
 
 
-def _shares(sources: Sequence[Sequence[str]], cores: int, batch_size: int) -> list[Sequence[int]]:
+def _split_among_cores(
+    sources: Sequence[Sequence[str]], cores: int, batch_size: int
+) -> list[Sequence[int]]:
     """Sources too few to fill a batch on each core are dealt out, the long and the short alike."""
     if len(sources) > cores * batch_size:
         return [range(len(sources))]
@@ -146,6 +147,7 @@ def _shares(sources: Sequence[Sequence[str]], cores: int, batch_size: int) -> li
 
 
 def convert(plain: Path, folder: Path, settings: Mapping[str, Any], precision: str) -> None:
+    """Write a Hugging Face folder as a CTranslate2 one, with `settings` added to its config."""
     with _library() as ctranslate2:
         converter = ctranslate2.converters.TransformersConverter(str(plain))
         converter.convert(str(folder), quantization=precision)
@@ -153,7 +155,7 @@ def convert(plain: Path, folder: Path, settings: Mapping[str, Any], precision: s
     file.write_text(json.dumps({**json.loads(file.read_text()), **settings}, indent=2))
 
 
-def _keep(converted: Callable[[], AbstractContextManager[Path]], folder: Path) -> None:
+def _add_to_cache(converted: Callable[[], AbstractContextManager[Path]], folder: Path) -> None:
     with converted() as source, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         Path(shutil.move(source, scratch)).rename(folder)
     cached = [path for path in folder.parent.iterdir() if path.is_dir()]

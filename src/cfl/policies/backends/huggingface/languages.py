@@ -34,12 +34,16 @@ class Languages:
     def code_for(self, name: str | None, flag: str) -> str:
         """From the model's own code in any letter case, or from a tag such as de or zh-TW."""
         exact = [code for code in self.tokens if code.casefold() == (name or "").casefold()]
-        if len(found := exact or self._closest(name or "")) == 1:
-            return found[0]
-        fault = f"This model has no language {name!r}" if name else f"This model needs {flag}"
-        if found:
+        codes = exact or self._closest(name or "")
+        if len(codes) == 1:
+            return codes[0]
+        if codes:
             fault = f"{name!r} could be several of this model's languages"
-        known = ", ".join(sorted(found or self.tokens))
+        elif name:
+            fault = f"This model has no language {name!r}"
+        else:
+            fault = f"This model needs {flag}"
+        known = ", ".join(sorted(codes or self.tokens))
         raise CflError(f"{fault}. Give {flag} one of: {known}.")
 
     def _closest(self, name: str) -> list[str]:
@@ -48,13 +52,14 @@ class Languages:
         distances = {}
         for code in self.tokens:
             # mBART's regions, such as XX, say nothing.
-            if langcodes.tag_is_valid(tag := re.sub(r"_[A-Z]{2}$", "", code)):
+            tag = re.sub(r"_[A-Z]{2}$", "", code)
+            if langcodes.tag_is_valid(tag):
                 distances[code] = langcodes.tag_distance(name, tag)
         wanted = langcodes.get(name).prefer_macrolanguage().language
-        own = {
+        variants = {
             code: distance
             for code, distance in distances.items()
             if distance <= MAX_DISTANCE
             and langcodes.get(code.split("_")[0]).prefer_macrolanguage().language == wanted
         }
-        return [code for code, distance in own.items() if distance == min(own.values())]
+        return [code for code, distance in variants.items() if distance == min(variants.values())]

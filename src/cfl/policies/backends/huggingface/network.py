@@ -15,10 +15,7 @@ from torch import Tensor, nn
 from cfl.errors import CflError
 from cfl.policies.backends.huggingface import ctranslate
 from cfl.policies.backends.huggingface.checkpoint import Checkpoint
-from cfl.policies.network import (
-    Ids,
-    Network,
-)
+from cfl.policies.network import Ids, Network
 from cfl.policies.prompts import Decoding
 from cfl.runtime.devices import autocast, mixed_precision
 from cfl.storage.folder import Folder
@@ -33,6 +30,7 @@ TOLERANCE = 2e-3
 
 
 def positions_of(config: Any) -> int:
+    """How many tokens a model of this configuration can attend to."""
     return getattr(config, "max_position_embeddings", None) or DEFAULT_POSITIONS
 
 
@@ -52,11 +50,9 @@ class Pretrained(Network):
         self.device = checkpoint.device
         self._shortcuts: Shortcuts | None = None
         generation = checkpoint.generation
-        ends = (
-            self.tokenizer.eos_token_id
-            if generation.eos_token_id is None
-            else generation.eos_token_id
-        )
+        ends = generation.eos_token_id
+        if ends is None:
+            ends = self.tokenizer.eos_token_id
         if ends is None:
             raise CflError(f"{checkpoint.name} has no end token, so it is not a text generator.")
         self.end_ids = [ends] if isinstance(ends, int) else list(ends)
@@ -68,7 +64,8 @@ class Pretrained(Network):
         config = checkpoint.text_config
         self.vocabulary_size = getattr(config, "vocab_size", None) or len(self.tokenizer)
         # Some tokenisers give this role to their end token.
-        self.unknown_id = next(iter({self.tokenizer.unk_token_id} - {*self.end_ids}), None)
+        if self.tokenizer.unk_token_id not in self.end_ids:
+            self.unknown_id = self.tokenizer.unk_token_id
         tasks = getattr(checkpoint.config, "task_specific_params", None) or {}
         self.known_prefixes = [task["prefix"] for task in tasks.values() if task.get("prefix")]
         self.positions = positions_of(config)
@@ -83,11 +80,11 @@ class Pretrained(Network):
         if self._shortcuts is None:
             self._shortcuts = safe = Shortcuts()
             try:
-                own = self._trial()
-                for name in ("projects", *["reads_trees"] * self.may_read_trees):
+                exact = self._trial()
+                for name in ["projects", "reads_trees"] if self.may_read_trees else ["projects"]:
                     self._shortcuts = replace(safe, **{name: True})
                     with suppress(AttributeError, IndexError, TypeError, ValueError, RuntimeError):
-                        if (self._trial() - own).abs().max() < TOLERANCE:
+                        if (self._trial() - exact).abs().max() < TOLERANCE:
                             safe = self._shortcuts
             finally:
                 self._shortcuts = safe
@@ -136,17 +133,14 @@ class Pretrained(Network):
 
     def export(self, folder: Folder, decoding: Decoding, form: str) -> bool:
         if form == "ctranslate2":
-            with self.converted(ctranslate.PRECISIONS["int8"]) as path:
-                folder.copy_from(path)
-            return True
-        search = {"num_beams": decoding.candidates, "max_new_tokens": decoding.max_length}
-        search |= {"early_stopping": decoding.candidates > 1, **self.prepare_export(decoding)}
-        checkpoint = self.checkpoint
-        with (
-            checkpoint.adapter_folder()
-            if form == "peft"
-            else checkpoint.plain_folder(search) as path
-        ):
+            written = self.converted(ctranslate.PRECISIONS["int8"])
+        elif form == "peft":
+            written = self.checkpoint.adapter_folder()
+        else:
+            search = {"num_beams": decoding.candidates, "max_new_tokens": decoding.max_length}
+            search |= {"early_stopping": decoding.candidates > 1, **self.prepare_export(decoding)}
+            written = self.checkpoint.plain_folder(search)
+        with written as path:
             folder.copy_from(path)
         return True
 
@@ -163,7 +157,8 @@ class Pretrained(Network):
         """The model as a CTranslate2 folder, with its tokeniser."""
         settings = self.converter_settings()
         with self.checkpoint.plain_folder() as plain, tempfile.TemporaryDirectory() as scratch:
-            ctranslate.convert(plain, folder := Path(scratch, "model"), settings, precision)
+            folder = Path(scratch, "model")
+            ctranslate.convert(plain, folder, settings, precision)
             self.tokenizer.save_pretrained(folder)
             yield folder
 

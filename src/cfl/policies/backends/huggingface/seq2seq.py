@@ -25,26 +25,24 @@ class Seq2Seq(Pretrained):
         generation, config, tokenizer = checkpoint.generation, checkpoint.config, self.tokenizer
         self.languages = Languages.of(tokenizer)
         self._forces_language = bool(self.languages) and hasattr(tokenizer, "src_lang")
-        starts = (
-            generation.decoder_start_token_id,
-            getattr(config, "decoder_start_token_id", None),
-        )
-        start: Any = next((one for one in starts if one is not None), generation.bos_token_id)
+        start = generation.decoder_start_token_id
+        if start is None:
+            start = getattr(config, "decoder_start_token_id", None)
+        if start is None:
+            start = generation.bos_token_id
         forced = getattr(generation, "forced_bos_token_id", None)
         self._opening: list[int] = [start] if forced is None else [start, forced]
-        self._own_languages = Prompt("")
+        self._default_languages = Prompt("")
         if self.languages:
-            self.prompting = [
-                *self.prompting,
-                "target_language",
-                *["source_language"] * self._forces_language,
-            ]
+            self.prompting = [*self.prompting, "target_language"]
         if self._forces_language:
+            self.prompting = [*self.prompting, "source_language"]
             # mBART-25 starts with the language itself, and the others give it after a start token.
             is_first = type(tokenizer).__name__.removesuffix("Fast") == "MBartTokenizer"
-            own = tokenizer.convert_ids_to_tokens(self._opening[-1])
-            for code in (code for code, token in self.languages.tokens.items() if token == own):
-                self._own_languages = Prompt("", tokenizer.src_lang, code)
+            last_given = tokenizer.convert_ids_to_tokens(self._opening[-1])
+            for code, token in self.languages.tokens.items():
+                if token == last_given:
+                    self._default_languages = Prompt("", tokenizer.src_lang, code)
             self._opening = [] if is_first else [start]
         self.may_read_trees = config.model_type in t5.MODEL_TYPES
         self._opening_length = len(self._opening) + self._forces_language
@@ -62,24 +60,24 @@ class Seq2Seq(Pretrained):
             groups.setdefault((prompt.source_language, prompt.target_language), []).append(place)
         encoded: dict[int, Ids] = {}
         for languages, places in groups.items():
-            before, after = self._speak(*languages)
+            before, after = self._set_languages(*languages)
             found = self.tokenizer([before + prompts[place].text for place in places])["input_ids"]
             encoded |= {place: [*ids, *after] for place, ids in zip(places, found, strict=True)}
         return [encoded[place] for place in range(len(prompts))]
 
-    def _speak(self, source: str | None, target: str | None) -> tuple[str, Ids]:
+    def _set_languages(self, source: str | None, target: str | None) -> tuple[str, Ids]:
         """Set the tokeniser's languages. Gives what goes before a source, and after its tokens."""
         if not self._forces_language:
             # A Marian source may bring its own mark, in a prefix.
             code = self.languages.code_for(target, "--target-language") if target else None
             return f"{self.languages.tokens[code]} " if code else "", []
-        own, tokenizer = self._own_languages, self.tokenizer
-        source = self.languages.code_for(source or own.source_language, "--source-language")
-        target = self.languages.code_for(target or own.target_language, "--target-language")
+        default, tokenizer = self._default_languages, self.tokenizer
+        source = self.languages.code_for(source or default.source_language, "--source-language")
+        target = self.languages.code_for(target or default.target_language, "--target-language")
         tokenizer.src_lang, tokenizer.tgt_lang = source, target
         return "", [tokenizer.convert_tokens_to_ids(self.languages.tokens[target])]
 
-    def _apart(self, sources: Sequence[Ids]) -> tuple[Sequence[Ids], list[Ids]]:
+    def _split_off_language(self, sources: Sequence[Ids]) -> tuple[Sequence[Ids], list[Ids]]:
         """What the encoder reads, and the tokens that the decoder is given."""
         if not self._forces_language:
             return sources, [self._opening] * len(sources)
@@ -106,11 +104,11 @@ class Seq2Seq(Pretrained):
         )
 
     def start(self, sources: Sequence[Ids]) -> DecoderState:
-        sources, openings = self._apart(sources)
+        sources, openings = self._split_off_language(sources)
         return _State(self, *self._encoded(sources), pad(openings, self.device)[0])
 
     def hidden_states(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
-        sources, openings = self._apart(sources)
+        sources, openings = self._split_off_language(sources)
         if self.shortcuts.reads_trees:
             trees = PrefixTrees.of(openings, targets, self.device)
             return t5.hidden_of_trees(self.checkpoint.model, self.run_decoder, sources, trees)
@@ -124,13 +122,11 @@ class Seq2Seq(Pretrained):
 
     def prepare_export(self, decoding: Decoding) -> dict[str, Any]:
         """Languages that vary with the input are left to the caller."""
-        languages, settings = (
-            (decoding.source_language, decoding.target_language),
-            super().prepare_export(decoding),
-        )
+        languages = decoding.source_language, decoding.target_language
+        settings = super().prepare_export(decoding)
         if self._forces_language and "{" not in str(languages):
             name = "forced_bos_token_id" if self._opening else "decoder_start_token_id"
-            settings[name] = self._speak(*languages)[1][0]
+            settings[name] = self._set_languages(*languages)[1][0]
         return settings
 
     def converter_settings(self) -> dict[str, Any]:
@@ -153,7 +149,7 @@ class Seq2Seq(Pretrained):
         if decoding.engine == "torch" or decoding.max_length < 2:
             return None
         to_tokens = self.tokenizer.convert_ids_to_tokens
-        sources, openings = self._apart(sources)
+        sources, openings = self._split_off_language(sources)
         # CTranslate2 drops Marian's pad token from the vocabulary, and refuses to hear of it.
         dropped = self._opening if self.checkpoint.config.model_type == "marian" else []
         request = ctranslate.Request(
@@ -166,7 +162,8 @@ class Seq2Seq(Pretrained):
         key = self.weights_key(), ctranslate.PRECISIONS[decoding.engine]
         if key != self._translator[0]:
             self._translator = key, self._open_translator(*key, request)
-        if (translator := self._translator[1]) is None:
+        _, translator = self._translator
+        if translator is None:
             return None
         return translator.search(
             request, decoding, self.tokenizer.convert_tokens_to_ids, self.end_ids[0]

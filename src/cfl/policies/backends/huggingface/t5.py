@@ -22,7 +22,7 @@ def hidden_of_trees(
     sources: Sequence[Ids],
     trees: PrefixTrees,
 ) -> Tensor:
-    """As `Network.hidden_states`: [T, H]."""
+    """Give the hidden state [T, H] that predicts each of the trees' target tokens, in order."""
     ids, owners = packed(sources, trees.members, trees.tokens.device)
     encoding = model.get_encoder().block[0].layer[0].SelfAttention
     first = model.get_decoder().block[0].layer
@@ -30,18 +30,17 @@ def hidden_of_trees(
     width = trees.tokens.shape[1]
     by_distance = decoding.compute_bias(width, width)[0, :, -1].flip(1)
     distance = (trees.depths[:, :, None] - trees.depths[:, None, :]).clamp(min=0)
+    source_bias = encoding.compute_bias(ids.shape[1], ids.shape[1])
     with (
-        _biased(
-            encoding, encoding.compute_bias(ids.shape[1], ids.shape[1]) + _apart(owners, owners)
-        ),
+        _biased(encoding, source_bias + _separating_bias(owners, owners)),
         _biased(decoding, by_distance[:, distance].transpose(0, 1) + trees.attention_bias()),
-        _biased(crossing, _apart(trees.sources, owners)),
+        _biased(crossing, _separating_bias(trees.sources, owners)),
     ):
         hidden = run_decoder(model.get_encoder()(input_ids=ids)[0], None, trees.tokens)
     return hidden.flatten(0, 1)[trees.predictors]
 
 
-def _apart(queries: Tensor, keys: Tensor) -> Tensor:
+def _separating_bias(queries: Tensor, keys: Tensor) -> Tensor:
     """From owners [R, Q] and [R, K], a bias [R, 1, Q, K] that keeps sources apart."""
     return torch.where(queries[:, None, :, None] == keys[:, None, None, :], 0.0, HIDDEN)
 

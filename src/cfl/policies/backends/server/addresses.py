@@ -14,6 +14,7 @@ ADDRESS = re.compile(
 
 
 def checked_address(address: str) -> str:
+    """Give a server's address without its closing slash, or raise if it is no plain URL."""
     if not ADDRESS.fullmatch(address):
         raise CflError(
             "A server's address looks like http://127.0.0.1:8080/v1, with no password and no "
@@ -23,8 +24,8 @@ def checked_address(address: str) -> str:
 
 
 def is_loopback(address: str) -> bool:
-    host = match["host"].strip("[]").lower() if (match := ADDRESS.fullmatch(address)) else ""
-    return is_loopback_host(host)
+    match = ADDRESS.fullmatch(address)
+    return match is not None and is_loopback_host(match["host"].strip("[]").lower())
 
 
 def check_remembered(address: str) -> None:

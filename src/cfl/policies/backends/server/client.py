@@ -56,17 +56,18 @@ class Client:
         self._renamed: dict[str, str | None] = {}
 
     def ask(self, messages: Sequence[Any], options: Mapping[str, Any]) -> list[Answer]:
-        """At least one answer, and at most `n`."""
+        """Send one chat with these options. Gives at least one answer, and at most `n`."""
         renamed = dict(self._renamed)
         while True:
-            sent = {name: v for k, v in options.items() if (name := renamed.get(k, k))}
+            sent = _renamed(options, renamed)
             try:
                 reply = self._chat.create(model=self.model, messages=messages, extra_body=sent)
                 break
             except (self._openai.BadRequestError, self._openai.UnprocessableEntityError) as error:
                 if ABOUT_THE_SOURCE.search(str(error)):
                     return [Answer()] * options["n"]
-                if not (change := _plainer(sent, str(error))):
+                change = _plainer(sent, str(error))
+                if not change:
                     raise self._failure(error) from None
                 renamed |= change
             except (self._openai.OpenAIError, ValueError) as error:
@@ -99,21 +100,29 @@ class Client:
         return kind(f"The request to {self.address} failed: {said.rstrip('.')}. {remedy}")
 
 
+def _renamed(options: Mapping[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:
+    """An option whose new name is None is left out."""
+    renamed = {names.get(name, name): value for name, value in options.items()}
+    return {name: value for name, value in renamed.items() if name}
+
+
 def _plainer(sent: Mapping[str, Any], complaint: str) -> dict[str, str | None]:
     """One change to a request that the server may take."""
     if "max_tokens" in sent and "max_completion_tokens" in complaint:
         return {"max_tokens": "max_completion_tokens"}
     named = [name for name in OPTIONAL if name in sent and re.search(rf"\b{name}\b", complaint)]
+    if named:
+        return {named[0]: None}
     # A server that gives one answer a request does not always say so by that name.
-    return dict.fromkeys(named[:1] or ["n"] * (sent.get("n", 1) > 1))
+    return {"n": None} if sent.get("n", 1) > 1 else {}
 
 
 def _answer(choice: Mapping[str, Any]) -> Answer:
     ending = choice.get("finish_reason")
-    if ending == "content_filter" or (message := choice["message"]).get("refusal"):
+    if ending == "content_filter" or choice["message"].get("refusal"):
         return Answer()
     steps = [float(step["logprob"]) for step in (choice.get("logprobs") or {}).get("content") or ()]
     total = sum(steps) if steps and math.isfinite(sum(steps)) else None
     # JSON can spell half of a surrogate pair, which no file can store.
-    text = (message.get("content") or "").strip().encode(errors="replace").decode()
+    text = (choice["message"].get("content") or "").strip().encode(errors="replace").decode()
     return Answer(text, ending == "length", total, len(steps))

@@ -23,8 +23,10 @@ from cfl.storage.caches import Cache
 from cfl.storage.formats import digest
 from cfl.texts import canonical
 
-ANSWERS, MAX_KEPT_SOURCES = "answers.sqlite", 50_000_000
-CONCURRENCY, CONCURRENCY_WHEN_SERVING = 8, 64
+ANSWER_CACHE = "answers.sqlite"
+MAX_CACHED_SOURCES = 50_000_000
+CONCURRENCY = 8
+CONCURRENCY_WHEN_SERVING = 64
 NOT_FOR_SERVERS = ("source_language", "target_language", "engine", "unk")
 
 
@@ -58,13 +60,15 @@ class ServerDecoder(BaseDecoder):
         return option not in NOT_FOR_SERVERS
 
     def configure(self, decoding: Mapping[str, Any]) -> None:
-        own = {name: value for name, value in decoding.items() if name not in ("engine", "unk")}
-        refuse_options((name for name in own if not self.accepts(name)), "a chat server")
-        if "server" in own:
-            self.address, self._was_typed = checked_address(own["server"]), True
-        self.model, self._client = own.get("model", self.model), None
-        self._concurrency = own.get("concurrency", self._concurrency)
-        self.decoding = replace(self.decoding, **{k: v for k, v in own.items() if k not in SERVING})
+        options = {name: value for name, value in decoding.items() if name not in ("engine", "unk")}
+        refuse_options((name for name in options if not self.accepts(name)), "a chat server")
+        if "server" in options:
+            self.address, self._was_typed = checked_address(options["server"]), True
+        self.model, self._client = options.get("model", self.model), None
+        self._concurrency = options.get("concurrency", self._concurrency)
+        self.decoding = replace(
+            self.decoding, **{k: v for k, v in options.items() if k not in SERVING}
+        )
 
     @property
     def parallel_calls(self) -> int:
@@ -89,12 +93,12 @@ class ServerDecoder(BaseDecoder):
         filled = [item for item in inputs if item.text.strip()]
         prompts = prompts_for(filled, self.decoding, self.prompters)
         answers = self._answers(dict(zip(prompts, (item.text for item in filled), strict=True)))
-        written = [[one for one in some if one.text] for some in answers.values()]
+        written = [[a for a in samples if a.text] for samples in answers.values()]
         if refused := written.count([]):
             warn(
                 f"The server refused {refused:,} sources or said nothing. Their outputs are empty."
             )
-        if cut := sum(all(one.is_cut for one in some) for some in written if some):
+        if cut := sum(all(a.is_cut for a in samples) for samples in written if samples):
             limit = self.decoding.max_length
             warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
         by_prompt = dict(zip(answers, map(_listed, written), strict=True))
@@ -103,32 +107,35 @@ class ServerDecoder(BaseDecoder):
 
     def _options(self) -> dict[str, Any]:
         decoding = self.decoding
-        options = {"temperature": decoding.temperature, "max_tokens": decoding.max_length}
-        arguments = (
-            {"chat_template_kwargs": decoding.chat_arguments} if decoding.chat_arguments else {}
-        )
-        return {**options, "logprobs": True, **arguments}
+        options: dict[str, Any] = {"temperature": decoding.temperature, "logprobs": True}
+        options["max_tokens"] = decoding.max_length
+        if decoding.chat_arguments:
+            options["chat_template_kwargs"] = decoding.chat_arguments
+        return options
 
     def _answers(self, prompts: Mapping[Prompt, str]) -> dict[Prompt, list[Answer]]:
         """Answers cost money, so each is stored as it comes, and none is asked for twice.
 
         Each prompt comes with its source.
         """
-        kept, wanted = Cache(ANSWERS, MAX_KEPT_SOURCES), self.decoding.candidates
+        cache = Cache(ANSWER_CACHE, MAX_CACHED_SOURCES)
+        wanted = self.decoding.candidates
         options = self._options()
-        keys = {one: digest([self.address, self.model, one.messages, options]) for one in prompts}
-        stored = kept.get(keys.values())
+        keys = {p: digest([self.address, self.model, p.messages, options]) for p in prompts}
+        stored = cache.get(keys.values())
         answers = {
             prompt: [Answer(*fields) for fields in json.loads(stored.get(key, "[]"))][:wanted]
             for prompt, key in keys.items()
         }
-        if not (lacking := [prompt for prompt in prompts if len(answers[prompt]) < wanted]):
+        lacking = [prompt for prompt in prompts if len(answers[prompt]) < wanted]
+        if not lacking:
             return answers
         client, stop = self._connected(), threading.Event()
 
         def complete(prompt: Prompt) -> None:
             # A server that ignores n is asked again for the rest.
-            while len(known := answers[prompt]) < wanted and not stop.is_set():
+            known = answers[prompt]
+            while len(known) < wanted and not stop.is_set():
                 seed = int(keys[prompt][:7], 16) + len(known)
                 try:
                     known += client.ask(
@@ -138,7 +145,7 @@ class ServerDecoder(BaseDecoder):
                     stop.set()
                     raise
                 value = json.dumps(list(map(astuple, known))).encode()
-                kept.put({keys[prompt]: value}, {keys[prompt]: prompts[prompt]})
+                cache.put({keys[prompt]: value}, {keys[prompt]: prompts[prompt]})
 
         with ThreadPoolExecutor(self._concurrency or CONCURRENCY) as pool:
             try:
@@ -158,17 +165,19 @@ class ServerDecoder(BaseDecoder):
 
 def _listed(answers: Sequence[Answer]) -> list[Candidate]:
     """Each text once, best first: by its mean log-probability, or else by how often it came."""
-    if not (answers := [one for one in answers if not one.is_cut] or answers):
+    answers = [answer for answer in answers if not answer.is_cut] or answers
+    if not answers:
         return [Candidate("")]
-    votes = Counter(canonical(one.text) for one in answers)
-    distinct = {canonical(one.text): one for one in reversed(answers)}
-    are_scored = all(one.log_prob is not None for one in answers)
-    listed = []
+    votes = Counter(canonical(answer.text) for answer in answers)
+    first_of_text = {canonical(answer.text): answer for answer in reversed(answers)}
+    are_scored = all(answer.log_prob is not None for answer in answers)
+    candidates = []
     for text, count in votes.items():
-        one, share = distinct[text], math.log(count / len(answers))
-        features = {"log_share": share}
+        answer = first_of_text[text]
+        score = math.log(count / len(answers))
+        features = {"log_share": score}
         if are_scored:
-            features |= {"log_prob": one.log_prob or 0.0, "tokens": float(one.tokens)}
-        score = features["log_prob"] / one.tokens if are_scored else share
-        listed.append(Candidate(one.text, score, features))
-    return sorted(listed, key=lambda candidate: -candidate.score)
+            features |= {"log_prob": answer.log_prob or 0.0, "tokens": float(answer.tokens)}
+            score = features["log_prob"] / answer.tokens
+        candidates.append(Candidate(answer.text, score, features))
+    return sorted(candidates, key=lambda candidate: -candidate.score)
