@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cfl.errors import CflError as CflError
     from cfl.errors import CflWarning as CflWarning
+    from cfl.experiments.demo import demo as demo
+    from cfl.experiments.experiment import experiment as experiment
+    from cfl.experiments.samples import samples as samples
     from cfl.pipelines.bandit import bandit as bandit
     from cfl.pipelines.compare import compare as compare
-    from cfl.pipelines.demo import demo as demo
     from cfl.pipelines.evaluate import evaluate as evaluate
-    from cfl.pipelines.experiment import experiment as experiment
     from cfl.pipelines.export import export as export
     from cfl.pipelines.fit_dm import fit_dm as fit_dm
     from cfl.pipelines.forget import forget as forget
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from cfl.pipelines.log import log as log
     from cfl.pipelines.report import report as report
     from cfl.pipelines.review import review as review
-    from cfl.pipelines.samples import samples as samples
     from cfl.pipelines.serve import serve as serve
     from cfl.pipelines.train import train as train
     from cfl.pipelines.translate import translate as translate
@@ -36,13 +36,13 @@ if TYPE_CHECKING:
     from cfl.rewards.registry import load_reward_model as load_reward_model
     from cfl.serving.server import Response as Response
     from cfl.serving.server import Server as Server
+    from cfl.settings.experiments import DemoSettings as DemoSettings
+    from cfl.settings.experiments import ExperimentSettings as ExperimentSettings
+    from cfl.settings.experiments import SamplesSettings as SamplesSettings
     from cfl.settings.judging import CompareSettings as CompareSettings
-    from cfl.settings.judging import DemoSettings as DemoSettings
     from cfl.settings.judging import EvaluateSettings as EvaluateSettings
-    from cfl.settings.judging import ExperimentSettings as ExperimentSettings
     from cfl.settings.judging import ReportSettings as ReportSettings
     from cfl.settings.judging import ReviewSettings as ReviewSettings
-    from cfl.settings.judging import SamplesSettings as SamplesSettings
     from cfl.settings.learning import BanditSettings as BanditSettings
     from cfl.settings.learning import FitDmSettings as FitDmSettings
     from cfl.settings.learning import LearnSettings as LearnSettings
@@ -55,34 +55,39 @@ if TYPE_CHECKING:
     from cfl.settings.shipping import ServeSettings as ServeSettings
     from cfl.settings.shipping import TranslateSettings as TranslateSettings
 
-_COMMANDS = (
-    *("log", "import_log", "inspect_log", "fit_dm", "learn", "bandit", "train"),
-    *("evaluate", "review", "compare", "experiment", "demo", "translate", "export", "serve"),
-    *("report", "samples", "forget"),
-)
-_NAMES = {
-    **{f"pipelines.{name}": [name] for name in _COMMANDS},
-    "settings.logs": ["LogSettings", "ImportSettings", "InspectSettings", "ForgetSettings"],
-    "settings.learning": ["FitDmSettings", "LearnSettings", "BanditSettings", "TrainSettings"],
-    "settings.judging": [
-        "EvaluateSettings",
-        "ReviewSettings",
-        "CompareSettings",
-        "ExperimentSettings",
-        "DemoSettings",
-        "ReportSettings",
-        "SamplesSettings",
-    ],
-    "settings.shipping": ["TranslateSettings", "ServeSettings", "ExportSettings"],
-    "serving.server": ["Server", "Response"],
+_EXPORTS = {
+    "errors": ["CflError", "CflWarning"],
+    "experiments.demo": ["demo"],
+    "experiments.experiment": ["experiment"],
+    "experiments.samples": ["samples"],
+    "pipelines.bandit": ["bandit"],
+    "pipelines.compare": ["compare"],
+    "pipelines.evaluate": ["evaluate"],
+    "pipelines.export": ["export"],
+    "pipelines.fit_dm": ["fit_dm"],
+    "pipelines.forget": ["forget"],
+    "pipelines.import_log": ["import_log"],
+    "pipelines.inspect_log": ["inspect_log"],
+    "pipelines.learn": ["learn"],
+    "pipelines.log": ["log"],
+    "pipelines.report": ["report"],
+    "pipelines.review": ["review"],
+    "pipelines.serve": ["serve"],
+    "pipelines.train": ["train"],
+    "pipelines.translate": ["translate"],
     "policies.loading": ["load_policy"],
     "policies.protocols": ["Decoder"],
-    "rewards.registry": ["load_reward_model"],
-    "rewards.protocol": ["Reward"],
-    "errors": ["CflError", "CflWarning"],
     "records": ["Candidate", "Input", "Output"],
+    "rewards.protocol": ["Reward"],
+    "rewards.registry": ["load_reward_model"],
+    "serving.server": ["Response", "Server"],
+    "settings.judging": ["CompareSettings", "EvaluateSettings", "ReportSettings", "ReviewSettings"],
+    "settings.experiments": ["DemoSettings", "ExperimentSettings", "SamplesSettings"],
+    "settings.learning": ["BanditSettings", "FitDmSettings", "LearnSettings", "TrainSettings"],
+    "settings.logs": ["ForgetSettings", "ImportSettings", "InspectSettings", "LogSettings"],
+    "settings.shipping": ["ExportSettings", "ServeSettings", "TranslateSettings"],
 }
-_MODULES = {name: module for module, names in _NAMES.items() for name in names}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULES)
 
 

@@ -22,7 +22,7 @@ from typing import (
 from cfl.errors import CflError
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 # By the type of pydantic's error.
 DEMANDS = {
     "int_type": "a whole number",
@@ -40,12 +40,13 @@ DEMANDS = {
 
 
 def alternatives(annotation: Any) -> list[Any]:
-    """The plain types that an annotation admits, alone or in a sequence."""
+    """List the plain types that an annotation admits, alone or in a sequence, without None."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return alternatives(arguments[0])
     if origin in (Union, UnionType, Sequence):
-        return list(dict.fromkeys(kind for one in arguments for kind in alternatives(one)))
+        kinds = (kind for argument in arguments for kind in alternatives(argument))
+        return list(dict.fromkeys(kinds))
     return [] if annotation is NoneType else [annotation]
 
 
@@ -54,6 +55,7 @@ def admits_paths(annotation: Any) -> bool:
 
 
 def check(value: Any, annotation: Any, label: str) -> None:
+    """Raise a CflError, which calls the value `label`, unless it fits the annotation."""
     if isinstance(annotation, type) and is_dataclass(annotation):
         # Its fields were checked when it was made.
         if not isinstance(value, annotation):
@@ -63,41 +65,41 @@ def check(value: Any, annotation: Any, label: str) -> None:
     from pydantic import ValidationError
 
     try:
-        _adapter(annotation).validate_python(value)
+        _strict_adapter(annotation).validate_python(value)
     except ValidationError as error:
-        first = error.errors()[0]
-        if admits_paths(annotation) or first["type"] not in DEMANDS:
-            demand = " or ".join(
-                _noun(kind) for kind in alternatives(annotation) if kind is not str
-            )
+        fault = error.errors()[0]
+        if fault["type"] in DEMANDS and not admits_paths(annotation):
+            demand = DEMANDS[fault["type"]].format(**fault.get("ctx", {}))
         else:
-            demand = DEMANDS[first["type"]].format(**first.get("ctx", {}))
-        found = reprlib.repr(first["input"])
-        raise CflError(f"{label} must be {demand or 'a list of texts'}, not {found}.") from None
+            nouns = [_noun(kind) for kind in alternatives(annotation) if kind is not str]
+            demand = " or ".join(nouns) or "a list of texts"
+        raise CflError(f"{label} must be {demand}, not {reprlib.repr(fault['input'])}.") from None
 
 
-def checks_arguments(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For public functions: an argument of the wrong type raises a CflError."""
+def checks_arguments(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Decorate a public function, so that an argument of the wrong type raises a CflError."""
 
     @wraps(function)
-    def checked(*given: Arguments.args, **named: Arguments.kwargs) -> Result:
+    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         hints = get_type_hints(function)
-        for name, value in inspect.signature(function).bind(*given, **named).arguments.items():
+        for name, value in inspect.signature(function).bind(*args, **kwargs).arguments.items():
             if name in hints:
                 check(value, hints[name], name)
-        return function(*given, **named)
+        return function(*args, **kwargs)
 
     return checked
 
 
 def check_records(records: Iterable[Any], kind: type, label: str) -> None:
-    """A quick check for long lists, of the commonest slip: bare texts in place of records."""
-    if not isinstance(records, Iterable) or not all(hasattr(one, "text") for one in records):
-        raise CflError(f"{label} must be a list of {_noun(kind)[2:]}, not {reprlib.repr(records)}.")
+    """Refuse bare texts in place of records of this kind. It is quick enough for long lists."""
+    if not isinstance(records, Iterable) or not all(hasattr(record, "text") for record in records):
+        raise CflError(
+            f"{label} must be a list of cfl.{kind.__name__}, not {reprlib.repr(records)}."
+        )
 
 
 @cache
-def _adapter(annotation: Any) -> Any:
+def _strict_adapter(annotation: Any) -> Any:
     from pydantic import ConfigDict, TypeAdapter
 
     config = ConfigDict(strict=True, allow_inf_nan=False, arbitrary_types_allowed=True)
@@ -108,8 +110,8 @@ def _noun(kind: Any) -> str:
     return "a path" if kind == os.PathLike[str] else f"a cfl.{kind.__name__}"
 
 
-def parse(stored: Any, kind: type[Result]) -> Result:
-    """A dataclass, with any dataclasses within it, from its JSON values."""
+def parse(stored: Any, kind: type[Returned]) -> Returned:
+    """Build a dataclass of this kind, and any dataclasses within it, from its JSON values."""
     return _parser(cast(Any, kind))(stored)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -13,9 +14,9 @@ from support.files import TESTS
 from support.toy import write_lines
 
 import cfl
-from cfl.experiments import trials
-from cfl.experiments.design import read_design
-from cfl.reports.html import marked
+from cfl.experiments import policy_runs
+from cfl.experiments.design_file import read_design
+from cfl.reports.html import word_changes
 
 pytestmark = pytest.mark.slow
 SCRIPT = "<script>alert(1)</script>"
@@ -78,7 +79,7 @@ def test_the_table_agrees_with_comparing_the_models_by_hand(finished):
         ("mert", "", None),
     ]
     outcomes = json.loads((home / "out/results.json").read_text())["outcomes"]
-    models = [one["model"] for one in outcomes if one["budget"] == 100]
+    models = [outcome["model"] for outcome in outcomes if outcome["budget"] == 100]
     test = {name: home / f"test.{name}" for name in ("source", "reference", "nbest")}
     cfl.log(cfl.LogSettings(**test, out=home / "first"))
     first, *seeds = cfl.compare(
@@ -94,6 +95,13 @@ def test_the_table_agrees_with_comparing_the_models_by_hand(finished):
     assert row.oracle_share == pytest.approx(row.gain / result.rows[-1].gain)
     assert row.old_gain == pytest.approx(row.old_bleu - result.rows[0].old_bleu)
     assert row.seconds is not None
+
+
+def test_it_writes_the_files_that_the_docs_name(finished):
+    manual = (TESTS.parent / "docs/experiments.md").read_text().split("\n## The output\n")[1]
+    documented = set(re.findall(r"(?m)^\| `([\w.]+)/?` \|", manual))
+    written = {path.name for path in (finished[0] / "out").glob("[!._]*")}
+    assert documented == written - {"experiment.json"}
 
 
 class Page(HTMLParser):
@@ -127,7 +135,7 @@ def test_users_text_stays_text_and_the_page_needs_no_other_file(finished):
 
 
 def test_changed_words_are_marked_and_none_is_lost():
-    before, after = marked("Open the  file.", "Open a  file now.")
+    before, after = word_changes("Open the  file.", "Open a  file now.")
     assert ["".join(text for text, _ in side) for side in (before, after)] == [
         "Open the  file.",
         "Open a  file now.",
@@ -141,19 +149,19 @@ def test_changed_words_are_marked_and_none_is_lost():
 def test_a_rerun_does_only_what_is_missing_wherever_the_files_moved(finished, run, monkeypatch):
     shutil.copytree(finished[0], "moved")
     shutil.rmtree(next(Path("moved/out/steps").glob("ips-*/")))
-    learned, killed = [], [True]
+    learned = []
 
     def learn(settings):
         learned.append(settings.estimator)
-        if killed.pop() if killed else False:
+        if len(learned) == 1:
             with monkeypatch.context() as patch:
                 patch.setattr("cfl.learners.training.Training.finish", lambda *_: 1 / 0)
                 cfl.learn(settings)
         return cfl.learn(settings)
 
-    monkeypatch.setattr(trials, "learn", learn)
+    monkeypatch.setattr(policy_runs, "learn", learn)
     for name in ("log", "fit_dm", "bandit", "train"):
-        monkeypatch.setattr(trials, name, lambda _: pytest.fail("done again"))
+        monkeypatch.setattr(policy_runs, name, lambda _: pytest.fail("done again"))
     with pytest.raises(ZeroDivisionError):
         run("experiment", "moved/toy.toml", out="moved/out")
     again = json.loads(run("experiment", "moved/toy.toml", "--json", out="moved/out").stdout)
@@ -181,7 +189,7 @@ def test_an_encoder_reaches_the_reward_model_and_paths_start_at_the_data(run, to
         encoders.append(settings.encoder)
         return cfl.fit_dm(replace(settings, encoder=None))
 
-    monkeypatch.setattr(trials, "fit_dm", fit_dm)
+    monkeypatch.setattr(policy_runs, "fit_dm", fit_dm)
     run("experiment", "data/toy.toml", out="out")
     assert list(map(str, encoders)) == [str(Path("data/reader").resolve()), "some/model"]
 

@@ -19,27 +19,29 @@ def test_a_dataframe_imports_as_its_file_does(run):
     )
     frame.to_json("rows.jsonl", orient="records", lines=True)
     roles = {"id": "id", "x": "source", "y": "data.text", "reward": "stars", "spans": "spans"}
-    for files, out in [(frame.set_index("id"), "held"), ("rows.jsonl", "file")]:
+    for files, out in [(frame.set_index("id"), "memory"), ("rows.jsonl", "file")]:
         cfl.import_log(cfl.ImportSettings(files=files, **roles, reward_range=(1, 5), out=out))
-    pd.testing.assert_frame_equal(pd.read_parquet("held"), pd.read_parquet("file"))
+    pd.testing.assert_frame_equal(pd.read_parquet("memory"), pd.read_parquet("file"))
     with pytest.raises(cfl.CflError, match="the DataFrame, row 0: the reward 5 is outside"):
         cfl.import_log(cfl.ImportSettings(files=frame, **roles, out="wrong"))
 
 
 @pytest.mark.parametrize("form", [list, pd.Series, np.array, pd.DataFrame])
 def test_lists_of_texts_log_as_their_files_do(run, toy, form):
-    held = {name: form(path.read_text().splitlines()) for name, path in toy.test.items()}
-    for given, out in [(held, "held"), (toy.test, "file")]:
-        cfl.log(cfl.LogSettings(**given, out=out))
-    pd.testing.assert_frame_equal(pd.read_parquet("held"), pd.read_parquet("file"))
+    texts = {name: form(path.read_text().splitlines()) for name, path in toy.test.items()}
+    for inputs, out in [(texts, "memory"), (toy.test, "file")]:
+        cfl.log(cfl.LogSettings(**inputs, out=out))
+    pd.testing.assert_frame_equal(pd.read_parquet("memory"), pd.read_parquet("file"))
 
 
 def test_engines_and_outputs_may_be_lists_and_a_line_break_stays(run):
     sources, good, bad = ["a\nb", "c"], ["un deux trois quatre", "cinq"], ["x", "y"]
     cfl.log(cfl.LogSettings(source=sources, systems={"good": good, "bad": bad}, out="log"))
     assert pd.read_parquet("log")[["x", "y"]].to_dict("list") == {"x": sources, "y": good}
-    found = cfl.compare(cfl.CompareSettings(policies=[bad, good], source=sources, reference=good))
-    assert found.to_frame()["bleu.value"].tolist() == pytest.approx([0, 100])
+    comparison = cfl.compare(
+        cfl.CompareSettings(policies=[bad, good], source=sources, reference=good)
+    )
+    assert comparison.to_frame()["bleu.value"].tolist() == pytest.approx([0, 100])
     with pytest.raises(cfl.CflError, match="Item 1 of the list given as source is nan"):
         cfl.LogSettings(source=["a", np.nan], out="other")
     with pytest.raises(cfl.CflError, match="given as source has 2 lines"):

@@ -1,1 +1,1 @@
-"""Whole comparisons: the TOML design, and the runner that carries it out."""
+"""The commands that run other commands: `experiment`, `demo` and `samples`."""

@@ -37,7 +37,7 @@ def software_strings() -> tuple[Pairs, Pairs]:
                 continue
             # gettext puts a message's context before U+0004.
             english, french = key.rpartition("\x04")[2].strip(), translations[0].strip()
-            if _usable(english, french):
+            if _is_usable(english, french):
                 pairs.setdefault(english.casefold(), (english, french))
     shuffled = [pairs[key] for key in sorted(pairs)]
     random.Random(0).shuffle(shuffled)
@@ -46,17 +46,19 @@ def software_strings() -> tuple[Pairs, Pairs]:
 
 
 def write_software_strings(folder: Folder, rows: int | None) -> dict[str, Corpus]:
-    """Write `train` and `test` as aligned files; `rows` shortens both."""
+    """Write `train` and `test` as aligned files, with only `rows` and half as many if given."""
     training, test = software_strings()
+    if rows:
+        training, test = training[:rows], test[: rows // 2]
     corpora = {}
-    for name, pairs in (("train", training[:rows]), ("test", test[: rows and rows // 2])):
-        for side, language in enumerate(("en", "fr")):
-            folder.write(f"{name}.{language}", as_lines(pair[side] for pair in pairs))
+    for name, pairs in (("train", training), ("test", test)):
+        folder.write(f"{name}.en", as_lines(english for english, _ in pairs))
+        folder.write(f"{name}.fr", as_lines(french for _, french in pairs))
         corpora[name] = Corpus(Path(folder.path, f"{name}.en"), Path(folder.path, f"{name}.fr"))
     return corpora
 
 
-def _usable(english: str, french: str) -> bool:
+def _is_usable(english: str, french: str) -> bool:
     return (
         bool(french)
         and english != french

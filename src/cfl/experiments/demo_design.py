@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cfl.experiments.design import Design, Run, Split, Start
+from cfl.experiments.design import DataSplit, Design, PolicyDesign, Run
 from cfl.logging.corpus import Corpus
 
 TITLE = "t5-small, English to French, adapted to software strings"
@@ -13,21 +13,28 @@ FEATURED = "DC, with a quarter corrected"
 
 
 def demo_design(corpora: Mapping[str, Corpus]) -> Design:
-    splits = {name: Split(corpus, len(corpus.read()[0]), True) for name, corpus in corpora.items()}
+    """Lay out the demo's six learners on its `train` and `test` corpora."""
+    splits = {name: DataSplit(corpus, len(corpus.read()[0])) for name, corpus in corpora.items()}
 
     def run(kind: str, label: str, feedback: Mapping[str, Any], **options: Any) -> Run:
-        ratings = None if kind == "oracle" else splits["train"].rows
-        options = {"family": "gibbs", **options}
-        return Run(kind, MODEL, label, (0,), options, feedback, ratings, False, False)
+        return Run(
+            kind=kind,
+            policy=MODEL,
+            learner=label,
+            options={"family": "gibbs", **options},
+            feedback=feedback,
+            ratings=None if kind == "oracle" else splits["train"].rows,
+        )
 
-    logged: dict[str, Any] = {"mode": "deterministic"}
+    deterministic: dict[str, Any] = {"mode": "deterministic"}
     runs = [
-        run("offline", "DPM", logged, estimator="dpm"),
-        run("offline", "DC", logged, estimator="dc"),
-        run("offline", FEATURED, logged | {"corrected": 0.25}, estimator="dc"),
+        run("offline", "DPM", deterministic, estimator="dpm"),
+        run("offline", "DC", deterministic, estimator="dc"),
+        run("offline", FEATURED, deterministic | {"corrected": 0.25}, estimator="dc"),
         run("offline", "DR (stochastic log)", {"mode": "stochastic"}, estimator="dr"),
         # With nothing held out, every rating goes to learning, as in the offline learners' refit.
         run("online", "online EL", {}, objective="el", held_out=0),
         run("oracle", "oracle (references)", {}),
     ]
-    return Design(TITLE, splits, {MODEL: Start(MODEL, None, {}, DECODING)}, runs, FEATURED)
+    policy = PolicyDesign(MODEL, DECODING, seed_corpus=None, seed_options={})
+    return Design(TITLE, splits, {MODEL: policy}, runs, FEATURED)

@@ -3,82 +3,78 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from cfl.evaluation.comparison import Scorer
+from cfl.evaluation.comparison import Score, Scorer
+from cfl.experiments.design import Run
 from cfl.learners.training import METRICS_FILE
 from cfl.logging.corpus import Corpus
-from cfl.reports.experiment_table import Example, Outcome
+from cfl.reports.experiment_table import ChangedOutput, RunOutcome
 from cfl.rewards.corpus_metrics import CorpusMetric
 from cfl.rewards.references import each_of, tokenizer_for
 from cfl.rewards.simulated import SentenceMetric
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
 
-EXAMPLES_THAT_GAINED, EXAMPLES_THAT_LOST = 4, 1
+GAINS_SHOWN = 4
+WEIGHT_KEYS = ("step", "mean_weight", "max_weight", "effective_share")
 
 
-class TestSet:
+class ScoredSplit:
     """A split's texts, and its BLEU against the logging policy's outputs."""
 
-    def __init__(self, corpus: Corpus, logged: list[str]) -> None:
+    def __init__(self, name: str, corpus: Corpus, logged: list[str]) -> None:
+        self.name = name
         inputs, references = corpus.read()
-        self.references = [each_of(one)[0] for one in references]
+        self.references = [each_of(reference)[0] for reference in references]
         self.sources, self.logged = [item.text for item in inputs], logged
-        self.bleu = Scorer(
-            CorpusMetric("bleu", tokenizer_for(None, self.references)), self.references, logged
-        )
+        metric = CorpusMetric("bleu", tokenizer_for(None, self.references))
+        self.bleu = Scorer(metric, self.references, logged)
 
 
-def outcome_of(
-    policy: str,
-    kind: str,
-    learner: str,
-    tests: Sequence[TestSet],
-    outputs: Sequence[Sequence[str]] = (),
-    model: Path | None = None,
-    **details: Any,
-) -> Outcome:
-    """A second test set is the old domain's. Without a model, this is the logging policy."""
-    if model is None:
-        new, *old = (test.bleu.first for test in tests)
-        return Outcome(policy, kind, learner, new.value, old_bleu=old[0].value if old else None)
+def model_outcome(run: Run, model: Path, score: Score, old_score: Score | None) -> RunOutcome:
+    """Describe a run's saved model, given its BLEU and any BLEU on the old domain."""
     with POLICY.read(Folder(model)) as header:
         result = header["result"]
-    steps = [json.loads(line) for line in Folder(model).read(METRICS_FILE).splitlines()]
-    new, *old = (test.bleu(lines) for test, lines in zip(tests, outputs, strict=True))
-    return Outcome(
-        policy,
-        kind,
-        learner,
-        new.value,
+    ratings, weights = result.get("ratings"), []
+    if run.kind == "offline":
+        ratings = result["rows"]
+        for line in Folder(model).read(METRICS_FILE).splitlines():
+            row = json.loads(line)
+            if row["step"] and row["phase"] == "search" and row["kl_strength"] == result["kl"]:
+                weights.append({key: row[key] for key in WEIGHT_KEYS})
+    return RunOutcome(
+        policy=run.policy,
+        kind=run.kind,
+        learner=run.learner,
+        bleu=score.value,
         family=result["family"],
-        gain=new.gain,
-        p_value=new.p_value,
-        old_bleu=old[0].value if old else None,
-        old_gain=old[0].gain if old else None,
-        ratings={"offline": result.get("rows"), "online": result.get("ratings")}.get(kind),
+        mode=run.mode,
+        gain=score.gain,
+        p_value=score.p_value,
+        old_bleu=old_score.value if old_score else None,
+        old_gain=old_score.gain if old_score else None,
+        budget=run.ratings,
+        ratings=ratings,
         step=result["step"],
         degeneracy=result.get("degeneracy"),
-        weights=[
-            {key: row[key] for key in ("step", "mean_weight", "max_weight", "effective_share")}
-            for row in steps
-            if kind == "offline"
-            and row["step"]
-            and (row["phase"], row["kl_strength"]) == ("search", result["kl"])
-        ],
+        weights=weights,
         model=str(model),
-        **details,
     )
 
 
-def changes(test: TestSet, outputs: Sequence[str]) -> list[Example]:
-    """The outputs that gained most chrF, and last the one that gained least."""
+def changed_outputs(split: ScoredSplit, outputs: Sequence[str]) -> list[ChangedOutput]:
+    """Pick the changed outputs that gained most chrF, and last the one that gained least."""
     chrf = SentenceMetric("chrf")
-    rows = zip(test.sources, test.logged, outputs, test.references, strict=True)
-    changed = [
-        example for example in (Example(*row) for row in rows) if example.before != example.after
+
+    def loss(change: ChangedOutput) -> float:
+        return chrf(change.before, change.reference) - chrf(change.after, change.reference)
+
+    rows = zip(split.sources, split.logged, outputs, split.references, strict=True)
+    changes = [
+        ChangedOutput(source, before, after, reference)
+        for source, before, after, reference in rows
+        if before != after
     ]
-    readable = [example for example in changed if 3 <= len(example.source.split()) <= 20] or changed
-    readable.sort(key=lambda e: chrf(e.before, e.reference) - chrf(e.after, e.reference))
-    return readable[:EXAMPLES_THAT_GAINED] + readable[EXAMPLES_THAT_GAINED:][-EXAMPLES_THAT_LOST:]
+    readable = [change for change in changes if 3 <= len(change.source.split()) <= 20]
+    ranked = sorted(readable or changes, key=loss)
+    return ranked[:GAINS_SHOWN] + ranked[GAINS_SHOWN:][-1:]

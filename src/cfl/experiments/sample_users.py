@@ -19,9 +19,8 @@ def main(server: str, count: int) -> None:
     total = 0
     for line in Random(count).sample(lines, count):
         request = json.loads(line)
-        stars = dict(
-            zip((c["system"] for c in request["candidates"]), request.pop("stars"), strict=True)
-        )
+        engines = [candidate["system"] for candidate in request["candidates"]]
+        stars = dict(zip(engines, request.pop("stars"), strict=True))
         response = post(f"{server}/respond", request)
         post(f"{server}/feedback", {"id": response["id"], "reward": stars[response["system"]]})
         total += stars[response["system"]]

@@ -1,43 +1,67 @@
-"""Sample files for the guide: real software strings, with made-up engines and users."""
+"""`cfl samples`: the guide's files, of real software strings with made-up engines and users."""
 
 import json
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date, timedelta
 from importlib import resources
-from itertools import chain
 from typing import Any
 
 import pandas as pd
 
+from cfl.checks import checks_arguments
+from cfl.experiments import demo_design
 from cfl.experiments.demo_data import Pairs, software_strings
 from cfl.policies.loading import open_policy
 from cfl.records import Input
+from cfl.reports.commands.samples import SamplesResult
 from cfl.rewards.simulated import SentenceMetric
+from cfl.settings.experiments import SamplesSettings
+from cfl.storage.jobs import claim_output, finished_result
 from cfl.storage.text_files import as_lines
 
 Files = dict[str, tuple[str, bytes]]
-"""By name, what each file holds in words, and its content."""
-MODEL = "google-t5/t5-small"
-DECODING = {"prefix": "translate English to French: ", "candidates": 4, "engine": "int8"}
+"""Each file's description and content, by its name."""
 RATED, NEW = 400, 100
 FIRST_DAY, DAYS = date(2026, 3, 2), 14
 PRODUCTS = ("desktop", "mobile")
 # The share of the words that each engine spoils, by product.
-FAULTS = {"alpha": (0.08, 0.3), "beta": (0.3, 0.1), "gamma": (0.25, 0.3)}
+ERROR_RATES = {"alpha": (0.08, 0.3), "beta": (0.3, 0.1), "gamma": (0.25, 0.3)}
 
 
-def one_engine(device: str) -> Files:
+@checks_arguments
+def samples(settings: SamplesSettings) -> SamplesResult:
+    """Write the files that one of the guide's stories starts from."""
+    job = settings.job("samples")
+    if done := finished_result(settings.out, job, SamplesResult):
+        return done
+    with claim_output(settings.out, job) as claim:
+        if settings.story == "one-engine":
+            files = _one_engine_files(settings.device)
+        else:
+            files = _engines_files() if settings.story == "engines" else _daily_loop_files()
+        descriptions = {}
+        for name, (description, content) in files.items():
+            claim.folder.write(name, content)
+            descriptions[name] = description
+        result = SamplesResult(str(claim.folder), descriptions)
+        claim.finish(result)
+    return result
+
+
+def _one_engine_files(device: str) -> Files:
     draw, chrf = random.Random(0), SentenceMetric("chrf")
-    pairs = _strings(2, 4)[: RATED + NEW]
-    policy = open_policy(MODEL, device, DECODING)
+    pairs = _strings(min_words=2, max_words=4)[: RATED + NEW]
+    policy = open_policy(demo_design.MODEL, device, demo_design.DECODING | {"candidates": 4})
     policy.decoder.cache_lists()
-    outputs, rows = policy.best([Input(source) for source, _ in pairs]), []
-    for number, ((source, truth), output) in enumerate(zip(pairs[:RATED], outputs, strict=False)):
-        is_liked = chrf(output, truth) + draw.gauss(0, 0.1) > 0.6
-        fixed = truth if not is_liked and draw.random() < 0.7 else ""
-        feedback = {"thumb": "up" if is_liked else "down", "fixed": fixed}
-        rows.append({**_request(number, RATED), "source": source, "output": output, **feedback})
+    outputs = policy.best([Input(source) for source, _ in pairs])
+    rows = []
+    for number, (source, reference) in enumerate(pairs[:RATED]):
+        is_liked = chrf(outputs[number], reference) + draw.gauss(0, 0.1) > 0.6
+        row = _id_and_day(number, RATED) | {"source": source, "output": outputs[number]}
+        row["thumb"] = "up" if is_liked else "down"
+        row["fixed"] = reference if not is_liked and draw.random() < 0.7 else ""
+        rows.append(row)
     return {
         "ratings.csv": ("t5-small's outputs, with thumbs and corrections", _csv(rows)),
         "new.en": ("further sources", as_lines(source for source, _ in pairs[RATED:])),
@@ -45,77 +69,75 @@ def one_engine(device: str) -> Files:
     }
 
 
-def engines(device: str) -> Files:
-    draw, (*requests, one, two, three) = random.Random(0), _offers(_strings(3, 12))
+def _engines_files() -> Files:
+    draw, requests = random.Random(0), _engine_requests()
+    rated, new = requests[:-3], requests[-3:]
     rows = []
-    for number, request in enumerate(requests):
-        shown, known = draw.choice(list(FAULTS)), _request(number, len(requests))
-        known |= {"product": request["product"], "source": request["source"]}
-        for offer, stars in zip(request["candidates"], request["stars"], strict=True):
-            is_shown = offer["system"] == shown
-            row = {"engine": offer["system"], "output": offer["text"], "shown": int(is_shown)}
-            rows.append(known | row | {"chance": 1 / 3, "stars": stars if is_shown else ""})
-    new = one, two, three
-    return {
+    for number, request in enumerate(rated):
+        shown = draw.choice(list(ERROR_RATES))
+        for candidate, stars in zip(request["candidates"], request["stars"], strict=True):
+            is_shown = candidate["system"] == shown
+            row = _id_and_day(number, len(rated))
+            row |= {"product": request["product"], "source": request["source"]}
+            row |= {"engine": candidate["system"], "output": candidate["text"]}
+            row |= {"shown": int(is_shown), "chance": 1 / 3, "stars": stars if is_shown else ""}
+            rows.append(row)
+    files = {
         "ratings.csv": ("three engines' outputs; one of each request was shown", _csv(rows)),
         "new.en": ("further sources", as_lines(request["source"] for request in new)),
-        **{
-            f"{name}.fr": (f"{name}'s outputs", as_lines(r["candidates"][k]["text"] for r in new))
-            for k, name in enumerate(FAULTS)
-        },
     }
+    for index, engine in enumerate(ERROR_RATES):
+        outputs = [request["candidates"][index]["text"] for request in new]
+        files[f"{engine}.fr"] = f"{engine}'s outputs", as_lines(outputs)
+    return files
 
 
-def daily_loop(device: str) -> Files:
-    requests = (json.dumps(request, ensure_ascii=False) for request in _offers(_strings(3, 12)))
+def _daily_loop_files() -> Files:
+    traffic = as_lines(json.dumps(request, ensure_ascii=False) for request in _engine_requests())
     users = resources.files("cfl.experiments").joinpath("sample_users.py").read_bytes()
     return {
-        "traffic.jsonl": (
-            "requests, with the stars that each output would get",
-            as_lines(requests),
-        ),
+        "traffic.jsonl": ("requests, with the stars that each output would get", traffic),
         "users.py": ("sends them to a server, and rates its answers", users),
     }
 
 
-STORIES: dict[str, Callable[[str], Files]] = {
-    "one-engine": one_engine,
-    "engines": engines,
-    "daily-loop": daily_loop,
-}
+def _strings(min_words: int, max_words: int) -> Pairs:
+    training, test = software_strings()
+    return [pair for pair in training + test if min_words <= len(pair[0].split()) <= max_words]
 
 
-def _strings(fewest: int, most: int) -> Pairs:
-    return [pair for pair in chain(*software_strings()) if fewest <= len(pair[0].split()) <= most]
-
-
-def _offers(pairs: Pairs) -> list[dict[str, Any]]:
+def _engine_requests() -> list[dict[str, Any]]:
+    """Requests with each engine's output, and the stars that it would get."""
     draw, chrf, requests = random.Random(0), SentenceMetric("chrf"), []
-    for source, truth in pairs:
+    for source, reference in _strings(min_words=3, max_words=12):
         product = draw.randrange(len(PRODUCTS))
-        texts = {name: _spoilt(source, truth, own[product], draw) for name, own in FAULTS.items()}
-        ratings = (7 * chrf(text, truth) - 2 + draw.gauss(0, 0.5) for text in texts.values())
+        outputs = {
+            engine: _with_errors(source, reference, rates[product], draw)
+            for engine, rates in ERROR_RATES.items()
+        }
+        ratings = [7 * chrf(text, reference) - 2 + draw.gauss(0, 0.5) for text in outputs.values()]
         requests.append(
             {
                 "source": source,
                 "product": PRODUCTS[product],
-                "candidates": [{"system": name, "text": text} for name, text in texts.items()],
+                "candidates": [{"system": name, "text": text} for name, text in outputs.items()],
                 "stars": [min(max(round(rating), 1), 5) for rating in ratings],
             }
         )
     return requests
 
 
-def _spoilt(source: str, truth: str, share: float, draw: random.Random) -> str:
-    """Some words are dropped, or left in English."""
-    words = (
-        word if draw.random() >= share else draw.choice(["", draw.choice(source.split())])
-        for word in truth.split()
-    )
+def _with_errors(source: str, reference: str, rate: float, draw: random.Random) -> str:
+    """The reference, with some of its words dropped or left in English."""
+    words = []
+    for word in reference.split():
+        if draw.random() < rate:
+            word = draw.choice(["", draw.choice(source.split())])
+        words.append(word)
     return " ".join(filter(None, words)) or source
 
 
-def _request(number: int, requests: int) -> dict[str, Any]:
+def _id_and_day(number: int, requests: int) -> dict[str, Any]:
     return {"request": number + 1, "day": FIRST_DAY + timedelta(number * DAYS // requests)}
 
 

@@ -18,12 +18,14 @@ FLAG = re.compile(r"(?<!\S)--([a-z][a-z-]*)")
 
 
 @dataclass(frozen=True)
-class Table:
+class TomlTable:
+    """A table's values, and the words for where it is, with which its errors start."""
+
     values: Mapping[str, Any]
     place: str
 
     @classmethod
-    def read(cls, path: Location) -> "Table":
+    def read(cls, path: Location) -> "TomlTable":
         with open_text(path) as stream:
             text = stream.read(MAX_CHARACTERS + 1)
         if len(text) > MAX_CHARACTERS:
@@ -37,14 +39,15 @@ class Table:
         raise CflError(f"{self.place}: {problem}") from None
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """An error in the block is told as this table's, in which options are keys."""
+    def naming_errors(self) -> Iterator[None]:
+        """Give an error in the block this table's place, and spell its flags as keys."""
         try:
             yield
         except CflError as error:
             self.refuse(FLAG.sub(lambda flag: flag[1].replace("-", "_"), str(error)))
 
-    def allow(self, keys: Collection[str]) -> "Table":
+    def allow(self, keys: Collection[str]) -> "TomlTable":
+        """Refuse any key but these, and return the table."""
         for key in self.values:
             if key not in keys:
                 close = get_close_matches(key.lower(), keys, 1)
@@ -53,8 +56,9 @@ class Table:
         return self
 
     def get(self, key: str, annotation: Any, default: Any = None) -> Any:
+        """Return a key's value, checked against a type, or the default if it is absent."""
         if key in self.values:
-            with self.blamed():
+            with self.naming_errors():
                 check(self.values[key], annotation, key)
         return self.values.get(key, default)
 
@@ -66,11 +70,14 @@ class Table:
     def only(self, keys: Collection[str]) -> dict[str, Any]:
         return {key: value for key, value in self.values.items() if key in keys}
 
-    def table(self, key: str) -> "Table":
-        return Table(self.get(key, dict, {}), f"{self.place}, [{key}]")
+    def table(self, key: str) -> "TomlTable":
+        return TomlTable(self.get(key, dict, {}), f"{self.place}, [{key}]")
 
-    def tables(self, key: str) -> list["Table"]:
+    def tables(self, key: str) -> list["TomlTable"]:
         entries = self.values.get(key, [])
         if type(entries) is not list or not all(type(entry) is dict for entry in entries):
             self.refuse(f"write each {key} entry under [[{key}]], with two brackets.")
-        return [Table(e, f"{self.place}, [[{key}]] number {n}") for n, e in enumerate(entries, 1)]
+        return [
+            TomlTable(entry, f"{self.place}, [[{key}]] number {number}")
+            for number, entry in enumerate(entries, 1)
+        ]

@@ -26,7 +26,8 @@ def export(settings: ExportSettings) -> ExportResult:
         return done
     with claim_output(settings.out, job) as claim:
         policy.export(claim.folder, settings.format)
-        prompting = {k: v for k, v in policy.decoder.settings.items() if k in PROMPTING}
+        decoding = policy.decoder.settings
+        prompting = {name: value for name, value in decoding.items() if name in PROMPTING}
         result = ExportResult(str(claim.folder), **prompting, format=settings.format)
         claim.finish(result)
     return result

@@ -9,9 +9,9 @@ from cfl.settings.shipping import TranslateSettings
 
 @checks_arguments
 def translate(settings: TranslateSettings) -> list[str]:
-    """The policy's best output for each source line."""
+    """Return the policy's best output for each source line."""
     corpus = Corpus(settings.source, None, settings.nbest, settings.systems)
-    inputs = [item for item, _ in corpus]
+    inputs = [source for source, _ in corpus]
     policy = open_policy(settings.policy, settings.device, settings.decoding)
     check_lists_are_used(policy, corpus.has_lists)
     check_lists_are_given(policy, corpus.has_lists)

@@ -1,1 +1,1 @@
-"""The results of a comparison, as a table, as charts and as one HTML page."""
+"""Results as terminal text, as charts and as HTML pages."""

@@ -26,22 +26,30 @@ PURPOSES = {
 
 
 def command(*words: object) -> str:
-    """A Python object, which no command line can name, stands as POLICY."""
+    """Join words into a cfl command line. A Python object, which has no name, stands as POLICY."""
     return shlex.join(["cfl", *(name_of(word, "POLICY") for word in words)])
 
 
 def arguments_for(logs: RatedLogs) -> list[str]:
-    """What gives another command the same rows."""
-    return [*map(str, logs), *(word for one in logs.where for word in ("--where", one))]
+    """Return the arguments that give another command the same rows."""
+    words = [str(log) for log in logs]
+    for condition in logs.where:
+        words += ["--where", condition]
+    return words
 
 
-def _texts(needs_lists: bool, engines: Sequence[str]) -> list[str]:
-    lists = [word for name in engines for word in ("--system", f"{name}=FILE")]
-    return ["--source", "SOURCES.txt", *(lists or ["--nbest", "LISTS"]) * needs_lists]
+def _input_options(needs_lists: bool, engines: Sequence[str]) -> list[str]:
+    words = ["--source", "SOURCES.txt"]
+    if not needs_lists:
+        return words
+    for name in engines:
+        words += ["--system", f"{name}=FILE"]
+    return words if engines else [*words, "--nbest", "LISTS"]
 
 
 def to_ship(policy: object, needs_lists: bool = False, engines: Sequence[str] = ()) -> str:
-    return command("translate", "--policy", policy, *_texts(needs_lists, engines))
+    """Return the command that translates with a policy, from these engines' outputs if any."""
+    return command("translate", "--policy", policy, *_input_options(needs_lists, engines))
 
 
 def to_review(
@@ -51,10 +59,13 @@ def to_review(
     rows: int | None = None,
     engines: Sequence[str] = (),
 ) -> str:
-    """Without a baseline that cfl can run, a file of the present system's outputs serves."""
-    sides = ("--policy", policy, "--baseline", baseline or "PRESENT_OUTPUTS.txt")
-    size = ("larger-review/", "--rows", str(rows)) if rows else ("review/",)
-    return command("review", *sides, *_texts(needs_lists, engines), "--out", *size)
+    """Return the command that starts a review, or with `rows` a larger one.
+
+    Without a baseline that cfl can run, a file of the present system's outputs serves.
+    """
+    systems = ("--policy", policy, "--baseline", baseline or "PRESENT_OUTPUTS.txt")
+    out = ("--out", "larger-review/", "--rows", str(rows)) if rows else ("--out", "review/")
+    return command("review", *systems, *_input_options(needs_lists, engines), *out)
 
 
 def to_add_ratings(log: object) -> str:
@@ -62,20 +73,24 @@ def to_add_ratings(log: object) -> str:
 
 
 def to_learn(logs: Sequence[object], has_policy: bool, *options: object) -> str:
+    """Return the command that learns from logs. `has_policy` says if they hold a model to start."""
     start = () if has_policy else ("--policy", "MODEL")
     return command("learn", *logs, *options, *start, "--out", "model/")
 
 
 def to_use(log: Log) -> str:
-    """What follows the writing of a log."""
+    """Return the command to run after writing a log: to judge its A/B test, learn, or rate it."""
     name, split = str(log), log.manifest.split
     if split and split.until is None:
         return command("evaluate", name)
-    has_feedback = log.rated or kinds_in(log)
-    return to_learn([name], log.can_start_learning) if has_feedback else to_add_ratings(name)
+    if log.rated or kinds_in(log):
+        return to_learn([name], log.can_start_learning)
+    return to_add_ratings(name)
 
 
 def what_next(line: str) -> list[str]:
+    """Return the section that advises this command line, or no section for an empty one."""
     if not line:
         return []
-    return [next_step(PURPOSES["--systems" if "--systems" in line else line.split()[1]], line)]
+    key = "--systems" if "--systems" in line else line.split()[1]
+    return [next_step(PURPOSES[key], line)]

@@ -12,7 +12,7 @@ RESULTS_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     """One learner with one seed."""
 
     policy: str
@@ -40,7 +40,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Example:
+class ChangedOutput:
     source: str
     before: str
     after: str
@@ -48,20 +48,22 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Report:
+class ExperimentReport:
+    """All that an experiment found, before it is averaged over seeds."""
+
     title: str
     split: str
     sentences: int
     signature: str
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[RunOutcome]
     calibrations: Mapping[str, Sequence[tuple[float, float]]]
     compared: str
     """The learner whose outputs the examples show."""
-    examples: Sequence[Example]
+    examples: Sequence[ChangedOutput]
 
 
 @dataclass(frozen=True)
-class Row:
+class LearnerRow:
     """One learner, averaged over its seeds."""
 
     policy: str
@@ -87,103 +89,101 @@ class Row:
     gain_high: float | None = None
     """A 95% interval, over both the test sentences and the seeds."""
 
+    @property
+    def feedback(self) -> str:
+        """What it learned from: a log of some mode, online ratings, or references."""
+        by_kind = {"logging": "", "offline": self.mode, "online": "online", "oracle": "references"}
+        return by_kind[self.kind]
 
-def by_learner(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
-    groups: dict[tuple[Any, ...], list[Outcome]] = {}
-    for one in outcomes:
-        groups.setdefault((one.policy, one.kind, one.learner, one.mode, one.budget), []).append(one)
+
+def by_learner(outcomes: Sequence[RunOutcome]) -> list[list[RunOutcome]]:
+    """Group the outcomes that differ only in their seed."""
+    groups: dict[tuple[Any, ...], list[RunOutcome]] = {}
+    for run in outcomes:
+        groups.setdefault((run.policy, run.kind, run.learner, run.mode, run.budget), []).append(run)
     return list(groups.values())
 
 
-def summarise(outcomes: Sequence[Outcome]) -> list[Row]:
-    rows = [_row(group) for group in by_learner(outcomes)]
+def summarise(outcomes: Sequence[RunOutcome]) -> list[LearnerRow]:
+    """Average each learner's outcomes over its seeds, and compare it with the best oracle."""
+    rows = [_mean_over_seeds(seeds) for seeds in by_learner(outcomes)]
 
-    def share(row: Row) -> float | None:
-        oracles = (
-            r for r in rows if (r.kind, r.policy, r.family) == ("oracle", row.policy, row.family)
-        )
-        best = max((oracle.gain or 0 for oracle in oracles), default=0)
+    def oracle_share(row: LearnerRow) -> float | None:
+        peers = [peer for peer in rows if (peer.policy, peer.family) == (row.policy, row.family)]
+        best = max((peer.gain or 0 for peer in peers if peer.kind == "oracle"), default=0)
         return row.gain / best if best > 0 and row.gain is not None else None
 
-    return [replace(row, oracle_share=share(row)) for row in rows]
+    return [replace(row, oracle_share=oracle_share(row)) for row in rows]
 
 
-def _row(seeds: Sequence[Outcome]) -> Row:
+def _mean_over_seeds(seeds: Sequence[RunOutcome]) -> LearnerRow:
     def known(name: str) -> list[float]:
-        return [value for one in seeds if (value := getattr(one, name)) is not None]
+        return [getattr(run, name) for run in seeds if getattr(run, name) is not None]
 
     def mean(name: str) -> float | None:
         return fmean(known(name)) if known(name) else None
 
     first, ratings = seeds[0], mean("ratings")
-    return Row(
-        first.policy,
-        first.kind,
-        first.learner,
-        first.family,
-        first.mode,
-        len(seeds),
-        fmean(known("bleu")),
-        stdev(known("bleu")) if len(seeds) > 1 else None,
-        mean("gain"),
-        max(known("p_value"), default=None),
-        None,
-        mean("old_bleu"),
-        mean("old_gain"),
-        None if ratings is None else round(ratings),
-        mean("seconds"),
-        len(known("degeneracy")),
-        *(first.gain_interval or (None, None)),
+    gain_low, gain_high = first.gain_interval or (None, None)
+    return LearnerRow(
+        policy=first.policy,
+        kind=first.kind,
+        learner=first.learner,
+        family=first.family,
+        mode=first.mode,
+        seeds=len(seeds),
+        bleu=fmean(known("bleu")),
+        deviation=stdev(known("bleu")) if len(seeds) > 1 else None,
+        gain=mean("gain"),
+        p_value=max(known("p_value"), default=None),
+        oracle_share=None,
+        old_bleu=mean("old_bleu"),
+        old_gain=mean("old_gain"),
+        ratings=None if ratings is None else round(ratings),
+        seconds=mean("seconds"),
+        degenerate=len(known("degeneracy")),
+        gain_low=gain_low,
+        gain_high=gain_high,
     )
 
 
-def shown(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
-    """The table as people read it: its headers and cells, without the columns that say nothing."""
+def readable_table(rows: Sequence[LearnerRow]) -> tuple[list[str], list[list[str]]]:
+    """Return the headers and cells that people read, without the columns that say nothing."""
+    cells = [_cells(row) for row in rows]
+    headers = [header for header in cells[0] if any(row[header] for row in cells)]
+    if len({row.policy for row in rows}) == 1 and "policy" in headers:
+        headers.remove("policy")
+    return headers, [[row[header] for header in headers] for row in cells]
 
-    def cells(name: str, form: str = "") -> list[str]:
-        return ["" if (v := getattr(row, name)) is None else format(v, form) for row in rows]
 
-    columns = {
-        "policy": cells("policy") if len({row.policy for row in rows}) > 1 else [],
-        "learner": cells("learner"),
-        "feedback": [feedback_of(row) for row in rows],
-        "ratings": cells("ratings", ","),
-        "seeds": ["" if row.kind == "logging" else str(row.seeds) for row in rows],
-        "BLEU": cells("bleu", ".2f"),
-        "SD": cells("deviation", ".2f"),
-        "gain": cells("gain", "+z.2f"),
-        "95% interval": [
-            low and f"{low} to {high}"
-            for low, high in zip(
-                cells("gain_low", "+z.2f"), cells("gain_high", "+z.2f"), strict=True
-            )
-        ],
-        "p": cells("p_value", ".4f"),
-        "of oracle": cells("oracle_share", "z.0%"),
-        "old domain": [
-            change or start
-            for change, start in zip(
-                cells("old_gain", "+z.2f"), cells("old_bleu", ".2f"), strict=True
-            )
-        ],
-        "seconds": cells("seconds", ",.0f"),
-        "degenerate": [f"{row.degenerate} of {row.seeds}" * bool(row.degenerate) for row in rows],
+def _cells(row: LearnerRow) -> dict[str, str]:
+    def cell(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    interval = "" if row.gain_low is None else f"{row.gain_low:+z.2f} to {row.gain_high:+z.2f}"
+    return {
+        "policy": row.policy,
+        "learner": row.learner,
+        "feedback": row.feedback,
+        "ratings": cell(row.ratings, ","),
+        "seeds": "" if row.kind == "logging" else str(row.seeds),
+        "BLEU": cell(row.bleu, ".2f"),
+        "SD": cell(row.deviation, ".2f"),
+        "gain": cell(row.gain, "+z.2f"),
+        "95% interval": interval,
+        "p": cell(row.p_value, ".4f"),
+        "of oracle": cell(row.oracle_share, "z.0%"),
+        "old domain": cell(row.old_gain, "+z.2f") or cell(row.old_bleu, ".2f"),
+        "seconds": cell(row.seconds, ",.0f"),
+        "degenerate": f"{row.degenerate} of {row.seeds}" if row.degenerate else "",
     }
-    columns = {header: column for header, column in columns.items() if any(column)}
-    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
-def feedback_of(row: Row) -> str:
-    return {"logging": "", "offline": row.mode, "online": "online", "oracle": "references"}[
-        row.kind
-    ]
+def as_csv(rows: Sequence[LearnerRow]) -> bytes:
+    return csv_bytes([[field.name for field in fields(LearnerRow)], *map(astuple, rows)])
 
 
-def as_csv(rows: Sequence[Row]) -> bytes:
-    return csv_bytes([[item.name for item in fields(Row)], *map(astuple, rows)])
-
-
-def as_json(report: Report, rows: Sequence[Row]) -> bytes:
+def as_json(report: ExperimentReport, rows: Sequence[LearnerRow]) -> bytes:
     header = {"format": "cfl-results", "version": RESULTS_VERSION}
     stored = header | {"rows": [asdict(row) for row in rows]} | asdict(report)
     return (json.dumps(stored, indent=1, ensure_ascii=False) + "\n").encode()

@@ -12,8 +12,8 @@ from cfl.reports.escaping import printable
 
 WORD = re.compile(r"\s+|\w+|.")
 # A page can lay out line breaks and the marks of direction, which a terminal spells out.
-KEPT = re.compile("([\n\u200e\u200f])")
-Pieces = list[tuple[str, bool]]
+PAGE_CONTROLS = "\n\u200e\u200f"
+Segments = list[tuple[str, bool]]
 
 
 @dataclass(frozen=True)
@@ -26,26 +26,33 @@ class Chart:
         return "data:image/svg+xml;base64," + base64.b64encode(self.svg).decode()
 
 
-def filled(template: str, **values: Any) -> str:
+def render_template(template: str, **values: Any) -> str:
+    """Fill one of the files in templates/. Every text in `values` is escaped."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("cfl.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
-        finalize=lambda value: _shown(value) if type(value) is str else value,
+        finalize=_printable_on_page,
     )
-    return templates.get_template(template).render(marked=marked, **values)
+    return templates.get_template(template).render(word_changes=word_changes, **values)
 
 
-def _shown(text: str) -> str:
-    return "".join(part if k % 2 else printable(part) for k, part in enumerate(KEPT.split(text)))
+def _printable_on_page(value: Any) -> Any:
+    # A subclass of str is markup, which must stay marked as safe.
+    if type(value) is not str:
+        return value
+    return re.sub(f"[^{PAGE_CONTROLS}]+", lambda run: printable(run[0]), value)
 
 
-def marked(before: str, after: str) -> tuple[Pieces, Pieces]:
-    """Two texts in pieces, each with whether the other text lacks it."""
-    old, new = WORD.findall(before), WORD.findall(after)
-    edits = Levenshtein.opcodes(old, new).as_list()
-    return (
-        [("".join(old[i:j]), tag != "equal") for tag, i, j, _, _ in edits if j > i],
-        [("".join(new[i:j]), tag != "equal") for tag, _, _, i, j in edits if j > i],
-    )
+def word_changes(before: str, after: str) -> tuple[Segments, Segments]:
+    """Cut two texts into segments, and say of each whether the other text lacks it."""
+    old_words, new_words = WORD.findall(before), WORD.findall(after)
+    old, new = [], []
+    for edit in Levenshtein.opcodes(old_words, new_words):
+        is_changed = edit.tag != "equal"
+        if edit.tag != "insert":
+            old.append(("".join(old_words[edit.src_start : edit.src_end]), is_changed))
+        if edit.tag != "delete":
+            new.append(("".join(new_words[edit.dest_start : edit.dest_end]), is_changed))
+    return old, new

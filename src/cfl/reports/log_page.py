@@ -8,7 +8,7 @@ from cfl.evaluation.overview import Group, Trend
 from cfl.logging.scale import Scale
 from cfl.logging.schema import TIME, VERSION
 from cfl.reports import charts
-from cfl.reports.html import Chart, filled
+from cfl.reports.html import Chart, render_template
 from cfl.reports.layout import Table, table
 
 SIGNATURE = b'<meta name="generator" content="cfl">'
@@ -23,6 +23,8 @@ COLUMN_NAMES = {VERSION: "model version", TIME: "time"}
 
 @dataclass(frozen=True)
 class PageContent:
+    """All that the page says. The answer, evidence and ranking are sections of results."""
+
     title: str
     summary: str
     scale: Scale
@@ -30,7 +32,6 @@ class PageContent:
     answer: Sequence[str]
     evidence: Sequence[str]
     ranking: Sequence[str]
-    """These three are sections, as a terminal shows them."""
     trend: Trend | None
     groups: Mapping[str, Sequence[Group]]
     calibration: Sequence[tuple[float, float]]
@@ -39,36 +40,37 @@ class PageContent:
     changes: Changes | None
 
 
-def log_page(found: PageContent) -> bytes:
-    scale, trend, calibration = found.scale, None, None
-    if found.trend:
-        groups, period = found.trend.groups, found.trend.period
-        means = [[scale.unscaled(one) for one in _with_ends(group)] for group in groups]
+def log_page(content: PageContent) -> bytes:
+    """Draw the charts and tables of a report, and return its HTML."""
+    scale, trend, calibration = content.scale, None, None
+    if content.trend:
+        groups, period = content.trend.groups, content.trend.period
+        means = [[scale.unscaled(value) for value in _mean_and_ends(group)] for group in groups]
         svg = charts.over_time([group.name for group in groups], means, scale.name)
         caption = f"The mean rating by {period} (UTC), with its 95% interval"
-        trend = {"chart": Chart(caption, svg), "table": _table(period, groups, scale)}
-    if found.calibration:
-        points = {"reward model": [tuple(map(scale.unscaled, p)) for p in found.calibration]}
-        svg = charts.calibration(points, scale.name)
+        trend = {"chart": Chart(caption, svg), "table": _group_table(period, groups, scale)}
+    if content.calibration:
+        points = [tuple(map(scale.unscaled, point)) for point in content.calibration]
+        svg = charts.calibration({"reward model": points}, scale.name)
         calibration = Chart("Predicted and observed ratings", svg)
-    drawn = {
-        "headline": HEADLINES[found.verdict],
-        "trend": trend,
-        "calibration": calibration,
-        "groups": [_table(COLUMN_NAMES.get(k, k), own, scale) for k, own in found.groups.items()],
-    }
-    return filled("log.html", **vars(found) | drawn).encode()
+    tables = [
+        _group_table(COLUMN_NAMES.get(column, column), groups, scale)
+        for column, groups in content.groups.items()
+    ]
+    values = vars(content) | {"trend": trend, "calibration": calibration, "groups": tables}
+    return render_template("log.html", headline=HEADLINES[content.verdict], **values).encode()
 
 
-def _with_ends(group: Group) -> tuple[float, float, float]:
-    ends = (group.interval.low, group.interval.high) if group.interval else (group.mean,) * 2
-    return group.mean, *ends
+def _mean_and_ends(group: Group) -> tuple[float, float, float]:
+    if group.interval is None:
+        return group.mean, group.mean, group.mean
+    return group.mean, group.interval.low, group.interval.high
 
 
-def _table(name: str, groups: Sequence[Group], scale: Scale) -> Table:
+def _group_table(name: str, groups: Sequence[Group], scale: Scale) -> Table:
     rows = []
     for group in groups:
-        mean, *ends = (scale.rating(one, 0.05) for one in _with_ends(group))
+        mean, *ends = [scale.rating(value, 0.05) for value in _mean_and_ends(group)]
         interval = " to ".join(sorted(ends, key=float)) if group.interval else "too few"
         rows.append([group.name[:60] or "(none)", group.rows, mean, interval])
     return table(rows, (name, "ratings", "mean", "95% interval"))

@@ -3,14 +3,24 @@
 A field's annotation says which values it takes.
 """
 
+import inspect
 import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields
-from functools import partial
+from enum import StrEnum
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, cast, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    TypeVar,
+    cast,
+    dataclass_transform,
+    get_type_hints,
+)
 
 from annotated_types import Ge, Gt, Le
 
@@ -18,7 +28,7 @@ from cfl.checks import admits_paths, check
 from cfl.errors import CflError, without_secrets
 from cfl.storage.in_memory import in_memory, lists_texts
 
-Part = TypeVar("Part")
+Dataclass = TypeVar("Dataclass")
 REQUIRED: Any = MISSING
 Count = Annotated[int, Ge(1)]
 Natural = Annotated[int, Ge(0)]
@@ -28,12 +38,42 @@ Share = Annotated[float, Gt(0), Le(1)]
 Chance = Annotated[float, Ge(0), Le(1)]
 
 
+class Heading(StrEnum):
+    """The groups in which `--help` lists the options, in this order."""
+
+    EVERYDAY = "Everyday options"
+    INPUT = "Input"
+    TARGET = "What to judge, in place of --policy"
+    RATINGS = "Ratings"
+    OTHER_FEEDBACK = "Corrections, marks and preferences"
+    ENGINES = "Engines and candidates"
+    FILE_FORMAT = "File format"
+    SERVING = "Serving"
+    VERDICT = "Verdict"
+    REWARD_MODEL = "Reward model"
+    OBJECTIVE = "Objective"
+    TRAINING = "Training"
+    NEW_GRU = "A new GRU"
+    SAMPLING = "Sampling"
+    SIMULATION = "Simulated feedback"
+    SCORING = "Scoring against references"
+    DECODING = "Decoding"
+    PROMPT = "Prompt"
+    CHAT_SERVER = "Chat server"
+    RUNNING = "Running"
+    OTHER = "Other options"
+
+
 @dataclass(frozen=True)
 class Option:
+    """What a field says of itself, besides its type and its default."""
+
     help: str
+    heading: Heading | None = None
+    """By default, the HEADING of the class that declares the field."""
     many: bool = False
-    keeps_one: bool = False
-    """Of many: a single value stays as it is, and does not become a list of one."""
+    unwraps_single: bool = False
+    """With `many`: a single value stays as it is, and does not become a tuple of one."""
     count: int = 1
     """How many values follow the flag."""
     positional: bool = False
@@ -41,21 +81,28 @@ class Option:
     metavar: str | None = None
     affects_result: bool = True
     python_only: bool = False
-    holds: Literal["texts", "table"] | None = None
+    in_memory: Literal["texts", "table"] | None = None
     """What Python may give in place of a file."""
 
 
 def option(default: Any, help: str, **details: Any) -> Any:
+    """Declare a settings field. `details` are the further fields of `Option`."""
     return field(default=default, metadata={"option": Option(help, **details)})
 
 
 def path(default: Any, help: str, metavar: str = "FILE", **details: Any) -> Any:
-    usual = {"holds": "texts"} if metavar == "FILE" else {}
-    return option(default, help, metavar=metavar, **usual | details)
+    """Declare a field that names a file or a folder. Python may give a FILE as a list of texts."""
+    if metavar == "FILE":
+        details["in_memory"] = "texts"
+    return option(default, help, metavar=metavar, **details)
 
 
 def one_or_more(default: Any, help: str, metavar: str = "FILE") -> Any:
-    return path(default, help, metavar, many=True, keeps_one=True)
+    return path(default, help, metavar, many=True, unwraps_single=True)
+
+
+def repeated(help: str, metavar: str, **details: Any) -> Any:
+    return option((), f"{help} Repeat it.", many=True, metavar=metavar, **details)
 
 
 def chance(default: float, help: str) -> Any:
@@ -66,129 +113,154 @@ def column(help: str) -> Any:
     return option(None, help, metavar="COLUMN")
 
 
-def conditions(help: str) -> Any:
-    return option((), f"{help} Repeat it.", many=True, metavar="CONDITION")
+def option_of(setting: Field[Any]) -> Option:
+    return setting.metadata["option"]
 
 
-def command_line_fields(kind: type) -> list[Field[Any]]:
-    return [item for item in fields(kind) if not item.metadata["option"].python_only]
+def flag_of(setting: Field[Any]) -> str:
+    return option_of(setting).flag or "--" + setting.name.replace("_", "-")
 
 
-def flag_of(name: str, details: Option) -> str:
-    return details.flag or "--" + name.replace("_", "-")
-
-
-def annotations_of(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind, include_extras=True)
-
-
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Checks its fields. Where several values may be given, one stands for a list of one."""
+    """Each subclass becomes a frozen dataclass, which checks its fields when it is made.
+
+    Where several values may be given, one stands for a list of one.
+    """
+
+    HEADING: ClassVar[Heading]
+    """Where `--help` lists the fields that this very class declares."""
+    EVERYDAY: ClassVar[tuple[str, ...]] = ()
+    """The fields that a command's `--help` lists first, whatever their heading."""
+    GIVES_VERDICT: ClassVar[bool] = False
+    """Whether the command takes `--exit-code`."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
 
     def __post_init__(self) -> None:
-        given = {item.name: getattr(self, item.name) for item in fields(self)}
-        for name, value in self.checked(given).items():
+        for name, value in self.checked(vars(self)).items():
             object.__setattr__(self, name, value)
 
     @classmethod
-    def checked(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Check some of the fields, and return their values in standard form."""
-        known, hints = cls.__dataclass_fields__, annotations_of(cls)
-        return {name: _checked(known[name], hints[name], value) for name, value in given.items()}
+    def annotations(cls) -> dict[str, Any]:
+        return get_type_hints(cls, include_extras=True)
+
+    @classmethod
+    def heading_of(cls, setting: Field[Any]) -> Heading:
+        """Say under which heading this command's `--help` lists a field."""
+        if setting.name in cls.EVERYDAY:
+            return Heading.EVERYDAY
+        owner = next(base for base in cls.__mro__ if setting.name in inspect.get_annotations(base))
+        return option_of(setting).heading or vars(owner).get("HEADING", Heading.OTHER)
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Check the values of some of the fields, and return them in normal form."""
+        annotations = cls.annotations()
+        return {
+            name: _checked_value(cls.__dataclass_fields__[name], annotations[name], value)
+            for name, value in values.items()
+        }
 
     def as_json(self) -> dict[str, Any]:
-        """The settings that decide the result."""
-        hints = annotations_of(type(self))
+        """Return the settings that decide the result, as JSON values that hold no password."""
+        annotations = self.annotations()
+        names = [setting.name for setting in fields(self) if option_of(setting).affects_result]
         return {
-            item.name: _plain(getattr(self, item.name), admits_paths(hints[item.name]))
-            for item in fields(self)
-            if item.metadata["option"].affects_result
+            name: _json_value(getattr(self, name), admits_paths(annotations[name]))
+            for name in names
         }
 
     def given(self, *names: str) -> list[str]:
-        """The flags of those of these fields, or of any, that differ from their defaults."""
+        """Return the flags of the named fields, or of all, that differ from their defaults."""
         return [
-            flag_of(item.name, item.metadata["option"])
-            for item in fields(self)
-            if item.name in (names or [item.name])
-            and item.default is not MISSING
-            and getattr(self, item.name) != item.default
+            flag_of(setting)
+            for setting in fields(self)
+            if (setting.name in names or not names)
+            and setting.default is not MISSING
+            and getattr(self, setting.name) != setting.default
         ]
 
     def job(self, command: str, *inputs: str | None) -> dict[str, Any]:
-        """What tells one run from another: these settings, and the fingerprints of the inputs."""
+        """Return what tells one run from another: these settings, and the inputs' fingerprints."""
         return {"command": command, **self.as_json(), "inputs": list(inputs)}
 
     def command_line(self, command: str, home: Path) -> str:
-        """The command that these settings stand for, to be run in the folder `home`."""
-        positional, words = [], []
-        for item in fields(self):
-            details, value = item.metadata["option"], getattr(self, item.name)
-            for one in (
-                ()
-                if value == item.default
-                else value
-                if details.many and isinstance(value, tuple)
-                else [value]
-            ):
-                text = str(one.relative_to(home) if isinstance(one, Path) else one)
+        """Spell out the command that these settings stand for, to be run in the folder `home`."""
+        arguments, options = [], []
+        for setting in fields(self):
+            details, value = option_of(setting), getattr(self, setting.name)
+            if value == setting.default:
+                continue
+            values = value if details.many and isinstance(value, tuple) else [value]
+            for item in values:
+                word = str(item.relative_to(home) if isinstance(item, Path) else item)
                 if details.positional:
-                    positional.append(text)
+                    arguments.append(word)
                 else:
-                    words += [flag_of(item.name, details), text]
-        return shlex.join(["cfl", command, *positional, *words])
+                    options += [flag_of(setting), word]
+        return shlex.join(["cfl", command, *arguments, *options])
 
-    def pick(self, kind: type[Part]) -> Part:
+    def pick(self, kind: type[Dataclass]) -> Dataclass:
         """Fill a lower layer's dataclass from the settings that have its fields' names."""
-        names = {item.name for item in fields(cast(Any, kind))}
+        names = {wanted.name for wanted in fields(cast(Any, kind))}
         return kind(**{name: value for name, value in vars(self).items() if name in names})
 
 
-def _checked(item: Field[Any], annotation: Any, value: Any) -> Any:
-    details = item.metadata["option"]
-    label = item.name if details.positional else flag_of(item.name, details)
-    values = _values(item.name, details, value)
-    if item.default is MISSING and (value is None or not values):
+def _checked_value(setting: Field[Any], annotation: Any, value: Any) -> Any:
+    details = option_of(setting)
+    label = setting.name if details.positional else flag_of(setting)
+    items = _items_of(value, details, setting.name)
+    if setting.default is MISSING and (value is None or not items):
         raise CflError(f"{label} is required.")
-    if value is None and item.default is None:
+    if value is None and setting.default is None:
         return None
-    if not details.many and len(values) != details.count:
+    if not details.many and len(items) != details.count:
         raise CflError(f"{label} takes {details.count} value(s), not {value!r}.")
-    value = values if details.many or details.count > 1 else values[0]
-    if details.keeps_one and len(values) < 2:
-        value = next(iter(values), None)
+    if details.unwraps_single and len(items) < 2:
+        value = items[0] if items else None
+    elif details.many or details.count > 1:
+        value = items
+    else:
+        value = items[0]
     check(value, annotation, label)
-    if admits_paths(annotation) and "" in values:
+    if admits_paths(annotation) and "" in items:
         raise CflError(f"{label} is empty.")
     return value
 
 
-def _values(name: str, details: Option, value: Any) -> tuple[Any, ...]:
-    if details.holds and isinstance(value, Mapping):
-        value = list(value.items())
-    is_plural = details.many and not details.keeps_one
-    is_one = details.holds and not is_plural and lists_texts(value)
-    values = value if isinstance(value, list | tuple) and not is_one else [value]
-    if not details.holds:
-        return tuple(map(_native, values))
-    hold = partial(in_memory, role=name, as_table=details.holds == "table")
+def _items_of(value: Any, details: Option, name: str) -> tuple[Any, ...]:
+    """The one or several things that a value holds. A list of texts for a file is one thing."""
+    items = value if isinstance(value, list | tuple) else [value]
+    if not details.in_memory:
+        return tuple(map(_python_number, items))
+    if isinstance(value, Mapping):
+        items = list(value.items())
+    elif (details.unwraps_single or not details.many) and lists_texts(value):
+        items = [value]
+
+    def as_file(item: Any) -> Any:
+        return in_memory(item, role=name, as_table=details.in_memory == "table")
+
+    # A pair is an engine's name with its outputs.
     return tuple(
-        (one[0], hold(one[1])) if isinstance(one, tuple) and len(one) == 2 else hold(one)
-        for one in values
+        (item[0], as_file(item[1])) if isinstance(item, tuple) and len(item) == 2 else as_file(item)
+        for item in items
     )
 
 
-def _native(value: Any) -> Any:
+def _python_number(value: Any) -> Any:
     """NumPy's numbers count as Python's."""
     if isinstance(value, Real) and not isinstance(value, bool):
         return int(value) if isinstance(value, Integral) else float(value)
     return value
 
 
-def _plain(value: Any, is_location: bool) -> Any:
+def _json_value(value: Any, is_location: bool) -> Any:
     if isinstance(value, tuple):
-        return [_plain(one, is_location) for one in value]
+        return [_json_value(item, is_location) for item in value]
     if isinstance(value, os.PathLike) or (is_location and isinstance(value, str)):
         return without_secrets(os.fspath(value))
     if value is None or isinstance(value, str | int | float):

@@ -1,7 +1,6 @@
 """Settings of the commands that fit a reward model or train a policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
@@ -9,38 +8,44 @@ from annotated_types import Ge, Le
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Location
 from cfl.rewards.protocol import Reward
-from cfl.settings.fields import Count, Natural, NonNegative, Settings, option, path
+from cfl.settings.fields import (
+    Count,
+    Heading,
+    Natural,
+    NonNegative,
+    Settings,
+    option,
+    path,
+    repeated,
+)
 from cfl.settings.shared import (
     BASELINE_HELP,
-    Assumes,
-    Computes,
-    Distributes,
-    Encodes,
-    Optimises,
-    PredictsRewards,
-    Rates,
-    ReadsCorpus,
-    ReadsLogs,
-    Samples,
-    Scores,
-    Seeded,
-    Simulates,
-    Writes,
+    CorpusFields,
+    DeviceFields,
+    EncoderFields,
+    LogInputFields,
+    OutputFields,
+    RatingMetricFields,
+    RewardModelFields,
+    SamplingFields,
+    ScoringFields,
+    SeedFields,
+    SimulatedRatingFields,
+    TrainingFields,
+    VerdictFields,
+    WorkerFields,
 )
 
 EstimatorName = Literal["ips", "ips-r", "dr", "cdr", "dpm", "dpm-r", "dc", "cdc", "dm"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class FitDmSettings(Encodes, Computes, Seeded, Writes, ReadsLogs):
+class FitDmSettings(EncoderFields, DeviceFields, SeedFields, OutputFields, LogInputFields):
     """Fit the direct-method reward model, a cross-fitted random forest."""
 
-    features: Sequence[str] = option(
-        (),
-        "A kept column to use as a feature. Repeat it.",
-        many=True,
-        flag="--feature",
-        metavar="COLUMN",
+    EVERYDAY = ("logs", "encoder", "features", "where", "out")
+    HEADING = Heading.REWARD_MODEL
+    features: Sequence[str] = repeated(
+        "A kept column to use as a feature.", "COLUMN", flag="--feature"
     )
     test: Location | None = path(None, "Another log to measure the model on.", "LOG")
     trees: Annotated[int, Ge(10)] = option(50, "Trees in each forest.")
@@ -49,24 +54,34 @@ class FitDmSettings(Encodes, Computes, Seeded, Writes, ReadsLogs):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Anchors(Settings):
+class AnchorFields(Settings):
+    HEADING = Heading.TRAINING
     anchor: Location | None = path(
         None, "Sources, or a log of them, on which the outputs should stay as they are."
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class LearnSettings(
-    Distributes, Scores, Anchors, Optimises, Encodes, Assumes, PredictsRewards, Writes, ReadsLogs
+    WorkerFields,
+    ScoringFields,
+    AnchorFields,
+    TrainingFields,
+    EncoderFields,
+    VerdictFields,
+    RewardModelFields,
+    OutputFields,
+    LogInputFields,
 ):
     """Learn a better policy from logged feedback, without references."""
 
+    EVERYDAY = ("logs", "policy", "family", "baseline", "where", "out")
+    GIVES_VERDICT = True
+    HEADING = Heading.OBJECTIVE
     estimator: EstimatorName | None = option(None, "By default dc, or dr on stochastic logs.")
     policy: PolicyLike | None = path(
         None, "Where to start; by default the policy of the last log.", "POLICY"
     )
-    baseline: PolicyLike | None = path(None, BASELINE_HELP, "POLICY", holds="texts")
+    baseline: PolicyLike | None = path(None, BASELINE_HELP, "POLICY", in_memory="texts")
     direct: Literal["stored", "fresh"] = option(
         "stored", "A network's candidates for the direct term: the log's, or new samples."
     )
@@ -77,6 +92,7 @@ class LearnSettings(
         None,
         "Keep features and predictions here, for runs with other estimators.",
         "DIR",
+        heading=Heading.RUNNING,
         affects_result=False,
     )
     published: bool = option(
@@ -93,10 +109,13 @@ class LearnSettings(
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class BanditSettings(Samples, Rates, Anchors, Optimises, Writes, ReadsCorpus):
+class BanditSettings(
+    SamplingFields, SimulatedRatingFields, AnchorFields, TrainingFields, OutputFields, CorpusFields
+):
     """Learn online from live feedback, which references simulate."""
 
+    EVERYDAY = ("policy", "source", "reference", "family", "budget", "out")
+    HEADING = Heading.OBJECTIVE
     objective: Literal["el", "pr-bin", "pr-cont"] = option(
         "el", "Expected loss, or pairwise ranking from binary or continuous feedback."
     )
@@ -116,19 +135,22 @@ class BanditSettings(Samples, Rates, Anchors, Optimises, Writes, ReadsCorpus):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainSettings(Simulates, Optimises, Writes, ReadsCorpus):
+class TrainSettings(RatingMetricFields, TrainingFields, OutputFields, CorpusFields):
     """Train on references: the full-information baselines."""
 
+    EVERYDAY = ("policy", "source", "reference", "family", "out")
+    HEADING = Heading.NEW_GRU
     objective: Literal["expected-reward", "mert"] | None = option(
-        None, "For gibbs; by default expected-reward."
+        None, "For --family gibbs; by default expected-reward.", heading=Heading.TRAINING
     )
-    preset: Literal["cpu", "paper"] | None = option(None, "A new GRU's settings; by default cpu.")
-    vocabulary: Literal["bpe", "words"] | None = option(None, "Overrides the preset's.")
-    vocabulary_size: Annotated[int, Ge(4)] | None = option(None, "For each language.")
-    hidden_size: Annotated[int, Ge(1), Le(8192)] | None = option(None, "Overrides the preset's.")
-    embedding_size: Annotated[int, Ge(1), Le(8192)] | None = option(None, "Overrides the preset's.")
-    dropout: Annotated[float, Ge(0), Le(0.9)] | None = option(None, "Overrides the preset's.")
+    preset: Literal["cpu", "paper"] | None = option(
+        None, "Sets whatever below is not given; by default cpu."
+    )
+    vocabulary: Literal["bpe", "words"] | None = option(None, "Subwords, or whole words.")
+    vocabulary_size: Annotated[int, Ge(4)] | None = option(None, "Tokens in each language.")
+    hidden_size: Annotated[int, Ge(1), Le(8192)] | None = option(None, "The state's width.")
+    embedding_size: Annotated[int, Ge(1), Le(8192)] | None = option(None, "A token's width.")
+    dropout: Annotated[float, Ge(0), Le(0.9)] | None = option(None, "The dropout rate.")
     lexicon: Location | None = path(
         None, "Word links or a word table from fast_align or eflomal; by default one is learned."
     )

@@ -1,44 +1,44 @@
 """Settings of the commands that put a policy to use."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
 
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Location
-from cfl.settings.fields import REQUIRED, Natural, Positive, option, path
+from cfl.settings.fields import REQUIRED, Chance, Heading, Natural, Positive, option, path
 from cfl.settings.shared import (
     NBEST_HELP,
     POLICY_HELP,
     SOURCE_HELP,
     Decodes,
-    Mixes,
-    ReadsSystems,
-    Writes,
+    EngineOutputFields,
+    OutputFields,
+    PrecisionFields,
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class TranslateSettings(ReadsSystems, Mixes, Decodes):
+class TranslateSettings(EngineOutputFields, PrecisionFields, Decodes):
     """Print a policy's best output for each line of a file."""
 
+    EVERYDAY = ("policy", "source", "nbest", "systems")
     policy: PolicyLike = path(REQUIRED, POLICY_HELP, "POLICY")
     source: Location | None = path(None, SOURCE_HELP)
     nbest: Location | None = path(None, NBEST_HELP)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ServeSettings(Decodes):
     """Answer requests with a policy, explore a little, and log them with their feedback."""
 
+    EVERYDAY = ("policy", "explore", "reward_range", "out", "port")
+    HEADING = Heading.SERVING
     policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
-    explore: Annotated[float, Ge(0), Le(1)] | None = option(
+    explore: Chance | None = option(
         None, "The share of requests that get a sample: as remembered, or 0.1."
     )
     alpha: Positive | None = option(None, "The Gibbs policy's sharpness.")
-    seed: Natural | None = option(None, "By default, each server draws differently.")
+    seed: Natural | None = option(None, "Seeds the draws; by default each server differs.")
     out: Location | None = path(None, "A new log, or one that was served before.", "LOG")
     baseline: PolicyLike | None = path(
         None, "Give this policy half of the requests, at random.", "POLICY"
@@ -56,17 +56,19 @@ class ServeSettings(Decodes):
         20.0, "The seconds that a request waits for a chat server.", affects_result=False
     )
     host: str = option(
-        "127.0.0.1", "Any but a loopback address needs a token in CFL_TOKEN.", affects_result=False
+        "127.0.0.1",
+        "Listen here. Any but a loopback address needs CFL_TOKEN.",
+        affects_result=False,
     )
     port: Annotated[int, Ge(0), Le(65_535)] = option(
-        8000, "0 takes a free one.", affects_result=False
+        8000, "The port to listen on; 0 takes a free one.", affects_result=False
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ExportSettings(Writes):
+class ExportSettings(OutputFields):
     """Write a learned network in a form that runs without cfl."""
 
+    EVERYDAY = ("model", "format", "out")
     model: Location = path(REQUIRED, "A saved model.", "MODEL", positional=True)
     format: Literal["transformers", "ctranslate2", "peft"] = option(
         "transformers", "A whole model, the same in int8 for CTranslate2, or the adapter alone."

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from cfl.learners.anchor import AnchorResult
 from cfl.reports.layout import paragraph
-from cfl.reports.learning_text import FAMILIES, anchor_text, unchanged_text
 from cfl.reports.result import Result
+from cfl.reports.wording import FAMILIES, anchor_text, unchanged_text
 
 
 @dataclass(frozen=True)
@@ -34,5 +34,7 @@ class BanditResult(Result):
         answer = f"Learned {kind} from {self.ratings:,} ratings, saved in {self.out}."
         if self.why_unchanged:
             answer = unchanged_text(self.why_unchanged, self.out)
-        figures = Result.sections(replace(self, why_unchanged=None))
-        return [paragraph(answer), *figures, *anchor_text(self.anchor)]
+        sections = [paragraph(answer), *Result.sections(replace(self, why_unchanged=None))]
+        if self.anchor:
+            sections.append(f"The anchor's outputs: {anchor_text(self.anchor)}.")
+        return sections

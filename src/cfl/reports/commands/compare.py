@@ -4,21 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from cfl.evaluation.comparison import Comparison, Score
-from cfl.reports.layout import plain, table
-from cfl.reports.result import Result
+from cfl.reports.layout import table
+from cfl.reports.result import Result, json_values
 
 
 @dataclass(frozen=True)
 class CompareResult(Comparison, Result):
     def sections(self) -> list[str]:
-        def cells(score: Score) -> list[str]:
-            against = (
-                ["", ""] if score.gain is None else [f"{score.gain:+.2f}", f"{score.p_value:.4f}"]
-            )
-            return [f"{score.value:.2f}", *against]
-
         rows = [
-            [system.policy, *cells(system.bleu), *cells(system.chrf)] for system in self.systems
+            [system.policy, *_score_cells(system.bleu), *_score_cells(system.chrf)]
+            for system in self.systems
         ]
         return [
             table(rows, ("policy", "BLEU", "gain", "p", "chrF", "gain", "p")),
@@ -28,4 +23,10 @@ class CompareResult(Comparison, Result):
         ]
 
     def records(self) -> list[dict[str, Any]]:
-        return plain(self.systems)
+        return json_values(self.systems)
+
+
+def _score_cells(score: Score) -> list[str]:
+    if score.gain is None:
+        return [f"{score.value:.2f}", "", ""]
+    return [f"{score.value:.2f}", f"{score.gain:+.2f}", f"{score.p_value:.4f}"]

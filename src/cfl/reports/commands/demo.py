@@ -5,8 +5,8 @@ from typing import Any
 
 from cfl.reports.commands.compare import CompareResult
 from cfl.reports.escaping import printable
-from cfl.reports.experiment_table import Example
-from cfl.reports.layout import plain, table
+from cfl.reports.experiment_table import ChangedOutput
+from cfl.reports.layout import table
 from cfl.reports.result import Result
 
 
@@ -15,7 +15,7 @@ class DemoResult(Result):
     title: str
     ratings: int
     comparison: CompareResult
-    examples: list[Example]
+    examples: list[ChangedOutput]
     commands: list[str]
     out: str | None
     report: str
@@ -26,11 +26,11 @@ class DemoResult(Result):
             f"{self.title} from {self.ratings:,} simulated ratings",
             *self.comparison.sections(),
             "Where corrections changed the output: the largest gains, and last the largest loss",
-            *(table(plain(example).items()) for example in self.examples),
+            *(table(vars(example).items()) for example in self.examples),
             f"The same as plain commands, {where}:",
             "\n".join(self.commands),
             f"Report: {printable(self.report)}",
         ]
 
     def records(self) -> list[dict[str, Any]]:
-        return plain(self.comparison.systems)
+        return self.comparison.records()

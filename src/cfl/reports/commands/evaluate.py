@@ -9,13 +9,10 @@ from cfl.evaluation.judge import EngineGain
 from cfl.evaluation.ranking import EngineRank
 from cfl.evaluation.verdict import Assessment
 from cfl.logging.scale import Scale
-from cfl.reports.advice import (
-    what_next,
-)
-from cfl.reports.feedback_text import edits_text
-from cfl.reports.layout import paragraph, plain, table
-from cfl.reports.result import Result
-from cfl.reports.verdict_text import best_engine_text, gain_cells
+from cfl.reports.advice import what_next
+from cfl.reports.layout import paragraph, table
+from cfl.reports.result import VERDICT_EXIT_STATUS, Result, json_values
+from cfl.reports.wording import best_engine_text, edits_paragraph, gain_cells
 from cfl.texts import in_words
 
 METHODS = {
@@ -25,7 +22,6 @@ METHODS = {
     "cdr": "ratings and reward model, tuned",
     "dm": "reward model alone",
     "shrunk": "best single guess",
-    "mean": "mean rating",
 }
 
 
@@ -54,139 +50,161 @@ class EvaluateResult(Assessment, Result):
     """Whether the engines are compared with one that the user named, and not with the leader."""
 
     def sections(self) -> list[str]:
-        if self.systems:
-            return _ranking_text(self)
-        scale, gain, target = self.scale, self.difference, self.target
-        precision, estimate = gain.high - gain.low if gain else 0.01, None
-        if gain is not None:
-            amount = scale.gain(abs(gain.value), precision).lstrip("+")
-            estimate = (
-                f"The estimate puts {target} {amount} {'ahead of' if gain.value >= 0 else 'behind'} "
-                f"{self.baseline} ({scale})."
-            )
-        parts = (
-            (self.reason, estimate) if self.verdict == "cannot tell" else (estimate, self.reason)
-        )
-        answer = paragraph(
-            f"Verdict: {self.verdict}.", *parts, best_engine_text(self.best_engine, scale)
-        )
-        edits = edits_text(self.edits, "corrections", (f"for {self.baseline}", "for the policy"))
-        if not self.rows:
-            return [answer, *edits, *what_next(self.next_command)]
-        interval = f"{100 * self.confidence:g}% interval"
-        first = self.baseline if self.recommended == "mean" else "as logged"
-        rows = [[first, *_rating(self.logging_value, scale, precision), "", ""]]
-        if self.baseline_interval:
-            rows.append([self.baseline, *_rating(self.baseline_interval, scale, precision), "", ""])
-        for name, value in self.estimates.items():
-            label = target if name == "mean" else f"target, {METHODS[name]} ({name})"
-            change = gain_cells(self.differences.get(name), scale, precision)
-            rows.append([label, *_rating(value, scale, precision), *change])
-        if self.bounds:
-            ends = sorted((scale.rating(end, precision) for end in self.bounds), key=float)
-            rows.append(["target, whatever the unseen ratings", "", " to ".join(ends), "", ""])
-        sections: list[str] = [
-            answer,
-            *edits,
-            _rests_on(self),
-            table(rows, ("", scale.name, interval, "gain", interval)),
-        ]
-        if self.groups:
-            groups = [
-                [name, one.rows, *gain_cells(one.difference, scale, precision), one.verdict]
-                for name, one in self.groups.items()
-            ]
-            sections.append(table(groups, ("group", "rows", "gain", "interval", "verdict")))
-        return [*sections, *_closing(self)]
+        sections = self._ranking_sections() if self.systems else self._verdict_sections()
+        if self.systems or self.rows:
+            if self.assumed:
+                sections.append(paragraph(self.assumed))
+            sections += [paragraph("Note:", note) for note in self.notes]
+        return sections + what_next(self.next_command)
+
+    def exit_status(self, by_verdict: bool) -> int:
+        return VERDICT_EXIT_STATUS[self.verdict] if by_verdict else 0
 
     def records(self) -> list[dict[str, Any]]:
-        fields = plain(self)
+        values = json_values(self)
         if self.systems:
-            return fields["systems"]
+            return values["systems"]
         if self.groups:
-            return [{"group": name, **group} for name, group in fields["groups"].items()]
-        estimates = {"logging": fields["logging_value"], **fields["estimates"]}
-        gains = {name: {"gain": gain} for name, gain in fields["differences"].items()}
-        return [{"estimate": k, **value, **gains.get(k, {})} for k, value in estimates.items()]
+            return [{"group": name, **group} for name, group in values["groups"].items()]
+        records = []
+        for name, estimate in {"logging": values["logging_value"], **values["estimates"]}.items():
+            records.append({"estimate": name, **estimate})
+            if name in self.differences:
+                records[-1]["gain"] = values["differences"][name]
+        return records
 
+    @property
+    def _interval_header(self) -> str:
+        return f"{100 * self.confidence:g}% interval"
 
-def _closing(result: EvaluateResult) -> list[str]:
-    assumed = [paragraph(result.assumed)] if result.assumed else []
-    notes = (paragraph("Note:", note) for note in result.notes)
-    return [*assumed, *notes, *what_next(result.next_command)]
+    def _verdict_sections(self) -> list[str]:
+        precision = self.difference.high - self.difference.low if self.difference else 0.01
+        sections = [self._verdict_paragraph(precision)]
+        if self.edits:
+            baseline = f"for {self.baseline}"
+            sections.append(edits_paragraph(self.edits, "corrections", baseline, "for the policy"))
+        if not self.rows:
+            return sections
+        sections += [self._rows_paragraph(), self._estimates_table(precision)]
+        if self.groups:
+            rows = [
+                [
+                    name,
+                    group.rows,
+                    *gain_cells(group.difference, self.scale, precision),
+                    group.verdict,
+                ]
+                for name, group in self.groups.items()
+            ]
+            sections.append(table(rows, ("group", "rows", "gain", "interval", "verdict")))
+        return sections
 
+    def _verdict_paragraph(self, precision: float) -> str:
+        sentences = [self.reason]
+        if self.difference:
+            amount = self.scale.gain(abs(self.difference.value), precision).lstrip("+")
+            direction = "ahead of" if self.difference.value >= 0 else "behind"
+            estimate = (
+                f"The estimate puts {self.target} {amount} {direction} {self.baseline} "
+                f"({self.scale})."
+            )
+            # An estimate that proves nothing must not be the first thing read.
+            sentences.insert(1 if self.verdict == "cannot tell" else 0, estimate)
+        best_engine = best_engine_text(self.best_engine, self.scale)
+        return paragraph(f"Verdict: {self.verdict}.", *sentences, best_engine)
 
-def _ranking_text(result: EvaluateResult) -> list[str]:
-    scale, leader = result.scale, result.systems[0]
-    precision = leader.value.high - leader.value.low
-    reference = result.baseline if result.has_baseline else leader.system
-    rows = [
-        [
-            one.system,
-            f"{one.share:.0%}",
-            *_rating(one.value, scale, precision),
-            *gain_cells(one.difference, scale, precision),
-            one.verdict * (one.system != reference),
+    def _rows_paragraph(self) -> str:
+        sentences = [f"This rests on {self.rows:,} rated rows."]
+        if self.recommended == "shrunk":
+            sentences.append(
+                f"Weighted toward the target's outputs, they are worth {self.ess:,.0f} (the "
+                f"effective sample size). The mean weight is {self.mean_weight:.3g}, and the "
+                f"largest {self.max_weight:.3g}."
+            )
+        if self.unrated:
+            sentences.append(f"Another {self.unrated:,} are unrated.")
+        if self.trained_on:
+            sentences.append(f"{self.trained_on:,} that trained either side are left out.")
+        return paragraph(*sentences)
+
+    def _estimates_table(self, precision: float) -> str:
+        def row(label: str, value: Interval, gain: Interval | None = None) -> list[str]:
+            ratings = _rating_cells(value, self.scale, precision)
+            return [label, *ratings, *gain_cells(gain, self.scale, precision)]
+
+        logged = self.baseline if self.recommended == "mean" else "as logged"
+        rows = [row(logged, self.logging_value)]
+        if self.baseline_interval:
+            rows.append(row(self.baseline, self.baseline_interval))
+        for name, value in self.estimates.items():
+            label = self.target if name == "mean" else f"target, {METHODS[name]} ({name})"
+            rows.append(row(label, value, self.differences.get(name)))
+        if self.bounds:
+            ends = sorted((self.scale.rating(end, precision) for end in self.bounds), key=float)
+            rows.append(["target, whatever the unseen ratings", "", " to ".join(ends), "", ""])
+        interval = self._interval_header
+        return table(rows, ("", self.scale.name, interval, "gain", interval))
+
+    def _ranking_sections(self) -> list[str]:
+        scale, leader = self.scale, self.systems[0]
+        precision = leader.value.high - leader.value.low
+        reference = self.baseline if self.has_baseline else leader.system
+        rows = [
+            [
+                engine.system,
+                f"{engine.share:.0%}",
+                *_rating_cells(engine.value, scale, precision),
+                *gain_cells(engine.difference, scale, precision),
+                "" if engine.system == reference else engine.verdict,
+            ]
+            for engine in self.systems
         ]
-        for one in result.systems
-    ]
-    interval = f"{100 * result.confidence:g}% interval"
-    return [
-        _against_baseline(result) if result.has_baseline else _about_leader(result),
-        table(rows, ("engine", "shown", scale.name, interval, "gap", "interval", "verdict")),
-        paragraph(
-            f"This rests on {result.rows:,} rated rows. Each gap is from {reference}, on the "
-            "requests that both could have had, and its interval allows for the number of engines."
-        ),
-        *_closing(result),
-    ]
-
-
-def _about_leader(result: EvaluateResult) -> str:
-    leader, *others = result.systems
-    beaten = [one.system for one in others if one.verdict == "worse"]
-    if len(beaten) == len(others):
-        return paragraph(
-            f"{leader.system} is the best engine: it beats each of the others ({result.scale})."
+        headers = (
+            "engine",
+            "shown",
+            scale.name,
+            self._interval_header,
+            "gap",
+            "interval",
+            "verdict",
         )
-    ruled_out = f"{in_words(beaten)} {'is' if len(beaten) == 1 else 'are'} ruled out."
-    return paragraph(
-        f"{leader.system} leads, but cannot be told from {result.baseline} ({result.scale}).",
-        result.reason,
-        ruled_out if beaten else None,
-    )
+        return [
+            self._baseline_paragraph() if self.has_baseline else self._leader_paragraph(),
+            table(rows, headers),
+            paragraph(
+                f"This rests on {self.rows:,} rated rows. Each gap is from {reference}, on the "
+                "requests that both could have had, and its interval allows for the number of "
+                "engines."
+            ),
+        ]
+
+    def _leader_paragraph(self) -> str:
+        leader, *others = self.systems
+        beaten = [engine.system for engine in others if engine.verdict == "worse"]
+        if len(beaten) == len(others):
+            return paragraph(
+                f"{leader.system} is the best engine: it beats each of the others ({self.scale})."
+            )
+        verb = "is" if len(beaten) == 1 else "are"
+        return paragraph(
+            f"{leader.system} leads, but cannot be told from {self.baseline} ({self.scale}).",
+            self.reason,
+            f"{in_words(beaten)} {verb} ruled out." if beaten else None,
+        )
+
+    def _baseline_paragraph(self) -> str:
+        others = [engine for engine in self.systems if engine.system != self.baseline]
+        better = [engine.system for engine in others if engine.verdict == "better"]
+        if better:
+            verb = "beats" if len(better) == 1 else "beat"
+            return paragraph(f"{in_words(better)} {verb} {self.baseline} ({self.scale}).")
+        return paragraph(
+            f"No engine is shown to beat {self.baseline} ({self.scale}). The best of the others "
+            f"is {self.target}.",
+            self.reason,
+        )
 
 
-def _against_baseline(result: EvaluateResult) -> str:
-    others = [one for one in result.systems if one.system != result.baseline]
-    better = [one.system for one in others if one.verdict == "better"]
-    if better:
-        verb = "beats" if len(better) == 1 else "beat"
-        return paragraph(f"{in_words(better)} {verb} {result.baseline} ({result.scale}).")
-    return paragraph(
-        f"No engine is shown to beat {result.baseline} ({result.scale}). The best of the others "
-        f"is {result.target}.",
-        result.reason,
-    )
-
-
-def _rests_on(result: EvaluateResult) -> str:
-    weighted = (
-        f"Weighted toward the target's outputs, they are worth {result.ess:,.0f} (the effective "
-        f"sample size). The mean weight is {result.mean_weight:.3g}, and the largest "
-        f"{result.max_weight:.3g}."
-    )
-    return paragraph(
-        f"This rests on {result.rows:,} rated rows.",
-        weighted if result.recommended == "shrunk" else None,
-        f"Another {result.unrated:,} are unrated." if result.unrated else None,
-        f"{result.trained_on:,} that trained either side are left out."
-        if result.trained_on
-        else None,
-    )
-
-
-def _rating(interval: Interval, scale: Scale, precision: float) -> list[str]:
-    ends = [interval.low, interval.high][:: 1 if scale.best > scale.worst else -1]
-    value, low, high = (scale.rating(one, precision) for one in (interval.value, *ends))
-    return [value, f"{low} to {high}"]
+def _rating_cells(rating: Interval, scale: Scale, precision: float) -> list[str]:
+    ends = [scale.rating(end, precision) for end in (rating.low, rating.high)]
+    return [scale.rating(rating.value, precision), " to ".join(sorted(ends, key=float))]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from cfl.reports.escaping import printable
-from cfl.reports.experiment_table import Row, shown
-from cfl.reports.layout import plain, table
-from cfl.reports.result import Result
+from cfl.reports.experiment_table import LearnerRow, readable_table
+from cfl.reports.layout import table
+from cfl.reports.result import Result, json_values
 
 
 @dataclass(frozen=True)
@@ -15,11 +15,11 @@ class ExperimentResult(Result):
     split: str
     sentences: int
     signature: str
-    rows: list[Row]
+    rows: list[LearnerRow]
     report: str
 
     def sections(self) -> list[str]:
-        headers, rows = shown(self.rows)
+        headers, rows = readable_table(self.rows)
         return [
             printable(self.title),
             table(rows, headers),
@@ -29,4 +29,4 @@ class ExperimentResult(Result):
         ]
 
     def records(self) -> list[dict[str, Any]]:
-        return plain(self.rows)
+        return json_values(self.rows)

@@ -16,5 +16,5 @@ class ExportResult(Result):
     chat_arguments: dict[str, Any] | None = None
     source_language: str | None = None
     target_language: str | None = None
-    """And they must prompt it with these."""
+    """They must also prompt it with the template, system prompt, arguments and languages."""
     format: str = "transformers"

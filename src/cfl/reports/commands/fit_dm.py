@@ -7,14 +7,14 @@ from cfl.evaluation.within_source import WithinSource
 from cfl.feedback.screened import FeedbackCounts
 from cfl.logging.scale import Scale
 from cfl.reports.advice import what_next
-from cfl.reports.feedback_text import tallies_text
 from cfl.reports.layout import paragraph, table
 from cfl.reports.result import Result
+from cfl.reports.wording import feedback_sections
 from cfl.rewards.base import Accuracy
 
 IMPORTANCES_SHOWN = 8
-# A reward model that removes less of the ratings' variance than this explains little.
-LITTLE_EXPLAINED = 0.2
+# Shares of the ratings' variance.
+LITTLE_EXPLAINED, MUCH_EXPLAINED = 0.2, 0.5
 ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
@@ -36,49 +36,53 @@ class FitDmResult(Result):
     feedback: list[FeedbackCounts] = field(default_factory=list)
 
     def sections(self) -> list[str]:
-        scale, fit = self.scale, self.test or self.out_of_fold
-
         def error(value: float) -> str:
-            return scale.gain(value).lstrip("+")
+            return self.scale.gain(value).lstrip("+")
 
+        fit = self.test or self.out_of_fold
         explained = max(1 - (fit.rmse / max(fit.rmse_of_mean, 1e-12)) ** 2, 0.0)
-        amount = "little" if explained < LITTLE_EXPLAINED else "much" if explained > 0.5 else "some"
+        amount = "much" if explained > MUCH_EXPLAINED else "some"
+        if explained < LITTLE_EXPLAINED:
+            amount = "little"
         answer = paragraph(
             f"The reward model explains {amount} of the ratings: {explained:.0%} of their "
-            f"variance.",
-            f"On ratings that it has not seen, it is typically off by {error(fit.rmse)} ({scale}),",
-            f"where always guessing the mean is off by {error(fit.rmse_of_mean)}.",
-            f"It is saved in {self.out}.",
+            f"variance. On ratings that it has not seen, it is typically off by {error(fit.rmse)} "
+            f"({self.scale}), where always guessing the mean is off by {error(fit.rmse_of_mean)}. "
+            f"It is saved in {self.out}."
         )
         fits = {"this log, on unseen sources": self.out_of_fold, "the test log": self.test}
-        accuracy = [
-            (name, one.rows, error(one.rmse), error(one.rmse_of_mean), one.correlation)
-            for name, one in fits.items()
-            if one
+        rows = [
+            (name, fit.rows, error(fit.rmse), error(fit.rmse_of_mean), fit.correlation)
+            for name, fit in fits.items()
+            if fit
         ]
+        sections = [answer, table(rows, ("", "rows", "error", "error of the mean", "correlation"))]
+        if remarks := self._remarks(explained):
+            sections.append(paragraph(*remarks))
+        ranked = [(name, f"{share:.0%}") for name, share in self.importances.items()]
+        return [
+            *sections,
+            *feedback_sections(self.feedback),
+            table(ranked[:IMPORTANCES_SHOWN], ("what its trees look at, besides words", "share")),
+            *what_next(self.next_command),
+        ]
+
+    def _remarks(self, explained: float) -> list[str]:
         remarks = []
         if within := self.within_source:
+            bound = "at least about " if within.is_lower_bound else ""
             remarks.append(
-                f"Among the outputs of one source, which is what learning needs, the "
-                f"correlation is "
-                f"{'at least about ' * within.is_lower_bound}{within.correlation:.2f} "
-                f"({within.rows:,} rows)."
+                "Among the outputs of one source, which is what learning needs, the correlation "
+                f"is {bound}{within.correlation:.2f} ({within.rows:,} rows)."
             )
-        remarks += [
-            f"Of two texts, it picks the one that the {one.kind} favour in {one.accuracy:.0%} of "
-            f"{one.pairs:,} pairs that it has not seen; guessing gets 50%."
-            for one in self.agreements
-        ]
+        for agreement in self.agreements:
+            remarks.append(
+                f"Of two texts, it picks the one that the {agreement.kind} favour in "
+                f"{agreement.accuracy:.0%} of {agreement.pairs:,} pairs that it has not seen; "
+                "guessing gets 50%."
+            )
         if explained < LITTLE_EXPLAINED and self.encoder is None:
             remarks.append(
                 f"A model that reads the texts may explain more: add --encoder {ENCODER}."
             )
-        ranked = [(name, f"{share:.0%}") for name, share in self.importances.items()]
-        return [
-            answer,
-            table(accuracy, ("", "rows", "error", "error of the mean", "correlation")),
-            *[paragraph(*remarks)] * bool(remarks),
-            *tallies_text(self.feedback),
-            table(ranked[:IMPORTANCES_SHOWN], ("what its trees look at, besides words", "share")),
-            *what_next(self.next_command),
-        ]
+        return remarks

@@ -28,25 +28,22 @@ class ForgetResult(Result):
             answer = f"This would remove {rows} from {self.log}, and leave {left}."
         elif not self.forgotten:
             answer = f"None of the rows of {self.log} matches. It holds {left}."
-        unknown = (
-            f"The log never had {self.unknown_ids:,} of the ids." if self.unknown_ids else None
-        )
+        if self.unknown_ids:
+            answer += f" The log never had {self.unknown_ids:,} of the ids."
         if not self.models:
             nobody = "No model in the log, beside it or saved on this machine learned from them."
-            return [paragraph(answer, unknown, nobody if self.forgotten else None)]
+            return [paragraph(answer, nobody if self.forgotten else None)]
         which = "them" if self.forgotten else "the rows that were forgotten last"
+        unlisted = "perhaps: it does not list its rows"
         models = [
-            (
-                one.model,
-                counted(one.rows, "row") if one.rows else "perhaps: it does not list its rows",
-            )
-            for one in self.models
+            (learned.model, counted(learned.rows, "row") if learned.rows else unlisted)
+            for learned in self.models
         ]
         return [
-            paragraph(answer, unknown, f"These models learned from {which}:"),
+            paragraph(answer, f"These models learned from {which}:"),
             table(models),
             paragraph(
-                "To be rid of what they learned, serve a model that is not listed, learn again, and "
-                "delete them."
+                "To be rid of what they learned, serve a model that is not listed, learn again, "
+                "and delete them."
             ),
         ]

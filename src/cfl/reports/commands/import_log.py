@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from cfl.reports.advice import what_next
 from cfl.reports.layout import paragraph
-from cfl.reports.log_text import counts_text, holdings_text
 from cfl.reports.result import Result
+from cfl.reports.wording import log_size_text
+from cfl.texts import in_words
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class ImportResult(Result):
     added: int
     ratings_joined: int
     repeated: int
-    """Rows that the log, or an earlier line, already held."""
+    """Rows that the log, or an earlier line, already had."""
     unknown_ids: int
     """Ratings for which the log has no row."""
     rows: int
@@ -30,19 +31,22 @@ class ImportResult(Result):
     """Rows that were left out, because the log has forgotten their ids."""
 
     def sections(self) -> list[str]:
-        news = {"rows": self.added, "ratings": self.ratings_joined, **self.feedback}
+        added = {"rows": self.added, "ratings": self.ratings_joined, **self.feedback}
         left_out = {
             "left out by --where": self.filtered_out,
             "in the log already": self.repeated,
             "with an id that the log lacks": self.unknown_ids,
             "with an id that the log has forgotten": self.forgotten,
         }
-        return [
-            paragraph(
-                f"Added {counts_text(news) or 'nothing'} to {self.out}.",
-                holdings_text(self.mode, self.rows, self.rows - self.unrated),
-                f"Of {self.read:,} rows read, there were {counts_text(left_out)}."
-                * any(left_out.values()),
-            ),
-            *what_next(self.next_command),
-        ]
+        answer = paragraph(
+            f"Added {_counts_text(added) or 'nothing'} to {self.out}.",
+            log_size_text(self.mode, self.rows, self.rows - self.unrated),
+            f"Of {self.read:,} rows read, there were {_counts_text(left_out)}."
+            if any(left_out.values())
+            else None,
+        )
+        return [answer, *what_next(self.next_command)]
+
+
+def _counts_text(counts: dict[str, int]) -> str:
+    return in_words([f"{count:,} {name}" for name, count in counts.items() if count])

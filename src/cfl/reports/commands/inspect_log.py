@@ -7,6 +7,7 @@ from cfl.logging.statistics import Spread
 from cfl.reports.advice import what_next
 from cfl.reports.layout import paragraph, table
 from cfl.reports.result import Result
+from cfl.texts import counted
 
 
 @dataclass(frozen=True)
@@ -36,42 +37,42 @@ class InspectResult(Result):
     """The rows that have each kind of feedback besides ratings."""
 
     def sections(self) -> list[str]:
-        scale, rewards, explores = self.scale, self.rewards, self.mode == "stochastic"
         health = "is sound: every checksum matches."
         if self.problems:
-            health = f"has {len(self.problems)} problem{'s' * (len(self.problems) > 1)}."
-        ability = (
-            "It explores, so it can both teach a model and judge one."
-            if explores
-            else "It never explores, so it can teach a model, but cannot prove that one is better."
-        )
-        answer = paragraph(
-            f"{self.log} {health} It holds {self.rows:,} rows, {self.rated:,} of them rated.",
-            f"The mean rating is {scale.rating(rewards.mean)} ({scale})." if rewards else None,
-            ability if self.learn_with else None,
-        )
-        facts = [("problem", text) for text in self.problems]
-        if rewards:
-            places = (
-                rewards.min,
-                rewards.lower_quartile,
-                rewards.median,
-                rewards.upper_quartile,
-                rewards.max,
+            health = f"has {counted(len(self.problems), 'problem')}."
+        answer = f"{self.log} {health} It holds {self.rows:,} rows, {self.rated:,} of them rated."
+        if self.rewards:
+            answer += f" The mean rating is {self.scale.rating(self.rewards.mean)} ({self.scale})."
+        if self.learn_with and self.mode == "stochastic":
+            answer += " It explores, so it can both teach a model and judge one."
+        elif self.learn_with:
+            answer += (
+                " It never explores, so it can teach a model, but cannot prove that one is better."
             )
-            shown = ", ".join(f"{float(scale.rating(place)):g}" for place in places)
-            facts.append(("worst, quartiles and best", shown))
-        if explores and (spread := self.propensities):
+        facts = table((label, text) for label, text in self._facts() if text)
+        advice = [] if self.problems else what_next(self.next_command)
+        return [paragraph(answer), facts, *advice]
+
+    def exit_status(self, by_verdict: bool) -> int:
+        return 1 if self.problems else 0
+
+    def _facts(self) -> list[tuple[str, str]]:
+        facts = [("problem", text) for text in self.problems]
+        if spread := self.rewards:
+            quartiles = spread.lower_quartile, spread.median, spread.upper_quartile
+            rewards = [spread.min, *quartiles, spread.max]
+            ratings = ", ".join(f"{float(self.scale.rating(reward)):g}" for reward in rewards)
+            facts.append(("worst, quartiles and best", ratings))
+        if self.mode == "stochastic" and self.propensities:
+            spread = self.propensities
             chances = f"{spread.min:.3g} to {spread.max:.3g}, with a median of {spread.median:.3g}"
             facts.append(("chance of being shown", chances))
-        repeats = self.duplicates
-        facts += [
+        sources, pairs = self.duplicates["sources"], self.duplicates["pairs"]
+        return [
+            *facts,
             *((kind, f"{count:,}") for kind, count in self.feedback.items()),
             ("candidates a row", f"{self.candidates_a_row:.3g}"),
-            (
-                "repeated sources",
-                f"{repeats['sources']:,}, and {repeats['pairs']:,} with the same output",
-            ),
+            ("repeated sources", f"{sources:,}, and {pairs:,} with the same output"),
             ("engines", ", ".join(self.systems)),
             ("kept columns", ", ".join(f"{name} ({kind})" for name, kind in self.kept.items())),
             ("files", f"{self.shards:,}"),
@@ -79,5 +80,3 @@ class InspectResult(Result):
             ("estimators to learn with", ", ".join(self.learn_with)),
             ("estimators to judge with", ", ".join(self.evaluate_with)),
         ]
-        following = [] if self.problems else what_next(self.next_command)
-        return [answer, table(row for row in facts if row[1]), *following]

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 from cfl.learners.outcome import LearnOutcome
+from cfl.reports import wording
 from cfl.reports.advice import what_next
-from cfl.reports.feedback_text import edits_text, tallies_text
 from cfl.reports.layout import paragraph, table
-from cfl.reports.learning_text import FAMILIES, anchor_counts, unchanged_text
-from cfl.reports.result import Result
-from cfl.reports.verdict_text import best_engine_text
+from cfl.reports.result import VERDICT_EXIT_STATUS, Result
 from cfl.texts import in_words
 
 CHOICES = {"engines": "a choice among the engines", "router": "a router"}
@@ -17,76 +15,84 @@ CHOICES = {"engines": "a choice among the engines", "router": "a router"}
 @dataclass(frozen=True, kw_only=True)
 class LearnResult(LearnOutcome, Result):
     def sections(self) -> list[str]:
-        p_value, drift = self.dependence_p_value or 0, self.drift
-        chance = f"p = {p_value:.2g}" if p_value >= 1e-4 else "p < 0.0001"
-        asked = f", as {self.fit_chosen_by} asks" if self.fit_chosen_by else ""
-        objective = (
-            f"gradient steps on {self.estimator}{asked}: step {self.step}, "
-            f"KL strength {self.kl:.2g}"
-        )
-        rated = "rows with feedback" if self.stand_in else "rated rows"
-        evidence = [
-            (
-                rated,
-                f"{self.rows:,}, of which {self.held_out_rows:,} were held out to test it",
-            ),
-            (
-                "ratings depend on the output",
-                None if self.stand_in else f"{'yes' if p_value < 0.05 else 'not shown'} ({chance})",
-            ),
-            ("fit", "Bayesian regression" if self.fit == "regression" else objective),
-            ("validation BLEU", None if self.valid_bleu is None else f"{self.valid_bleu:.2f}"),
-            ("the anchor's outputs", self.anchor and anchor_counts(self.anchor)),
-            ("drift from the logged log-probabilities", drift and f"{drift.per_token:.2g} a token"),
-        ]
-        caution = [paragraph(self.start.warning)] if self.start and self.start.warning else []
-        facts = table(row for row in evidence if row[1])
-        habits = [paragraph(*self.preferences)] if self.preferences else []
-        told = [
-            *tallies_text(self.feedback),
-            *edits_text(self.edits, "held-out corrections", ("before", "after")),
-        ]
-        assumed = [paragraph(self.assumed)] if self.assumed else []
-        opening = [_answer(self), *_left_out(self), *caution]
-        return [*opening, *habits, *told, facts, *assumed, *what_next(self.next_command)]
+        sections = [self._answer()]
+        if self.engines_left_out:
+            verb = "is" if len(self.engines_left_out) == 1 else "are"
+            needed, left_out = in_words(self.engines), in_words(self.engines_left_out)
+            sections.append(
+                paragraph(
+                    f"It needs only {needed}: {left_out} would add next to nothing, and {verb} "
+                    "left out."
+                )
+            )
+        if self.start and self.start.warning:
+            sections.append(paragraph(self.start.warning))
+        if self.preferences:
+            sections.append(paragraph(*self.preferences))
+        sections += wording.feedback_sections(self.feedback)
+        if self.edits:
+            sections.append(
+                wording.edits_paragraph(self.edits, "held-out corrections", "before", "after")
+            )
+        sections.append(table(self._facts().items()))
+        if self.assumed:
+            sections.append(paragraph(self.assumed))
+        return sections + what_next(self.next_command)
 
+    def exit_status(self, by_verdict: bool) -> int:
+        verdict = "worse" if self.why_unchanged else self.verdict
+        return VERDICT_EXIT_STATUS[verdict] if by_verdict else 0
 
-def _answer(result: LearnResult) -> str:
-    kind = CHOICES.get(result.estimator) or FAMILIES.get(result.family, "a model")
-    model, scale, gain = f"{kind}, saved in {result.out}", result.scale, result.difference
-    if result.why_unchanged:
-        return paragraph(
-            unchanged_text(result.why_unchanged, result.out), "More ratings may change that."
-        )
-    over_best = best_engine_text(result.best_engine, scale)
-    if result.verdict == "better" and gain:
-        amount = scale.gain(gain.value, gain.high - gain.low).lstrip("+")
-        return paragraph(
-            f"Learned a better model: {model}. It gains {amount} over {result.baseline} ({scale}).",
-            result.reason,
-            over_best,
-        )
-    told_by = "feedback favours" if result.stand_in or result.feedback[1:] else "ratings favour"
-    over = " over the starting policy" if result.start else ""
-    favoured = f"The {told_by} it{over}, but cannot" if result.improved else "The log cannot"
-    return paragraph(
-        f"Learned {model}. {favoured} prove that it is better than {result.baseline}: the verdict "
-        f'is "{result.verdict}".',
-        f"The estimate is {scale.gain(gain.value, gain.high - gain.low)} ({scale})."
-        if gain
-        else "",
-        result.reason,
-        over_best,
-    )
+    def _answer(self) -> str:
+        if self.why_unchanged:
+            unchanged = wording.unchanged_text(self.why_unchanged, self.out)
+            return paragraph(unchanged, "More ratings may change that.")
+        kind = CHOICES.get(self.estimator) or wording.FAMILIES.get(self.family, "a model")
+        model, scale, gain = f"{kind}, saved in {self.out}", self.scale, None
+        if self.difference:
+            gain = scale.gain(self.difference.value, self.difference.high - self.difference.low)
+        if self.verdict == "better" and gain:
+            answer = (
+                f"Learned a better model: {model}. It gains {gain.lstrip('+')} over "
+                f"{self.baseline} ({scale})."
+            )
+        else:
+            answer = (
+                f"Learned {model}. {self._who_cannot()} prove that it is better than "
+                f'{self.baseline}: the verdict is "{self.verdict}".'
+            )
+            if gain:
+                answer += f" The estimate is {gain} ({scale})."
+        return paragraph(answer, self.reason, wording.best_engine_text(self.best_engine, scale))
 
+    def _who_cannot(self) -> str:
+        if not self.improved:
+            return "The log cannot"
+        has_other_feedback = self.stand_in or len(self.feedback) > 1
+        evidence = "feedback favours" if has_other_feedback else "ratings favour"
+        over_start = " over the starting policy" if self.start else ""
+        return f"The {evidence} it{over_start}, but cannot"
 
-def _left_out(result: LearnResult) -> list[str]:
-    if not (left_out := result.engines_left_out):
-        return []
-    verb = "is" if len(left_out) == 1 else "are"
-    return [
-        paragraph(
-            f"It needs only {in_words(result.engines)}: {in_words(left_out)} would add next to "
-            f"nothing, and {verb} left out."
-        )
-    ]
+    def _facts(self) -> dict[str, str]:
+        rows = "rows with feedback" if self.stand_in else "rated rows"
+        facts = {rows: f"{self.rows:,}, of which {self.held_out_rows:,} were held out to test it"}
+        if not self.stand_in:
+            p_value = self.dependence_p_value or 0
+            answer = "yes" if p_value < 0.05 else "not shown"
+            chance = f"p = {p_value:.2g}" if p_value >= 1e-4 else "p < 0.0001"
+            facts["ratings depend on the output"] = f"{answer} ({chance})"
+        if self.fit == "regression":
+            facts["fit"] = "Bayesian regression"
+        else:
+            asked = f", as {self.fit_chosen_by} asks" if self.fit_chosen_by else ""
+            facts["fit"] = (
+                f"gradient steps on {self.estimator}{asked}: step {self.step}, "
+                f"KL strength {self.kl:.2g}"
+            )
+        if self.valid_bleu is not None:
+            facts["validation BLEU"] = f"{self.valid_bleu:.2f}"
+        if self.anchor:
+            facts["the anchor's outputs"] = wording.anchor_text(self.anchor)
+        if self.drift:
+            facts["drift from the logged log-probabilities"] = f"{self.drift.per_token:.2g} a token"
+        return facts

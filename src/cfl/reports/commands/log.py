@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from cfl.reports.advice import what_next
 from cfl.reports.layout import paragraph, table
-from cfl.reports.log_text import holdings_text
 from cfl.reports.result import Result
+from cfl.reports.wording import log_size_text
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class LogResult(Result):
 
     def sections(self) -> list[str]:
         done = f"Added {self.added:,} rows to" if self.added else "The log is in"
-        facts = {"mean reward": self.mean_reward, "feedback": self.reward, **self.feedback}
-        known = [row for row in facts.items() if row[1] is not None]
-        return [
-            paragraph(f"{done} {self.out}.", holdings_text(self.mode, self.rows, self.rated)),
-            *[table(known)] * bool(known),
-            *what_next(self.next_command),
+        sections = [
+            paragraph(f"{done} {self.out}.", log_size_text(self.mode, self.rows, self.rated))
         ]
+        facts = {"mean reward": self.mean_reward, "feedback": self.reward, **self.feedback}
+        if known := [(label, value) for label, value in facts.items() if value is not None]:
+            sections.append(table(known))
+        return sections + what_next(self.next_command)

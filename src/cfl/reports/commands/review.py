@@ -19,10 +19,7 @@ class ReviewResult(Result):
     uses_reward_model: bool
 
     def sections(self) -> list[str]:
-        scale = ("--reward-range", "1", "5")
-        joining = command(
-            "import", self.sheet, "--id", "id", "--reward", "rating", *scale, "--out", self.out
-        )
+        columns = ("--id", "id", "--reward", "rating", "--reward-range", "1", "5")
         return [
             paragraph(
                 f"Wrote {self.sheet}, with {2 * self.sources:,} outputs to rate: two for each of "
@@ -31,13 +28,12 @@ class ReviewResult(Result):
             ),
             paragraph(
                 "Have the rating column filled in, for example from 1 to 5. One person should rate "
-                "both outputs of a source. Give the raters only the sheet, which does not "
-                "say which "
-                "system wrote what."
+                "both outputs of a source. Give the raters only the sheet, which does not say "
+                "which system wrote what."
             ),
             next_step(
                 "Next, bring the ratings back and get the verdict",
-                joining,
+                command("import", self.sheet, *columns, "--out", self.out),
                 command("evaluate", self.out),
             ),
         ]

@@ -10,7 +10,7 @@ from cfl.reports.result import Result
 class SamplesResult(Result):
     out: str
     files: dict[str, str]
-    """What each holds."""
+    """What each file contains, by its name."""
 
     def sections(self) -> list[str]:
         answer = f"Wrote sample files to {self.out}. The texts are real, and their users simulated."

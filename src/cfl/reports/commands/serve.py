@@ -14,8 +14,7 @@ class ServeResult(Result):
     rated: int
     next_command: str
     is_model_busy: bool = field(default=False, metadata={"json": False})
-    """Whether a thread still works on a request that nobody waits for any more."""
 
     def sections(self) -> list[str]:
-        holdings = f"{self.out} holds {self.rows:,} rows, {self.rated:,} of them rated."
-        return [paragraph("The server has stopped.", holdings), *what_next(self.next_command)]
+        size = f"{self.out} holds {self.rows:,} rows, {self.rated:,} of them rated."
+        return [paragraph("The server has stopped.", size), *what_next(self.next_command)]

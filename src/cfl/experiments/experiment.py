@@ -6,15 +6,15 @@ from pathlib import Path
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.experiments.design import read_design
-from cfl.experiments.runner import carry_out
-from cfl.experiments.steps import Steps
-from cfl.experiments.trials import Trials
+from cfl.experiments.design_file import read_design
+from cfl.experiments.policy_runs import PolicyRuns
+from cfl.experiments.runner import run_design
+from cfl.experiments.steps import StepCache
 from cfl.reports.commands.experiment import ExperimentResult
 from cfl.reports.experiment_page import write_report
 from cfl.reports.experiment_table import as_csv, as_json, summarise
 from cfl.runtime.devices import choose_device
-from cfl.settings.judging import ExperimentSettings
+from cfl.settings.experiments import ExperimentSettings
 from cfl.storage.folder import Folder, cache_folder
 from cfl.storage.formats import Format
 from cfl.storage.jobs import contents
@@ -32,22 +32,24 @@ def experiment(settings: ExperimentSettings) -> ExperimentResult:
     if settings.split not in design.splits:
         raise CflError(f"{settings.file} has no {settings.split} set under [data].")
     models = Folder(settings.models or cache_folder() / "seed-models")
-    with _claim(Folder(settings.out), models, Path(settings.file).stem) as folder:
-        stores = [Steps(Path(home.path), settings.device) for home in (folder / "steps", models)]
-        trials = {name: Trials(design, name, *stores) for name in design.starts}
-        report = carry_out(design, trials, settings.split)
+    with _experiment_folder(Folder(settings.out), models, Path(settings.file).stem) as folder:
+        steps = StepCache(Path(folder.path, "steps"), settings.device)
+        seed_models = StepCache(Path(models.path), settings.device)
+        policies = {name: PolicyRuns(design, name, steps, seed_models) for name in design.policies}
+        report = run_design(design, policies, settings.split)
         rows = summarise(report.outcomes)
-        name = "" if settings.split == "test" else f"-{settings.split}"
-        folder.write(f"results{name}.csv", as_csv(rows))
-        folder.write(f"results{name}.json", as_json(report, rows))
-        page = write_report(report, rows, folder, name)
+        suffix = "" if settings.split == "test" else f"-{settings.split}"
+        folder.write(f"results{suffix}.csv", as_csv(rows))
+        folder.write(f"results{suffix}.json", as_json(report, rows))
+        page = write_report(report, rows, folder, suffix)
     return ExperimentResult(
         design.title, settings.split, report.sentences, report.signature, rows, page
     )
 
 
 @contextmanager
-def _claim(folder: Folder, models: Folder, name: str) -> Iterator[Folder]:
+def _experiment_folder(folder: Folder, models: Folder, name: str) -> Iterator[Folder]:
+    """Lock a folder that is empty, or that an earlier run of this experiment wrote."""
     if not (folder.is_local and models.is_local):
         raise CflError("An experiment's --out and --models must be local folders.")
     with sole_writer(folder):

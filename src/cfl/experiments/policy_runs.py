@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from cfl.experiments.design import Design, Run
-from cfl.experiments.steps import Step, Steps
+from cfl.experiments.steps import Step, StepCache
 from cfl.features.space import Features
 from cfl.logging.corpus import Corpus
 from cfl.logging.store import BLOCK_ROWS
@@ -29,56 +29,62 @@ from cfl.storage.text_files import as_lines, iter_lines
 FOLDERS = {"deterministic": ("log", "dm"), "stochastic": ("sampled", "sampled-dm")}
 
 
-class Trials:
+class PolicyRuns:
     """The runs that start from one logging policy. Its lists are decoded once, for all of them."""
 
-    def __init__(self, design: Design, policy: str, steps: Steps, seed_models: Steps) -> None:
-        self.splits, self.start = design.splits, design.starts[policy]
+    def __init__(
+        self, design: Design, policy: str, steps: StepCache, seed_models: StepCache
+    ) -> None:
+        self.splits, self.policy = design.splits, design.policies[policy]
         self.steps, self.seed_models = steps, seed_models
         self._features = cache(self._read_features)
 
     def texts(self, split: str, rows: int | None = None) -> dict[str, Any]:
-        """The source and reference files of a split's first rows."""
-        part = self.splits[split]
-        rows = min(rows or part.rows, part.rows)
-        files = {"source": part.corpus.source, "reference": part.corpus.references[0]}
-        if part.is_whole and rows == part.rows:
+        """Return the `source` and `reference` files of a split, or of its first rows."""
+        data = self.splits[split]
+        rows = min(rows or data.rows, data.rows)
+        files = {"source": data.corpus.source, "reference": data.corpus.references[0]}
+        if data.is_whole and rows == data.rows:
             return files
-        return {side: self._head(path, rows) for side, path in files.items() if path}
+        return {name: self._head(path, rows) for name, path in files.items() if path}
 
     def _head(self, path: Location, rows: int) -> Path:
         return self.steps.file(
             "head", lambda: as_lines(islice(iter_lines(path), rows)), of=path, rows=rows
         )
 
-    def _network(self) -> dict[str, Any]:
-        start, model = self.start, self.start.model
-        policy: Any = Path(model) if model and Path(model).is_absolute() else model
-        if (corpus := start.seed_corpus) is not None:
-            files = {"source": corpus.source, "reference": corpus.reference}
-            policy = self.seed_models.command(
-                "seed", train, TrainSettings, **files, **start.seed_options
+    def _network_options(self) -> dict[str, Any]:
+        """The options that name the logging policy's network, and say how it decodes."""
+        model: Any = self.policy.model
+        if self.policy.seed_corpus is not None:
+            corpus = self.policy.seed_corpus
+            options = {"source": corpus.source, "reference": corpus.reference}
+            model = self.seed_models.command(
+                "seed", train, TrainSettings, **options, **self.policy.seed_options
             )
-        return {"policy": policy, **start.decoding}
+        elif model and Path(model).is_absolute():
+            # As a Path, it counts by its content.
+            model = Path(model)
+        return {"policy": model, **self.policy.decoding}
 
     def lists(self, split: str) -> Step:
-        """An unrated log, which holds the lists and stands for the logging policy."""
+        """Return an unrated log of a split's n-best lists, which stands for the logging policy."""
         corpus = self.splits[split].corpus
         if corpus.nbest:
-            given: dict[str, Any] = {"source": corpus.source, "nbest": corpus.nbest}
+            inputs: dict[str, Any] = {"source": corpus.source, "nbest": corpus.nbest}
         else:
-            given = {"source": self.texts(split)["source"], **self._network()}
+            inputs = {"source": self.texts(split)["source"], **self._network_options()}
         # Only the training lists need α, and choosing it splits their decoding in two.
         alpha = None if split == "train" else 1.0
-        return self.steps.command(f"{split} lists", log, LogSettings, **given, alpha=alpha)
+        return self.steps.command(f"{split} lists", log, LogSettings, **inputs, alpha=alpha)
 
-    def logged(self, run: Run, seed: int) -> tuple[Step, Step]:
-        """An offline run's log, and its reward model."""
+    def log_and_dm(self, run: Run, seed: int) -> tuple[Step, Step]:
+        """Return an offline run's rated log, and the reward model that is fitted on it."""
         lists = self.lists("train")
-        is_random = run.mode == "stochastic" or run.feedback.get("noise") or run.responses
-        log_name, dm_name = (" ".join([*run.responses, name]) for name in FOLDERS[run.mode])
-        written = self.steps.command(
-            log_name,
+        is_random = run.mode == "stochastic" or run.feedback.get("noise") or run.user_options
+        log_name, dm_name = FOLDERS[run.mode]
+        rated_log = self.steps.command(
+            " ".join([*run.user_options, log_name]),
             log,
             LogSettings,
             policy=lists,
@@ -87,44 +93,38 @@ class Trials:
             **self.texts("train", run.ratings),
             **run.feedback,
         )
-        return written, self.steps.command(
-            dm_name, fit_dm, FitDmSettings, logs=written, seed=seed, encoder=run.encoder
+        label = " ".join([*run.user_options, dm_name])
+        dm = self.steps.command(
+            label, fit_dm, FitDmSettings, logs=rated_log, seed=seed, encoder=run.encoder
         )
+        return rated_log, dm
 
     def model(self, run: Run, seed: int) -> Step:
+        """Return the model that a run learns with this seed."""
         options, reranks = {**run.options, "seed": seed}, run.options["family"] == "gibbs"
         if run.validates:
-            options |= {f"valid_{side}": path for side, path in self.texts("dev").items()}
+            options |= {f"valid_{name}": path for name, path in self.texts("dev").items()}
             options["valid_nbest"] = self.lists("dev") if reranks else None
         if run.kind == "offline":
-            written, dm = self.logged(run, seed)
-            cached = Step(self.steps.home / "cache") if reranks else None
-            return self.steps.command(
-                " ".join([*run.responses, options["estimator"], *["network"] * (not reranks)]),
-                learn,
-                LearnSettings,
-                logs=written,
-                dm=dm,
-                cache=cached,
-                **options,
-            )
+            options["logs"], options["dm"] = self.log_and_dm(run, seed)
+            label = " ".join([*run.user_options, options["estimator"]])
+            if reranks:
+                options["cache"] = Step(self.steps.home / "cache")
+            else:
+                label += " network"
+            return self.steps.command(label, learn, LearnSettings, **options)
         options |= {**self.texts("train", run.ratings), **run.feedback}
         if reranks:
             options["policy"] = options["nbest"] = self.lists("train")
         else:
-            options |= self.start.decoding if run.from_scratch else self._network()
+            options |= self.policy.decoding if run.from_scratch else self._network_options()
         if run.kind == "online":
-            return self.steps.command(
-                options.get("objective", "el"),
-                bandit,
-                BanditSettings,
-                budget=run.ratings,
-                **options,
-            )
+            label = options.get("objective", "el")
+            return self.steps.command(label, bandit, BanditSettings, budget=run.ratings, **options)
         return self.steps.command("oracle", train, TrainSettings, **options)
 
     def outputs(self, model: Step | None, split: str) -> list[str]:
-        """A model's best outputs, or for None the logging policy's."""
+        """Return a model's best outputs for a split, or for None the logging policy's."""
         model = model or self.lists(split)
         label = f"outputs of {model.path.name} on {split}"
 
