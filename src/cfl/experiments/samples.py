@@ -52,7 +52,9 @@ def samples(settings: SamplesSettings) -> SamplesResult:
 def _one_engine_files(device: str) -> Files:
     draw, chrf = random.Random(0), SentenceMetric("chrf")
     pairs = _strings(min_words=2, max_words=4)[: RATED + NEW]
-    policy = open_policy(demo_design.MODEL, device, demo_design.DECODING | {"candidates": 4})
+    # In float32, so that every kind of processor gives the figures that the guide shows.
+    decoding = {"prefix": demo_design.DECODING["prefix"], "candidates": 4}
+    policy = open_policy(demo_design.MODEL, device, decoding)
     policy.decoder.cache_lists()
     outputs = policy.best([Input(source) for source, _ in pairs])
     rows = []
