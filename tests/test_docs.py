@@ -33,8 +33,8 @@ FIGURE = re.compile(r"[-+]?\d+(?:,\d{3})*(?:\.\d+)?")
 # Another processor rounds differently. So a figure may be off by this share of itself, or by one
 # in its last decimal place. All else must be the same, but for white space, ids and rules.
 TOLERANCE = 0.01
-# Of transformers, and of the data sets.
-OTHERS_NAMES = {"from_pretrained", "model_scores", "z_mean"}
+# Of other tools, and of the data sets.
+OTHERS_NAMES = {"--lora-modules", "from_pretrained", "model_scores", "z_mean"}
 
 
 def blocks(text, language):
@@ -228,6 +228,7 @@ def test_no_other_page_has_python_that_nothing_runs():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_command_lines_give_valid_settings(page):
     lines = commands(page.read_text())
+    assert len(lines) >= len(re.findall(r"(?<!=)cfl ", "".join(blocks(page.read_text(), "sh"))))
     for mention in quoted(page.read_text()):
         if re.match("cfl [a-z]", mention):
             _, name, *words = shlex.split(mention)
@@ -235,7 +236,6 @@ def test_command_lines_give_valid_settings(page):
             assert {word for word in words if word.startswith("--")} <= flags(name) | {"--help"}
             if "--out" in words and "..." not in words:
                 lines.append([name, *words])
-    assert len(lines) >= "".join(blocks(page.read_text(), "sh")).count("cfl ")
     for name, *words in lines:
         values = main.commands[name].make_context(name, words).params
         del values["as_json"]
@@ -305,7 +305,7 @@ def test_the_names_on_a_page_exist(page, names_in_source):
     with_underscores = {name for name in mentions if re.fullmatch(r"[a-z]+(_[a-z]+)+", name)}
     assert with_underscores - names_in_source - OTHERS_NAMES == set()
     options = {mention.split()[0] for mention in mentions if re.match(r"--\w", mention)}
-    assert options.difference(*map(flags, COMMANDS)) == set()
+    assert options.difference(OTHERS_NAMES, *map(flags, COMMANDS)) == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
