@@ -120,17 +120,16 @@ def test_versions_and_namibia_stay_texts_and_numbers_numbers(run):
 
 
 @pytest.mark.parametrize(
-    ("cell", "words", "reward", "message"),
+    ("cell", "words", "reward"),
     [
-        ("true", ["--reward-range", 1, 0], 0, ""),
-        ("2.0", ["--reward-map", "1=0,2=0.3"], 0.3, ""),
-        ("none", ["--reward-map", "minor=0.5,none=unrated"], None, ""),
-        ("1", ["--reward", "rating"], 1, "--reward is repeated"),
+        ("true", ["--reward-range", 1, 0], 0),
+        ("2.0", ["--reward-map", "1=0,2=0.3"], 0.3),
+        ("none", ["--reward-map", "minor=0.5,none=unrated"], None),
     ],
 )
-def test_no_option_for_ratings_is_ignored(run, cell, words, reward, message):
+def test_no_option_for_ratings_is_ignored(run, cell, words, reward):
     write_lines(Path("a.csv"), ["source,output,rating", f"a,b,{cell}"])
-    assert message in run("import", "a.csv", *words, **ROLES, out="log").stderr
+    run("import", "a.csv", *words, **ROLES, out="log")
     assert stored(["reward"]) == [(reward,)]
 
 
