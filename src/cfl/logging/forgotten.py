@@ -37,7 +37,7 @@ class Forgotten:
             columns = {name: table[name].to_pylist() for name in IDENTITY_COLUMNS}
             ids.append(_id_hashes(table["id"]))
             rows.append(identities(*columns.values()))
-            sources.append(np.fromiter(map(caches.tag_of, columns["x"]), np.int64))
+            sources.append(np.fromiter(map(caches.source_tag, columns["x"]), np.int64))
         return cls(_distinct(ids), _distinct(rows), _distinct(sources))
 
     def write(self, log: Folder, revision: int) -> SideFile:

@@ -135,12 +135,12 @@ def is_in_step(journal: Journal, manifest: Manifest) -> bool:
 
 
 @contextmanager
-def locked(folder: Folder, journal: Journal | None, patience: float) -> Iterator[Writer]:
+def locked(folder: Folder, journal: Journal | None, wait_seconds: float) -> Iterator[Writer]:
     """The database elects the writer. The folder's own lock holds even if that restarts."""
     with ExitStack() as locks:
         if journal is not None:
-            locks.enter_context(journal.database.writer_lock(patience))
-        check_lock = locks.enter_context(sole_writer(folder, patience, LEASE_SECONDS))
+            locks.enter_context(journal.database.writer_lock(wait_seconds))
+        check_lock = locks.enter_context(sole_writer(folder, wait_seconds, LEASE_SECONDS))
         if journal is not None:
             journal.set_up()
         yield Writer(folder, journal, check_lock)

@@ -18,7 +18,7 @@ from cfl.reports.commands.inspect_log import InspectResult
 from cfl.runtime.progress import tracked
 from cfl.settings.logs import InspectSettings
 from cfl.storage.folder import Folder
-from cfl.storage.formats import damage_in, policy_folder
+from cfl.storage.formats import find_policy_damage, policy_folder
 
 # Quantiles and repeats are exact up to this many rows, and come from a sample above it.
 SAMPLE_ROWS = 500_000
@@ -38,7 +38,7 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
     ]
     problems += _damage_beside_shards(log)
     if manifest.policy is not None:
-        problems += damage_in(policy_folder(log.folder, manifest.policy_folder))
+        problems += find_policy_damage(policy_folder(log.folder, manifest.policy_folder))
     feedback = Counter[str]()
     for shard in tracked(manifest.shards, "checking", len(manifest.shards), "shard"):
         try:

@@ -136,7 +136,7 @@ class LiveLog:
                 if self._takes_feedback(state):
                     return self._give(transaction, id, feedback)
             if time.monotonic() > deadline:
-                raise InUse.of(self.folder)
+                raise InUse.by_another_process(self.folder)
             self._catch_up(state.steps)
             if not self._takes_feedback(state):
                 self._wait_for_writer()
@@ -191,9 +191,9 @@ class LiveLog:
     def waiting(self) -> int:
         return self._journal.waiting()
 
-    def flush(self, whole: bool = True, patience: float = TURN_SECONDS) -> None:
+    def flush(self, whole: bool = True, wait_seconds: float = TURN_SECONDS) -> None:
         try:
-            with self._writer(patience) as writer:
+            with self._writer(wait_seconds) as writer:
                 writer.flush(whole)
         except InUse:
             raise
@@ -210,7 +210,7 @@ class LiveLog:
         if self._can_wait():
             return
         try:
-            self.flush(whole=False, patience=0.0)
+            self.flush(whole=False, wait_seconds=0.0)
         except InUse:
             if self._journal.longest_wait() > LONGEST_WAIT_SECONDS:
                 raise
@@ -223,13 +223,13 @@ class LiveLog:
         return is_little and self._journal.longest_wait() < LONGEST_WAIT_SECONDS
 
     @contextmanager
-    def _writer(self, patience: float) -> Iterator[Writer]:
-        if not self._writing.acquire(timeout=patience):
-            raise InUse.of(self.folder)
+    def _writer(self, wait_seconds: float) -> Iterator[Writer]:
+        if not self._writing.acquire(timeout=wait_seconds):
+            raise InUse.by_another_process(self.folder)
         try:
             if self._is_released:
                 raise Outage("The server has been stopped.")
-            with locked(self.folder, self._journal, patience) as writer:
+            with locked(self.folder, self._journal, wait_seconds) as writer:
                 self._check_is_its_journal(writer)
                 yield writer
         finally:

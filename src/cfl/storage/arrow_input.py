@@ -13,12 +13,15 @@ import pyarrow.parquet as pq
 
 
 def in_arrow_memory(data: bytes) -> pa.NativeFile:
+    """Copy the bytes into memory that Arrow owns, and open them as a file."""
     sink = pa.BufferOutputStream()
     sink.write(data)
     return pa.BufferReader(sink.getvalue())
 
 
 class ParquetReader:
+    """Reads a Parquet file, in Arrow's threads only if the stream is from `in_arrow_memory`."""
+
     def __init__(self, stream: IO[bytes], checks_pages: bool = False) -> None:
         self._uses_threads = isinstance(stream, pa.BufferReader)
         self._file = pq.ParquetFile(

@@ -20,17 +20,18 @@ TEMPORARY_PREFIX = ".tmp-"
 
 
 def cache_folder() -> Path:
+    """Give the folder of cfl's caches: $CFL_CACHE, or else `cfl` among the user's caches."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("CFL_CACHE") or caches / "cfl")
 
 
-def name_of(given: object, otherwise: str) -> str:
-    """What to call a file, a folder or a URL in a result. `otherwise` is for a Python object."""
-    return without_secrets(os.fspath(given)) if isinstance(given, str | os.PathLike) else otherwise
+def name_of(value: object, otherwise: str) -> str:
+    """Give a path or a URL as a result may show it, and `otherwise` for any other Python object."""
+    return without_secrets(os.fspath(value)) if isinstance(value, str | os.PathLike) else otherwise
 
 
 def sync_directory(path: Path) -> None:
-    """A new name survives a loss of power only after this. Windows has no such call."""
+    """Make a directory's new names survive a loss of power. Windows has no such call."""
     if os.name != "posix":
         return
     descriptor = os.open(path, os.O_RDONLY)
@@ -41,6 +42,7 @@ def sync_directory(path: Path) -> None:
 
 
 def make_directory(path: Path) -> None:
+    """Make a directory and its parents, so that they survive a loss of power."""
     if not path.is_dir():
         make_directory(path.parent)
         path.mkdir(exist_ok=True)
@@ -48,7 +50,7 @@ def make_directory(path: Path) -> None:
 
 
 @dataclass(frozen=True)
-class File:
+class FileInfo:
     name: str
     bytes: int
     written: float
@@ -74,7 +76,7 @@ class Folder:
 
     @property
     def place(self) -> str:
-        """The same however the folder was named."""
+        """Its absolute path or its URL, which is the same however the folder was named."""
         if self.is_local:
             return str(Path(self.path).resolve())
         return without_secrets(self.fs.unstrip_protocol(self.path))
@@ -83,6 +85,7 @@ class Folder:
         return Folder(f"{self.url}/{name}")
 
     def has(self, name: str = "") -> bool:
+        """Say whether it contains this name or, with no name, whether it exists."""
         try:
             return bool(self.fs.exists(f"{self.path}/{name}" if name else self.path))
         except Exception as error:
@@ -98,17 +101,18 @@ class Folder:
         paths = {path.rstrip("/") for path in listed} - {self.path}
         return sorted(path.rpartition("/")[2] for path in paths)
 
-    def files(self) -> list[File]:
-        found = []
-        for info in self.fs.ls(self.path, detail=True) if self.has() else ():
-            if info["type"] == "file" and not info["name"].endswith("/"):
+    def files(self) -> list[FileInfo]:
+        if not self.has():
+            return []
+        files = []
+        for info in self.fs.ls(self.path, detail=True):
+            path = info["name"]
+            if info["type"] == "file" and not path.endswith("/"):
                 # A disk's listing and S3's have the time. Any other store is asked for it.
-                when = (
-                    info.get("mtime") or info.get("LastModified") or self.fs.modified(info["name"])
-                )
+                when = info.get("mtime") or info.get("LastModified") or self.fs.modified(path)
                 written = when.timestamp() if isinstance(when, datetime) else when
-                found.append(File(info["name"].rpartition("/")[2], info["size"], written))
-        return found
+                files.append(FileInfo(path.rpartition("/")[2], info["size"], written))
+        return files
 
     def open(self, name: str) -> IO[bytes]:
         try:
@@ -124,6 +128,7 @@ class Folder:
             raise MissingFile(f"{self}/{name} is missing. Restore it from a copy.") from None
 
     def write(self, name: str, data: bytes) -> None:
+        """Write a file whole or not at all. It survives a loss of power once this returns."""
         target = f"{self.path}/{name}"
         if not self.is_local:
             # An object store shows an object only once it is complete.
@@ -159,8 +164,14 @@ class Folder:
             for file in self.fs.find(path):
                 self.fs.rm_file(file)
 
+    def remove_temporary_files(self) -> None:
+        """Clear away what a killed writer left. Only the owner of the folder's lock may."""
+        for name in self.names():
+            if name.startswith(TEMPORARY_PREFIX):
+                self.remove(name)
+
     def move(self, name: str, destination: "Folder") -> None:
-        """It then counts as just written, as it must in an object store."""
+        """Move a file. It then counts as just written on a disk, as it does in an object store."""
         if self.is_local:
             # Only its owner may change a file's time.
             with suppress(PermissionError):
@@ -178,9 +189,9 @@ class Folder:
                 self.write(file.relative_to(directory).as_posix(), file.read_bytes())
 
     def on_disk(self, key: str) -> Path:
-        """The folder as a local path, for libraries that read nothing else, and read it twice.
+        """Give the folder as a local path, for libraries that read nothing else.
 
-        A copy is kept in the cache, under a `key` that stands for the content.
+        A remote folder is copied to the cache, under a `key` that stands for its content.
         """
         if self.is_local:
             return Path(self.path)

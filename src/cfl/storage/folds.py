@@ -12,5 +12,5 @@ HELD_OUT_FOLD = 0
 
 
 def source_buckets(sources: Iterable[str]) -> NDArray[np.int64]:
-    """Rows with one source share a bucket, and so a fold. Stored logs depend on this hash."""
+    """Hash each source to its bucket, [B]. Rows with one source share a bucket, and so a fold."""
     return np.fromiter(map(zlib.crc32, map(str.encode, sources)), np.int64) % BUCKETS

@@ -7,20 +7,20 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import safetensors.numpy
 from numpy.typing import NDArray
 
 from cfl.errors import CflError, first_line
-from cfl.records import Location, ServerAddress
+from cfl.records import ServerAddress
 from cfl.storage.folder import Folder
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
 def digest(value: Any) -> str:
-    """SHA-256 of bytes, or of anything else as canonical JSON."""
+    """Give the SHA-256 in hexadecimal of bytes, or of anything else as canonical JSON."""
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()
 
@@ -69,9 +69,9 @@ class Format:
 LOG = Format("cfl-log", 4, "_manifest.json", "log")
 POLICY = Format("cfl-policy", 4, "policy.json", "saved model")
 REWARD_MODEL = Format("cfl-reward-model", 2, "reward_model.json", "reward model")
-# A log keeps the policy that wrote it in this folder.
+# A log stores the policy that wrote it in this folder.
 POLICY_FOLDER = "_policy"
-# And a reranker keeps the policy that writes its lists in this one.
+# A reranker stores the policy that writes its lists in this one.
 DECODER_FOLDER = "decoder"
 WEIGHTS, TRAINED_ON = "weights.safetensors", "trained_on.safetensors"
 REVIEW_FILE = "_review.json"
@@ -80,13 +80,15 @@ JOB_FILE = "_job.json"
 UNKNOWN_CONTENT = "unknown"
 
 
-def is_log(given: object) -> bool:
-    is_place = isinstance(given, str | os.PathLike) and not isinstance(given, ServerAddress)
-    return is_place and Folder(cast(Location, given)).has(LOG.header)
+def is_log(value: object) -> bool:
+    """Say whether the value is the path or the URL of a log."""
+    if isinstance(value, ServerAddress) or not isinstance(value, str | os.PathLike):
+        return False
+    return Folder(value).has(LOG.header)
 
 
 def policy_folder(log: Folder, name: str) -> Folder:
-    """Where a log keeps a policy. A manifest cannot point outside its log."""
+    """Give the folder of a policy that a log's manifest names, refusing one outside the log."""
     if not re.fullmatch(rf"{POLICY_FOLDER}(-[0-9a-f]+)?", name):
         raise CflError(f"{log}/{LOG.header} is damaged: {name!r} is no policy's folder.")
     return log / name
@@ -100,6 +102,7 @@ def write_arrays(folder: Folder, name: str, arrays: Arrays) -> str:
 
 
 def read_checked(folder: Folder, name: str, checksum: str) -> bytes:
+    """Read a file, and refuse it unless it has this SHA-256."""
     data = folder.read(name)
     if digest(data) != checksum:
         raise CflError(f"{folder}/{name} is damaged: its checksum differs. Restore it from a copy.")
@@ -107,11 +110,12 @@ def read_checked(folder: Folder, name: str, checksum: str) -> bytes:
 
 
 def read_arrays(folder: Folder, name: str, checksum: str) -> dict[str, NDArray[Any]]:
+    """Read what `write_arrays` stored, given the checksum that it returned."""
     return safetensors.numpy.load(read_checked(folder, name, checksum))
 
 
-def damage_in(folder: Folder) -> list[str]:
-    """What is wrong with a saved policy's files, found without loading its network."""
+def find_policy_damage(folder: Folder) -> list[str]:
+    """Check a saved policy's files without loading its network, and give a message for any fault."""
     try:
         with POLICY.read(folder) as header:
             checksums = header.get("sha256", {})
@@ -121,6 +125,6 @@ def damage_in(folder: Folder) -> list[str]:
                 checksums = checksums | {TRAINED_ON: header["trained_on_sha256"]}
             for name, checksum in checksums.items():
                 read_checked(folder, name, checksum)
-            return damage_in(folder / DECODER_FOLDER) if header.get("decoder") else []
+            return find_policy_damage(folder / DECODER_FOLDER) if header.get("decoder") else []
     except CflError as error:
         return [str(error)]

@@ -10,7 +10,7 @@ from cfl.errors import CflError
 
 
 class InMemory(os.PathLike[str]):
-    """Its path names no file, and only tells one content from another."""
+    """Stands for a file. Its path names none, and only tells one content from another."""
 
     digest: str
     name: str
@@ -33,16 +33,19 @@ class InMemoryTexts(InMemory):
 
 class InMemoryTable(InMemory):
     def __init__(self, frame: Any) -> None:
+        self.name = "the DataFrame"
         # A named index, such as the ids, counts among the columns.
-        named = [name for name in frame.index.names if name and name not in frame.columns]
-        self.frame, self.name = frame.reset_index(named) if named else frame.copy(), "the DataFrame"
-        self.digest = hashlib.sha256(
-            self.frame.to_csv(index=False).encode(errors="replace")
-        ).hexdigest()
+        index_names = [name for name in frame.index.names if name and name not in frame.columns]
+        self.frame = frame.reset_index(index_names) if index_names else frame.copy()
+        content = self.frame.to_csv(index=False).encode(errors="replace")
+        self.digest = hashlib.sha256(content).hexdigest()
 
 
 def in_memory(value: Any, role: str, as_table: bool) -> Any:
-    """A list, Series, array or DataFrame as something held; anything else as it is."""
+    """Wrap a list, Series, array or DataFrame as an `InMemory`, and return anything else unchanged.
+
+    `role` names the setting in messages. `as_table` says that it takes a table, and not texts.
+    """
     if hasattr(value, "itertuples"):
         if as_table:
             return InMemoryTable(value)
@@ -54,12 +57,14 @@ def in_memory(value: Any, role: str, as_table: bool) -> Any:
 
 
 def lists_texts(value: Any) -> bool:
-    """Whether a list holds texts, and not the names of files or several lists."""
-    if not (isinstance(value, list) and any(isinstance(one, str) for one in value)):
+    """Say whether the value is a list of texts, and not one of file names or of several lists."""
+    if not (isinstance(value, list) and any(isinstance(item, str) for item in value)):
         return False
-    return not all(isinstance(one, os.PathLike) or _names_something(one) for one in value)
+    return not all(map(_is_location, value))
 
 
-def _names_something(text: Any) -> bool:
-    is_url = isinstance(text, str) and text.partition("://")[0].isalnum() and "://" in text
-    return is_url or (isinstance(text, str) and os.path.exists(text))  # noqa: PTH110 (never raises)
+def _is_location(item: Any) -> bool:
+    if not isinstance(item, str):
+        return isinstance(item, os.PathLike)
+    is_url = "://" in item and item.partition("://")[0].isalnum()
+    return is_url or os.path.exists(item)  # noqa: PTH110 (Path raises for an over-long name)

@@ -1,8 +1,8 @@
-"""Claiming an output folder: one writer at a time, nothing overwritten, and no work done twice."""
+"""A command's output folder: one writer at a time, nothing overwritten, and no work done twice."""
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
@@ -22,19 +22,21 @@ WORK_FOLDER = "_work"
 
 
 def contents(folder: Folder) -> list[str]:
+    """List the names in a folder, less its locks and temporary files."""
     return [name for name in folder.names() if not name.startswith((LOCK_FILE, TEMPORARY_PREFIX))]
 
 
 def is_finished(folder: Folder) -> bool:
+    """Say whether the folder has files, and no job is still to finish them."""
     return bool(contents(folder)) and not folder.has(JOB_FILE)
 
 
 def finished_result(location: Location, job: Job, kind: type[Result]) -> Result | None:
-    """The result of this very job, if the folder holds it already."""
+    """Give the result of this very job as a `kind`, if the folder has it already, or else None."""
     folder = Folder(location)
     if UNKNOWN_CONTENT in job.get("inputs", ()) or folder.has(JOB_FILE):
         return None
-    done = _note(folder, DONE_FILE)
+    done = _read_note(folder, DONE_FILE)
     if done.get("job") != digest(job):
         return None
     warn(f"{folder} already holds the result of this command, so there is nothing to do.")
@@ -43,6 +45,8 @@ def finished_result(location: Location, job: Job, kind: type[Result]) -> Result 
 
 @dataclass(frozen=True)
 class Claim:
+    """The locked output folder of a running job."""
+
     folder: Folder
     job: Job
 
@@ -51,24 +55,24 @@ class Claim:
         return self.folder / WORK_FOLDER
 
     def finish(self, result: Any) -> None:
+        """Store the result, a dataclass, for `finished_result` to give when the job is repeated."""
         self.folder.write_json(DONE_FILE, {"job": digest(self.job), "result": asdict(result)})
 
 
 @contextmanager
 def claim_output(location: Location, job: Job, mendable: bool = True) -> Iterator[Claim]:
-    """Yield a folder that is empty, or that holds an unfinished run of this same `job`.
+    """Lock and yield a folder that is empty, or that has an unfinished run of this same `job`.
 
-    Finished work always stays. After a user's mistake, the same command may also come back with
-    other settings or inputs, if it is `mendable`: it must then check what it can still use.
+    Finished work always stays. If the job is `mendable`, the same command may come back after a
+    CflError with corrected settings or inputs. It must then check what it can still use.
     """
-    folder, note = Folder(location), {"job": digest(job), "command": job["command"]}
+    folder = Folder(location)
+    note = {"job": digest(job), "command": job["command"]}
     with sole_writer(folder):
         if contents(folder):
             _check_can_resume(folder, note)
         folder.write_json(JOB_FILE, note)
-        for name in folder.names():
-            if name.startswith(TEMPORARY_PREFIX):
-                folder.remove(name)
+        folder.remove_temporary_files()
         try:
             yield Claim(folder, job)
         except CflError:
@@ -84,17 +88,18 @@ def claim_output(location: Location, job: Job, mendable: bool = True) -> Iterato
 def _check_can_resume(folder: Folder, note: Mapping[str, str]) -> None:
     if not folder.has(JOB_FILE):
         raise CflError(f"{folder} already holds files. Choose another --out, or move them away.")
-    earlier = _note(folder, JOB_FILE)
-    is_mended = earlier.get("awaits_mending") and earlier["command"] == note["command"]
-    if earlier.get("job") != note["job"] and not is_mended:
+    earlier = _read_note(folder, JOB_FILE)
+    is_corrected = earlier.get("awaits_mending") and earlier["command"] == note["command"]
+    if earlier.get("job") != note["job"] and not is_corrected:
         raise CflError(
             f"{folder} holds an unfinished run with other settings or inputs. "
             "Run that command again, delete the folder, or choose another --out."
         )
 
 
-def _note(folder: Folder, name: str) -> dict[str, Any]:
+def _read_note(folder: Folder, name: str) -> dict[str, Any]:
     """A note that is missing or damaged matches no job."""
-    with suppress(ValueError, TypeError):
+    try:
         return dict(json.loads(folder.read(name))) if folder.has(name) else {}
-    return {}
+    except (ValueError, TypeError):
+        return {}

@@ -19,38 +19,42 @@ from cfl.storage.folder import Folder, MissingFile, make_directory
 LOCK_FILE = ".lock"
 LEASE_SECONDS = 120.0
 RETRY_SECONDS = 0.25
-Check = Callable[[], None]
+LockCheck = Callable[[], None]
 """Raises if the lock may have passed to another writer."""
 
 
 class InUse(Outage):
     @classmethod
-    def of(cls, folder: object) -> "InUse":
+    def by_another_process(cls, folder: object) -> "InUse":
         return cls(f"{folder} is in use by another cfl process. Wait for it, and try again.")
 
 
 def sole_writer(
-    folder: Folder, patience: float = 0.0, lease_seconds: float = LEASE_SECONDS
-) -> AbstractContextManager[Check]:
-    """Waits up to `patience` seconds for another writer."""
+    folder: Folder, wait_seconds: float = 0.0, lease_seconds: float = LEASE_SECONDS
+) -> AbstractContextManager[LockCheck]:
+    """Lock a folder, and yield a check to call before each write.
+
+    Raises InUse if another writer still has it after `wait_seconds`. In an object store the lock is
+    a lease, which lapses `lease_seconds` after its owner has died.
+    """
     if folder.is_local:
-        return _file_lock(folder, patience)
-    return _Lease(folder, lease_seconds).held(patience)
+        return _file_lock(folder, wait_seconds)
+    return _Lease(folder, lease_seconds).locked(wait_seconds)
 
 
 @contextmanager
-def _file_lock(folder: Folder, patience: float) -> Iterator[Check]:
-    """The system frees it if the process dies."""
+def _file_lock(folder: Folder, wait_seconds: float) -> Iterator[LockCheck]:
+    """The system frees this lock if the process dies."""
     path = Path(folder.path)
     if path.exists() and not path.is_dir():
         raise CflError(f"{folder} is a file. Choose another --out.")
     created = not path.exists()
     make_directory(path)
-    lock = FileLock(path / LOCK_FILE, timeout=patience, thread_local=False)
+    lock = FileLock(path / LOCK_FILE, timeout=wait_seconds, thread_local=False)
     try:
         lock.acquire()
     except Timeout:
-        raise InUse.of(folder) from None
+        raise InUse.by_another_process(folder) from None
     try:
         yield lambda: None
     finally:
@@ -71,11 +75,11 @@ class _Lease:
         self._name, self._renewed = "", 0.0
 
     @contextmanager
-    def held(self, patience: float) -> Iterator[Check]:
-        deadline = time.monotonic() + patience
+    def locked(self, wait_seconds: float) -> Iterator[LockCheck]:
+        deadline = time.monotonic() + wait_seconds
         while not self._take():
             if time.monotonic() >= deadline:
-                raise InUse.of(self._folder)
+                raise InUse.by_another_process(self._folder)
             time.sleep(RETRY_SECONDS)
         finished = threading.Event()
         renewer = threading.Thread(target=self._renew_until, args=[finished], daemon=True)
@@ -95,7 +99,7 @@ class _Lease:
         number = 1 + max((int(name.rpartition("-")[2]) for name in earlier), default=0)
         self._name, self._renewed = f"{LOCK_FILE}-{number}", time.monotonic()
         try:
-            self._folder.create(self._name, self._holder())
+            self._folder.create(self._name, self._owner_note())
         except FileExistsError:
             return False
         # Numbers start again once all leases are gone, so a rival may have taken another.
@@ -108,31 +112,31 @@ class _Lease:
         return True
 
     def _leases(self) -> dict[str, bool]:
-        """Whether each is still held."""
-        found = {}
+        """Say of each lease file whether it is still in force."""
+        is_live_by_name = {}
         for name in self._folder.names():
             if name.startswith(f"{LOCK_FILE}-"):
                 with suppress(MissingFile):
-                    found[name] = _is_live(json.loads(self._folder.read(name)))
-        return found
+                    is_live_by_name[name] = _is_live(json.loads(self._folder.read(name)))
+        return is_live_by_name
 
-    def _holder(self) -> bytes:
-        holder = {"host": _host(), "pid": os.getpid(), "time": time.time()}
-        return json.dumps(holder | {"seconds": self._seconds}).encode()
+    def _owner_note(self) -> bytes:
+        owner = {"host": _host(), "pid": os.getpid(), "time": time.time()}
+        return json.dumps(owner | {"seconds": self._seconds}).encode()
 
     def _renew_until(self, finished: threading.Event) -> None:
         while not finished.wait(self._seconds / 6) and not self._has_lapsed():
             start = time.monotonic()
             # Each store's client has its own errors, and the next try may succeed.
             with suppress(Exception):
-                self._folder.write(self._name, self._holder())
+                self._folder.write(self._name, self._owner_note())
                 self._renewed = start
 
     def _has_lapsed(self) -> bool:
         return time.monotonic() - self._renewed > self._seconds
 
     def _check(self) -> None:
-        """The margin is for the step that follows, and for clocks that differ."""
+        """Half of the lease is a margin for the write that follows, and for clocks that differ."""
         if time.monotonic() - self._renewed > self._seconds / 2:
             raise Outage(f"The lock on {self._folder} could not be renewed. Try again.")
 
@@ -143,10 +147,10 @@ def _host() -> str:
     return socket.gethostname() + (f" {processes.readlink()}" if processes.exists() else "")
 
 
-def _is_live(holder: dict[str, Any]) -> bool:
-    if holder["host"] == _host() and _has_died(holder["pid"]):
+def _is_live(owner: dict[str, Any]) -> bool:
+    if owner["host"] == _host() and _has_died(owner["pid"]):
         return False
-    return bool(time.time() - holder["time"] < holder.get("seconds", LEASE_SECONDS))
+    return bool(time.time() - owner["time"] < owner.get("seconds", LEASE_SECONDS))
 
 
 def _has_died(pid: int) -> bool:

@@ -1,5 +1,6 @@
 """A list that moves to a temporary file when it grows, so memory does not follow the log's size."""
 
+import os
 import pickle
 import tempfile
 import weakref
@@ -14,7 +15,7 @@ class Spool(Generic[T]):
     """The file has no name and dies with the process, so only our own pickles are ever read."""
 
     def __init__(self, memory_bytes: int = MEMORY_BYTES) -> None:
-        self._room = memory_bytes
+        self._free_bytes = memory_bytes
         self._in_memory: list[T] = []
         self._offsets: list[int] = []
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -22,11 +23,11 @@ class Spool(Generic[T]):
 
     def append(self, item: T) -> None:
         data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
-        self._room -= len(data)
-        if self._room >= 0:
+        self._free_bytes -= len(data)
+        if self._free_bytes >= 0:
             self._in_memory.append(item)
         else:
-            self._offsets.append(self._file.seek(0, 2))
+            self._offsets.append(self._file.seek(0, os.SEEK_END))
             self._file.write(data)
 
     def __len__(self) -> int:

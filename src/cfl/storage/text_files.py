@@ -51,12 +51,15 @@ def open_text(path: Location, encoding: str = "utf-8-sig", newline: str = "\n") 
 
 
 def next_line(stream: TextIO) -> str:
-    """One that is over the limit is cut, but not so that it would pass."""
+    """Read a line. One that is over the limit is cut short, but stays over the limit."""
     return stream.readline(MAX_LINE_CHARACTERS + 2)
 
 
 def bounded_lines(stream: TextIO, path: Location, first: int = 1) -> Iterator[str]:
-    """Lines with their endings, refusing an over-long one before it is read in full."""
+    """Yield lines with their endings, refusing an over-long one before it is read in full.
+
+    Messages name the `path`, and count the lines from `first`.
+    """
     for number, line in enumerate(iter(partial(next_line, stream), ""), first):
         if len(line) > MAX_LINE_CHARACTERS and len(line.rstrip("\r\n")) > MAX_LINE_CHARACTERS:
             raise CflError(
@@ -69,7 +72,10 @@ def bounded_lines(stream: TextIO, path: Location, first: int = 1) -> Iterator[st
 
 
 def iter_lines(path: Location) -> Iterator[str]:
-    """Only a line feed ends a line, so U+2028, U+0085 and a stray CR keep files aligned."""
+    """Yield a file's lines without their endings.
+
+    Only a line feed ends a line, so U+2028, U+0085 and a stray CR leave files aligned.
+    """
     if isinstance(path, InMemoryTexts):
         yield from path.texts
         return
@@ -82,20 +88,22 @@ def iter_lines(path: Location) -> Iterator[str]:
 
 
 def single_line(text: str) -> str:
-    """A generated text as one line of an aligned file."""
+    """Replace a text's line breaks by spaces, so that it fits one line of an aligned file."""
     return text.replace("\r\n", " ").replace("\n", " ").replace("\r", " ")
 
 
 def line_key(text: str) -> str:
-    """Equal for a text and for the line of a file that stands for it."""
+    """Give a key that is equal for a text and for the line of a file that stands for it."""
     return canonical(single_line(text))
 
 
 def as_lines(texts: Iterable[str]) -> bytes:
+    """Encode the texts as a UTF-8 file with one line for each."""
     return "".join(single_line(text) + "\n" for text in texts).encode()
 
 
 def file_digest(path: Location) -> str:
+    """Give the SHA-256 of a file's content, refusing a pipe, which could not be read again."""
     if isinstance(path, InMemory):
         return path.digest
     if Path(path).exists() and not Path(path).is_file():

@@ -42,7 +42,7 @@ class Database(ABC):
         """Called once the journal's tables exist."""
 
     @abstractmethod
-    def writer_lock(self, patience: float) -> AbstractContextManager[None]:
+    def writer_lock(self, wait_seconds: float) -> AbstractContextManager[None]:
         """Elects the one process that writes the log's files."""
 
     @abstractmethod

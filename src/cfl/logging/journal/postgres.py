@@ -112,23 +112,23 @@ class Postgres(Database):
             connection.exec_driver_sql(f"ALTER TABLE {entries.name} ALTER body SET STATISTICS 0")
 
     @contextmanager
-    def writer_lock(self, patience: float) -> Iterator[None]:
+    def writer_lock(self, wait_seconds: float) -> Iterator[None]:
         with self.failures_named():
             session = self._session()
         try:
             with self.failures_named():
-                self._wait_for_lock(session, patience)
+                self._wait_for_lock(session, wait_seconds)
             yield
         finally:
             _end(session)
 
-    def _wait_for_lock(self, session: sql.Connection, patience: float) -> None:
-        session.exec_driver_sql(f"SET lock_timeout = {max(round(patience * 1000), 1)}")
+    def _wait_for_lock(self, session: sql.Connection, wait_seconds: float) -> None:
+        session.exec_driver_sql(f"SET lock_timeout = {max(round(wait_seconds * 1000), 1)}")
         try:
             session.exec_driver_sql(f"SELECT pg_advisory_lock({self._writer_key})")
         except sql.exc.OperationalError as error:
             if isinstance(error.orig, psycopg.errors.LockNotAvailable):
-                raise InUse.of("The log") from None
+                raise InUse.by_another_process("The log") from None
             raise
 
     def empty(self, connection: sql.Connection, table: sql.Table) -> None:

@@ -57,7 +57,7 @@ class SQLite(Database):
             with self.transaction() as connection:
                 connection.exec_driver_sql(step)
 
-    def writer_lock(self, patience: float) -> AbstractContextManager[None]:
+    def writer_lock(self, wait_seconds: float) -> AbstractContextManager[None]:
         """The log is on the same disk, so its own lock is enough."""
         return nullcontext()
 
