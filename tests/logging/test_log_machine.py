@@ -33,8 +33,8 @@ import cfl
 from cfl.logging.current import open_log
 from cfl.logging.feedback.merging import Contradiction
 from cfl.logging.journal import transfer
-from cfl.serving import upkeep
-from cfl.serving.live_log import UnknownId
+from cfl.serving import background
+from cfl.serving.feedback import UnknownId
 
 PICK, USERS = st.integers(0, 50), st.sampled_from(["ann", "bo", "cy"])
 GIVEN = st.sampled_from(
@@ -180,7 +180,7 @@ def machine_for(journal, model, home):
             self.servers[pick % len(self.servers)] = self.start()
 
         def journal_tables(self):
-            journal = self.servers[0].log._journal
+            journal = self.servers[0].log.journal
             return journal.database, journal._tables.all.sorted_tables
 
         @rule()
@@ -191,7 +191,7 @@ def machine_for(journal, model, home):
 
         @rule()
         def restore_with_an_older_journal_or_none(self):
-            self.servers[0].log.flush(whole=False)
+            self.servers[0].log.flush(merge_late=False)
             database, tables = self.journal_tables()
             with database.transaction() as connection:
                 for table, rows in zip(tables, self.backup or [[]] * len(tables), strict=True):
@@ -219,7 +219,7 @@ def machine_for(journal, model, home):
 
 
 def test_no_order_of_events_loses_or_doubles_anything(journal, logs, tmp_path, monkeypatch):
-    monkeypatch.setattr(upkeep, "WATCH_SECONDS", 0.02 if journal else 60)
+    monkeypatch.setattr(background, "WATCH_SECONDS", 0.02 if journal else 60)
     # Late feedback is to stay beside the shards, small as these are.
     monkeypatch.setattr(transfer, "LATE_SHARE", 100)
     options = settings(

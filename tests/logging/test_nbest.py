@@ -6,7 +6,7 @@ from support.toy import write_lines
 
 from cfl import Candidate, CflError
 from cfl.logging.corpus import Corpus
-from cfl.logging.nbest import parse_alike, parse_line, read_nbest
+from cfl.logging.nbest import parse_by_columns, parse_line, read_nbest
 from cfl.storage.text_files import MAX_LINE_CHARACTERS, iter_lines
 
 
@@ -78,7 +78,7 @@ def test_reading_by_columns_agrees_with_reading_by_lines():
         form = " ".join(draw.choices(forms, k=3))
         lines = [line(form) for _ in range(3)]
         try:
-            found = parse_alike(lines)
+            found = parse_by_columns(lines)
         except ValueError:
             continue
         agreed += 1

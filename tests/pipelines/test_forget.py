@@ -126,7 +126,7 @@ def fill(server):
         server.feedback(id, correction=f"SECRET correction {stage}", rater="SECRET")
         server.feedback(kept[-1], 1.0)
         if stage != "waiting":
-            server.log.flush(whole=stage == "retired")
+            server.log.flush(merge_late=stage == "retired")
     places = {file.parts[1][:6] for file in files_with("SECRET", "live")}
     assert places >= {"part-0", "_retir", "_late-"}
     return kept, id
@@ -137,7 +137,7 @@ def test_a_served_log_keeps_no_trace_and_goes_on(serve, journal, request):
     kept, id = fill(server)
     if journal:
         cluster = request.getfixturevalue("cluster")
-        with server.log._journal.database.transaction() as connection:
+        with server.log.journal.database.transaction() as connection:
             connection.exec_driver_sql("ANALYZE; CHECKPOINT")
         assert files_with("SECRET source", cluster.data / "base")
     assert forget(where="user=SECRET", dry_run=True).forgotten == 3

@@ -93,7 +93,7 @@ def test_a_request_is_answered_rated_and_counted(server, logs):
 def test_a_bad_request_gets_its_status_and_its_cause(server, route, sent, status, cause):
     answer = client_of(server).request("PUT" if route == "/policy" else "POST", route, **sent)
     assert (answer.status_code, cause in answer.json()["detail"]) == (status, True), answer.text
-    assert server.log.waiting() == 0
+    assert server.log.count_waiting() == 0
 
 
 def test_a_full_queue_is_refused_at_once(server, monkeypatch):
@@ -104,9 +104,9 @@ def test_a_full_queue_is_refused_at_once(server, monkeypatch):
 
 def test_large_bodies_are_refused_while_others_wait_and_small_ones_are_not(server, monkeypatch):
     client, large = client_of(server), ASK | {"candidates": ["a" * 10_000] * 10}
-    monkeypatch.setattr(gate, "HELD_BYTES", 150_000)
+    monkeypatch.setattr(gate, "BYTES_IN_MEMORY", 150_000)
     assert [client.post("/respond", json=large).status_code for _ in "12"] == [200, 200]
-    monkeypatch.setattr(gate, "HELD_BYTES", 0)
+    monkeypatch.setattr(gate, "BYTES_IN_MEMORY", 0)
     answers = [client.post("/respond", json=body) for body in (large, ASK)]
     assert [(one.status_code, one.headers.get("Retry-After")) for one in answers] == [
         (503, "1"),

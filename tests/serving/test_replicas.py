@@ -29,7 +29,7 @@ import cfl
 from cfl.errors import Outage
 from cfl.logging import update
 from cfl.logging.store import Log
-from cfl.serving import opening
+from cfl.serving import journal_setup
 from cfl.storage import locks
 from cfl.storage.folder import Folder
 
@@ -67,8 +67,8 @@ def test_a_log_cannot_send_the_password_elsewhere(serve, run, monkeypatch, where
 
 @slow
 def test_replicas_that_start_together_share_one_journal(serve, database, monkeypatch):
-    together, change = threading.Barrier(3, timeout=60), opening._change_journal
-    monkeypatch.setattr(opening, "_change_journal", lambda *a: (together.wait(), change(*a)))
+    together, change = threading.Barrier(3, timeout=60), journal_setup._change_journal
+    monkeypatch.setattr(journal_setup, "_change_journal", lambda *a: (together.wait(), change(*a)))
     with ThreadPoolExecutor(3) as threads:
         servers = list(threads.map(lambda _: serve(journal=database), range(3)))
     ids = [server.respond("a", LISTED).id for server in servers]

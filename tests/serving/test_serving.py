@@ -23,7 +23,7 @@ from cfl.logging.journal import summaries
 from cfl.logging.journal.journal import Journal
 from cfl.logging.lists import adapted
 from cfl.logging.store import Log
-from cfl.serving import batching, upkeep
+from cfl.serving import background, batching
 
 LISTED = [cfl.Candidate("un 😀 a", -1.0, {"lm": 2.0}), cfl.Candidate("deux", -2.0)]
 
@@ -100,7 +100,7 @@ def test_old_responses_leave_the_journal_and_take_feedback_by_import(serve, run,
     assert pd.read_parquet("live")["reward"].fillna(-1).tolist() == [1, -1]
 
 
-@pytest.mark.parametrize("step", ["write_shard", "_settle", "set_state", "drop_entries"])
+@pytest.mark.parametrize("step", ["write_shard", "_finish_or_discard", "set_state", "drop_entries"])
 def test_a_copy_taken_at_any_step_of_a_transfer_holds_each_row_once(serve, monkeypatch, step):
     server, copies = serve(), []
     ids = [server.respond(f"s{k}", LISTED).id for k in range(3)]
@@ -126,7 +126,7 @@ def test_a_copy_taken_at_any_step_of_a_transfer_holds_each_row_once(serve, monke
 
 
 def test_rows_reach_the_shards_unasked_and_a_reader_outlasts_their_replacement(serve, monkeypatch):
-    monkeypatch.setattr(upkeep, "FLUSH_SECONDS", 0.05)
+    monkeypatch.setattr(background, "FLUSH_SECONDS", 0.05)
     monkeypatch.setattr(update, "RETIRED_SECONDS", 0)
     server = serve()
     ids = [server.respond(f"s{k}", LISTED).id for k in range(3)]
@@ -295,7 +295,7 @@ def test_a_batch_waits_for_as_many_callers_as_the_last_had(monkeypatch):
     others = [queue.submit("early", 1) for _ in range(2)]
     release.set()
     first.result()
-    wait_until(lambda: queue._callers == 3)
+    wait_until(lambda: queue._expected_callers == 3)
     assert not wait(others, 0.05).done
     queue.submit("again", 1).result(30)
     assert sizes == [1, 3]

@@ -54,7 +54,7 @@ def test_a_slow_model_holds_up_neither_lists_nor_feedback_nor_a_swap(serve, logs
     slow = server.submit(Input("slow"))
     wait_until(lambda: server.status == "stalled")
     server.feedback(server.respond("listed", LISTED).id, 1.0)
-    server._latest.clear()
+    server._latest_request.clear()
     server.swap(logs["stochastic"])
     assert (server.status, slow.done()) == ("ok", False)
     decoder.release.set()

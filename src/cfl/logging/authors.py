@@ -1,11 +1,11 @@
-"""The policies that wrote a log that grows over time."""
+"""The authors of a log that grows over time: the policies that wrote its rows."""
 
 import os
 import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from cfl.logging.store import Author, Manifest
+from cfl.logging.manifest import Author, Manifest
 from cfl.policies.policy import Policy
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY, POLICY_FOLDER, UNKNOWN_CONTENT, digest
@@ -14,16 +14,20 @@ NO_MODEL = "candidates"
 """The name of serving the first of each request's own candidates."""
 
 
-def version_of(given: object, policy: Policy) -> str:
-    """Its name, and a hash that tells apart two models that have had that name."""
-    name = NO_MODEL if given is None else type(given).__name__
-    if isinstance(given, str | os.PathLike):
-        name = Path(given).resolve().name if Path(given).exists() else Path(given).name
+def version_of(origin: object, policy: Policy) -> str:
+    """Name a policy after the folder or object that it came from, and a hash of its content."""
+    if origin is None:
+        name = NO_MODEL
+    elif isinstance(origin, str | os.PathLike):
+        path = Path(origin)
+        name = path.resolve().name if path.exists() else path.name
+    else:
+        name = type(origin).__name__
     return f"{name}-{digest(policy.fingerprint())[:8]}"
 
 
 def store_author(log: Folder, version: str, policy: Policy) -> Author:
-    """Each policy has a folder of its own, so that none changes while it is read."""
+    """Save a policy in the log, in a folder of its own so that none changes while it is read."""
     if not policy.describe():
         return Author(version, None, None)
     content = policy.fingerprint()
@@ -35,7 +39,7 @@ def store_author(log: Folder, version: str, policy: Policy) -> Author:
 
 
 def with_author(manifest: Manifest, author: Author) -> Manifest:
-    """The manifest, with this as the log's policy from now on."""
+    """Give the manifest with this author as the log's policy from now on."""
     earlier = manifest.authors
     if manifest.policy and not earlier:
         earlier = [Author(None, manifest.policy, manifest.policy_folder)]
@@ -43,5 +47,5 @@ def with_author(manifest: Manifest, author: Author) -> Manifest:
         manifest,
         policy=author.policy,
         policy_folder=author.folder or POLICY_FOLDER,
-        authors=[*(one for one in earlier if one.version != author.version), author],
+        authors=[other for other in earlier if other.version != author.version] + [author],
     )

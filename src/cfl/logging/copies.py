@@ -14,7 +14,11 @@ SAME_SHARE = 0.98
 
 
 def check_distinct(log: Log, others: Sequence[Log], compares_rows: bool = True) -> None:
-    """A copy that has changed since has other shards, but starts with the same rated rows."""
+    """Refuse a log that shares a shard with any of the others.
+
+    With `compares_rows`, also refuse a copy that has changed since: it has other shards, but starts
+    with the same rated rows.
+    """
     checksums = {shard.sha256 for shard in log.manifest.shards}
     for other in others:
         shares_shard = any(shard.sha256 in checksums for shard in other.manifest.shards)
@@ -23,12 +27,12 @@ def check_distinct(log: Log, others: Sequence[Log], compares_rows: bool = True) 
 
 
 def _start_alike(log: Log, other: Log) -> bool:
-    both = _head(log).merge(_head(other), on="id")
+    both = _first_rated_rows(log).merge(_first_rated_rows(other), on="id")
     if len(both) < FEWEST_ROWS:
         return False
     same = [both[f"{name}_x"] == both[f"{name}_y"] for name in COLUMNS[1:]]
     return pd.concat(same, axis=1).all(axis=1).mean() >= SAME_SHARE
 
 
-def _head(log: Log) -> pd.DataFrame:
+def _first_rated_rows(log: Log) -> pd.DataFrame:
     return next(log.tables(COLUMNS)).slice(0, COMPARED_ROWS).drop_null().to_pandas()

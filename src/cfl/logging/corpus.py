@@ -1,13 +1,12 @@
 """Sources, references and n-best lists, read in step with one another."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, count
+from itertools import count
 
 from cfl.errors import CflError
 from cfl.logging.current import open_log
-from cfl.logging.lists import with_logged_lists
 from cfl.logging.nbest import read_nbest, without_marks
 from cfl.logging.store import BLOCK_ROWS, Log
 from cfl.policies.flaws import warn_of_flaws
@@ -15,11 +14,13 @@ from cfl.policies.policy import Policy
 from cfl.records import Candidate, Input, Location, Reference
 from cfl.runtime.progress import chunks
 from cfl.storage.formats import digest, is_log
-from cfl.storage.text_files import file_digest, iter_lines, single_line
+from cfl.storage.text_files import file_digest, iter_lines, line_key, single_line
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """Aligned files of sources, references and candidates. `nbest` may also be a log."""
+
     source: Location | None
     reference: Location | Sequence[Location] | None = None
     nbest: Location | None = None
@@ -31,7 +32,8 @@ class Corpus:
             raise CflError("Give the sources with --source FILE.")
         if self.systems and self.nbest is not None:
             raise CflError("Give the candidates with --system or with --nbest, not both.")
-        if len(self._engines) < len(self.systems) or not all(chain(*self._engines.items())):
+        files = self._files_by_engine
+        if len(files) < len(self.systems) or not (all(files) and all(files.values())):
             raise CflError("Each --system takes NAME=FILE, with a name of its own.")
 
     @property
@@ -45,41 +47,50 @@ class Corpus:
         return self.reference or []
 
     @property
-    def _engines(self) -> dict[str, Location]:
-        return dict(s.partition("=")[::2] if isinstance(s, str) else s for s in self.systems)
+    def _files_by_engine(self) -> dict[str, Location]:
+        files: dict[str, Location] = {}
+        for system in self.systems:
+            if isinstance(system, str):
+                name, _, path = system.partition("=")
+                files[name] = path
+            else:
+                files[system[0]] = system[1]
+        return files
 
     def __iter__(self) -> Iterator[tuple[Input, Reference]]:
-        """Each input with its reference, which is empty where there is no such file."""
+        """Yield each input with its reference, which is empty where there is no such file."""
         if self.nbest is not None and is_log(self.nbest):
             yield from self._with_logged_lists(open_log(self.nbest))
             return
         sources, lists = _Lines(self.source), _NbestLists(self.nbest)
-        references = list(map(_Lines, self.references))
-        engines = {name: _Lines(path) for name, path in self._engines.items()}
-        files = [sources, *references, *engines.values()]
-        plain = str if self.nbest is None else without_marks
+        references = [_Lines(path) for path in self.references]
+        engines = {name: _Lines(path) for name, path in self._files_by_engine.items()}
+        readers: list[_Lines | _NbestLists] = [sources, *references, *engines.values(), lists]
+        readers = [reader for reader in readers if reader.path is not None]
+        clean = str if self.nbest is None else without_marks
         for line in count():
-            source, truths = sources.next(), [plain(one.next() or "") for one in references]
-            outputs = [Candidate(one.next() or "", system=name) for name, one in engines.items()]
+            source = sources.next()
+            texts = [clean(file.next() or "") for file in references]
+            outputs = [Candidate(file.next() or "", system=name) for name, file in engines.items()]
             candidates = lists.next(line, source) or outputs
-            parts: list[_Lines | _NbestLists] = [*files, lists]
-            ended = [part.ended for part in parts if part.path is not None]
+            ended = [reader.ended for reader in readers]
             if all(ended):
                 break
             if any(ended) or lists.has_gap:
-                raise CflError(_misalignment(files, lists, line))
-            item = Input(f"segment {line}" if source is None else plain(source), candidates, line)
-            yield item, tuple(truths) if len(truths) > 1 else "".join(truths)
+                raise CflError(_misalignment(readers, lists, line))
+            item = Input(f"segment {line}" if source is None else clean(source), candidates, line)
+            yield item, tuple(texts) if len(texts) > 1 else "".join(texts)
 
     def _with_logged_lists(self, log: Log) -> Iterator[tuple[Input, Reference]]:
+        def logged() -> Iterator[Input]:
+            return (item for rows in log.all_rows() for item in rows.inputs)
+
+        listed: Iterable[tuple[Input, Reference]]
         if self.source is None and self.reference is None:
-            logged = (item for rows in log.all_rows() for item in rows.inputs)
-            listed: Iterable[tuple[Input, Reference]] = (
-                (replace(item, line=line), "") for line, item in enumerate(logged)
-            )
+            listed = ((replace(item, line=line), "") for line, item in enumerate(logged()))
         else:
             references = (reference for _, reference in Corpus(self.source, self.reference))
-            inputs = with_logged_lists(lambda: (item for item, _ in Corpus(self.source)), log)
+            inputs = match_logged_inputs(lambda: (item for item, _ in Corpus(self.source)), logged)
             listed = zip(inputs, references, strict=True)
         for item, reference in listed:
             # A router needs only the kept columns of a log that has no lists.
@@ -97,26 +108,56 @@ class Corpus:
         return [item for item, _ in pairs], [reference for _, reference in pairs]
 
     def fingerprint(self) -> str:
-        """Tells a rerun on the same files from one on changed files."""
-        paths = (self.source, *self.references, self.nbest, *self._engines.values())
-        return digest(
-            [p and (open_log(p).fingerprint if is_log(p) else file_digest(p)) for p in paths]
-        )
+        """Hash the files' content, which tells a rerun from a run on changed files."""
+        paths = [self.source, *self.references, self.nbest, *self._files_by_engine.values()]
+        return digest([_content_hash(path) if path else path for path in paths])
+
+
+def _content_hash(path: Location) -> str:
+    return open_log(path).fingerprint if is_log(path) else file_digest(path)
+
+
+def match_logged_inputs(
+    inputs: Callable[[], Iterable[Input]], logged: Callable[[], Iterator[Input]]
+) -> Iterator[Input]:
+    """Yield for each input the logged one with its text, or itself if there is none.
+
+    Both callables start their inputs afresh. While the two are in the same order, the log is
+    streamed. From the first difference on, the logged inputs that are wanted are in memory.
+    """
+    stream = logged()
+    by_key: dict[str, Input] | None = None
+    for item in inputs():
+        keys = _line_keys(item)
+        if by_key is None:
+            match = next(stream, None)
+            if match is not None and line_key(match.text) in keys:
+                yield replace(match, line=item.line)
+                continue
+            wanted = {key for other in inputs() for key in _line_keys(other)}
+            by_key = {key: row for row in logged() if (key := line_key(row.text)) in wanted}
+        match = by_key.get(keys[0]) or by_key.get(keys[1], item)
+        yield replace(match, line=item.line)
+
+
+def _line_keys(item: Input) -> tuple[str, str]:
+    return line_key(item.text), line_key(without_marks(item.text))
 
 
 class _Lines:
     def __init__(self, path: Location | None) -> None:
-        self.path, self.ended, self._read = path, False, 0
+        self.path, self.ended, self._count = path, False, 0
         self._lines = iter(()) if path is None else iter_lines(path)
 
     def next(self) -> str | None:
         line = next(self._lines, None)
         self.ended = line is None
-        self._read += not self.ended
+        if not self.ended:
+            self._count += 1
         return line
 
     def size(self) -> str:
-        return f"{self.path} has {self._read + sum(1 for _ in self._lines)} lines"
+        return f"{self.path} has {self._count + sum(1 for _ in self._lines)} lines"
 
 
 class _NbestLists:
@@ -124,7 +165,7 @@ class _NbestLists:
         self.path, self.ended, self.has_gap = path, False, False
         self._lists = iter(()) if path is None else read_nbest(path)
         self._waiting = next(self._lists, None)
-        self._ids = [0, -1]
+        self._count, self._last_id = 0, -1
 
     def next(self, line: int, source: str | None) -> list[Candidate]:
         if self.path is None:
@@ -134,33 +175,33 @@ class _NbestLists:
         if source is not None and not source.strip():
             # Decoders write nothing for an empty line.
             return [Candidate("")]
-        self.ended, self.has_gap = self._waiting is None, self._waiting is not None
+        self.ended = self._waiting is None
+        self.has_gap = not self.ended
         return []
 
     def _take(self) -> list[Candidate]:
         assert self._waiting is not None
-        (last, candidates), self._waiting = self._waiting, next(self._lists, None)
-        self._ids = [self._ids[0] + 1, last]
+        self._last_id, candidates = self._waiting
+        self._waiting = next(self._lists, None)
+        self._count += 1
         return candidates
 
     def size(self) -> str:
         while self._waiting is not None:
             self._take()
-        return f"{self.path} has {self._ids[0]} lists, with ids up to {self._ids[1]}"
+        return f"{self.path} has {self._count} lists, with ids up to {self._last_id}"
 
 
-def _misalignment(files: Sequence[_Lines], lists: _NbestLists, line: int) -> str:
-    parts: list[_Lines | _NbestLists] = [*files, lists]
-    sizes = ", ".join(p.size() for p in parts if p.path is not None)
+def _misalignment(readers: Sequence[_Lines | _NbestLists], lists: _NbestLists, line: int) -> str:
+    sizes = ", ".join(reader.size() for reader in readers)
     if lists.has_gap:
         return f"{lists.path} has no list with id {line}; ids count source lines from 0. {sizes}."
     return f"The files do not align: {sizes}. Each needs one entry for each source."
 
 
 def best_lines(policy: Policy, inputs: Sequence[Input]) -> list[str]:
-    """The policy's best outputs, as the lines of an aligned file."""
+    """Give the policy's best output for each input, as the lines of an aligned file."""
     best = [y for block in chunks(inputs, BLOCK_ROWS) for y in policy.decide(block).outputs]
-    warn_of_flaws(
-        policy, ((i.text, c.text, c.token_ids) for i, c in zip(inputs, best, strict=True))
-    )
-    return [single_line(candidate.text) for candidate in best]
+    pairs = zip(inputs, best, strict=True)
+    warn_of_flaws(policy, ((x.text, y.text, y.token_ids) for x, y in pairs))
+    return [single_line(output.text) for output in best]

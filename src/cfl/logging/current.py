@@ -8,11 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from cfl.errors import CflError, warn
-from cfl.logging.journal.entries import Batch, Entry
-from cfl.logging.journal.opening import journal_of
-from cfl.logging.late import LateFeedback, Patch, stored_lines
+from cfl.logging.journal.connecting import open_journal_of
+from cfl.logging.journal.entries import JournalEntry, ParsedEntries
+from cfl.logging.late_feedback import LateFeedback, Patch, read_late_lines
+from cfl.logging.manifest import Manifest, Shard
 from cfl.logging.schema import in_schema, schema_with
-from cfl.logging.store import Log, Manifest, Shard, described, shard_name
+from cfl.logging.shards import describe_shard
+from cfl.logging.store import Log, shard_name
 from cfl.logging.views import LogView
 from cfl.records import Location
 from cfl.storage.folder import MissingFile
@@ -20,42 +22,48 @@ from cfl.storage.formats import digest
 
 
 def open_log(location: Location) -> Log:
-    """For readers. It stays as it was when it was opened."""
+    """Open a log for reading, with its late feedback and the entries that wait in its journal.
+
+    It stays as it was when it was opened.
+    """
     log = Log(location)
     if log.manifest.written_by != "serve":
         return log
     # An entry leaves the journal only once a manifest has it, so reading in this order misses none.
-    name, batches = _waiting(log)
-    log, lines = _with_late_lines(location)
+    name, batches = _waiting_entries(log)
+    log, lines = _open_with_late_lines(location)
     moved = log.manifest.journals.get(name, 0)
     manifest, tables = log.manifest, []
     for entries in batches:
-        batch = Batch([entry for entry in entries if entry.number > moved], manifest.kept)
-        manifest, lines = batch.described(manifest), lines + batch.feedback
-        tables += [batch.rows] if len(batch.rows) else []
+        batch = ParsedEntries([entry for entry in entries if entry.number > moved], manifest.kept)
+        manifest = batch.add_to(manifest)
+        lines += batch.feedback
+        if len(batch.rows):
+            tables.append(batch.rows)
     if tables:
         log = WithWaitingRows(log, tables, manifest)
     return WithLateFeedback(log, lines, manifest) if lines else log
 
 
-def _waiting(log: Log) -> tuple[str, list[list[Entry]]]:
+def _waiting_entries(log: Log) -> tuple[str, list[list[JournalEntry]]]:
     """The journal's name, and its entries."""
     try:
-        if (journal := journal_of(log, writes=False)) is not None:
+        if journal := open_journal_of(log, writes=False):
             with closing(journal):
                 if journal.name:
                     moved = log.manifest.journals.get(journal.name, 0)
-                    return journal.name, list(journal.batches(moved, journal.newest()))
+                    return journal.name, list(journal.batches(moved, journal.newest_number()))
     except CflError as error:
         warn(f"{error} What still waits there, usually the last minute's rows, is left out.")
     return "", []
 
 
-def _with_late_lines(location: Location) -> tuple[Log, list[str]]:
+def _open_with_late_lines(location: Location) -> tuple[Log, list[str]]:
     while True:
-        log = Log(location).pin()
+        log = Log(location)
+        log.open_newest_shards()
         try:
-            return log, list(stored_lines(log))
+            return log, list(read_late_lines(log))
         except MissingFile:
             # A writer may have merged that file into another just now.
             if Log(location).manifest.revision == log.manifest.revision:
@@ -70,20 +78,27 @@ class WithWaitingRows(LogView):
         named = {shard_name(index): table for index, table in enumerate(tables, first)}
         super().__init__(log, named)
         waiting = [
-            described(name, table, digest(table["id"].to_pylist()), 0)
+            describe_shard(name, table, digest(table["id"].to_pylist()), 0)
             for name, table in named.items()
         ]
         self.manifest = replace(manifest, shards=[*log.manifest.shards, *waiting])
         self.schema = schema_with(manifest.kept)
 
     def read_shard(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
-        if (table := self._by_shard.get(shard.name)) is None:
-            stored = columns and [name for name in columns if name in self._log.schema.names]
-            table = self._stored(shard, ["id"] if stored == [] else stored)
+        if shard.name in self._by_shard:
+            table = self._by_shard[shard.name]
+        elif columns is None:
+            table = self._read_original(shard, None)
+        else:
+            # The waiting rows may have new kept columns. Any column gives the number of rows.
+            stored = [name for name in columns if name in self._log.schema.names]
+            table = self._read_original(shard, stored or ["id"])
         return in_schema(table, pa.schema(map(self.schema.field, columns or self.schema.names)))
 
 
 class WithLateFeedback(LogView):
+    """The log with these lines of feedback merged into its rows."""
+
     def __init__(self, log: Log, lines: Sequence[str], manifest: Manifest) -> None:
         patches = {shard.name: patch for shard, patch in LateFeedback(lines).patches(log)}
         super().__init__(log, patches)
@@ -91,9 +106,9 @@ class WithLateFeedback(LogView):
         self.manifest = replace(manifest, shards=shards)
 
     def _changes(self, table: pa.Table, shard: Shard) -> Mapping[str, Any]:
-        if (patch := self._by_shard.get(shard.name)) is None:
+        if shard.name not in self._by_shard:
             return {}
-        patched = patch.applied_to(table)
+        patched = self._by_shard[shard.name].applied_to(table)
         return dict(zip(patched.column_names, patched.columns, strict=True))
 
 

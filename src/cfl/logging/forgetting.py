@@ -8,16 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.errors import CflError, warn
-from cfl.logging.forgotten import Forgotten, ForgottenIds
+from cfl.logging.forgotten import ForgottenHashes, ForgottenIds
 from cfl.logging.importing.cells import NUMBER
 from cfl.logging.importing.conditions import Condition
-from cfl.logging.journal.summaries import recent_rows
+from cfl.logging.journal.summaries import rows_open_to_feedback
+from cfl.logging.manifest import ADDING_FOLDER
 from cfl.logging.schema import TIME, plain_ids
-from cfl.logging.selection import Mask, SomeRows, conditions_on, meeting
-from cfl.logging.store import DAY_FOLDER, Log
+from cfl.logging.selection import Mask, SelectedRows, parse_conditions, rows_meeting
+from cfl.logging.store import Log
 from cfl.logging.writing import Writer
 from cfl.policies.trained_on import IDENTITY_COLUMNS
-from cfl.storage.folder import TEMPORARY_PREFIX
 from cfl.storage.formats import REVIEW_FILE
 from cfl.texts import counted
 
@@ -31,54 +31,57 @@ class RowsToForget:
     unknown_ids: list[str]
     """Those that were asked for, and that the log neither has nor has forgotten."""
 
-    @classmethod
-    def of(cls, log: Log, where: Sequence[str], ids: Sequence[str]) -> "RowsToForget":
-        _check_holds_only_rows(log)
-        conditions = conditions_on(log, where)
-        for condition in conditions:
-            _check_is_plain(condition)
-        exact = [replace(condition, heeds_case=True) for condition in conditions]
-        columns = list({"id", *(condition.column for condition in conditions)})
-        asked, found = pa.array(ids, pa.string()), set[str]()
-        by_shard, other_case, undated = {}, 0, 0
-        for shard in log.manifest.shards:
-            table = log.read_shard(shard, columns)
-            wanted = meeting(conditions, table)
-            if ids:
-                own = plain_ids(table["id"])
-                is_asked = pc.is_in(own, asked).to_numpy()
-                found |= set(own.filter(is_asked).to_pylist())
-                wanted &= is_asked
-            by_shard[shard.name] = wanted & meeting(exact, table)
-            other_case += int((wanted & ~by_shard[shard.name]).sum())
-            undated += sum(table[one.column].null_count for one in conditions if one.orders)
-        if other_case:
-            warn(f"This leaves {counted(other_case, 'row')} whose value differs only in case.")
-        if undated:
-            warn(f"This leaves {counted(undated, 'row')} with no value to compare.")
-        absent = pa.table({"id": pa.array(sorted(set(ids) - found), pa.string())})
-        unknown = absent.filter(~ForgottenIds(log).among(absent)) if len(absent) else absent
-        return cls(log, by_shard, unknown["id"].to_pylist())
-
     @property
     def rows(self) -> int:
         return sum(int(mask.sum()) for mask in self.by_shard.values())
 
     def tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         for shard in self.log.manifest.shards:
-            if (mask := self.by_shard[shard.name]).any():
+            mask = self.by_shard[shard.name]
+            if mask.any():
                 yield self.log.read_shard(shard, columns).filter(mask)
 
-    def hashes(self) -> Forgotten:
-        return Forgotten.of(self.tables(IDENTITY_COLUMNS), self.unknown_ids)
+    def hashes(self) -> ForgottenHashes:
+        return ForgottenHashes.from_rows(self.tables(IDENTITY_COLUMNS), self.unknown_ids)
 
 
-def remove(writer: Writer, unwanted: RowsToForget, hashes: Forgotten) -> None:
-    """From a log that was just flushed. Each step can be done again, should it be killed."""
-    log = unwanted.log
+def find_rows_to_forget(log: Log, where: Sequence[str], ids: Sequence[str]) -> RowsToForget:
+    """Find the rows that meet all the conditions and, if there are `ids`, have one of them."""
+    _check_has_only_rows(log)
+    conditions = parse_conditions(log, where)
+    for condition in conditions:
+        _check_is_unambiguous(condition)
+    exact = [replace(condition, heeds_case=True) for condition in conditions]
+    columns = list({"id"} | {condition.column for condition in conditions})
+    ordered_columns = [condition.column for condition in conditions if condition.orders]
+    asked_ids, absent_ids = pa.array(ids, pa.string()), set(ids)
+    by_shard, other_case, without_value = {}, 0, 0
+    for shard in log.manifest.shards:
+        table = log.read_shard(shard, columns)
+        matches = rows_meeting(conditions, table)
+        if ids:
+            shard_ids = plain_ids(table["id"])
+            is_asked = pc.is_in(shard_ids, asked_ids).to_numpy()
+            absent_ids -= set(shard_ids.filter(is_asked).to_pylist())
+            matches &= is_asked
+        by_shard[shard.name] = matches & rows_meeting(exact, table)
+        other_case += int((matches & ~by_shard[shard.name]).sum())
+        without_value += sum(table[column].null_count for column in ordered_columns)
+    if other_case:
+        warn(f"This leaves {counted(other_case, 'row')} whose value differs only in case.")
+    if without_value:
+        warn(f"This leaves {counted(without_value, 'row')} with no value to compare.")
+    unknown = pa.table({"id": pa.array(sorted(absent_ids), pa.string())})
+    if absent_ids:
+        unknown = unknown.filter(~ForgottenIds(log).among(unknown))
+    return RowsToForget(log, by_shard, unknown["id"].to_pylist())
+
+
+def remove_rows(writer: Writer, unwanted: RowsToForget, hashes: ForgottenHashes) -> None:
+    """Erase the rows from a log that was just flushed. After a kill, it can all be done again."""
     if len(hashes.ids):
         tables = unwanted.tables(["id", TIME])
-        recent = [recent_rows(table, margin_days=1)["id"] for table in tables]
+        recent = [rows_open_to_feedback(table, margin_days=1)["id"] for table in tables]
         _commit(writer, unwanted, hashes)
         if writer.journal is not None:
             writer.journal.drop_summaries_of(id for ids in recent for id in ids.to_pylist())
@@ -87,22 +90,20 @@ def remove(writer: Writer, unwanted: RowsToForget, hashes: Forgotten) -> None:
     if writer.journal is not None:
         writer.journal.scrub()
     writer.resume_feedback()
-    for name in log.folder.names():
-        if name.startswith(TEMPORARY_PREFIX):
-            log.folder.remove(name)
+    writer.folder.remove_temporary_files()
 
 
-def _commit(writer: Writer, unwanted: RowsToForget, hashes: Forgotten) -> None:
+def _commit(writer: Writer, unwanted: RowsToForget, hashes: ForgottenHashes) -> None:
     log = unwanted.log
-    rest = SomeRows(log, {name: ~mask for name, mask in unwanted.by_shard.items()})
+    remaining = SelectedRows(log, {name: ~mask for name, mask in unwanted.by_shard.items()})
     with writer.change() as change:
         for shard in log.manifest.shards:
             if unwanted.by_shard[shard.name].any():
-                change.replace(shard, rest.read_shard(shard))
+                change.replace(shard, remaining.read_shard(shard))
         # The conditions are not noted: they may name a person.
         step = {"command": "forget", "rows": unwanted.rows, "time": time.time()}
         manifest = replace(
-            rest.manifest,
+            remaining.manifest,
             forgotten=[*log.manifest.forgotten, hashes.write(log.folder, change.revision)],
             erased_at=change.revision,
             history=[*log.manifest.history, step],
@@ -111,18 +112,18 @@ def _commit(writer: Writer, unwanted: RowsToForget, hashes: Forgotten) -> None:
         change.commit(manifest)
 
 
-def _check_holds_only_rows(log: Log) -> None:
+def _check_has_only_rows(log: Log) -> None:
     if log.folder.has(REVIEW_FILE):
         raise CflError(f"{log} is a review, whose sheet holds its texts too. Delete the folder.")
     for name in log.folder.names():
-        if name.startswith(DAY_FOLDER):
+        if name.startswith(ADDING_FOLDER):
             raise CflError(
                 f"{log}/{name} holds rows that cfl log has not yet added. Finish that run, or "
                 "delete the folder."
             )
 
 
-def _check_is_plain(condition: Condition) -> None:
+def _check_is_unambiguous(condition: Condition) -> None:
     """A slip that another command can afford would delete the wrong rows here."""
     if not condition.value:
         raise CflError(f"--where {condition} has no value.")

@@ -1,4 +1,4 @@
-"""What a log keeps of the rows that it has forgotten: hashes, and no text."""
+"""What a log stores of the rows that it has forgotten: hashes, and no text."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,8 +10,9 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from cfl.features.tokens import Hashes
+from cfl.logging.manifest import FORGOTTEN_FOLDER, SideFile
 from cfl.logging.schema import plain_ids
-from cfl.logging.store import FORGOTTEN_FOLDER, Log, SideFile
+from cfl.logging.store import Log
 from cfl.policies.trained_on import IDENTITY_COLUMNS, hashes_of, identities, is_among
 from cfl.storage import caches
 from cfl.storage.folder import Folder
@@ -19,25 +20,25 @@ from cfl.storage.formats import digest, read_arrays
 
 
 @dataclass(frozen=True)
-class Forgotten:
-    """Of one run of `cfl forget`."""
+class ForgottenHashes:
+    """The hashes of what one run of `cfl forget` removed."""
 
     ids: Hashes
     """So that no import brings them back."""
     rows: Hashes
-    """As a model remembers what it learned from."""
+    """To compare with the hashes by which a model remembers what it learned from."""
     sources: NDArray[np.int64]
-    """As the caches tag what they hold."""
+    """The tags of their sources in the caches."""
 
     @classmethod
-    def of(cls, tables: Iterable[pa.Table], more_ids: Iterable[str]) -> "Forgotten":
+    def from_rows(cls, tables: Iterable[pa.Table], more_ids: Iterable[str]) -> "ForgottenHashes":
         ids = [_id_hashes(pa.chunked_array([list(more_ids)], pa.string()))]
         rows, sources = [hashes_of(())], [np.zeros(0, np.int64)]
         for table in tables:
-            columns = {name: table[name].to_pylist() for name in IDENTITY_COLUMNS}
+            columns = [table[name].to_pylist() for name in IDENTITY_COLUMNS]
             ids.append(_id_hashes(table["id"]))
-            rows.append(identities(*columns.values()))
-            sources.append(np.fromiter(map(caches.source_tag, columns["x"]), np.int64))
+            rows.append(identities(*columns))
+            sources.append(np.fromiter(map(caches.source_tag, table["x"].to_pylist()), np.int64))
         return cls(_distinct(ids), _distinct(rows), _distinct(sources))
 
     def write(self, log: Folder, revision: int) -> SideFile:
@@ -46,15 +47,16 @@ class Forgotten:
         return SideFile(name, len(self.rows), len(data), digest(data))
 
     @classmethod
-    def read(cls, log: Log, file: SideFile) -> "Forgotten":
+    def read(cls, log: Log, file: SideFile) -> "ForgottenHashes":
         return cls(**read_arrays(log.folder / FORGOTTEN_FOLDER, file.name, file.sha256))
 
 
 class ForgottenIds:
+    """Tells which rows of a table have an id that the log has forgotten."""
+
     def __init__(self, log: Log) -> None:
-        self._hashes = np.sort(
-            np.concatenate([hashes_of(()), *(one.ids for one in forgotten_in(log))])
-        )
+        ids = [forgotten.ids for forgotten in forgotten_in(log)]
+        self._hashes = np.sort(np.concatenate([hashes_of(()), *ids]))
 
     def among(self, table: pa.Table) -> NDArray[np.bool_]:
         if not len(self._hashes):
@@ -63,19 +65,21 @@ class ForgottenIds:
 
 
 def clear_caches(log: Log) -> None:
-    """Drop what this machine's caches hold for the forgotten rows, unless that has been done."""
+    """Drop what this machine has cached for the forgotten rows, unless that has been done."""
     for file in log.manifest.forgotten:
-        if not caches.has_forgotten(occasion := f"{log.folder.place} {file.name} {file.sha256}"):
+        erasure = f"{log.folder.place} {file.name} {file.sha256}"
+        if not caches.has_forgotten(erasure):
             caches.drop_prepared(log.folder)
-            caches.forget(Forgotten.read(log, file).sources.tolist(), occasion)
+            caches.forget(ForgottenHashes.read(log, file).sources.tolist(), erasure)
 
 
 def _distinct(parts: list[NDArray[Any]]) -> NDArray[Any]:
     return np.unique(np.concatenate(parts))
 
 
-def forgotten_in(log: Log) -> Iterator[Forgotten]:
-    return (Forgotten.read(log, file) for file in log.manifest.forgotten)
+def forgotten_in(log: Log) -> Iterator[ForgottenHashes]:
+    """Yield the hashes of each run of `cfl forget` on the log, oldest first."""
+    return (ForgottenHashes.read(log, file) for file in log.manifest.forgotten)
 
 
 def _id_hashes(ids: pa.ChunkedArray) -> Hashes:

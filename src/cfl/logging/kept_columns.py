@@ -13,21 +13,22 @@ from cfl.texts import EXACT, field_number, field_text
 MAX_FIELDS, MAX_NAME = 32, 64
 RESERVED = frozenset(map(loose, SCHEMA.names))
 # Arrow adds columns of these names when pandas reads a folder, and fails if a file has one.
-ARROWS_OWN = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
+ADDED_BY_ARROW = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
 
 
 def is_reserved(name: str) -> bool:
-    return loose(name) in RESERVED or name in ARROWS_OWN
+    """Say whether a kept column of this name would clash with one of cfl's or of Arrow's."""
+    return loose(name) in RESERVED or name in ADDED_BY_ARROW
 
 
 def kind_of_value(value: Any) -> str:
-    """The kind of a new column that starts with this value of a request."""
+    """Give the kind, `number` or `text`, of a new column that starts with this value."""
     is_number = not isinstance(value, str) and field_number(value) is not None
     return "number" if is_number and abs(value) <= EXACT else "text"
 
 
-def widened(kept: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
-    """The columns of both. Where they differ in kind, text can hold the values of either."""
+def union_of_columns(kept: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
+    """Give the kinds of the columns of both. Where they differ, `text` fits either's values."""
     joined = dict(kept)
     for name, kind in more.items():
         joined[name] = kind if joined.get(name, kind) == kind else "text"
@@ -35,24 +36,25 @@ def widened(kept: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
 
 
 @dataclass
-class Columns:
-    """What a served log holds, with the rows that still wait in its journal."""
+class ServedColumns:
+    """The kept columns and the engines of a served log, with the rows that wait in its journal."""
 
     kept: dict[str, str] = field(default_factory=dict)
     systems: list[str] = field(default_factory=list)
     has_rows: bool = False
 
     def admit(self, fields: Mapping[str, Any], systems: Collection[str | None]) -> dict[str, Any]:
-        """A row's fields as they are stored. New ones, and new engines, are added."""
+        """Check a request's fields and engines, add any new ones, and give the fields as stored."""
         self._admit_systems(set(systems))
+        # NaN, which is not equal to itself, is no value either.
         return {
-            name: self._stored(name, value)
+            name: self._convert(name, value)
             for name, value in fields.items()
             if value is not None and value == value
         }
 
-    def learn_of(self, kept: Mapping[str, str], systems: Sequence[str], has_rows: bool) -> None:
-        """Take in what the log's files hold. Their kinds stand."""
+    def include(self, kept: Mapping[str, str], systems: Sequence[str], has_rows: bool) -> None:
+        """Add what the log's files have. Their kinds take precedence."""
         self.kept |= kept
         self.systems = sorted({*self.systems, *systems})
         self.has_rows |= has_rows
@@ -63,17 +65,19 @@ class Columns:
         if self.has_rows and bool(self.systems) == (None in named):
             did = "named" if self.systems else "did not name"
             raise CflError(f"This log's earlier requests {did} their candidates' systems.")
-        self.systems, self.has_rows = sorted(filter(None, {*self.systems, *named})), True
+        self.systems = sorted(filter(None, {*self.systems, *named}))
+        self.has_rows = True
         if len(self.systems) > MAX_SYSTEMS:
             raise CflError(f"A log has a limit of {MAX_SYSTEMS} systems.")
 
-    def _stored(self, name: str, value: Any) -> str | float | None:
+    def _convert(self, name: str, value: Any) -> str | float | None:
         if name not in self.kept:
             self._check_new(name)
             self.kept[name] = kind_of_value(value)
         if self.kept[name] == "text":
             return field_text(value)
-        if (number := field_number(value)) is None and not is_blank(value):
+        number = field_number(value)
+        if number is None and not is_blank(value):
             raise CflError(f"The field {name!r} holds numbers in this log, not {value!r:.40}.")
         return number
 

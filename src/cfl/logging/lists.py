@@ -5,75 +5,74 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cfl.errors import CflError
-from cfl.logging.nbest import without_marks
+from cfl.logging.corpus import match_logged_inputs
 from cfl.logging.schema import VERSION, Rows
 from cfl.logging.store import Log
 from cfl.policies.decoder import decoder_description, lists_key
 from cfl.policies.policy import Policy
-from cfl.records import Input, Output
-from cfl.storage.text_files import line_key
+from cfl.records import Input
 
 
 def rows_for(policy: Policy, log: Log) -> Iterator[Rows]:
+    """Yield a log's rated rows in blocks, with only what this policy can use of them."""
     return adapted(policy, log, log.rated_rows())
 
 
 def adapted(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
-    """A log's rows, less any lists and token ids that mean nothing to this policy's decoder."""
-    by_name = policy.router is not None and not log.has_candidates
-    if by_name and not log.manifest.systems:
+    """Yield these blocks of a log, less any lists and token ids that are another decoder's.
+
+    For a router on a log without lists, each output's text becomes the name of its engine.
+    """
+    needs_names = policy.router is not None and not log.has_candidates
+    if needs_names and not log.manifest.systems:
         raise CflError(
             f"{log} does not name its engines, which a router needs. Import the rows into a new "
             "log, with --system."
         )
-    ours = policy.describe()
-    usual = _Fit.of(ours, log.manifest.policy)
-    by_version: dict[Any, _Fit] = {a.version: _Fit.of(ours, a.policy) for a in log.manifest.authors}
+    reader = policy.describe()
+    default = _usable_parts(reader, log.manifest.policy)
+    by_version: dict[Any, _Usable] = {
+        author.version: _usable_parts(reader, author.policy) for author in log.manifest.authors
+    }
     for rows in blocks:
-        if by_name:
-            rows = replace(rows, outputs=[replace(o, text=o.system or "") for o in rows.outputs])
-        fits = [by_version.get(item.context.get(VERSION), usual) for item in rows.inputs]
-        yield replace(
-            rows,
-            inputs=list(map(_Fit.input, fits, rows.inputs)),
-            outputs=list(map(_Fit.output, fits, rows.outputs)),
-        )
+        inputs, outputs = [], []
+        for item, output in zip(rows.inputs, rows.outputs, strict=True):
+            usable = by_version.get(item.context.get(VERSION), default)
+            if not (usable.lists and usable.token_ids):
+                listed = item.candidates if usable.lists else ()
+                item = replace(item, candidates=[replace(c, token_ids=None) for c in listed])
+            if needs_names:
+                output = replace(output, text=output.system or "")
+            inputs.append(item)
+            outputs.append(output if usable.token_ids else replace(output, token_ids=None))
+        yield replace(rows, inputs=inputs, outputs=outputs)
 
 
 def only_reranks(policy: Policy, logs: Iterable[Log]) -> bool:
-    """Whether the logs have all the lists that it needs, so that its decoder never runs."""
-    ours = policy.describe()
+    """Say whether the logs have all the lists that the policy needs, so that it never decodes."""
+    reader = policy.describe()
     return policy.chooses_from_lists and all(
-        log.has_candidates and _Fit.of(ours, writer).lists
+        log.has_candidates and _usable_parts(reader, writer).lists
         for log in logs
-        for writer in (log.manifest.policy, *(author.policy for author in log.manifest.authors))
+        for writer in [log.manifest.policy] + [author.policy for author in log.manifest.authors]
     )
 
 
 @dataclass(frozen=True)
-class _Fit:
-    """What one policy can use of the rows that another wrote."""
-
+class _Usable:
     lists: bool
     token_ids: bool
 
-    @classmethod
-    def of(cls, reader: Mapping[str, Any], writer: Mapping[str, Any] | None) -> "_Fit":
-        ours, theirs = (decoder_description(one).get("vocabulary_key") for one in (reader, writer))
-        # Lists from an outside decoder are kept: they are what the users could have seen.
-        are_ours = len({lists_key(reader), lists_key(writer)} - {None}) < 2
-        # So are a server's for a network, which scores any text itself. μ holds for them alone.
-        can_score = "vocabulary_key" in reader and theirs is None
-        return cls(are_ours or can_score, ours in (None, theirs))
 
-    def input(self, item: Input) -> Input:
-        if self.lists and self.token_ids:
-            return item
-        listed = item.candidates if self.lists else ()
-        return replace(item, candidates=[replace(c, token_ids=None) for c in listed])
-
-    def output(self, output: Output) -> Output:
-        return output if self.token_ids else replace(output, token_ids=None)
+def _usable_parts(reader: Mapping[str, Any], writer: Mapping[str, Any] | None) -> _Usable:
+    """What one policy can use of the rows that another wrote, given their descriptions."""
+    reader_vocabulary = decoder_description(reader).get("vocabulary_key")
+    writer_vocabulary = decoder_description(writer).get("vocabulary_key")
+    # Lists from an outside decoder have no key. They stay, as what the users could have seen.
+    same_lists = len({lists_key(reader), lists_key(writer)} - {None}) < 2
+    # So do a server's for a network, which scores any text itself. μ is true of them alone.
+    can_score = "vocabulary_key" in reader and writer_vocabulary is None
+    return _Usable(same_lists or can_score, reader_vocabulary in (None, writer_vocabulary))
 
 
 def complete_lists(policy: Policy, rows: Rows) -> Rows:
@@ -93,27 +92,11 @@ def complete_lists(policy: Policy, rows: Rows) -> Rows:
 
 
 def with_logged_lists(
-    inputs: Callable[[], Iterable[Input]], log: Log, policy: Policy | None = None
+    inputs: Callable[[], Iterable[Input]], log: Log, policy: Policy
 ) -> Iterator[Input]:
-    """Give each input the list that the log holds for its text, if there is one for `policy`.
-
-    While both are in the same order, the log is streamed. From the first difference on, the lists
-    that are wanted are held in memory.
-    """
+    """Give each input the list that the log has for its text, if `policy` can use that list."""
 
     def logged() -> Iterator[Input]:
-        blocks = log.all_rows() if policy is None else adapted(policy, log, log.all_rows())
-        return (item for rows in blocks for item in rows.inputs)
+        return (item for rows in adapted(policy, log, log.all_rows()) for item in rows.inputs)
 
-    def spellings(item: Input) -> tuple[str, str]:
-        return line_key(item.text), line_key(without_marks(item.text))
-
-    in_step, by_text = logged(), None
-    for item in inputs():
-        own, found = spellings(item), next(in_step, None) if by_text is None else None
-        if found is None or line_key(found.text) not in own:
-            if by_text is None:
-                wanted = {text for one in inputs() for text in spellings(one)}
-                by_text = {key: row for row in logged() if (key := line_key(row.text)) in wanted}
-            found = by_text.get(own[0]) or by_text.get(own[1], item)
-        yield replace(found, line=item.line)
+    return match_logged_inputs(inputs, logged)

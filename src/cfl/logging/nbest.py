@@ -4,9 +4,7 @@ import html
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
-from itertools import repeat
 
 from cfl.errors import CflError
 from cfl.records import Candidate, Location
@@ -17,7 +15,7 @@ SEPARATOR = "|||"
 MAX_CANDIDATES = 10_000
 LINES_AT_ONCE = 256
 SUBWORD_JOINT = re.compile(r"(?<=\S)@@(?: |$)")
-PIECE_START = "\u2581"
+WORD_START = "\u2581"
 # Moses's report of a phrase's source span, its factors of an unknown word, and end tokens.
 DECODER_MARK = re.compile(r"(?<!\S)(\|\d+-\d+(,[^|]*)?\||</s>$)(?: |$)|(\|UNK){1,20}(?!\S)")
 # The last four are also ordinary HTML, so they count only as tokens of their own.
@@ -26,7 +24,7 @@ LINE_FORM = "ID ||| TEXT ||| FEATURES ||| SCORE"
 
 
 def read_nbest(path: Location) -> Iterator[tuple[int, list[Candidate]]]:
-    """Each sentence's id with its list, in the file's order."""
+    """Yield each sentence's id with its list of candidates, in the file's order."""
     current = -1
     candidates: list[Candidate] = []
     for number, (sentence, candidate) in _entries(path):
@@ -51,11 +49,14 @@ def read_nbest(path: Location) -> Iterator[tuple[int, list[Candidate]]]:
 
 
 def _entries(path: Location) -> Iterator[tuple[int, tuple[int, Candidate]]]:
-    """Each with the number of its line."""
+    """Each line's number, with its sentence's id and its candidate."""
     for block in chunks(enumerate(iter_lines(path), 1), LINES_AT_ONCE):
-        numbers, lines = zip(*block, strict=True)
-        with suppress(ValueError):
-            yield from zip(numbers, parse_alike(lines), strict=True)
+        try:
+            parsed = parse_by_columns([line for _, line in block])
+        except ValueError:
+            pass
+        else:
+            yield from enumerate(parsed, block[0][0])
             continue
         for number, line in block:
             try:
@@ -65,53 +66,64 @@ def _entries(path: Location) -> Iterator[tuple[int, tuple[int, Candidate]]]:
                 raise CflError(f"{path}, line {number}: {error}. Expected {LINE_FORM}.") from None
 
 
-def parse_alike(lines: Sequence[str]) -> list[tuple[int, Candidate]]:
-    """As `parse_line`, but by columns. A ValueError unless all have the first line's features."""
-    ids, texts, fields, scores, *_ = zip(*(line.split(SEPARATOR) for line in lines), strict=True)
-    columns = list(zip(*(field.replace("=", "= ").split() for field in fields), strict=True))
-    values = {k: list(map(float, c)) for k, c in enumerate(columns) if c[0][-1] not in "=:"}
-    totals = list(map(float, scores))
-    # With places in place of its values, the first line tells which name has which column.
-    tokens = (str(k) if k in values else column[0] for k, column in enumerate(columns))
-    named = _parse_features(" ".join(tokens))
+def parse_by_columns(lines: Sequence[str]) -> list[tuple[int, Candidate]]:
+    """Give what `parse_line` would, but faster. Raises ValueError unless all lines are alike."""
+    fields = [line.split(SEPARATOR) for line in lines]
+    ids, texts, feature_fields, score_fields, *_ = zip(*fields, strict=True)
+    tokens = [field.replace("=", "= ").split() for field in feature_fields]
+    values: dict[int, list[float]] = {}
+    layout = []
+    for index, column in enumerate(zip(*tokens, strict=True)):
+        if column[0][-1] not in "=:":
+            values[index] = list(map(float, column))
+            layout.append(str(index))
+        elif len(set(column)) == 1:
+            layout.append(column[0])
+        else:
+            raise ValueError("the lines have different features")
+    # The layout is the first line with indices for its values, so it gives each name's column.
+    indices = _parse_features(" ".join(layout))
+    scores = list(map(float, score_fields))
     if not (
         all(map(str.isdecimal, map(str.strip, ids)))
-        and all(k in values or len(set(column)) == 1 for k, column in enumerate(columns))
-        and all(math.isfinite(sum(column)) for column in (totals, *values.values()))
-        and named.keys() == _parse_features(fields[0]).keys()
+        and all(math.isfinite(sum(numbers)) for numbers in (scores, *values.values()))
+        and indices.keys() == _parse_features(feature_fields[0]).keys()
     ):
         raise ValueError("the lines are not alike")
-    rows = zip(*(values[int(place)] for place in named.values()), strict=True)
-    features = map(dict, map(zip, repeat(named), rows if named else repeat(())))
-    plain = map(without_marks, map(str.strip, texts))
-    return list(zip(map(int, ids), map(Candidate, plain, totals, features), strict=True))
+    features: list[dict[str, float]] = [{} for _ in lines]
+    for name, column_index in indices.items():
+        for line_features, value in zip(features, values[int(column_index)], strict=True):
+            line_features[name] = value
+    clean_texts = [without_marks(text.strip()) for text in texts]
+    return list(zip(map(int, ids), map(Candidate, clean_texts, scores, features), strict=True))
 
 
 def parse_line(line: str) -> tuple[int, Candidate]:
+    """Give a line's sentence id and its candidate. Faults are raised as ValueError."""
     fields = [field.strip() for field in line.split(SEPARATOR)]
     if len(fields) < 4:
         raise ValueError(f"{len(fields)} fields where at least 4 are needed")
     if not fields[0].isdecimal():
         raise ValueError(f"the id {fields[0][:40]!r} is not a whole number")
     # Marian puts alignments and word scores before the features, and Moses more after the score.
-    total = next((i for i in range(3, len(fields)) if _is_number(fields[i])), None)
-    if total is None:
+    score_at = next((i for i in range(3, len(fields)) if _is_number(fields[i])), None)
+    if score_at is None:
         raise ValueError(f"the score {fields[-1][:40]!r} is not a number")
-    if not all(map(_is_marian_extra, fields[2 : total - 1])):
+    if not all(map(_is_marian_extra, fields[2 : score_at - 1])):
         raise ValueError(f"a field too many; the text may not hold {SEPARATOR}")
-    features = _parse_features(fields[total - 1])
-    return int(fields[0]), Candidate(without_marks(fields[1]), _finite(fields[total]), features)
+    features = _parse_features(fields[score_at - 1])
+    return int(fields[0]), Candidate(without_marks(fields[1]), _finite(fields[score_at]), features)
 
 
 def without_marks(text: str) -> str:
     """Undo what tokenisers and decoders add, which a reader of the output never sees."""
     if "|" in text or "</s>" in text:
         text = DECODER_MARK.sub("", text).rstrip()
-    if text.startswith(PIECE_START):
-        text = text.replace(" ", "").replace(PIECE_START, " ").strip()
+    if text.startswith(WORD_START):
+        text = text.replace(" ", "").replace(WORD_START, " ").strip()
     if "@" in text:
         text = SUBWORD_JOINT.sub("", text).replace(" @-@ ", "-")
-    return ESCAPE.sub(lambda found: html.unescape(found[0]), text) if "&" in text else text
+    return ESCAPE.sub(lambda match: html.unescape(match[0]), text) if "&" in text else text
 
 
 def _is_marian_extra(field: str) -> bool:
@@ -152,8 +164,9 @@ def _is_number(text: str) -> bool:
 
 def _finite(text: str) -> float:
     try:
-        if math.isfinite(value := float(text)):
-            return value
+        value = float(text)
     except ValueError:
-        pass
-    raise ValueError(f"{text[:40]!r} is not a finite number")
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError(f"{text[:40]!r} is not a finite number")
+    return value

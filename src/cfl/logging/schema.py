@@ -25,9 +25,9 @@ TOKEN_IDS = pa.list_(pa.int32())
 FEATURES = pa.list_(pa.struct([("name", pa.string()), ("value", pa.float64())]))
 SPAN = pa.struct([("start", pa.int32()), ("end", pa.int32()), ("severity", pa.float64())])
 PREFERENCE = pa.struct([("chosen", pa.string()), ("rejected", pa.string()), ("tie", pa.bool_())])
-MOMENT = pa.timestamp("us", "UTC")
+TIMESTAMP = pa.timestamp("us", "UTC")
 EARLIER_VALUE = pa.struct(
-    [("column", pa.string()), ("value", pa.string()), ("by", pa.string()), ("time", MOMENT)]
+    [("column", pa.string()), ("value", pa.string()), ("by", pa.string()), ("time", TIMESTAMP)]
 )
 CANDIDATE = pa.struct(
     [
@@ -51,7 +51,7 @@ SCHEMA = pa.schema(
         ("token_ids", TOKEN_IDS),
         ("candidates", pa.list_(CANDIDATE)),
         # The prefix leaves names such as `time` and `system` to the user's own columns.
-        (TIME, MOMENT),
+        (TIME, TIMESTAMP),
         (SYSTEM, pa.string()),
         (VERSION, pa.string()),
         (RATER, pa.string()),
@@ -68,40 +68,43 @@ KEPT_TYPES = {"number": pa.float64(), "text": pa.string()}
 
 
 def schema_with(kept: dict[str, str]) -> pa.Schema:
+    """Give the schema of a log with these kept columns, each `number` or `text`."""
     return pa.schema([*SCHEMA, *((name, KEPT_TYPES[kind]) for name, kind in kept.items())])
 
 
 def with_all_columns(table: pa.Table, kept: dict[str, str]) -> pa.Table:
-    """In the log's schema, with nulls in each column that the table lacks."""
+    """Give the table in a log's schema with these kept columns, with nulls where it lacks one."""
     return in_schema(table, schema_with(kept))
 
 
 def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Give the table with just these columns. A kept column is converted to its new kind."""
     columns = []
-    for item in schema:
-        if item.name not in table.column_names or table[item.name].null_count == len(table):
-            columns.append(pa.nulls(len(table), item.type))
-        elif item.name in SCHEMA.names or table[item.name].type == item.type:
-            columns.append(table[item.name])
+    for field in schema:
+        if field.name not in table.column_names or table[field.name].null_count == len(table):
+            columns.append(pa.nulls(len(table), field.type))
+        elif field.name in SCHEMA.names or table[field.name].type == field.type:
+            columns.append(table[field.name])
         else:
-            columns.append(_in_other_kind(table[item.name], item.type))
+            columns.append(_convert_kind(table[field.name], field.type))
     return pa.table(columns, schema=schema)
 
 
-def _in_other_kind(column: pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
+def _convert_kind(column: pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
     """Numbers can always become texts. Texts become numbers only where all are blanks, like NA."""
     convert = field_text if kind == KEPT_TYPES["text"] else field_number
     return pa.array([None if cell is None else convert(cell) for cell in column.to_pylist()], kind)
 
 
 def with_columns(table: pa.Table, replacements: Mapping[str, pa.Array]) -> pa.Table:
+    """Give the table with new values in some of its columns."""
     for name, values in replacements.items():
         table = table.set_column(table.schema.get_field_index(name), name, values)
     return table
 
 
 def with_rows(table: pa.Table, rows: Sequence[int] | NDArray[np.intp], new: pa.Table) -> pa.Table:
-    """The table with the values of `new` in these rows, in the columns that both have."""
+    """Give the table with the values of `new` in these rows, in the columns that both have."""
     if not len(new):
         return table
     order = np.arange(len(table))
@@ -112,25 +115,26 @@ def with_rows(table: pa.Table, rows: Sequence[int] | NDArray[np.intp], new: pa.T
 
 
 def hash_columns(table: pa.Table, columns: Sequence[str]) -> NDArray[np.uint64]:
-    """One hash a row, for finding repeats. It is never stored."""
+    """Hash these columns of each row, [B], to find repeats. The hashes are never stored."""
     return pd.util.hash_pandas_object(
         table.select(columns).to_pandas(), index=False, categorize=False
     ).to_numpy()
 
 
 def plain_ids(ids: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The ids 1.0 and 1 are the same. Only logs from format version 1 hold the first kind."""
+    """Drop the .0 from ids such as 1.0, which only logs from format version 1 have."""
     if pc.any(pc.ends_with(ids, ".0")).as_py():
         return pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
     return ids
 
 
 def id_hashes(table: pa.Table) -> NDArray[np.uint64]:
+    """Hash each row's id, [B], to compare ids within one process."""
     return hash_columns(pa.table({"id": plain_ids(table["id"])}), ["id"])
 
 
 def systems_in(table: pa.Table) -> set[str]:
-    """The engines that wrote its outputs or its candidates, as far as it has those columns."""
+    """Give the engines of a table's outputs and candidates, as far as it has those columns."""
     columns = [table[SYSTEM]] if SYSTEM in table.column_names else []
     if "candidates" in table.column_names:
         columns.append(pc.struct_field(pc.list_flatten(table["candidates"]), "system"))
@@ -164,7 +168,10 @@ class Rows:
         return source_buckets(item.text for item in self.inputs)
 
     def showed(self, row: int, candidate: Candidate) -> bool:
-        """Where μ is a token sequence's probability, only that sequence is the logged output."""
+        """Say whether this candidate is the row's logged output.
+
+        Where μ is a token sequence's probability, the tokens must match, and not just the text.
+        """
         output = self.outputs[row]
         if (
             self.sampled_by_token
@@ -185,8 +192,9 @@ class Rows:
 
     @classmethod
     def head_of(cls, blocks: Iterable["Rows"], size: int) -> "Rows":
-        """The first rows of some blocks, of which there is at least one."""
-        head = next(remaining := iter(blocks))
+        """Give the first `size` rows of some blocks, of which there must be at least one."""
+        remaining = iter(blocks)
+        head = next(remaining)
         while len(head) < size and (more := next(remaining, None)):
             head = Rows(
                 [*head.ids, *more.ids],
@@ -199,8 +207,8 @@ class Rows:
 
     @property
     def have_outside_lists(self) -> bool:
-        """Lists from a server or an outside decoder, which give no token ids."""
-        return any(one.token_ids is None for item in self.inputs for one in item.candidates[:1])
+        """Whether any list is from a server or an outside decoder, which give no token ids."""
+        return any(item.candidates[0].token_ids is None for item in self.inputs if item.candidates)
 
     def without_lists(self) -> "Rows":
         return replace(self, inputs=[replace(item, candidates=()) for item in self.inputs])
@@ -222,34 +230,33 @@ class Rows:
 
     @classmethod
     def from_table(cls, table: pa.Table, sampled_by_token: bool = False) -> "Rows":
-        kept = {n: table[n].to_pylist() for n in table.column_names if n not in SCHEMA.names}
-        for name in (RATER, VERSION):
-            if table[name].null_count < len(table):
-                kept[name] = table[name].to_pylist()
+        """An input's `context` gets the kept columns, and any rater and model version."""
+        names = [name for name in table.column_names if name not in SCHEMA.names]
+        names += [name for name in (RATER, VERSION) if table[name].null_count < len(table)]
+        context = {name: table[name].to_pylist() for name in names}
         sources = zip(table["x"].to_pylist(), _candidate_lists(table["candidates"]), strict=True)
         inputs = [
-            Input(text, candidates, context={name: cells[row] for name, cells in kept.items()})
+            Input(text, candidates, context={name: cells[row] for name, cells in context.items()})
             for row, (text, candidates) in enumerate(sources)
         ]
-        columns = (table[name].to_pylist() for name in ("y", "log_propensity", "token_ids", SYSTEM))
+        columns = [table[name].to_pylist() for name in ("y", "log_propensity", "token_ids", SYSTEM)]
         outputs = [Output(*fields) for fields in zip(*columns, strict=True)]
-        return cls(
-            table["id"].to_pylist(), inputs, outputs, table["reward"].to_numpy(), sampled_by_token
-        )
+        rewards = table["reward"].to_numpy()
+        return cls(table["id"].to_pylist(), inputs, outputs, rewards, sampled_by_token)
 
 
 def _candidate_column(lists: Sequence[Sequence[Candidate]]) -> pa.Array:
-    flat = list(chain.from_iterable(lists))
-    fields: dict[str, Any] = {f.name: list(map(attrgetter(f.name), flat)) for f in CANDIDATE}
-    named = fields["features"]
-    pairs = list(chain.from_iterable(named)), [v for one in named for v in one.values()]
-    fields["features"] = pa.ListArray.from_arrays(
-        _offsets(named), _struct(pairs, FEATURES.value_type), FEATURES
-    )
+    """Converts field by field, which is several times as fast as row by row."""
+    candidates = list(chain.from_iterable(lists))
+    fields: dict[str, Any] = {f.name: list(map(attrgetter(f.name), candidates)) for f in CANDIDATE}
+    feature_maps = fields["features"]
+    names = list(chain.from_iterable(feature_maps))
+    values = [value for features in feature_maps for value in features.values()]
+    pairs = _struct([names, values], FEATURES.value_type)
+    fields["features"] = pa.ListArray.from_arrays(_offsets(feature_maps), pairs, FEATURES)
     offsets = _offsets(lists)
-    return pa.ListArray.from_arrays(
-        offsets, _struct(fields.values(), CANDIDATE), mask=pa.array(np.diff(offsets) == 0)
-    )
+    is_empty = pa.array(np.diff(offsets) == 0)
+    return pa.ListArray.from_arrays(offsets, _struct(fields.values(), CANDIDATE), mask=is_empty)
 
 
 def _struct(columns: Iterable[Any], kind: pa.StructType) -> pa.StructArray:
@@ -262,12 +269,12 @@ def _offsets(groups: Iterable[Sized]) -> NDArray[np.int32]:
 
 
 def _candidate_lists(column: pa.ChunkedArray) -> list[list[Candidate]]:
-    """Field by field, as on the way in, which is several times as fast as row by row."""
+    """The inverse of `_candidate_column`."""
     lists = column.combine_chunks()
-    texts, scores, features, *others = lists.flatten().flatten()
-    pairs = zip(*(part.to_pylist() for part in features.flatten().flatten()), strict=True)
-    named = (dict(islice(pairs, size or 0)) for size in features.value_lengths().to_pylist())
-    flat = map(
-        Candidate, texts.to_pylist(), scores.to_pylist(), named, *(p.to_pylist() for p in others)
-    )
-    return [list(islice(flat, size or 0)) for size in lists.value_lengths().to_pylist()]
+    texts, scores, features, *other_fields = lists.flatten().flatten()
+    names, values = features.flatten().flatten()
+    pairs = zip(names.to_pylist(), values.to_pylist(), strict=True)
+    feature_maps = (dict(islice(pairs, size or 0)) for size in features.value_lengths().to_pylist())
+    others = [field.to_pylist() for field in other_fields]
+    candidates = map(Candidate, texts.to_pylist(), scores.to_pylist(), feature_maps, *others)
+    return [list(islice(candidates, size or 0)) for size in lists.value_lengths().to_pylist()]

@@ -14,23 +14,25 @@ from cfl.errors import CflError
 from cfl.logging.importing.cells import NUMBER, as_number
 from cfl.logging.importing.columnwise import BadCell, meanings
 from cfl.logging.importing.conditions import COMPARISONS, Condition
+from cfl.logging.manifest import Manifest, Shard
 from cfl.logging.readers.columns import loose
 from cfl.logging.schema import EDITOR, SYSTEM, TIME, VERSION, systems_in
-from cfl.logging.store import Log, Manifest, Shard, described
+from cfl.logging.shards import describe_shard
+from cfl.logging.store import Log
 from cfl.logging.views import LogView
 from cfl.records import RATER
 from cfl.storage.formats import digest
 from cfl.texts import field_text, in_words
 
 Mask = NDArray[np.bool_]
-OWN_COLUMNS = ("id", "x", TIME, RATER, EDITOR, VERSION, "y", SYSTEM)
+BUILT_IN_COLUMNS = ("id", "x", TIME, RATER, EDITOR, VERSION, "y", SYSTEM)
 # Rows that are chosen by these no longer have the chances that the log gives them.
 OUTCOMES = ("y", SYSTEM, "reward", "propensity", "log_propensity")
 
 
-def conditions_on(log: Log, where: Sequence[str]) -> list[Condition]:
-    """Each with its column as the log spells it."""
-    known = [*log.manifest.kept, *OWN_COLUMNS]
+def parse_conditions(log: Log, where: Sequence[str]) -> list[Condition]:
+    """Parse the texts of `--where`, and spell each one's column as the log does."""
+    known = [*log.manifest.kept, *BUILT_IN_COLUMNS]
     spellings = {loose(name): name for name in reversed(known)}
     conditions = []
     for condition in map(Condition.of, where):
@@ -54,34 +56,36 @@ def conditions_on(log: Log, where: Sequence[str]) -> list[Condition]:
     return conditions
 
 
-def meeting(conditions: Iterable[Condition], table: pa.Table) -> Mask:
-    """Whether each row meets all of the conditions."""
+def rows_meeting(conditions: Iterable[Condition], table: pa.Table) -> Mask:
+    """Say of each row whether it meets all of the conditions, [B]."""
     wanted = np.ones(len(table), dtype=bool)
     for condition in conditions:
-        wanted &= _holds(condition, table[condition.column].combine_chunks()).to_numpy(False)
+        wanted &= _test_column(condition, table[condition.column].combine_chunks()).to_numpy(False)
     return wanted
 
 
-def _holds(condition: Condition, column: pa.Array) -> pa.Array:
+def _test_column(condition: Condition, column: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(column.type):
         # Nearly every row has a time of its own, so these are compared all at once.
         times = column.to_pandas()
-        times = times if isinstance(condition.time, datetime) else times.dt.floor("D")
+        if not isinstance(condition.time, datetime):
+            times = times.dt.floor("D")
         moment = pd.Timestamp(condition.time)
-        moment = moment if moment.tzinfo else moment.tz_localize("UTC")
+        if moment.tzinfo is None:
+            moment = moment.tz_localize("UTC")
         return pa.array(COMPARISONS[condition.sign](times, moment))
 
-    def holds(cell: Any) -> bool:
+    def test_cell(cell: Any) -> bool:
         return condition.holds(None if cell is None else field_text(cell))
 
     try:
-        return meanings(holds, pa.bool_(), column)
+        return meanings(test_cell, pa.bool_(), column)
     except BadCell as error:
         raise CflError(f"--where {condition}: in the column, {error}.") from None
 
 
 def selected(log: Log, where: Sequence[str]) -> Log:
-    """The rows to learn from or to judge on."""
+    """Give a view of the rows that meet `where`, refusing conditions that would bias a figure."""
     if not where:
         return log
     outcomes = (*OUTCOMES, VERSION) if log.manifest.split else OUTCOMES
@@ -91,38 +95,43 @@ def selected(log: Log, where: Sequence[str]) -> Log:
                 f"--where cannot go by {condition.column}: choosing rows by what was shown, or by "
                 "how it was rated, would bias every figure."
             )
-    conditions = conditions_on(log, where)
+    conditions = parse_conditions(log, where)
     columns = list({condition.column for condition in conditions})
-    masks = {s.name: meeting(conditions, log.read_shard(s, columns)) for s in log.manifest.shards}
-    return SomeRows(log, masks)
+    masks = {
+        s.name: rows_meeting(conditions, log.read_shard(s, columns)) for s in log.manifest.shards
+    }
+    return SelectedRows(log, masks)
 
 
-class SomeRows(LogView):
+class SelectedRows(LogView):
     """The rows for which `by_shard` is true, as if the log had no others."""
 
     def __init__(self, log: Log, by_shard: Mapping[str, Mask]) -> None:
         super().__init__(log, by_shard)
         shards = [self._part_of(s) for s in log.manifest.shards if by_shard[s.name].any()]
         self.manifest = replace(log.manifest, shards=shards)
-        self.manifest = _without_absent(self)
+        self.manifest = _narrowed_manifest(self)
 
     def _part_of(self, shard: Shard) -> Shard:
-        if (wanted := self._by_shard[shard.name]).all():
+        wanted = self._by_shard[shard.name]
+        if wanted.all():
             return shard
         content = digest([shard.sha256, digest(wanted.tobytes())])
         table = self.read_shard(shard, ["reward", "candidates"])
-        return described(shard.name, table, content, shard.bytes)
+        return describe_shard(shard.name, table, content, shard.bytes)
 
     def read_shard(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
-        table, wanted = self._stored(shard, columns), self._by_shard[shard.name]
+        table, wanted = self._read_original(shard, columns), self._by_shard[shard.name]
         return table if wanted.all() else table.filter(wanted)
 
 
-def _without_absent(log: Log) -> Manifest:
+def _narrowed_manifest(log: Log) -> Manifest:
     """Its manifest, with only the kinds of feedback and the engines that its rows have."""
     manifest, filled, systems = log.manifest, set[str](), set[str]()
-    has_lists = bool(manifest.systems) and log.has_candidates
-    for table in log.tables(["bucket", *manifest.filled, *["candidates"] * has_lists]):
+    columns = ["bucket", *manifest.filled]
+    if manifest.systems and log.has_candidates:
+        columns.append("candidates")
+    for table in log.tables(columns):
         filled |= {name for name in manifest.filled if table[name].null_count < len(table)}
         systems |= systems_in(table)
     return replace(

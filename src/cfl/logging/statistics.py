@@ -22,33 +22,33 @@ class Spread:
 
 
 class SampledValues:
+    """Gives the `Spread` of values, with the quartiles taken from a random `share` of them."""
+
     def __init__(self, share: float) -> None:
-        self.share, self._random = share, np.random.default_rng(0)
-        self._sums, self._ends = np.zeros(3), (math.inf, -math.inf)
+        self._share, self._random = share, np.random.default_rng(0)
+        self._count, self._sum, self._sum_of_squares = 0, 0.0, 0.0
+        self._min, self._max = math.inf, -math.inf
         self._sample: list[NDArray[np.float64]] = []
 
     def add(self, values: NDArray[np.float64]) -> None:
-        self._sums += np.array([len(values), values.sum(), values @ values])
-        self._ends = values.min(initial=self._ends[0]), values.max(initial=self._ends[1])
-        self._sample.append(values[self._random.random(len(values)) < self.share])
+        self._count += len(values)
+        self._sum += float(values.sum())
+        self._sum_of_squares += float(values @ values)
+        self._min = float(values.min(initial=self._min))
+        self._max = float(values.max(initial=self._max))
+        self._sample.append(values[self._random.random(len(values)) < self._share])
 
     def spread(self) -> Spread | None:
-        if not sum(map(len, self._sample)):
+        if not any(map(len, self._sample)):
             return None
-        mean, square = self._sums[1:] / self._sums[0]
-        quartiles = np.quantile(np.concatenate(self._sample), [0.25, 0.5, 0.75])
-        figures = (
-            mean,
-            math.sqrt(max(square - mean**2, 0)),
-            self._ends[0],
-            *quartiles,
-            self._ends[1],
-        )
-        return Spread(*map(float, figures))
+        mean = self._sum / self._count
+        deviation = math.sqrt(max(self._sum_of_squares / self._count - mean**2, 0))
+        lower, median, upper = np.quantile(np.concatenate(self._sample), [0.25, 0.5, 0.75]).tolist()
+        return Spread(mean, deviation, self._min, lower, median, upper, self._max)
 
 
 class RepeatCounter:
-    """Samples by the hash, which keeps or drops all copies of a value together."""
+    """Counts rows that repeat these columns. It samples by hash, so all copies go together."""
 
     def __init__(self, columns: list[str], share: float) -> None:
         self.columns, self.share = columns, share

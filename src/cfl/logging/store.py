@@ -1,149 +1,50 @@
-"""A log on disk: Parquet shards, and the manifest that lists them."""
+"""A log on disk: writing its Parquet shards, and reading their rows."""
 
 import copy
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from itertools import product
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cfl.checks import parse
 from cfl.errors import CflError, first_line
+from cfl.logging.manifest import (
+    PENDING_FOLDER,
+    RETIRED_FOLDER,
+    SHARD_PREFIX,
+    ABSplit,
+    Author,
+    Manifest,
+    Shard,
+    SideFile,
+    read_manifest,
+)
 from cfl.logging.schema import SCHEMA, Rows, schema_with
-from cfl.logging.versions import stored_schema, upgraded
+from cfl.logging.shards import describe_shard, read_checked_shard
 from cfl.records import Location
 from cfl.storage.arrow_input import ParquetReader, in_arrow_memory
 from cfl.storage.folder import Folder, MissingFile
-from cfl.storage.formats import LOG, POLICY_FOLDER, digest, read_checked
+from cfl.storage.formats import LOG, digest, read_checked
 
-PENDING_FOLDER = "_pending"
-RETIRED_FOLDER = "_retired"
-JOURNAL_FOLDER = "_journal"
-FORGOTTEN_FOLDER = "_forgotten"
-# Starts the name of a folder in which `cfl log` writes the rows that it is to add.
-DAY_FOLDER = "_adding"
-SHARD_PREFIX, LATE_PREFIX = "part-", "_late-"
-PINNED_SHARDS = 128
+OPEN_SHARDS = 128
 ROW_GROUP_ROWS = 65_536
 BLOCK_ROWS = 2048
 # With long lists, fewer rows make a block.
 BLOCK_CANDIDATES = 32_768
 
 
-@dataclass(frozen=True)
-class Shard:
-    name: str
-    rows: int
-    rated: int
-    candidates: int
-    bytes: int
-    sha256: str
-    mebibytes: int = 0
-    """Its size in memory. Format versions up to 3 do not say."""
-
-    @property
-    def index(self) -> int:
-        return int(re.findall(r"\d+", self.name)[0])
-
-
-@dataclass(frozen=True)
-class SideFile:
-    """A file beside the shards: of late feedback, or of the hashes of forgotten rows."""
-
-    name: str
-    rows: int
-    bytes: int
-    sha256: str
-
-
-@dataclass(frozen=True)
-class SharedJournal:
-    """A journal in a database, for several servers."""
-
-    address: str
-    """Without a password."""
-    name: str
-    home: str
-    """The place of the log that it belongs to. A copy of that log must leave it alone."""
-
-
-@dataclass(frozen=True)
-class Author:
-    """A policy that wrote some of a log's rows."""
-
-    version: str | None
-    """As those rows have it."""
-    policy: dict[str, Any] | None
-    folder: str | None
-
-
-@dataclass(frozen=True)
-class ABSplit:
-    """The versions that shared the traffic at random, and when, in seconds since 1970."""
-
-    policy: str
-    baseline: str
-    since: float
-    until: float | None = None
-
-
-@dataclass(frozen=True)
-class Manifest:
-    mode: str
-    """deterministic or stochastic."""
-    support: str
-    """Which outputs could have been logged: one, candidates, all, truncated or unknown."""
-    shards: list[Shard]
-    policy: dict[str, Any] | None = None
-    seed: int | None = None
-    reward: str | None = None
-    kept: dict[str, str] = field(default_factory=dict)
-    """The user's own columns, each `number` or `text`."""
-    history: list[dict[str, Any]] = field(default_factory=list)
-    """The settings of each command that wrote to the log."""
-    filled: list[str] = field(default_factory=list)
-    """The `cfl_` columns that have a value somewhere."""
-    systems: list[str] = field(default_factory=list)
-    """The engines that it chose among."""
-    revision: int = 0
-    """How many times the log has changed since it was first written."""
-    erased_at: int | None = None
-    """The last revision that forgot rows. It keeps no shard for those who are still reading."""
-    policy_folder: str = POLICY_FOLDER
-    authors: list[Author] = field(default_factory=list)
-    """Where rows were added over time. `policy` is the last of them."""
-    split: ABSplit | None = None
-    """The latest A/B test that a server ran."""
-    journals: dict[str, int] = field(default_factory=dict)
-    """For each journal of a server, the last entry that the log's files hold."""
-    shared_journal: SharedJournal | None = None
-    late: list[SideFile] = field(default_factory=list)
-    """Feedback on rows that were in a shard already, oldest first."""
-    forgotten: list[SideFile] = field(default_factory=list)
-    short_decimals: list[str] = field(default_factory=list)
-    """The kept columns of numbers that had values like 1.1, which 1.10 would show to be text."""
-
-    @property
-    def written_by(self) -> str | None:
-        """The command that started the log."""
-        return self.history[0].get("command") if self.history else None
-
-    def write(self, folder: Folder) -> None:
-        LOG.write(folder, asdict(self))
-
-
 def shard_name(index: int, revision: int = 0) -> str:
-    """Names sort as the rows do, and no name is used twice."""
-    return f"{SHARD_PREFIX}{index:06d}{f'-r{revision}' if revision else ''}.parquet"
+    """Name a shard's file. Names sort as the rows do, and no name is used twice."""
+    suffix = f"-r{revision}" if revision else ""
+    return f"{SHARD_PREFIX}{index:06d}{suffix}.parquet"
 
 
 def write_shard(folder: Folder, name: str, table: pa.Table) -> Shard:
+    """Write a table in the log's schema as a shard, and give its record for the manifest."""
     sink = pa.BufferOutputStream()
     # Floats seldom repeat, and a dictionary of them only slows reading.
     repeating = [item.name for item in table.schema if not pa.types.is_floating(item.type)]
@@ -157,11 +58,11 @@ def write_shard(folder: Folder, name: str, table: pa.Table) -> Shard:
     )
     data = sink.getvalue().to_pybytes()
     folder.write(name, data)
-    return described(name, table, digest(data), len(data))
+    return describe_shard(name, table, digest(data), len(data))
 
 
 def finished_shard(folder: Folder, name: str, first_id: str) -> Shard | None:
-    """A shard that an earlier run completed, if it is whole and starts with this row."""
+    """Give the record of a shard from an earlier run, if it is whole and starts with this id."""
     if not folder.has(name):
         return None
     data = folder.read(name)
@@ -169,22 +70,15 @@ def finished_shard(folder: Folder, name: str, first_id: str) -> Shard | None:
         table = ParquetReader(in_arrow_memory(data), checks_pages=True).read()
     except (pa.ArrowException, OSError):
         return None
-    is_ours = (
-        table.column_names[: len(SCHEMA)] == SCHEMA.names and table["id"][0].as_py() == first_id
-    )
-    return described(name, table, digest(data), len(data)) if is_ours else None
+    if table.column_names[: len(SCHEMA)] != SCHEMA.names or table["id"][0].as_py() != first_id:
+        return None
+    return describe_shard(name, table, digest(data), len(data))
 
 
-def described(name: str, table: pa.Table, sha256: str, size: int) -> Shard:
-    candidates = pc.sum(pc.list_value_length(table["candidates"])).as_py() or 0
-    rated = len(table) - table["reward"].null_count
-    return Shard(name, len(table), rated, candidates, size, sha256, table.nbytes >> 20)
-
-
-class _Pins(dict[str, pa.NativeFile]):
+class _OpenShards(dict[str, pa.NativeFile]):
     def __reduce__(self) -> tuple[Any, ...]:
         # Open files cannot travel to a worker.
-        return _Pins, ()
+        return _OpenShards, ()
 
 
 class Log:
@@ -193,33 +87,31 @@ class Log:
     A served log has more than its shards: `current.open_log` gives all of it.
     """
 
+    manifest: Manifest
+    version: int
+    """The format version of its files. They are read as if they were in today's."""
+
     def __init__(self, location: Location) -> None:
         self.folder = Folder(location)
-        pending, self._places = self.folder / PENDING_FOLDER, [self.folder]
+        # A shard only ever moves on through these places, so a move cannot hide it.
+        self._places = [self.folder, self.folder / RETIRED_FOLDER]
+        self._open_shards = _OpenShards()
         # A change counts once its manifest is written, though its files may still be on their way.
+        pending, committed = self.folder / PENDING_FOLDER, None
         with suppress(CflError):
             if pending.has(LOG.header):
-                self._read_manifest(pending)
+                committed = read_manifest(pending)
                 self._places.insert(0, pending)
-        if len(self._places) == 1:
-            self._read_manifest(self.folder)
-        self._places.append(self.folder / RETIRED_FOLDER)
-        self._pins = _Pins()
+        self.manifest, self.version = committed or read_manifest(self.folder)
+        self.schema = schema_with(self.manifest.kept)
 
-    def pin(self) -> "Log":
-        """Hold a served log's newest shards open, since it can replace them every minute."""
+    def open_newest_shards(self) -> None:
+        """A server can replace its log's newest shards every minute. Open files outlast that."""
         # Windows could not move a file that is open.
         if self.manifest.journals and self.folder.is_local and os.name == "posix":
-            for shard, place in product(self.manifest.shards[-PINNED_SHARDS:], self._places):
+            for shard, place in product(self.manifest.shards[-OPEN_SHARDS:], self._places):
                 with suppress(OSError):
-                    self._pins[shard.name] = pa.OSFile(f"{place.path}/{shard.name}")
-        return self
-
-    def _read_manifest(self, folder: Folder) -> None:
-        with LOG.read(folder) as header:
-            self.version: int = header["version"]
-            self.manifest = parse(header, Manifest)
-            self.schema = schema_with(self.manifest.kept)
+                    self._open_shards[shard.name] = pa.OSFile(f"{place.path}/{shard.name}")
 
     def __str__(self) -> str:
         return str(self.folder)
@@ -242,6 +134,7 @@ class Log:
 
     @property
     def is_sampled_from_network(self) -> bool:
+        """Whether its outputs were drawn token by token, and not from lists."""
         return self.manifest.support in ("all", "truncated")
 
     @property
@@ -253,6 +146,15 @@ class Log:
         """Whether `learn` needs no policy beside it."""
         return bool(self.manifest.policy or self.manifest.systems or self.has_candidates)
 
+    @property
+    def running_split(self) -> ABSplit | None:
+        """The A/B test that has not ended, if there is one."""
+        split = self.manifest.split
+        return split if split and split.until is None else None
+
+    def author_of(self, version: str) -> Author:
+        return next(author for author in self.manifest.authors if author.version == version)
+
     def only(self, shard: Shard) -> "Log":
         """A view of one shard, which is small to send to a worker however long the log is."""
         view = copy.copy(self)
@@ -260,6 +162,7 @@ class Log:
         return view
 
     def kind_of(self, column: str) -> str:
+        """Give a kept column's kind, `number` or `text`, and refuse any other name."""
         if column not in self.manifest.kept:
             known = ", ".join(self.manifest.kept) or "none"
             raise CflError(
@@ -269,50 +172,36 @@ class Log:
         return self.manifest.kept[column]
 
     def read_shard(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
-        """A whole shard is checked against its SHA-256, and a few columns by their page sums."""
-        # A shard only ever moves on through these places, so a move cannot hide it.
+        """Read a shard, or some of its columns, and refuse it if it is damaged."""
         for place in self._places:
             try:
                 with place.fs.open(f"{place.path}/{shard.name}", "rb") as stream:
-                    return self._checked(stream, shard, columns)
+                    return read_checked_shard(stream, shard, columns, self.schema, self.version)
             except FileNotFoundError:
                 continue
             except (pa.ArrowException, OSError, ValueError) as error:
                 raise CflError(
                     f"{self}/{shard.name} is damaged: {first_line(error)}. Restore it from a copy."
                 ) from None
-        if (pinned := self._pins.get(shard.name)) is not None:
-            return self._checked(in_arrow_memory(pinned.read_at(shard.bytes, 0)), shard, columns)
+        if shard.name in self._open_shards:
+            stream = in_arrow_memory(self._open_shards[shard.name].read_at(shard.bytes, 0))
+            return read_checked_shard(stream, shard, columns, self.schema, self.version)
         if shard not in Log(self.folder.url).manifest.shards:
             raise CflError(f"{self} has changed since it was opened. Run the command again.")
         raise CflError(f"{self}/{shard.name} is missing. Restore it from a copy.")
 
-    def _checked(self, stream: IO[bytes], shard: Shard, columns: Sequence[str] | None) -> pa.Table:
-        if columns is None:
-            if digest(data := stream.read()) != shard.sha256:
-                raise ValueError("its checksum differs")
-            stream = in_arrow_memory(data)
-        file = ParquetReader(stream, checks_pages=True)
-        is_old = self.version < LOG.version
-        expected = stored_schema(self.schema, self.version) if is_old else self.schema
-        if not file.schema.equals(expected):
-            raise ValueError("its columns differ from the manifest's")
-        if (file.rows, stream.seek(0, 2)) != (shard.rows, shard.bytes):
-            raise ValueError("its size differs from the manifest's")
-        table = file.read(columns)
-        return upgraded(table, self.schema, columns) if is_old else table
-
     def read_late(self, file: SideFile) -> bytes:
-        # Like a shard, it may still be on its way from `_pending/`.
-        for place in self._places[:-2]:
+        """Read a file of late feedback, which may still be on its way from `_pending/`."""
+        if self._places[0] is not self.folder:
             with suppress(MissingFile):
-                return read_checked(place, file.name, file.sha256)
+                return read_checked(self._places[0], file.name, file.sha256)
         return read_checked(self.folder, file.name, file.sha256)
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         return (self.read_shard(shard, columns) for shard in self.manifest.shards)
 
     def blocks_of(self, shard: Shard, table: pa.Table) -> Iterator[Rows]:
+        """Yield a table that was read from this shard as `Rows`, in blocks of bounded size."""
         size = max(1, min(BLOCK_ROWS, BLOCK_CANDIDATES * shard.rows // max(shard.candidates, 1)))
         for start in range(0, len(table), size):
             yield Rows.from_table(table.slice(start, size), self.is_sampled_from_network)
@@ -322,7 +211,6 @@ class Log:
             yield from self.blocks_of(shard, self.read_shard(shard))
 
     def rated_rows(self) -> Iterator[Rows]:
-        """The rated rows, in blocks of bounded size."""
         for shard in self.manifest.shards:
             yield from self.blocks_of(shard, only_rated(self.read_shard(shard)))
 

@@ -12,7 +12,7 @@ from cfl.logging.store import Log, Shard
 
 
 class LogView(Log):
-    """`by_shard` has what the view needs for each shard, under that shard's name."""
+    """A log that reads through another. `by_shard` has what it needs, under each shard's name."""
 
     def __init__(self, log: Log, by_shard: Mapping[str, Any]) -> None:
         vars(self).update(vars(log))
@@ -20,28 +20,31 @@ class LogView(Log):
         self._originals = {shard.name: shard for shard in log.manifest.shards}
 
     def _changes(self, table: pa.Table, shard: Shard) -> Mapping[str, Any]:
-        """New values for some columns. Those that the table lacks are passed over."""
+        """Give new values for some columns. Those that the table lacks are ignored."""
         return {}
 
-    def _stored(self, shard: Shard, columns: Sequence[str] | None) -> pa.Table:
+    def _read_original(self, shard: Shard, columns: Sequence[str] | None) -> pa.Table:
         return self._log.read_shard(self._originals[shard.name], columns)
 
     def only(self, shard: Shard) -> Log:
         view = copy.copy(self)
         view.manifest = super().only(shard).manifest
         view._log = self._log.only(self._originals.get(shard.name, shard))
-        view._originals = {one.name: one for one in view._log.manifest.shards}
-        view._by_shard = {name: self._by_shard[name] for name in {shard.name} & {*self._by_shard}}
+        view._originals = {original.name: original for original in view._log.manifest.shards}
+        view._by_shard = {}
+        if shard.name in self._by_shard:
+            view._by_shard = {shard.name: self._by_shard[shard.name]}
         return view
 
     def read_shard(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
-        table = self._stored(shard, columns)
+        table = self._read_original(shard, columns)
         changes = self._changes(table, shard)
-        return with_columns(table, {k: v for k, v in changes.items() if k in table.column_names})
+        present = {name: changes[name] for name in changes if name in table.column_names}
+        return with_columns(table, present)
 
 
 class WithoutFeedback(LogView):
-    """Only the rows for which `by_shard` is true keep their values in the `feedback` columns."""
+    """The log with nulls in the `feedback` columns of the rows for which `by_shard` is false."""
 
     def __init__(self, log: Log, by_shard: Mapping[str, pa.Array], feedback: Sequence[str]) -> None:
         super().__init__(log, by_shard)
@@ -53,6 +56,6 @@ class WithoutFeedback(LogView):
         return self._rated
 
     def _changes(self, table: pa.Table, shard: Shard) -> Mapping[str, Any]:
-        is_kept = self._by_shard[shard.name]
+        is_unchanged = self._by_shard[shard.name]
         present = (name for name in self._feedback if name in table.column_names)
-        return {name: pc.if_else(is_kept, table[name], None) for name in present}
+        return {name: pc.if_else(is_unchanged, table[name], None) for name in present}

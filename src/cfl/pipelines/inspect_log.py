@@ -9,10 +9,11 @@ from cfl.estimators.names import to_evaluate_with, to_learn_with
 from cfl.logging.current import open_log
 from cfl.logging.feedback.kinds import kinds_in
 from cfl.logging.forgotten import ForgottenIds
-from cfl.logging.journal.opening import journal_of
+from cfl.logging.journal.connecting import open_journal_of
+from cfl.logging.manifest import PENDING_FOLDER
 from cfl.logging.scale import Scale
 from cfl.logging.statistics import RepeatCounter, SampledValues
-from cfl.logging.store import PENDING_FOLDER, Log
+from cfl.logging.store import Log
 from cfl.reports.advice import to_add_ratings, to_learn
 from cfl.reports.commands.inspect_log import InspectResult
 from cfl.runtime.progress import tracked
@@ -29,8 +30,10 @@ REPEATS = {"ids": ["id"], "sources": ["x"], "pairs": ["x", "y"]}
 def inspect_log(settings: InspectSettings) -> InspectResult:
     """Describe a log, and check every shard of it."""
     log = open_log(settings.log)
-    manifest, share = log.manifest, min(1.0, SAMPLE_ROWS / max(log.rows, 1))
-    rewards, propensities = SampledValues(SAMPLE_ROWS / max(log.rated, 1)), SampledValues(share)
+    manifest = log.manifest
+    share = min(1.0, SAMPLE_ROWS / max(log.rows, 1))
+    rewards = SampledValues(SAMPLE_ROWS / max(log.rated, 1))
+    propensities = SampledValues(share)
     repeats = {name: RepeatCounter(columns, share) for name, columns in REPEATS.items()}
     problems = [
         f"{log}/{name} is not in the manifest. cfl ignores it, but pandas would read it."
@@ -55,29 +58,32 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
     duplicates = {name: counter.count() for name, counter in repeats.items()}
     if duplicates["ids"]:
         problems.append(f"{duplicates['ids']:,} rows repeat an id.")
-    can_teach = log.rated or feedback.total()
+    has_feedback = log.rated or feedback.total()
+    advice = (
+        to_learn([str(log)], log.can_start_learning) if has_feedback else to_add_ratings(str(log))
+    )
     return InspectResult(
-        str(log),
-        manifest.mode,
-        manifest.support,
-        manifest.reward,
-        len(manifest.shards),
-        log.rows,
-        log.rated,
-        log.rows - log.rated,
-        sum(shard.candidates for shard in manifest.shards) / max(log.rows, 1),
-        manifest.kept,
-        rewards.spread(),
-        propensities.spread(),
-        duplicates,
-        share < 1,
-        problems,
-        to_learn_with(log.is_stochastic) if can_teach else [],
-        to_evaluate_with(log.is_stochastic) if log.rated else [],
-        Scale.of([manifest]),
-        to_learn([str(log)], log.can_start_learning) if can_teach else to_add_ratings(str(log)),
-        manifest.systems,
-        dict(feedback),
+        log=str(log),
+        mode=manifest.mode,
+        support=manifest.support,
+        reward=manifest.reward,
+        shards=len(manifest.shards),
+        rows=log.rows,
+        rated=log.rated,
+        unrated=log.rows - log.rated,
+        candidates_a_row=sum(shard.candidates for shard in manifest.shards) / max(log.rows, 1),
+        kept=manifest.kept,
+        rewards=rewards.spread(),
+        propensities=propensities.spread(),
+        duplicates=duplicates,
+        sampled=share < 1,
+        problems=problems,
+        learn_with=to_learn_with(log.is_stochastic) if has_feedback else [],
+        evaluate_with=to_evaluate_with(log.is_stochastic) if log.rated else [],
+        scale=Scale.of([manifest]),
+        next_command=advice,
+        systems=manifest.systems,
+        feedback=dict(feedback),
     )
 
 
@@ -100,8 +106,8 @@ def _damage_beside_shards(log: Log) -> list[str]:
         problems.append(str(error))
     # Opening the log has warned of a journal that cannot be reached.
     with suppress(CflError):
-        if journal := journal_of(log, writes=False):
+        if journal := open_journal_of(log, writes=False):
             with closing(journal):
-                if count := journal.unreadable():
+                if count := journal.count_unreadable():
                     problems.append(f"{count:,} entries of the journal cannot be read.")
     return problems

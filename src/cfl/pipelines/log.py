@@ -11,13 +11,14 @@ from cfl.feedback.base import UserErrors
 from cfl.feedback.registry import KINDS
 from cfl.feedback.simulated_log import Recorder
 from cfl.feedback.simulated_users import SimulatedUsers
+from cfl.logging.appending import append_run, check_can_add, has_done
 from cfl.logging.authors import version_of
 from cfl.logging.corpus import Corpus
-from cfl.logging.days import add_day, check_can_add, has_done
 from cfl.logging.feedback.kinds import rows_with_feedback
-from cfl.logging.readers.columns import loose
-from cfl.logging.schema import SCHEMA, SYSTEM
-from cfl.logging.store import DAY_FOLDER, Log, Manifest
+from cfl.logging.kept_columns import is_reserved
+from cfl.logging.manifest import ADDING_FOLDER, Manifest
+from cfl.logging.schema import SYSTEM
+from cfl.logging.store import Log
 from cfl.policies.drawing import Exploration
 from cfl.policies.flaws import warn_of_flaws
 from cfl.policies.gibbs import CALIBRATION_INPUTS
@@ -43,26 +44,28 @@ def log(settings: LogSettings) -> LogResult:
     _check_choices(settings)
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)
     start = open_policy(settings.policy, settings.device, settings.decoding)
-    _check_sampling(start, settings)
+    _check_sampling(start, corpus, settings)
     check_lists_are_used(start, corpus.has_lists)
     check_lists_are_given(start, corpus.has_lists)
-    job, out = settings.job("log", corpus.fingerprint(), start.fingerprint()), Folder(settings.out)
+    job = settings.job("log", corpus.fingerprint(), start.fingerprint())
+    out = Folder(settings.out)
     if not (is_log(settings.out) and is_finished(out)):
-        return _record(out, corpus, start, job, settings)
-    earlier, day = Log(settings.out), f"{DAY_FOLDER}-{digest(job)[:12]}"
+        return _write_log(out, corpus, start, job, settings)
+    # The new rows first become a log of their own, inside the one that they are to join.
+    earlier, run = Log(settings.out), f"{ADDING_FOLDER}-{digest(job)[:12]}"
     if has_done(earlier, job):
         warn(f"{out} already holds the result of this command, so there is nothing to do.")
     else:
         version = version_of(settings.policy, start)
-        if not is_finished(out / day):
-            _record(out / day, corpus, start, job, settings, earlier)
-        add_day(earlier, Log((out / day).url), version)
-    out.remove(day)
+        if not is_finished(out / run):
+            _write_log(out / run, corpus, start, job, settings, earlier=earlier)
+        append_run(earlier, Log((out / run).url), version)
+    out.remove(run)
     written = Log(settings.out)
     return replace(_summary(written), added=written.rows - earlier.rows or None)
 
 
-def _record(
+def _write_log(
     folder: Folder,
     corpus: Corpus,
     start: Policy,
@@ -70,60 +73,63 @@ def _record(
     settings: LogSettings,
     earlier: Log | None = None,
 ) -> LogResult:
-    rater, users = settings.pick(Simulation).rater(), _simulated_users(settings)
+    rater = settings.pick(Simulation).rater()
+    users = _simulated_users(settings)
     stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
     with claim_output(folder.url, job) as claim, mixed_precision(settings.mixed_precision):
         size = settings.shard_rows
-        count, systems = _survey(corpus, size)
+        count, systems = _count_shards_and_engines(corpus, size)
         if count == 0:
             raise CflError(f"{settings.source} is empty.")
         if settings.source is None and not is_log(settings.nbest):
             warn("Without --source, no feature can compare an output with its source.")
-        given = settings.decoding.get("field_values", {})
+        field_values = settings.decoding.get("field_values", {})
         policy, head = _logging_policy(start, corpus, settings)
+        filled = list(users.shares) if users else []
+        if systems:
+            filled.append(SYSTEM)
         manifest = Manifest(
-            "stochastic" if stochastic else "deterministic",
-            policy.support if stochastic else "one",
-            [],
-            policy.describe(),
-            settings.seed,
-            rater.signature if rater and settings.rated else None,
-            dict.fromkeys(given, "text"),
+            mode="stochastic" if stochastic else "deterministic",
+            support=policy.support if stochastic else "one",
+            shards=[],
+            policy=policy.describe(),
+            seed=settings.seed,
+            reward=rater.signature if rater and settings.rated else None,
+            kept=dict.fromkeys(field_values, "text"),
             history=[job],
-            filled=sorted([*[SYSTEM] * bool(systems), *(users.shares if users else ())]),
+            filled=sorted(filled),
             systems=systems,
         )
         if earlier:
             check_can_add(earlier, manifest)
-        recorder = Recorder(policy, stochastic, rater, settings.seed, users, given)
+        recorder = Recorder(policy, stochastic, rater, settings.seed, users, field_values)
         portions = recorder.portions(chunks(corpus, size), head, size)
         shards = recorder.write_shards(folder, portions, count, settings.pick(Workers))
         policy.save(folder / POLICY_FOLDER)
         replace(manifest, shards=shards).write(folder)
-        result = _summary(written := Log(folder.url))
+        written = Log(folder.url)
+        result = _summary(written)
         claim.finish(result)
-    tables = written.tables(["x", "y", "token_ids"])
-    warn_of_flaws(
-        policy, (row for t in tables for row in zip(*t.to_pydict().values(), strict=True))
-    )
+    tables = (table.to_pydict() for table in written.tables(["x", "y", "token_ids"]))
+    rows = (row for t in tables for row in zip(t["x"], t["y"], t["token_ids"], strict=True))
+    warn_of_flaws(policy, rows)
     return result
 
 
-def _survey(corpus: Corpus, size: int) -> tuple[int | None, list[str]]:
-    """The number of shards, and the engines. This finds any fault before the slow work starts."""
+def _count_shards_and_engines(corpus: Corpus, size: int) -> tuple[int | None, list[str]]:
+    """Reading the corpus through also finds any fault in it before the slow work starts."""
     if corpus.nbest is not None and not is_log(corpus.nbest):
         # Reading an n-best file is itself the slow work.
         return None, []
     count, engines = 0, set[str | None]()
     for pairs in chunks(corpus, size):
         count += 1
-        engines.update(c.system for item, _ in pairs for c in item.candidates)
+        engines.update(entry.system for item, _ in pairs for entry in item.candidates)
     return count, sorted(filter(None, engines))
 
 
 def _check_choices(settings: LogSettings) -> None:
-    has_lists = settings.nbest or settings.systems
-    if settings.policy is None and not has_lists:
+    if settings.policy is None and not (settings.nbest or settings.systems):
         raise CflError(
             "Give --policy NAME to decode the sources, their lists with --nbest FILE, or each "
             "engine's outputs with --system NAME=FILE."
@@ -131,32 +137,30 @@ def _check_choices(settings: LogSettings) -> None:
     if settings.explore and settings.mode == "deterministic":
         raise CflError("A deterministic log does not explore. Leave out --mode or --explore.")
     for name in settings.decoding.get("field_values", ()):
-        if loose(name) in map(loose, SCHEMA.names):
+        if is_reserved(name):
             raise CflError(f"--field {name}: a log has a column of that name. Choose another.")
 
 
-def _check_sampling(start: Policy, settings: LogSettings) -> None:
-    has_lists = settings.nbest or settings.systems
+def _check_sampling(start: Policy, corpus: Corpus, settings: LogSettings) -> None:
     if settings.sampler == "network":
-        if settings.mode != "stochastic" or has_lists or settings.alpha or settings.explore:
+        if settings.mode != "stochastic" or corpus.has_lists or settings.alpha or settings.explore:
             raise CflError(
                 "--sampler network needs --mode stochastic, and no --nbest, --alpha or --explore."
             )
-    elif (
-        (settings.temperature and not start.decoder.samples_lists)
-        or settings.top_k
-        or settings.top_p
-    ):
+        return
+    ignores_temperature = settings.temperature and not start.decoder.samples_lists
+    if ignores_temperature or settings.top_k or settings.top_p:
         raise CflError(
             "--temperature, --top-k and --top-p need --sampler network. For lists, use --alpha."
         )
 
 
 def _simulated_users(settings: LogSettings) -> SimulatedUsers | None:
-    if not (given := settings.given(*(item.name for item in fields(Responds)))):
+    options = settings.given(*[field.name for field in fields(Responds)])
+    if not options:
         return None
     if settings.reference is None:
-        raise CflError(f"{given[0]} shapes simulated feedback. Give --reference FILE.")
+        raise CflError(f"{options[0]} shapes simulated feedback. Give --reference FILE.")
     if settings.junk and not settings.corrected:
         raise CflError("--junk spoils corrections. Give their share with --corrected.")
     if (settings.missed_errors or settings.false_marks) and not settings.marked:
@@ -164,9 +168,8 @@ def _simulated_users(settings: LogSettings) -> SimulatedUsers | None:
             "--missed-errors and --false-marks spoil marks. Give their share with --marked."
         )
     shares = {kind.column: getattr(settings, kind.simulated_by) for kind in KINDS}
-    return SimulatedUsers(
-        settings.rated, {k: v for k, v in shares.items() if v}, settings.pick(UserErrors)
-    )
+    shares = {column: share for column, share in shares.items() if share}
+    return SimulatedUsers(settings.rated, shares, settings.pick(UserErrors))
 
 
 def _logging_policy(
@@ -178,7 +181,8 @@ def _logging_policy(
         policy, decoded = with_ranker(start, head, settings.alpha)
         policy.draw = Exploration(settings.explore or 1.0)
         return policy, decoded
-    if (network := start.neural_decoder) is None:
+    network = start.neural_decoder
+    if network is None:
         raise CflError("--sampler network needs a network as --policy.")
     # Nothing is truncated unless this very command asks for it.
     network.decoding = replace(network.decoding, top_k=settings.top_k, top_p=settings.top_p)
@@ -191,18 +195,15 @@ def _logging_policy(
 
 
 def _summary(written: Log) -> LogResult:
-    total = sum(
-        table["reward"].drop_null().to_numpy().sum() for table in written.tables(["reward"])
-    )
-    mean = float(total / written.rated) if written.rated else None
-    manifest = written.manifest
+    rewards = (table["reward"].drop_null().to_numpy() for table in written.tables(["reward"]))
+    total = sum(shard.sum() for shard in rewards)
     return LogResult(
-        str(written),
-        written.rows,
-        written.rated,
-        manifest.mode,
-        mean,
-        manifest.reward,
-        rows_with_feedback(written),
+        out=str(written),
+        rows=written.rows,
+        rated=written.rated,
+        mode=written.manifest.mode,
+        mean_reward=float(total / written.rated) if written.rated else None,
+        reward=written.manifest.reward,
+        feedback=rows_with_feedback(written),
         next_command=to_use(written),
     )

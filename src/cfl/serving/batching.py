@@ -1,4 +1,4 @@
-"""A queue of requests that are answered together, and that holds up no other queue."""
+"""A queue of requests that are answered together, and that delays no other queue."""
 
 import threading
 import time
@@ -20,7 +20,7 @@ MAX_PAUSE_SECONDS, IDLE_SECONDS = 0.02, 10.0
 
 
 @dataclass
-class Job:
+class _Waiting:
     request: Any
     size: int
     future: Future[Any] = field(default_factory=Future)
@@ -28,9 +28,10 @@ class Job:
 
 
 class Batcher(Generic[Request, Choice, Answer]):
-    """`choose` may be slow. `commit` is then given only the choices that are still waited for.
+    """Answers requests in batches: `choose` picks their outputs, and `commit` logs them.
 
-    With several `threads`, each request is a batch of its own.
+    `choose` may be slow, so `commit` gets only the choices whose callers still wait. With a number
+    of `threads`, each request is a batch of its own.
     """
 
     def __init__(
@@ -40,12 +41,13 @@ class Batcher(Generic[Request, Choice, Answer]):
         threads: int | None = None,
     ) -> None:
         self._choose, self._commit = choose, commit
-        self._max_threads, self._max_batch = (threads, 1) if threads else (1, MAX_BATCH)
-        self._turn = threading.Semaphore(self._max_threads)
-        self._waiting, self._arrival = deque[Job](), threading.Condition()
-        self._threads = self._idle_threads = self._callers = 0
+        self._max_threads = threads or 1
+        self._max_batch = 1 if threads else MAX_BATCH
+        self._worker_slots = threading.Semaphore(self._max_threads)
+        self._waiting, self._arrival = deque[_Waiting](), threading.Condition()
+        self._threads = self._idle_threads = self._expected_callers = 0
         self._pause_ends = 0.0
-        self._started: dict[int, float] = {}
+        self._start_by_thread: dict[int, float] = {}
         self.is_failing = False
         """Whether the latest call of `choose` met an outage."""
 
@@ -54,36 +56,38 @@ class Batcher(Generic[Request, Choice, Answer]):
 
     @property
     def busy_seconds(self) -> float:
-        """How long the oldest batch that is in hand has taken so far."""
+        """How long the oldest unfinished batch has taken so far."""
         now = time.monotonic()
-        return now - min(list(self._started.values()), default=now)
+        return now - min(list(self._start_by_thread.values()), default=now)
 
     def ask(self, request: Request, size: int) -> Answer:
-        """Whichever waiting thread has the turn works for the others too."""
-        self._waiting.append(job := Job(request, size))
-        while not job.future.done():
-            with self._turn:
-                if not job.future.done():
-                    self._work()
-        return job.future.result()
+        """Answer in the callers' own threads. Whichever gets a slot works for the others too."""
+        entry = _Waiting(request, size)
+        self._waiting.append(entry)
+        while not entry.future.done():
+            with self._worker_slots:
+                if not entry.future.done():
+                    self._answer_next_batch()
+        return entry.future.result()
 
     def submit(self, request: Request, size: int) -> Future[Answer]:
-        """For a caller that cannot wait, or that may give up: it then cancels the future."""
+        """Answer in the queue's own threads. A caller that gives up cancels the future."""
+        entry = _Waiting(request, size)
         with self._arrival:
             if len(self._waiting) >= MAX_WAITING:
                 raise Outage(f"{MAX_WAITING} requests are waiting already. Try again shortly.")
-            self._waiting.append(job := Job(request, size))
+            self._waiting.append(entry)
             self._arrival.notify()
             if len(self._waiting) > self._idle_threads and self._threads < self._max_threads:
                 self._threads += 1
                 # A model that hangs must not keep the process alive.
-                threading.Thread(target=self._serve, daemon=True).start()
-        return job.future
+                threading.Thread(target=self._run_thread, daemon=True).start()
+        return entry.future
 
-    def _serve(self) -> None:
+    def _run_thread(self) -> None:
         while self._wait_for_work():
-            with self._turn:
-                self._work()
+            with self._worker_slots:
+                self._answer_next_batch()
 
     def _wait_for_work(self) -> bool:
         with self._arrival:
@@ -95,66 +99,71 @@ class Batcher(Generic[Request, Choice, Answer]):
                 return False
             # Those just answered often ask again at once, and one batch costs less than two.
             pause = max(self._pause_ends - time.monotonic(), 0.0)
-            self._arrival.wait_for(lambda: len(self) >= self._callers, pause)
+            self._arrival.wait_for(lambda: len(self) >= self._expected_callers, pause)
             return True
 
-    def _work(self) -> None:
-        if not (batch := self._next_batch()):
+    def _answer_next_batch(self) -> None:
+        batch = self._next_batch()
+        if not batch:
             return
-        start = self._started[threading.get_ident()] = time.monotonic()
+        start = self._start_by_thread[threading.get_ident()] = time.monotonic()
         try:
             _together_or_alone(self._choose_for, batch)
-            _together_or_alone(self._commit_for, list(filter(_claim, batch)))
+            _together_or_alone(self._commit_for, list(filter(_start_answering, batch)))
         finally:
-            del self._started[threading.get_ident()]
+            del self._start_by_thread[threading.get_ident()]
         end = time.monotonic()
         if self._max_batch > 1:
-            self._callers = min(len(batch) + len(self), self._max_batch)
+            self._expected_callers = min(len(batch) + len(self), self._max_batch)
             self._pause_ends = end + min(end - start, MAX_PAUSE_SECONDS)
 
-    def _next_batch(self) -> list[Job]:
-        batch, size = list[Job](), 0
+    def _next_batch(self) -> list[_Waiting]:
+        batch, size = list[_Waiting](), 0
         with self._arrival:
             while self._waiting and len(batch) < self._max_batch:
                 if batch and size + self._waiting[0].size > MAX_BATCH_SIZE:
                     break
-                if not (job := self._waiting.popleft()).future.cancelled():
-                    batch.append(job)
-                    size += job.size
+                entry = self._waiting.popleft()
+                if not entry.future.cancelled():
+                    batch.append(entry)
+                    size += entry.size
         return batch
 
-    def _choose_for(self, batch: Sequence[Job]) -> None:
+    def _choose_for(self, batch: Sequence[_Waiting]) -> None:
         try:
-            choices = self._choose([job.request for job in batch])
+            choices = self._choose([entry.request for entry in batch])
         except Outage:
             self.is_failing = True
             raise
         self.is_failing = False
-        for job, choice in zip(batch, choices, strict=True):
-            job.choice = choice
+        for entry, choice in zip(batch, choices, strict=True):
+            entry.choice = choice
 
-    def _commit_for(self, batch: Sequence[Job]) -> None:
-        for job, answer in zip(batch, self._commit([job.choice for job in batch]), strict=True):
-            job.future.set_result(answer)
+    def _commit_for(self, batch: Sequence[_Waiting]) -> None:
+        answers = self._commit([entry.choice for entry in batch])
+        for entry, answer in zip(batch, answers, strict=True):
+            entry.future.set_result(answer)
 
 
-def _claim(job: Job) -> bool:
-    """Whether its caller still waits, and from now on cannot give up."""
-    return not job.future.done() and (
-        job.future.running() or job.future.set_running_or_notify_cancel()
+def _start_answering(entry: _Waiting) -> bool:
+    """Say whether the caller still waits. If so, it can no longer give up."""
+    return not entry.future.done() and (
+        entry.future.running() or entry.future.set_running_or_notify_cancel()
     )
 
 
-def _together_or_alone(step: Callable[[Sequence[Job]], None], batch: Sequence[Job]) -> None:
-    """One bad request must not fail the others."""
+def _together_or_alone(
+    process: Callable[[Sequence[_Waiting]], None], batch: Sequence[_Waiting]
+) -> None:
+    """If the batch fails, try each request alone: one bad request must not fail the others."""
     if not batch:
         return
     try:
-        step(batch)
+        process(batch)
     except BaseException as error:
         if len(batch) > 1 and isinstance(error, Exception) and not isinstance(error, Outage):
-            for job in batch:
-                _together_or_alone(step, [job])
+            for entry in batch:
+                _together_or_alone(process, [entry])
         else:
-            for job in filter(_claim, batch):
-                job.future.set_exception(error)
+            for entry in filter(_start_answering, batch):
+                entry.future.set_exception(error)

@@ -14,7 +14,7 @@ Number = Annotated[float, Field(ge=-1e15, le=1e15)]
 # To JSON, 3.0 is a whole number too.
 Whole = BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)
 Offset = Annotated[int, Field(ge=0, le=2 * MAX_CHARACTERS), Whole]
-Kept = Annotated[str, Field(max_length=1000)] | bool | int | float | None
+KeptValue = Annotated[str, Field(max_length=1000)] | bool | int | float | None
 
 
 class Body(BaseModel):
@@ -36,7 +36,7 @@ class Request(Body):
     model_config = ConfigDict(
         extra="allow", json_schema_extra={"examples": [{"source": "Save all files"}]}
     )
-    __pydantic_extra__: dict[str, Kept] = Field(init=False)
+    __pydantic_extra__: dict[str, KeptValue] = Field(init=False)
 
     source: Text
     candidates: list[Entry | Text] | None = Field(
@@ -44,13 +44,15 @@ class Request(Body):
     )
 
     def as_input(self) -> Input:
-        listed = [
-            Candidate(one)
-            if isinstance(one, str)
-            else Candidate(one.text, one.score, one.features, system=one.system)
-            for one in self.candidates or ()
-        ]
-        return Input(self.source, listed, context=self.__pydantic_extra__)
+        candidates = []
+        for entry in self.candidates or ():
+            if isinstance(entry, str):
+                candidates.append(Candidate(entry))
+            else:
+                candidates.append(
+                    Candidate(entry.text, entry.score, entry.features, system=entry.system)
+                )
+        return Input(self.source, candidates, context=self.__pydantic_extra__)
 
 
 class Mark(Body):

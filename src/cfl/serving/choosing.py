@@ -21,17 +21,19 @@ from cfl.texts import canonical
 
 @dataclass(frozen=True)
 class Shown:
+    """The output that one version of the model drew for a request."""
+
     request: Input
     """With the list that the output was chosen from."""
     output: Output
     chances: Sequence[float] | None
     """Of each entry of that list."""
     version: str
-    asked: Input
-    """The request as it came."""
+    original_request: Input
+    """Before any list was decoded for it."""
 
     def chance_of(self, text: str) -> float:
-        is_same = (canonical(c.text) == canonical(text) for c in self.request.candidates)
+        is_same = [canonical(entry.text) == canonical(text) for entry in self.request.candidates]
         return sum(compress(self.chances or (), is_same))
 
 
@@ -43,7 +45,7 @@ class PerListAlpha(GibbsRanker):
         return super().logits(lists) * torch.tensor(alphas[lists.row], device=self.device)
 
 
-class Model:
+class ServedModel:
     """A policy as a server runs it: it draws from lists, and explores at the server's rate."""
 
     def __init__(self, policy: Policy, version: str, explore: float, alpha: float | None) -> None:
@@ -56,31 +58,39 @@ class Model:
         self._chain.draw = Exploration(explore)
 
     def choose(
-        self, asked: Sequence[Input], listed: Sequence[Input], generator: Generator
+        self, requests: Sequence[Input], with_lists: Sequence[Input], generator: Generator
     ) -> list[Shown]:
-        """Draw an output for each request, which comes both as it was asked and with its list."""
-        decisions = self._chain.draw_from(listed, generator)
-        rows = zip(listed, decisions.outputs, decisions.chances or (), asked, strict=True)
-        return [Shown(item, y, chances, self.version, bare) for item, y, chances, bare in rows]
+        """Draw an output for each request, given both as it came and with its list."""
+        decisions = self._chain.draw_from(with_lists, generator)
+        rows = zip(with_lists, decisions.outputs, decisions.chances or (), requests, strict=True)
+        return [Shown(x, y, chances, self.version, request) for x, y, chances, request in rows]
 
 
-def choose(models: Sequence[Model], inputs: Sequence[Input], generator: Generator) -> list[Shown]:
-    """Each request goes to one of the models at random. Its propensity is over all of them."""
+def choose(
+    models: Sequence[ServedModel], inputs: Sequence[Input], generator: Generator
+) -> list[Shown]:
+    """Give each input to one of the models at random, and draw its output from that model.
+
+    The propensity is the chance that any of the models would have shown that output.
+    """
+    # Models with the same decoder share its lists.
     policies = {model.lists_key: model.policy for model in models}
     lists = {key: policy.with_candidates(inputs) for key, policy in policies.items()}
-    offers = [model.choose(inputs, lists[model.lists_key], generator) for model in models]
+    by_model = [model.choose(inputs, lists[model.lists_key], generator) for model in models]
     if len(models) == 1:
-        return offers[0]
+        return by_model[0]
     arms = torch.randint(len(models), [len(inputs)], generator=generator, device=generator.device)
-    by_request = zip(arms.tolist(), zip(*offers, strict=True), strict=True)
-    return [_in_mixture(own[arm], own) for arm, own in by_request]
+    return [
+        _with_mean_chances(by_model[arm][row], [draws[row] for draws in by_model])
+        for row, arm in enumerate(arms.tolist())
+    ]
 
 
-def _in_mixture(shown: Shown, offers: Sequence[Shown]) -> Shown:
-    chance = sum(offer.chance_of(shown.output.text) for offer in offers) / len(offers)
+def _with_mean_chances(shown: Shown, draws: Sequence[Shown]) -> Shown:
+    chance = sum(draw.chance_of(shown.output.text) for draw in draws) / len(draws)
     chances = None
-    if all(offer.request is shown.request for offer in offers):
-        entries = zip(*(offer.chances or () for offer in offers), strict=True)
-        chances = [sum(entry) / len(offers) for entry in entries]
+    if all(draw.request is shown.request for draw in draws):
+        entries = zip(*(draw.chances or () for draw in draws), strict=True)
+        chances = [sum(entry) / len(draws) for entry in entries]
     output = replace(shown.output, log_prob=min(math.log(chance), 0.0))
     return replace(shown, output=output, chances=chances)

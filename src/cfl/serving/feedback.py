@@ -1,21 +1,35 @@
-"""Feedback as a server gets it, and the values that it stands for."""
+"""Feedback as a server gets it: checking it against its response, and storing it."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cfl.errors import CflError
 from cfl.logging.feedback.kinds import StoredCorrections, StoredMarks
-from cfl.logging.feedback.merging import FeedbackValue
+from cfl.logging.feedback.merging import Contradiction, FeedbackValue, Repeats
 from cfl.logging.importing.cells import OutsideScale, RewardScale, as_id, as_text, is_blank
-from cfl.logging.journal.summaries import Summary, text_like
+from cfl.logging.journal.entries import as_body
+from cfl.logging.journal.summaries import FEEDBACK_DAYS, Summary, note_feedback, stand_in_text
+from cfl.logging.late_feedback import feedback_fields
+from cfl.logging.scale import served_range
+from cfl.logging.writing import WRITER_WAIT_SECONDS
+from cfl.serving.live_log import LiveLog
+from cfl.storage.locks import InUse
+
+if TYPE_CHECKING:
+    from cfl.logging.journal.journal import JournalState, Transaction
+
+
+class UnknownId(CflError):
+    pass
 
 
 @dataclass(frozen=True)
-class Feedback:
+class ReceivedFeedback:
     reward: float | None
     correction: str | None
     spans: Sequence[Mapping[str, Any]] | None
@@ -23,9 +37,10 @@ class Feedback:
     in_utf_16: bool
     replaces: bool
 
-    def values(self, scale: RewardScale, response: Summary, time: int) -> list[FeedbackValue]:
+    def values(self, scale: RewardScale, response: Summary, now: int) -> list[FeedbackValue]:
+        """Give its values as a row stores them, and refuse it if one is wrong or it has none."""
         try:
-            values = {
+            by_column = {
                 "reward": self._reward(scale),
                 StoredCorrections.column: self._correction(),
                 StoredMarks.column: self._spans(response),
@@ -33,12 +48,14 @@ class Feedback:
             by = None if is_blank(self.rater) else as_id(self.rater)
         except ValueError as error:
             raise CflError(f"The feedback is refused: {error}.") from None
-        given = [
-            FeedbackValue(name, one, by, time) for name, one in values.items() if one is not None
+        values = [
+            FeedbackValue(column, value, by, now)
+            for column, value in by_column.items()
+            if value is not None
         ]
-        if not given:
+        if not values:
             raise CflError("The feedback is refused: it has no reward, correction or spans.")
-        return given
+        return values
 
     def _reward(self, scale: RewardScale) -> float | None:
         if isinstance(self.reward, bool | np.bool_):
@@ -57,11 +74,69 @@ class Feedback:
         return as_text(self.correction) if self.correction and self.correction.strip() else None
 
     def _spans(self, response: Summary) -> Any:
-        if (spans := StoredMarks.read({"spans": self.spans})) is None:
+        spans = StoredMarks.read({"spans": self.spans})
+        if spans is None:
             return None
         try:
-            return StoredMarks.attached(spans, text_like(response), self.in_utf_16)
+            return StoredMarks.attached(spans, stand_in_text(response), self.in_utf_16)
         except ValueError as error:
-            raise ValueError(
-                str(error).replace("--offsets utf-16", '"offsets": "utf-16"')
-            ) from None
+            message = str(error).replace("--offsets utf-16", '"offsets": "utf-16"')
+            raise ValueError(message) from None
+
+
+def store_feedback(log: LiveLog, id: str, feedback: ReceivedFeedback) -> bool:
+    """Write feedback on a response to the journal, and say whether any of it was new.
+
+    It waits while an import or a forget changes the rows that it is checked against.
+    """
+    deadline = time.monotonic() + WRITER_WAIT_SECONDS
+    while True:
+        with log.transaction(1) as transaction:
+            state = transaction.state
+            if _takes_feedback(log, state):
+                scale = RewardScale.of(served_range(log.known.manifest), (), False)
+                return _add_feedback(transaction, id, feedback, scale)
+        if time.monotonic() > deadline:
+            raise InUse.by_another_process(log.folder)
+        log.catch_up(state.steps)
+        if not _takes_feedback(log, state):
+            _wait_for_writer(log)
+
+
+def _takes_feedback(log: LiveLog, state: "JournalState") -> bool:
+    """Not before the server knows of the latest import, which may have given the log its scale."""
+    if state.is_paused or state.steps is None:
+        return False
+    return state.steps <= len(log.known.manifest.history)
+
+
+def _wait_for_writer(log: LiveLog) -> None:
+    """If the writer that paused the feedback has died, this flush ends the pause."""
+    with log.writer() as writer:
+        log.known = log.stored()
+        if not _takes_feedback(log, log.journal.state()):
+            writer.flush(merge_late=False)
+
+
+def _add_feedback(
+    transaction: "Transaction", id: str, feedback: ReceivedFeedback, scale: RewardScale
+) -> bool:
+    summary = transaction.read_summary(id) if id.isprintable() else None
+    if summary is None:
+        raise UnknownId(
+            f"No response of the last {FEEDBACK_DAYS} days has this id. For older ones, use cfl "
+            "import."
+        )
+    values = feedback.values(scale, summary, time.time_ns() // 1000)
+    repeats: Repeats = "last" if feedback.replaces else "refuse"
+    try:
+        new = [value for value in values if note_feedback(summary, value, repeats)]
+    except Contradiction:
+        raise Contradiction(
+            "This response already has other feedback of that kind, which stands. To change it, "
+            'add "replace": true.'
+        ) from None
+    if new:
+        transaction.update_summary(id, summary)
+        transaction.add("feedback", [as_body(feedback_fields(id, new, feedback.replaces))])
+    return bool(new)

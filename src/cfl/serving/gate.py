@@ -16,7 +16,7 @@ TOKEN_VARIABLE = "CFL_TOKEN"
 OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes."
 # Parsed, a body takes several times its size. A small one is never refused for the others' sake.
-HELD_BYTES, SMALL_BYTES = 32 << 20, 64 << 10
+BYTES_IN_MEMORY, SMALL_BYTES = 32 << 20, 64 << 10
 BODY_SECONDS = 10
 RETRY = {"Retry-After": "1"}
 
@@ -24,8 +24,8 @@ RETRY = {"Retry-After": "1"}
 class Gate:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self.app, self._token = app, token
-        self._held = 0
-        """The bytes of the bodies of all the requests in hand."""
+        self._bytes_in_memory = 0
+        """The bodies of all unanswered requests."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -34,7 +34,7 @@ class Gate:
             return await problem(*refusal)(scope, receive, send)
         size, is_answered = 0, False
 
-        async def counted() -> Message:
+        async def receive_within_limits() -> Message:
             nonlocal size
             try:
                 async with asyncio.timeout(BODY_SECONDS):
@@ -42,26 +42,27 @@ class Gate:
             except TimeoutError:
                 raise HTTPException(408, "The rest of the body did not come.") from None
             more = len(message.get("body", b""))
-            size, self._held = size + more, self._held + more
+            size += more
+            self._bytes_in_memory += more
             if size > MAX_BODY_BYTES:
                 raise HTTPException(413, TOO_LARGE)
-            if size > SMALL_BYTES and self._held > HELD_BYTES:
+            if size > SMALL_BYTES and self._bytes_in_memory > BYTES_IN_MEMORY:
                 raise HTTPException(503, "Too many large requests wait. Try again shortly.", RETRY)
             return message
 
-        async def noted(message: Message) -> None:
+        async def send_and_note(message: Message) -> None:
             nonlocal is_answered
             is_answered = True
             await send(message)
 
         try:
-            await self.app(scope, counted, noted)
+            await self.app(scope, receive_within_limits, send_and_note)
         except asyncio.CancelledError:
             # Only a stop cancels a request, once it has waited long enough.
             if not is_answered:
                 await problem(503, "The server is stopping.")(scope, receive, send)
         finally:
-            self._held -= size
+            self._bytes_in_memory -= size
         return None
 
     def _refusal(self, scope: Scope) -> tuple[int, str] | None:
@@ -69,11 +70,12 @@ class Gate:
         if self._token is None and not _is_local(headers):
             return 403, f"Requests under another host's name need a token. Set {TOKEN_VARIABLE}."
         if self._token and scope["path"] not in OPEN_PATHS:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            is_right = secrets.compare_digest(given.strip().encode("latin-1"), self._token.encode())
+            scheme, _, token = headers.get("authorization", "").partition(" ")
+            is_right = secrets.compare_digest(token.strip().encode("latin-1"), self._token.encode())
             if scheme.lower() != "bearer" or not is_right:
                 return 401, "Send the server's token, as Authorization: Bearer TOKEN."
-        if (length := int(headers.get("content-length", 0))) > MAX_BODY_BYTES:
+        length = int(headers.get("content-length", 0))
+        if length > MAX_BODY_BYTES:
             return 413, TOO_LARGE
         if length and "json" not in headers.get("content-type", "").partition(";")[0].lower():
             return 415, "Send JSON, with the header Content-Type: application/json."
@@ -81,6 +83,7 @@ class Gate:
 
 
 def problem(status: int, reason: str) -> JSONResponse:
+    """Give the HTTP answer that refuses a request, with the headers that its status calls for."""
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: RETRY}.get(status)
     return JSONResponse({"detail": reason}, status, headers)
 

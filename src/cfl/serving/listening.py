@@ -20,6 +20,7 @@ SHUTDOWN_SECONDS = 5
 
 
 def bind(host: str, port: int) -> socket.socket:
+    """Open a listening socket, and refuse one that other machines reach unless there is a token."""
     if not (is_loopback_host(host) or _token()):
         raise CflError(
             f"Other machines could reach {host}, so it needs a bearer token. Put a long random "
@@ -33,13 +34,16 @@ def bind(host: str, port: int) -> socket.socket:
         raise CflError(
             f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port."
         ) from None
-    # Without it, each answer on a kept connection waits 40 ms.
+    # Without it, each answer on a reused connection waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 def run(server: Server, listener: socket.socket, names: Collection[object]) -> None:
-    """Until SIGTERM or Ctrl-C, after which the requests in hand get a few seconds more."""
+    """Serve HTTP until SIGTERM or Ctrl-C, give unanswered requests a few seconds, and close.
+
+    `names` are as for `make_app`.
+    """
     web = uvicorn.Server(
         uvicorn.Config(
             make_app(server, _token(), names),
@@ -50,11 +54,12 @@ def run(server: Server, listener: socket.socket, names: Collection[object]) -> N
         )
     )
     # uvicorn raises the signal again as it ends, before the last rows have been moved.
-    is_main = threading.current_thread() is threading.main_thread()
-    stops = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-    handlers = {stop: signal.signal(stop, web.handle_exit) for stop in stops}
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            handlers[stop] = signal.signal(stop, web.handle_exit)
     host, port = listener.getsockname()[:2]
-    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     print(f"Serving {' and '.join(server.versions)} at {address}", file=sys.stderr, flush=True)
     try:
         web.run([listener])

@@ -2,8 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
-from functools import partial
 
 import prometheus_client as prometheus
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -27,42 +25,43 @@ class Metrics:
         self.responses = prometheus.Counter(
             "cfl_responses", "Outputs shown.", ["model_version"], registry=registry
         )
-        gauges: dict[str, tuple[str, Callable[[], float]]] = {
-            "cfl_queued_requests": ("Requests that wait for the model.", lambda: server.queued),
-            "cfl_journal_entries": (
-                "Rows and feedback that the log's files lack so far.",
-                partial(_waiting, server),
-            ),
-        }
-        for name, (meaning, read) in gauges.items():
-            prometheus.Gauge(name, meaning, registry=registry).set_function(read)
+        prometheus.Gauge(
+            "cfl_queued_requests", "Requests that wait for the model.", registry=registry
+        ).set_function(lambda: server.queued)
+        prometheus.Gauge(
+            "cfl_journal_entries",
+            "Rows and feedback that the log's files lack so far.",
+            registry=registry,
+        ).set_function(lambda: _count_waiting(server))
 
     def text(self) -> bytes:
         return prometheus.generate_latest(self._registry)
 
 
-def _waiting(server: Server) -> float:
+def _count_waiting(server: Server) -> float:
     """The other figures are needed most while the journal is down."""
     try:
-        return server.log.waiting() if server.log else 0
+        return server.log.count_waiting() if server.log else 0
     except Outage:
         return math.nan
 
 
 class Timing:
+    """Middleware that counts and times each request by its route."""
+
     def __init__(self, app: ASGIApp, metrics: Metrics, routes: set[str]) -> None:
         self.app, self._metrics, self._routes = app, metrics, routes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start, status = time.perf_counter(), 500
 
-        async def noted(message: Message) -> None:
+        async def send_and_note(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            await self.app(scope, receive, noted)
+            await self.app(scope, receive, send_and_note)
         finally:
             # A label for every path that is tried would grow without end.
             route = scope["path"] if scope.get("path") in self._routes else "other"

@@ -1,4 +1,4 @@
-"""A server's HTTP face."""
+"""A server's HTTP routes."""
 
 import asyncio
 import os
@@ -17,8 +17,8 @@ from cfl.errors import CflError, Outage
 from cfl.logging.feedback.merging import Contradiction
 from cfl.reports.escaping import printable
 from cfl.serving.bodies import Feedback, Health, Problem, Request, Stored, Swap
+from cfl.serving.feedback import UnknownId
 from cfl.serving.gate import Gate, problem
-from cfl.serving.live_log import UnknownId
 from cfl.serving.metrics import CONTENT_TYPE, Metrics, Timing
 from cfl.serving.server import Response, Server
 
@@ -33,7 +33,7 @@ MEANINGS = {
     409: "The response has other feedback of that kind",
     413: "The body is too large",
     415: "The body is not JSON",
-    422: "The request is refused, for the reason given",
+    422: "The request is refused, for the reason body",
     503: "Try again later",
 }
 
@@ -43,21 +43,25 @@ def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def make_app(server: Server, token: str | None, names: Collection[object] = ()) -> fastapi.FastAPI:
-    """`names` are the policies that may be swapped in though they are no local folder."""
+    """Build the web application of a server, which asks for the `token` if there is one.
+
+    `names` are the policies that may be swapped in though they are no local folder.
+    """
     app = fastapi.FastAPI(title="cfl", version=version("cfl"), redoc_url=None)
     # The gate checks the token. This only tells the OpenAPI page to ask for it.
     secured = [fastapi.Security(HTTPBearer(auto_error=False))] if token else []
-    usual = _problems(400, 401, 403, 408, 413, 415, 422, 503)
-    routes = fastapi.APIRouter(dependencies=secured, responses=usual)
+    common_problems = _problems(400, 401, 403, 408, 413, 415, 422, 503)
+    routes = fastapi.APIRouter(dependencies=secured, responses=common_problems)
     metrics = Metrics(server)
 
     @routes.post("/respond")
     async def respond(request: Request) -> Response:
         """Choose an output, and log it."""
-        asked = request.as_input()
-        answer = server.submit(asked)
+        item = request.as_input()
+        answer = server.submit(item)
         waiting = asyncio.wrap_future(answer)
-        if (seconds := server.time_limit(asked)) is not None:
+        seconds = server.time_limit(item)
+        if seconds is not None:
             try:
                 await asyncio.wait([waiting], timeout=seconds)
             except asyncio.CancelledError:
@@ -69,19 +73,23 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
         return response
 
     @routes.post("/feedback", responses=_problems(404, 409))
-    def feedback(given: Feedback) -> Stored:
+    def feedback(body: Feedback) -> Stored:
         """Add a rating, a correction or marked errors to a response."""
-        return Stored(id=given.id, changed=server.feedback(**given.model_dump()))
+        return Stored(id=body.id, changed=server.feedback(**body.model_dump()))
 
     @routes.put("/policy")
-    def swap(wanted: Swap) -> Health:
+    def swap(body: Swap) -> Health:
         """Serve another model. The present one answers until that is ready."""
-        policy, baseline = (
-            name if name is None or name in names or server.knows(name) else _local_folder(name)
-            for name in (wanted.policy, wanted.baseline)
-        )
-        server.swap(policy, baseline)
+        server.swap(allowed_model(body.policy), allowed_model(body.baseline))
         return health()
+
+    def allowed_model(name: str | None) -> str | Path | None:
+        """A request must not make the server download anything, or send users' text elsewhere."""
+        if name is None or name in names or server.knows(name):
+            return name
+        if not os.path.isdir(name):  # noqa: PTH112 (Path raises for an over-long name)
+            raise CflError(f"{name}: no such folder on the server, and no version of its log.")
+        return Path(name).resolve()
 
     @routes.post("/flush")
     def flush() -> Health:
@@ -94,12 +102,9 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
         return fastapi.Response(metrics.text(), media_type=CONTENT_TYPE)
 
     def health() -> Health:
-        policy, *baseline = server.versions
-        return Health(
-            status=server.status,
-            model_version=policy,
-            baseline_version=next(iter(baseline), None),
-        )
+        versions = server.versions
+        baseline = versions[1] if len(versions) > 1 else None
+        return Health(status=server.status, model_version=versions[0], baseline_version=baseline)
 
     @app.get("/health", responses=_problems(403))
     async def read_health() -> Health:
@@ -113,19 +118,12 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
     return app
 
 
-def _local_folder(name: str) -> Path:
-    """A request must not make the server download anything, or send its users' text elsewhere."""
-    if not os.path.isdir(name):  # noqa: PTH112 (Path raises for an over-long name)
-        raise CflError(f"{name}: no such folder on the server, and no version of its log.")
-    return Path(name).resolve()
-
-
-def _fault(errors: Sequence[Any]) -> str:
-    """The field, and what is wrong with it. Of a field's several types, the closest speaks."""
+def _validation_message(errors: Sequence[Any]) -> str:
+    """Name the first wrong field. If it has several types, quote the error of the closest one."""
     field = errors[0]["loc"][:2]
     error = max(
-        (one for one in errors if one["loc"][:2] == field),
-        key=lambda one: (len(one["loc"]), not one["type"].endswith("_type")),
+        (error for error in errors if error["loc"][:2] == field),
+        key=lambda error: (len(error["loc"]), not error["type"].endswith("_type")),
     )
     # pydantic puts the names of the types that it tried among those of the fields.
     place = [str(part) for part in error["loc"][2:] if not TYPE_NAME.fullmatch(str(part))]
@@ -138,5 +136,5 @@ async def _refusal(_: fastapi.Request, error: Exception) -> JSONResponse:
     reason = str(error)
     if isinstance(error, RequestValidationError):
         # FastAPI's own answer repeats the input, which JSON cannot always spell.
-        reason = _fault(error.errors())
+        reason = _validation_message(error.errors())
     return problem(status, printable(reason[:1000]))

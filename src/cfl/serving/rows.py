@@ -6,45 +6,68 @@ import time
 from array import array
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cfl.logging.schema import SYSTEM, VERSION
+from cfl.logging.journal.entries import as_body
+from cfl.logging.journal.summaries import summary_of
+from cfl.logging.schema import SYSTEM, TIME, VERSION
 from cfl.serving.choosing import Shown
+
+if TYPE_CHECKING:
+    from cfl.logging.journal.journal import Transaction
 
 
 def new_id() -> str:
-    """It starts with the time, so that the journal's index grows at its end and not all over."""
+    """Make a row's id. It starts with the time, so that the journal's index grows at its end."""
     return f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
 
 
-def row_of(shown: Shown, has_lists: bool) -> dict[str, Any]:
-    candidates, output = shown.request.candidates, shown.output
-    entries = [
+def as_row(id: str, microseconds: int, shown: Shown, has_lists: bool) -> dict[str, Any]:
+    """Give a response's values by the log's columns, all but the kept ones."""
+    candidates = [
         {
-            "text": c.text,
-            "score": float(c.score),
+            "text": candidate.text,
+            "score": float(candidate.score),
             "features": [
-                {"name": str(k), "value": float(v)}
-                for k, v in c.features.items()
-                if math.isfinite(v)
+                {"name": str(name), "value": float(value)}
+                for name, value in candidate.features.items()
+                if math.isfinite(value)
             ],
-            "token_ids": _ids(c.token_ids),
-            "system": c.system,
+            "token_ids": _as_int32(candidate.token_ids),
+            "system": candidate.system,
             "probability": chance,
         }
-        for c, chance in zip_longest(candidates, shown.chances or ())
+        for candidate, chance in zip_longest(shown.request.candidates, shown.chances or ())
     ]
     return {
+        "id": id,
+        TIME: microseconds,
         "x": shown.request.text,
-        "y": output.text,
-        "log_propensity": output.log_prob,
-        "token_ids": _ids(output.token_ids),
-        "candidates": entries if has_lists else None,
-        SYSTEM: output.system,
+        "y": shown.output.text,
+        "log_propensity": shown.output.log_prob,
+        "token_ids": _as_int32(shown.output.token_ids),
+        "candidates": candidates if has_lists else None,
+        SYSTEM: shown.output.system,
         VERSION: shown.version,
     }
 
 
-def _ids(token_ids: Sequence[int] | None) -> list[int] | None:
+def add_rows(
+    transaction: "Transaction", rows: Sequence[dict[str, Any]], responses: Sequence[Shown]
+) -> None:
+    """Add the rows to the journal with their kept fields, and a summary of each for feedback."""
+    columns = transaction.state.parsed_columns()
+    for row, shown in zip(rows, responses, strict=True):
+        systems = [candidate.system for candidate in shown.request.candidates]
+        row |= columns.admit(shown.request.context, systems)
+    if columns != transaction.state.parsed_columns():
+        transaction.set_columns(columns)
+        transaction.add("columns", [as_body(vars(columns))])
+    transaction.add("row", [as_body(row) for row in rows])
+    number = transaction.state.last
+    transaction.add_summaries((row["id"], number, summary_of(row["y"])) for row in rows)
+
+
+def _as_int32(token_ids: Sequence[int] | None) -> list[int] | None:
     """An id that no shard could hold must fail now, before it is acknowledged."""
     return None if token_ids is None else array("i", token_ids).tolist()

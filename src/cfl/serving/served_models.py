@@ -8,26 +8,27 @@ from typing import Any
 
 from cfl.errors import CflError
 from cfl.logging.authors import NO_MODEL, version_of
-from cfl.logging.store import Author, Log, Manifest
+from cfl.logging.manifest import Author, HistoryStep, Manifest
+from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_baseline, open_policy
 from cfl.policies.policy import Policy
 from cfl.policies.protocols import PolicyLike
 from cfl.records import ServerAddress
-from cfl.serving.choosing import Model
+from cfl.serving.choosing import ServedModel
 from cfl.settings.shipping import ServeSettings
 from cfl.storage.formats import POLICY_FOLDER, is_log, policy_folder
 
-EXPLORE = 0.1
+DEFAULT_EXPLORE = 0.1
 # The options that belong to one server's machine, and not to the model that all of them run.
-OWN_OPTIONS = ("server", "concurrency", "field_values")
-Step = dict[str, Any]
-"""An entry of a log's history."""
+LOCAL_OPTIONS = ("server", "concurrency", "field_values")
+# Those in which all servers of a log follow the latest change.
+SHARED_OPTIONS = ("explore", "alpha", "field_values")
 
 
 @dataclass(frozen=True)
 class ServedModels:
-    models: Sequence[Model]
+    models: Sequence[ServedModel]
     """The policy, and the baseline if there is one."""
     settings: ServeSettings
 
@@ -39,104 +40,100 @@ class ServedModels:
     def is_random(self) -> bool:
         return bool(self.settings.explore) or len(self.models) > 1
 
-    def as_step(self, is_swap: bool) -> Step:
+    def as_history_step(self, is_swap: bool) -> HistoryStep:
         more = {"reward": "reward", "versions": self.versions, "is_swap": is_swap}
         return self.settings.job("serve") | more
 
-    def is_as_in(self, step: Step) -> bool:
-        own = self.as_step(False)
-        return all(
-            own[key] == step[key] for key in ("versions", "explore", "alpha", "field_values")
-        )
+    def match(self, step: HistoryStep) -> bool:
+        """Say whether that step of a log's history names these versions and options."""
+        ours = self.as_history_step(is_swap=False)
+        return all(ours[key] == step[key] for key in ("versions", *SHARED_OPTIONS))
 
 
-def steps_of(manifest: Manifest) -> list[Step]:
-    """Those that said which models serve from then on."""
+def model_changes(manifest: Manifest) -> list[HistoryStep]:
+    """Give the steps of a log's history that said which models serve from then on."""
     return [step for step in manifest.history if "versions" in step]
 
 
-def started_with(manifest: Manifest) -> list[str]:
-    """The versions that were last named on a server's command line."""
-    starts = (step for step in reversed(steps_of(manifest)) if not step.get("is_swap"))
-    return next((step["versions"] for step in starts if step["policy"] or step["baseline"]), [])
-
-
-def named_lineup(settings: ServeSettings, log: Log | None) -> ServedModels:
-    """The models that the settings name. Each may also be a version that the log has served."""
+def open_named_models(settings: ServeSettings, log: Log | None) -> ServedModels:
+    """Open the models that the settings name. Each may be a version that the log has served."""
     if settings.explore is None:
-        earlier = steps_of(log.manifest) if log else []
-        settings = replace(settings, explore=earlier[-1]["explore"] if earlier else EXPLORE)
-    given = [settings.policy] if settings.baseline is None else [settings.policy, settings.baseline]
-    sources = [_source_of(one, log) for one in given]
-    policies = _opened([source for source, _ in sources], settings, settings.decoding)
-    versions = [_version(*source, policy) for source, policy in zip(sources, policies, strict=True)]
+        changes = model_changes(log.manifest) if log else []
+        settings = replace(settings, explore=changes[-1]["explore"] if changes else DEFAULT_EXPLORE)
+    origins = [_locate(settings.policy, log)]
+    if settings.baseline is not None:
+        origins.append(_locate(settings.baseline, log))
+    policies = _open_policies([origin for origin, _ in origins], settings, settings.decoding)
+    versions = [
+        _version(origin, author, policy)
+        for (origin, author), policy in zip(origins, policies, strict=True)
+    ]
     if len(set(versions)) < len(versions):
         versions[1] += "-baseline"
-    return _lineup(policies, versions, settings)
+    return _as_served(policies, versions, settings)
 
 
-def resumed_lineup(settings: ServeSettings, log: Log) -> ServedModels:
-    """The models that the log served last, as they were, but for what the settings say."""
-    step = steps_of(log.manifest)[-1]
-    policy, *baseline = step["versions"]
-    if log.rows and not log.has_candidates and not _author(log, policy).folder:
+def open_last_served_models(settings: ServeSettings, log: Log) -> ServedModels:
+    """Open the models that the log served last. Options in the settings override the log's."""
+    step = model_changes(log.manifest)[-1]
+    versions = step["versions"]
+    if log.rows and not log.has_candidates and not log.author_of(versions[0]).folder:
         raise CflError(f"A router wrote {log}. Name it again with --policy.")
-    resumed = replace(
+    settings = replace(
         settings,
+        policy=versions[0],
+        baseline=versions[1] if len(versions) > 1 else None,
         alpha=settings.alpha or step["alpha"],
         field_values=settings.field_values or step["field_values"],
     )
-    found = named_lineup(replace(resumed, policy=policy, baseline=next(iter(baseline), None)), log)
-    return replace(found, settings=replace(found.settings, policy=None, baseline=None))
+    served = open_named_models(settings, log)
+    # The history must not say that the user named them.
+    return replace(served, settings=replace(served.settings, policy=None, baseline=None))
 
 
-def followed_lineup(settings: ServeSettings, log: Log) -> ServedModels:
-    """Just what another server of the log has changed to."""
-    step = steps_of(log.manifest)[-1]
-    settings = replace(settings, **{key: step[key] for key in ("explore", "alpha", "field_values")})
-    sources = [_copy_in(log, _author(log, version)) for version in step["versions"]]
-    decoding = {key: value for key, value in settings.decoding.items() if key in OWN_OPTIONS}
-    return _lineup(_opened(sources, settings, decoding), step["versions"], settings)
+def open_current_models(settings: ServeSettings, log: Log) -> ServedModels:
+    """Open the models that another server of the log has changed to, with that server's options."""
+    step = model_changes(log.manifest)[-1]
+    settings = replace(settings, **{key: step[key] for key in SHARED_OPTIONS})
+    copies = [_copy_in(log, log.author_of(version)) for version in step["versions"]]
+    decoding = {key: value for key, value in settings.decoding.items() if key in LOCAL_OPTIONS}
+    return _as_served(_open_policies(copies, settings, decoding), step["versions"], settings)
 
 
-def _lineup(
+def _as_served(
     policies: Sequence[Policy], versions: Sequence[str], settings: ServeSettings
 ) -> ServedModels:
     models = []
     for policy, version in zip(policies, versions, strict=True):
         policy.decoder.give_up_after(settings.timeout)
-        models.append(Model(policy, version, settings.explore or 0.0, settings.alpha))
+        models.append(ServedModel(policy, version, settings.explore or 0.0, settings.alpha))
     return ServedModels(models, settings)
 
 
-def _opened(
-    sources: Sequence[PolicyLike | None], settings: ServeSettings, decoding: dict[str, Any]
+def _open_policies(
+    origins: Sequence[PolicyLike | None], settings: ServeSettings, decoding: dict[str, Any]
 ) -> list[Policy]:
-    policy = open_policy(sources[0], settings.device, decoding)
-    baselines = (open_baseline(one, settings.device, decoding, policy) for one in sources[1:])
-    return [policy, *baselines]
-
-
-def _author(log: Log, version: str) -> Author:
-    return next(author for author in log.manifest.authors if author.version == version)
+    policy = open_policy(origins[0], settings.device, decoding)
+    if len(origins) == 1:
+        return [policy]
+    return [policy, open_baseline(origins[1], settings.device, decoding, policy)]
 
 
 def _copy_in(log: Log, author: Author) -> str | None:
     return policy_folder(log.folder, author.folder).url if author.folder else None
 
 
-def _source_of(
-    given: PolicyLike | None, log: Log | None
-) -> tuple[PolicyLike | None, Author | None]:
-    """What to open, and how a log knows it, if it is a log's own copy of a model."""
-    if not isinstance(given, str | os.PathLike):
-        return given, None
-    for author in log.manifest.authors if log else ():
-        if log and given == author.version:
-            return _copy_in(log, author), author
-    if given == NO_MODEL and not Path(NO_MODEL).exists():
+def _locate(name: PolicyLike | None, log: Log | None) -> tuple[PolicyLike | None, Author | None]:
+    """What to open and, if that is a log's own copy of a model, how the log knows it."""
+    if not isinstance(name, str | os.PathLike):
+        return name, None
+    if log:
+        for author in log.manifest.authors:
+            if name == author.version:
+                return _copy_in(log, author), author
+    if name == NO_MODEL and not Path(NO_MODEL).exists():
         return None, None
-    return given, _author_at(given)
+    return name, _author_at(name)
 
 
 def _author_at(place: str | os.PathLike[str]) -> Author | None:
@@ -146,13 +143,14 @@ def _author_at(place: str | os.PathLike[str]) -> Author | None:
     if name.startswith(POLICY_FOLDER) and is_log(parent or "."):
         authors = Log(parent or ".").manifest.authors
         return next((author for author in authors if author.folder == name), None)
-    return next(reversed(Log(place).manifest.authors), None) if is_log(place) else None
+    authors = Log(place).manifest.authors if is_log(place) else []
+    return authors[-1] if authors else None
 
 
-def _version(source: PolicyLike | None, author: Author | None, policy: Policy) -> str:
+def _version(origin: PolicyLike | None, author: Author | None, policy: Policy) -> str:
     """A copy keeps its version, unless it has been told to decode in another way."""
     if author is None or author.version is None:
-        return version_of(source, policy)
+        return version_of(origin, policy)
     if lists_key(policy.describe()) == lists_key(author.policy):
         return author.version
     return version_of(author.version.rpartition("-")[0], policy)

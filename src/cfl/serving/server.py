@@ -11,30 +11,29 @@ from functools import partial
 from typing import Any, Literal, Self
 
 from cfl.checks import check, check_records, checks_arguments
-from cfl.errors import CflError, Outage, warn
+from cfl.errors import CflError, Outage
 from cfl.logging.authors import NO_MODEL
 from cfl.logging.store import Log
 from cfl.policies.decoder import checked_lists
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Candidate, Input, ServerAddress
+from cfl.serving.background import start_background_threads
 from cfl.serving.batching import Batcher
 from cfl.serving.choosing import Shown, choose
-from cfl.serving.feedback import Feedback
-from cfl.serving.lanes import Lanes, size_of
+from cfl.serving.feedback import ReceivedFeedback, store_feedback
+from cfl.serving.journal_setup import existing_log
 from cfl.serving.live_log import LiveLog
-from cfl.serving.opening import existing_log
+from cfl.serving.model_history import record_models, start_serving
+from cfl.serving.queues import RequestQueues, request_size
 from cfl.serving.rows import new_id
 from cfl.serving.served_models import (
     ServedModels,
-    followed_lineup,
-    named_lineup,
-    resumed_lineup,
-    started_with,
-    steps_of,
+    model_changes,
+    open_current_models,
+    open_last_served_models,
+    open_named_models,
 )
-from cfl.serving.upkeep import start_upkeep
 from cfl.settings.shipping import ServeSettings
-from cfl.texts import in_words
 
 Status = Literal["ok", "behind", "stalled"]
 
@@ -59,17 +58,19 @@ class Server:
 
     @checks_arguments
     def __init__(self, settings: ServeSettings) -> None:
-        self._swapping = threading.Lock()
-        self._latest: list[Input] = []
-        self._all_lanes = weakref.WeakSet[Batcher[Input, Shown, Response]]()
+        self._swap_lock = threading.Lock()
+        # At most one. The queues share this list, since a reference to the server would stop it
+        # from closing when it is dropped.
+        self._latest_request: list[Input] = []
+        self._all_queues = weakref.WeakSet[Batcher[Input, Shown, Response]]()
         named = (settings.policy, settings.baseline)
-        self._addresses = [one for one in named if isinstance(one, ServerAddress)]
+        self._addresses = [name for name in named if isinstance(name, ServerAddress)]
         log = existing_log(settings)
-        is_named = any(one is not None for one in named)
-        if log and steps_of(log.manifest) and not is_named:
-            served = resumed_lineup(settings, log)
+        is_named = any(name is not None for name in named)
+        if log and model_changes(log.manifest) and not is_named:
+            served = open_last_served_models(settings, log)
         else:
-            served = named_lineup(settings, log)
+            served = open_named_models(settings, log)
         seed = secrets.randbits(63) if settings.seed is None else settings.seed
         self._generator = served.models[0].policy.generator(seed)
         self.log = None if settings.out is None else LiveLog(settings.out, settings.journal)
@@ -77,36 +78,36 @@ class Server:
             self._serve(served)
             return
         try:
-            self._serve(_started(self.log, served, is_named))
+            self._serve(start_serving(self.log, served, is_named))
             self.log.watch()
         except BaseException:
             self.log.release()
             raise
         self._closer = weakref.finalize(self, self.log.close)
-        start_upkeep(self.log, weakref.WeakMethod(self._follow))
+        start_background_threads(self.log, weakref.WeakMethod(self._follow_log))
 
     @property
     def served(self) -> ServedModels:
-        return self._lanes.served
+        return self._queues.served
 
     @property
     def versions(self) -> list[str]:
-        """Of the policy, and of the baseline if there is one."""
+        """The version of the policy, and that of the baseline if there is one."""
         return self.served.versions
 
     @property
     def status(self) -> Status:
         if self.log and self.log.problems:
             return "behind"
-        return "stalled" if self._lanes.is_stalled else "ok"
+        return "stalled" if self._queues.is_stalled else "ok"
 
     @property
     def queued(self) -> int:
-        return sum(map(len, list(self._all_lanes)))
+        return sum(map(len, list(self._all_queues)))
 
     @property
     def is_busy(self) -> bool:
-        return any(lane.busy_seconds for lane in list(self._all_lanes))
+        return any(queue.busy_seconds for queue in list(self._all_queues))
 
     def respond(
         self,
@@ -114,31 +115,37 @@ class Server:
         candidates: Sequence[Candidate] = (),
         context: Mapping[str, str | float | None] | None = None,
     ) -> Response:
-        """Give `candidates` if your own decoder wrote them. `context` holds the kept columns."""
+        """Choose an output for the source, and return it once it is logged.
+
+        Give `candidates` if your own decoder wrote them. `context` has the kept columns.
+        """
         check(source, str, "source")
         check_records(candidates, Candidate, "candidates")
         if candidates:
             checked_lists([candidates], 1)
         request = Input(source, candidates, context=context or {})
-        if (seconds := self.time_limit(request)) is None:
+        seconds = self.time_limit(request)
+        if seconds is None:
             # In the caller's thread, which a user's own decoder may depend on.
-            size = size_of(request)
-            return self._lanes.lane_for(request, size).ask(request, size)
-        wait([answer := self.submit(request)], seconds)
+            size = request_size(request)
+            return self._queues.queue_for(request, size).ask(request, size)
+        answer = self.submit(request)
+        wait([answer], seconds)
         self.give_up(answer)
         return answer.result()
 
     def submit(self, request: Input) -> Future[Response]:
-        size = size_of(request)
-        return self._lanes.lane_for(request, size).submit(request, size)
+        """As `respond`, without waiting. Raises Outage if the request's queue is full."""
+        size = request_size(request)
+        return self._queues.queue_for(request, size).submit(request, size)
 
     def time_limit(self, request: Input) -> float | None:
-        """How long to wait for its answer. Giving up frees nothing of a model that runs here."""
-        is_remote = self._lanes.waits_for_upstream and not request.candidates
+        """Give the seconds to wait for a chat server. Giving up on a local model frees nothing."""
+        is_remote = self._queues.calls_chat_server and not request.candidates
         return self.served.settings.timeout if is_remote else None
 
     def give_up(self, answer: Future[Response]) -> None:
-        """Raises, unless the answer is there or is being logged."""
+        """Cancel the request and raise Outage, unless its answer is there or is being logged."""
         if answer.cancel():
             seconds = self.served.settings.timeout
             raise Outage(f"The chat server gave no answer within the --timeout of {seconds:g} s.")
@@ -162,27 +169,29 @@ class Server:
         check(correction, str | None, "correction")
         if self.log is None:
             raise CflError("This server writes no log. Give its settings an `out`.")
-        feedback = Feedback(reward, correction, spans, rater, offsets == "utf-16", replace)
-        return self.log.give(id, feedback)
+        feedback = ReceivedFeedback(
+            reward, correction, spans, rater, in_utf_16=offsets == "utf-16", replaces=replace
+        )
+        return store_feedback(self.log, id, feedback)
 
     def swap(self, policy: PolicyLike | None, baseline: PolicyLike | None = None) -> None:
         """Serve another policy. The present one answers until that is ready, or if it fails.
 
         Either may be a version that the log has served. A `policy` of None is no model.
         """
-        with self._swapping:
+        with self._swap_lock:
             settings = replace(
                 self.served.settings, policy=policy, baseline=baseline, reward_range=None
             )
-            served = named_lineup(settings, self.log.stored() if self.log else None)
+            served = open_named_models(settings, self.log.stored() if self.log else None)
             self._trust_own_addresses(served)
-            if latest := list(self._latest):
+            if latest := list(self._latest_request):
                 try:
                     choose(served.models, latest, served.models[0].policy.generator(0))
                 except CflError as error:
                     raise CflError(f"The new model fails on the latest request: {error}") from None
             if self.log:
-                self.log.begin(served, is_swap=True)
+                record_models(self.log, served, is_swap=True)
             self._serve(served)
 
     def knows(self, name: str) -> bool:
@@ -213,42 +222,22 @@ class Server:
     def _serve(self, served: ServedModels) -> None:
         self._trust_own_addresses(served)
         has_lists = served.models[0].policy.router is None
-        commit = partial(_commit, self.log, self._latest, has_lists)
-        self._lanes = Lanes(served, self._generator, commit)
-        self._all_lanes.update(self._lanes)
+        commit = partial(_commit, self.log, self._latest_request, has_lists)
+        self._queues = RequestQueues(served, self._generator, commit)
+        self._all_queues.update(self._queues)
 
-    def _follow(self, log: Log) -> None:
+    def _follow_log(self, log: Log) -> None:
         """Change to whatever another server of the log has changed to."""
         if log.manifest.history[-1]["command"] == "forget":
             # A swap would send that request to a model again.
-            self._latest.clear()
-        if self.served.is_as_in(steps_of(log.manifest)[-1]):
+            self._latest_request.clear()
+        if self.served.match(model_changes(log.manifest)[-1]):
             return
-        with self._swapping:
+        with self._swap_lock:
             # This server may have swapped in the meantime.
             log = Log(log.folder.url)
-            if not self.served.is_as_in(steps_of(log.manifest)[-1]):
-                self._serve(followed_lineup(self.served.settings, log))
-
-
-def _started(log: LiveLog, served: ServedModels, is_named: bool) -> ServedModels:
-    """Note the line-up in the log, unless that knows it. Returns the one to serve."""
-    has_peers, stored = log.has_other_servers(), log.stored()
-    steps, settings = steps_of(stored.manifest), served.settings
-    is_restart = bool(steps) and (not is_named or served.versions == started_with(stored.manifest))
-    if has_peers and is_restart and served.versions != steps[-1]["versions"]:
-        # A replica that comes back must not undo a swap for all the others.
-        if is_named:
-            warn(
-                f"The log's other servers have changed to {in_words(steps[-1]['versions'])}, so "
-                "this one serves that too. To go back, use PUT /policy."
-            )
-        served = resumed_lineup(settings, stored)
-    if not (is_restart and served.is_as_in(steps[-1]) and log.takes(settings.reward_range)):
-        log.begin(served, is_swap=False)
-    elif not (has_peers and log.is_in_step()):
-        log.flush()
-    return served
+            if not self.served.match(model_changes(log.manifest)[-1]):
+                self._serve(open_current_models(self.served.settings, log))
 
 
 def _commit(
@@ -257,16 +246,16 @@ def _commit(
     ids = [new_id() for _ in chosen]
     if log:
         log.record(ids, chosen, has_lists)
-    latest[:] = [chosen[-1].asked]
+    latest[:] = [chosen[-1].original_request]
     return [
         Response(
             id,
-            shown.request.text,
-            shown.output.text,
-            math.exp(shown.output.log_prob),
-            shown.output.log_prob,
-            shown.output.system,
-            shown.version,
+            x=shown.request.text,
+            y=shown.output.text,
+            propensity=math.exp(shown.output.log_prob),
+            log_propensity=shown.output.log_prob,
+            system=shown.output.system,
+            model_version=shown.version,
         )
         for id, shown in zip(ids, chosen, strict=True)
     ]

@@ -115,7 +115,7 @@ def read_arrays(folder: Folder, name: str, checksum: str) -> dict[str, NDArray[A
 
 
 def find_policy_damage(folder: Folder) -> list[str]:
-    """Check a saved policy's files without loading its network, and give a message for any fault."""
+    """Check a saved policy's files, without loading its network, and describe any fault."""
     try:
         with POLICY.read(folder) as header:
             checksums = header.get("sha256", {})

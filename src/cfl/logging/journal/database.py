@@ -14,19 +14,19 @@ WAIT_SECONDS = 10
 
 
 class Database(ABC):
-    engine: Engine
+    pool: Engine
     label: str
     """For messages."""
     prefix = ""
-    """Of the names of this journal's tables."""
+    """Starts the names of this journal's tables."""
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        with self.failures_named(), self.engine.begin() as connection:
+        with self.failures_as_outages(), self.pool.begin() as connection:
             yield connection
 
     @contextmanager
-    def failures_named(self) -> Iterator[None]:
+    def failures_as_outages(self) -> Iterator[None]:
         try:
             yield
         except SQLAlchemyError as error:
@@ -47,10 +47,10 @@ class Database(ABC):
 
     @abstractmethod
     def empty(self, connection: Connection, table: Table) -> None:
-        """Delete all rows, so that the table's pages hold no trace of them."""
+        """Delete all rows, so that the table's pages have no trace of them."""
 
     def erase_history(self) -> None:  # noqa: B027
-        """Drop whatever else holds rows that were deleted."""
+        """Drop whatever else contains rows that were deleted."""
 
     def announce_server(self) -> None:  # noqa: B027
         """Count this process among the running servers. It is called again and again."""
@@ -60,4 +60,4 @@ class Database(ABC):
         return False
 
     def close(self) -> None:
-        self.engine.dispose()
+        self.pool.dispose()

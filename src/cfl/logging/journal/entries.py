@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from cfl.errors import CflError
 from cfl.logging.feedback.merging import FEEDBACK_COLUMNS, as_table
-from cfl.logging.kept_columns import kind_of_value, widened
+from cfl.logging.kept_columns import kind_of_value, union_of_columns
+from cfl.logging.manifest import Manifest
 from cfl.logging.scale import served_signature
 from cfl.logging.schema import (
     SCHEMA,
@@ -20,7 +21,6 @@ from cfl.logging.schema import (
     with_all_columns,
     with_columns,
 )
-from cfl.logging.store import Manifest
 from cfl.runtime.progress import chunks
 from cfl.storage.folds import source_buckets
 from cfl.texts import field_text
@@ -28,12 +28,19 @@ from cfl.texts import field_text
 EntryKind = Literal["row", "feedback", "columns"]
 UNREADABLE = "unreadable"
 # Arrow converts this many at a time, during which no request is answered.
-AT_ONCE = 128
-FAULTS = (ValueError, TypeError, KeyError, AttributeError, OverflowError, pa.ArrowException)
+CONVERTED_AT_ONCE = 128
+CONVERSION_ERRORS = (
+    ValueError,
+    TypeError,
+    KeyError,
+    AttributeError,
+    OverflowError,
+    pa.ArrowException,
+)
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     number: int
     kind: str
     body: str
@@ -41,7 +48,7 @@ class Entry:
 
 
 def as_body(fields: dict[str, Any]) -> str:
-    """Refuses what no file could store, before it is acknowledged."""
+    """Give an entry's body, and refuse what no file could store before it is acknowledged."""
     body = json.dumps(fields, ensure_ascii=False, allow_nan=False)
     try:
         body.encode()
@@ -50,46 +57,53 @@ def as_body(fields: dict[str, Any]) -> str:
     return body
 
 
-class Batch:
-    """Some entries, read. One that cannot be read is counted, and holds up no other."""
+class ParsedEntries:
+    """Some entries as a table of `rows` and lines of `feedback`.
 
-    def __init__(self, entries: Sequence[Entry], kept: dict[str, str]) -> None:
+    The number of one that cannot be read goes to `unreadable`, and it blocks no other.
+    """
+
+    def __init__(self, entries: Sequence[JournalEntry], kept: dict[str, str]) -> None:
         self.kept = kept
         self.unreadable: list[int] = []
-        tables = list(self._converted(entries, "row", self._as_rows))
-        whole = [with_all_columns(table, self.kept) for table in tables]
-        self.rows = pa.concat_tables(whole) if whole else schema_with(self.kept).empty_table()
-        self._given = list(self._converted(entries, "feedback", _as_feedback))
-        self._engines = list(self._converted(entries, "columns", _as_engines))
+        # Converting rows can add kept columns, so the tables get one schema only afterwards.
+        tables = list(self._convert(entries, "row", self._as_rows))
+        tables = [with_all_columns(table, self.kept) for table in tables]
+        self.rows = pa.concat_tables(tables) if tables else schema_with(self.kept).empty_table()
+        self._feedback_tables = list(self._convert(entries, "feedback", _as_feedback))
+        self._engine_tables = list(self._convert(entries, "columns", _as_engines))
         bad = set(self.unreadable)
         self.feedback = [e.body for e in entries if e.kind == "feedback" and e.number not in bad]
 
-    def _converted(
-        self, entries: Sequence[Entry], kind: EntryKind, convert: Callable[[list[Any]], pa.Table]
+    def _convert(
+        self,
+        entries: Sequence[JournalEntry],
+        kind: EntryKind,
+        convert: Callable[[list[Any]], pa.Table],
     ) -> Iterator[pa.Table]:
-        for some in chunks((entry for entry in entries if entry.kind == kind), AT_ONCE):
+        for chunk in chunks((entry for entry in entries if entry.kind == kind), CONVERTED_AT_ONCE):
             try:
-                table = convert([json.loads(entry.body) for entry in some])
-            except FAULTS:
-                if len(some) == 1:
-                    self.unreadable.append(some[0].number)
+                table = convert([json.loads(entry.body) for entry in chunk])
+            except CONVERSION_ERRORS:
+                if len(chunk) == 1:
+                    self.unreadable.append(chunk[0].number)
                     continue
-                for entry in some:
-                    yield from self._converted([entry], kind, convert)
+                for entry in chunk:
+                    yield from self._convert([entry], kind, convert)
             else:
                 yield table
 
     def _as_rows(self, rows: list[dict[str, Any]]) -> pa.Table:
-        kept, fixed = self.kept, set(SCHEMA.names)
-        fields = [
+        kept, built_in = self.kept, set(SCHEMA.names)
+        cells = [
             (row, name)
             for row in rows
             for name in row
-            if name not in fixed and row[name] is not None
+            if name not in built_in and row[name] is not None
         ]
-        for name, kind in dict.fromkeys((name, kind_of_value(row[name])) for row, name in fields):
-            kept = widened(kept, {name: kind})
-        for row, name in fields:
+        for name, kind in dict.fromkeys((name, kind_of_value(row[name])) for row, name in cells):
+            kept = union_of_columns(kept, {name: kind})
+        for row, name in cells:
             if kept[name] == "text":
                 row[name] = field_text(row[name])
         table = pa.Table.from_pylist(rows, schema_with(kept))
@@ -101,22 +115,24 @@ class Batch:
         self.kept = kept
         return with_columns(table, derived)
 
-    def described(self, manifest: Manifest) -> Manifest:
-        """The manifest of a log that has these entries too."""
+    def add_to(self, manifest: Manifest) -> Manifest:
+        """Give the manifest with the columns, engines and reward scale of these entries."""
         filled = {
             name
-            for table in (self.rows, *self._given)
+            for table in (self.rows, *self._feedback_tables)
             for name in {*table.column_names} & {*SCHEMA.names}
             if table[name].null_count < len(table)
         }
         # A router's rows name only the engine that was called.
-        named = {name for table in (self.rows, *self._engines) for name in systems_in(table)}
+        engines = {
+            name for table in (self.rows, *self._engine_tables) for name in systems_in(table)
+        }
         return replace(
             manifest,
-            kept=widened(manifest.kept, self.kept),
-            systems=sorted({*manifest.systems, *named}),
+            kept=union_of_columns(manifest.kept, self.kept),
+            systems=sorted({*manifest.systems, *engines}),
             filled=sorted(
-                {*manifest.filled, *(name for name in filled if name.startswith("cfl_"))}
+                {*manifest.filled} | {name for name in filled if name.startswith("cfl_")}
             ),
             reward=served_signature(manifest) if "reward" in filled else manifest.reward,
         )

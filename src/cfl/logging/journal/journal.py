@@ -18,38 +18,39 @@ import sqlalchemy as sql
 
 from cfl.errors import Outage
 from cfl.logging.journal.database import WAIT_SECONDS, Database
-from cfl.logging.journal.entries import UNREADABLE, Entry, EntryKind
-from cfl.logging.kept_columns import Columns
+from cfl.logging.journal.entries import UNREADABLE, EntryKind, JournalEntry
+from cfl.logging.kept_columns import ServedColumns
 from cfl.runtime.progress import chunks
 
 ENTRIES_AT_ONCE, CHARACTERS_AT_ONCE = 65_536, 16 << 20
 # Long jobs go in transactions of this many rows, since requests wait for each.
-STEP = 1000
+ROWS_PER_TRANSACTION = 1000
 NUMBER = sql.BigInteger().with_variant(sql.Integer(), "sqlite")
 
 
 @dataclass(frozen=True)
-class State:
+class JournalState:
     last: int
     """The highest number that an entry can have so far."""
     moved: int
     """The last entry that was reported to be in the log's files."""
     steps: int | None
-    """How many steps of the log's history `recent` knows of. None while it is to be made anew."""
+    """The length of the log's `history` that `recent` reflects. None while it must be rebuilt."""
     is_paused: bool
     """Whether feedback must wait, because the log's rows are being changed."""
     is_closed: bool
     """Whether the log has gone on with another journal."""
     columns: str
+    """A `ServedColumns` as JSON."""
 
-    def parsed_columns(self) -> Columns:
-        return Columns(**json.loads(self.columns))
+    def parsed_columns(self) -> ServedColumns:
+        return ServedColumns(**json.loads(self.columns))
 
 
-def _as_state(rows: Sequence[Any]) -> State:
+def _as_state(rows: Sequence[Any]) -> JournalState:
     if not rows:
         raise Outage("The journal has been emptied. The next flush sets it up again.")
-    return State(*rows[0])
+    return JournalState(*rows[0])
 
 
 class Tables:
@@ -81,8 +82,10 @@ class Tables:
         )
         # Every request runs these, so they are built once.
         last, now = self.state.c.last, sql.bindparam("now", type_=NUMBER)
-        newest = sql.case((last < now, now), else_=last) + sql.bindparam("count", type_=NUMBER)
-        self.take_numbers = self.state.update().values(last=newest)
+        newest_number = sql.case((last < now, now), else_=last) + sql.bindparam(
+            "count", type_=NUMBER
+        )
+        self.take_numbers = self.state.update().values(last=newest_number)
         self.read_state = self.state.select()
         self.add_entries, self.add_recent = self.entries.insert(), self.recent.insert()
         has_id = self.recent.c.id == sql.bindparam("key")
@@ -91,7 +94,7 @@ class Tables:
 
 
 class Transaction:
-    """Holds the lock on `state`. What it wrote is on the disk once it has ended."""
+    """Has the lock on `state`. What it wrote is on the disk once it has ended."""
 
     def __init__(self, connection: sql.Connection, tables: Tables, count: int) -> None:
         self.connection, self._tables = connection, tables
@@ -104,23 +107,26 @@ class Transaction:
         rows = [{"number": next(self._numbers), "kind": kind, "body": body} for body in bodies]
         self.connection.execute(self._tables.add_entries, rows)
 
-    def remember(self, summaries: Iterable[tuple[str, int, Mapping[str, Any]]]) -> None:
-        """Each with its response's id, and its time in microseconds."""
-        rows = [{"id": id, "number": n, "summary": json.dumps(one)} for id, n, one in summaries]
+    def add_summaries(self, summaries: Iterable[tuple[str, int, Mapping[str, Any]]]) -> None:
+        """Store summaries, each with its response's id and its time in microseconds."""
+        rows = [
+            {"id": id, "number": number, "summary": json.dumps(summary)}
+            for id, number, summary in summaries
+        ]
         self.connection.execute(self._tables.add_recent, rows)
 
-    def recall(self, id: str) -> dict[str, Any] | None:
-        found = self.connection.scalar(self._tables.read_summary, {"key": id})
-        return None if found is None else dict(json.loads(found))
+    def read_summary(self, id: str) -> dict[str, Any] | None:
+        summary = self.connection.scalar(self._tables.read_summary, {"key": id})
+        return None if summary is None else dict(json.loads(summary))
 
-    def amend(self, id: str, summary: Mapping[str, Any]) -> None:
+    def update_summary(self, id: str, summary: Mapping[str, Any]) -> None:
         values = {"key": id, "summary": json.dumps(summary)}
         self.connection.execute(self._tables.write_summary, values)
 
     def set_state(self, **values: Any) -> None:
         self.connection.execute(self._tables.state.update().values(**values))
 
-    def set_columns(self, columns: Columns) -> None:
+    def set_columns(self, columns: ServedColumns) -> None:
         self.set_state(columns=json.dumps(vars(columns)))
 
 
@@ -128,7 +134,7 @@ class Journal:
     def __init__(self, database: Database) -> None:
         self.database, self._tables = database, Tables(database.prefix)
         # Threads queue here, which is quicker than for a database's lock.
-        self._turn = threading.Lock()
+        self._thread_lock = threading.Lock()
 
     @cached_property
     def name(self) -> str:
@@ -139,7 +145,7 @@ class Journal:
             return sql.inspect(connection).has_table(self._tables.state.name)
 
     def set_up(self) -> None:
-        """Make whatever it lacks. Only for the holder of the log's lock."""
+        """Make whatever the journal lacks. Only the owner of the log's lock may."""
         tables = self._tables
         with self.database.transaction() as connection:
             tables.all.create_all(connection)
@@ -151,72 +157,74 @@ class Journal:
 
     @contextmanager
     def transaction(self, entries: int = 0) -> Iterator[Transaction]:
-        """In which that many `entries` may be added."""
-        if not self._turn.acquire(timeout=WAIT_SECONDS):
+        """Yield a transaction that has locked the journal, and may add this many `entries`."""
+        if not self._thread_lock.acquire(timeout=WAIT_SECONDS):
             raise Outage(f"The journal {self.database.label} does not answer.")
         try:
             with self.database.transaction() as connection:
                 yield Transaction(connection, self._tables, entries)
         finally:
-            self._turn.release()
+            self._thread_lock.release()
 
     def set_state(self, **values: Any) -> None:
         with self.transaction() as transaction:
             transaction.set_state(**values)
 
-    def state(self) -> State:
+    def state(self) -> JournalState:
         return _as_state(self._read(self._tables.read_state))
 
     def _read(self, query: sql.Select[*tuple[Any, ...]]) -> Sequence[Any]:
         with self.database.transaction() as connection:
             return connection.execute(query).all()
 
-    def _of_entries(self, value: Any, *conditions: Any) -> int:
+    def _aggregate(self, value: Any, *conditions: Any) -> int:
         query = sql.select(value).select_from(self._tables.entries).where(*conditions)
         return int(self._read(query)[0][0] or 0)
 
-    def waiting(self) -> int:
-        return self._of_entries(sql.func.count(), self._tables.entries.c.kind != UNREADABLE)
+    def count_waiting(self) -> int:
+        return self._aggregate(sql.func.count(), self._tables.entries.c.kind != UNREADABLE)
 
     def has_rows(self) -> bool:
-        return bool(self._of_entries(sql.func.count(), self._tables.entries.c.kind == "row"))
+        return bool(self._aggregate(sql.func.count(), self._tables.entries.c.kind == "row"))
 
-    def unreadable(self) -> int:
-        return self._of_entries(sql.func.count(), self._tables.entries.c.kind == UNREADABLE)
+    def count_unreadable(self) -> int:
+        return self._aggregate(sql.func.count(), self._tables.entries.c.kind == UNREADABLE)
 
-    def newest(self) -> int:
-        return self._of_entries(sql.func.max(self._tables.entries.c.number))
+    def newest_number(self) -> int:
+        return self._aggregate(sql.func.max(self._tables.entries.c.number))
 
     def longest_wait(self) -> float:
-        """Of an entry, in seconds."""
+        """Give the age of the oldest entry, in seconds."""
         entries = self._tables.entries
-        oldest = self._of_entries(sql.func.min(entries.c.number), entries.c.kind != UNREADABLE)
+        oldest = self._aggregate(sql.func.min(entries.c.number), entries.c.kind != UNREADABLE)
         return time.time() - oldest / 1e6 if oldest else 0.0
 
     def has_entry(self, number: int) -> bool:
-        return bool(self._of_entries(sql.func.count(), self._tables.entries.c.number == number))
+        return bool(self._aggregate(sql.func.count(), self._tables.entries.c.number == number))
 
-    def batches(self, after: int, up_to: int) -> Iterator[list[Entry]]:
-        """The entries between these numbers, in order, in lists of bounded size."""
+    def batches(self, after: int, up_to: int) -> Iterator[list[JournalEntry]]:
+        """Yield the entries between these numbers, in order, in lists of bounded size."""
         entries, number = self._tables.entries, self._tables.entries.c.number
         sizes = sql.select(number, sql.func.length(entries.c.body)).order_by(number)
         while after < up_to:
-            end, total = up_to, 0
-            found = self._read(sizes.where(number > after, number <= up_to).limit(ENTRIES_AT_ONCE))
-            for end, size in found:  # noqa: B007
-                if (total := total + size) >= CHARACTERS_AT_ONCE:
+            next_sizes = sizes.where(number > after, number <= up_to).limit(ENTRIES_AT_ONCE)
+            end, characters = up_to, 0
+            for entry_number, size in self._read(next_sizes):
+                end = entry_number
+                characters += size
+                if characters >= CHARACTERS_AT_ONCE:
                     break
             query = entries.select().where(number > after, number <= end).order_by(number)
-            if batch := [Entry(*row) for row in self._read(query)]:
+            if batch := [JournalEntry(*row) for row in self._read(query)]:
                 yield batch
             after = end
 
-    def set_aside(self, numbers: Sequence[int]) -> None:
-        """Keep entries that cannot be read, out of the way of the others."""
+    def mark_unreadable(self, numbers: Sequence[int]) -> None:
+        """Set these entries aside. They are neither moved nor dropped, and block no others."""
         entries = self._tables.entries
-        for some in chunks(numbers, STEP):
+        for chunk in chunks(numbers, ROWS_PER_TRANSACTION):
             with self.transaction() as transaction:
-                update = entries.update().where(entries.c.number.in_(some)).values(kind=UNREADABLE)
+                update = entries.update().where(entries.c.number.in_(chunk)).values(kind=UNREADABLE)
                 transaction.connection.execute(update)
 
     def drop_entries(self, up_to: int) -> None:
@@ -227,31 +235,32 @@ class Journal:
         self._drop(self._tables.recent.c.id, self._tables.recent.c.number <= up_to)
 
     def _drop(self, key: sql.Column[Any], *conditions: Any) -> None:
-        while keys := [
-            row[0] for row in self._read(sql.select(key).where(*conditions).limit(STEP))
-        ]:
+        next_keys = sql.select(key).where(*conditions).limit(ROWS_PER_TRANSACTION)
+        while rows := self._read(next_keys):
+            keys = [row[0] for row in rows]
             with self.transaction() as transaction:
                 transaction.connection.execute(key.table.delete().where(key.in_(keys)))
 
     def drop_summaries_of(self, ids: Iterable[str]) -> None:
         recent = self._tables.recent
-        for some in chunks(ids, STEP):
+        for chunk in chunks(ids, ROWS_PER_TRANSACTION):
             with self.transaction() as transaction:
-                transaction.connection.execute(recent.delete().where(recent.c.id.in_(some)))
+                transaction.connection.execute(recent.delete().where(recent.c.id.in_(chunk)))
 
-    def put_summaries(self, summaries: Iterable[tuple[str, int, Mapping[str, Any]]]) -> None:
+    def replace_summaries(self, summaries: Iterable[tuple[str, int, Mapping[str, Any]]]) -> None:
         recent = self._tables.recent
-        for some in chunks(summaries, STEP):
+        for chunk in chunks(summaries, ROWS_PER_TRANSACTION):
             with self.transaction() as transaction:
-                ids = [id for id, *_ in some]
+                ids = [id for id, *_ in chunk]
                 transaction.connection.execute(recent.delete().where(recent.c.id.in_(ids)))
-                transaction.remember(some)
+                transaction.add_summaries(chunk)
 
     def scrub(self) -> None:
-        """Leave no trace of the entries that were dropped, or set aside. Only they hold text."""
+        """Leave no trace of the entries that were dropped, or set aside. Only they had text."""
         entries = self._tables.entries
         with self.transaction() as transaction:
-            connection, is_waiting = transaction.connection, entries.c.kind != UNREADABLE
+            connection = transaction.connection
+            is_waiting = entries.c.kind != UNREADABLE
             waiting = connection.execute(entries.select().where(is_waiting)).mappings().all()
             self.database.empty(connection, entries)
             if waiting:

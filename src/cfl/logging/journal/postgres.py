@@ -38,7 +38,8 @@ DESTINATIONS = {"host": "PGHOST", "hostaddr": "PGHOSTADDR", "service": "PGSERVIC
 NO_ADDRESS = "--journal takes an address such as postgresql://HOST/DATABASE."
 
 
-def checked_address(address: str) -> str:
+def checked_postgres_address(address: str) -> str:
+    """Give the address in its standard form, and refuse one that has a password."""
     scheme, _, rest = address.partition("://")
     address = f"postgresql://{rest}"
     if scheme.partition("+")[0] not in ("postgresql", "postgres"):
@@ -49,7 +50,10 @@ def checked_address(address: str) -> str:
 
 
 def check_remembered(address: str) -> None:
-    """A log may come from someone else, so its word alone sends no password off this machine."""
+    """Refuse an address from a manifest unless it is local, or the environment names it too.
+
+    A log may come from someone else, so its word alone sends no password off this machine.
+    """
     settings = _settings_in(address)
     for name, variable in DESTINATIONS.items():
         named = str(settings.get(name, ""))
@@ -81,8 +85,8 @@ class Postgres(Database):
         # Advisory locks are named by numbers.
         self._writer_key = int(digest(name)[:15], 16)
         self._servers_key = self._writer_key + 1
-        self._presence: sql.Connection | None = None
-        self.engine = sql.create_engine(
+        self._announcing_session: sql.Connection | None = None
+        self.pool = sql.create_engine(
             "postgresql+psycopg://", creator=self._connect, pool_pre_ping=True, hide_parameters=True
         )
 
@@ -94,7 +98,7 @@ class Postgres(Database):
 
     def _session(self) -> sql.Connection:
         """A connection of its own, whose locks end when it is closed or its process dies."""
-        connection = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        connection = self.pool.connect().execution_options(isolation_level="AUTOCOMMIT")
         connection.detach()
         return connection
 
@@ -113,14 +117,14 @@ class Postgres(Database):
 
     @contextmanager
     def writer_lock(self, wait_seconds: float) -> Iterator[None]:
-        with self.failures_named():
+        with self.failures_as_outages():
             session = self._session()
         try:
-            with self.failures_named():
+            with self.failures_as_outages():
                 self._wait_for_lock(session, wait_seconds)
             yield
         finally:
-            _end(session)
+            _close_session(session)
 
     def _wait_for_lock(self, session: sql.Connection, wait_seconds: float) -> None:
         session.exec_driver_sql(f"SET lock_timeout = {max(round(wait_seconds * 1000), 1)}")
@@ -135,10 +139,12 @@ class Postgres(Database):
         connection.exec_driver_sql(f"TRUNCATE {table.name}")
 
     def announce_server(self) -> None:
-        with self.failures_named():
-            if self._presence is None or self._presence.invalidated:
-                self._presence = self._session()
-            self._presence.exec_driver_sql(f"SELECT pg_advisory_lock_shared({self._servers_key})")
+        with self.failures_as_outages():
+            if self._announcing_session is None or self._announcing_session.invalidated:
+                self._announcing_session = self._session()
+            self._announcing_session.exec_driver_sql(
+                f"SELECT pg_advisory_lock_shared({self._servers_key})"
+            )
 
     def has_servers(self) -> bool:
         with self.transaction() as connection:
@@ -146,12 +152,12 @@ class Postgres(Database):
             return not connection.exec_driver_sql(query).scalar()
 
     def close(self) -> None:
-        if self._presence is not None:
-            _end(self._presence)
+        if self._announcing_session is not None:
+            _close_session(self._announcing_session)
         super().close()
 
 
-def _end(session: sql.Connection) -> None:
+def _close_session(session: sql.Connection) -> None:
     """The database would free its locks too, but only a moment after the next writer has asked."""
     with suppress(sql.exc.SQLAlchemyError):
         session.exec_driver_sql("SELECT pg_advisory_unlock_all()")

@@ -12,14 +12,14 @@ from cfl.logging.journal.database import WAIT_SECONDS, Database
 from cfl.storage.folder import make_directory, sync_directory
 
 IDENTITY = sql.Table("identity", sql.MetaData(), sql.Column("name", sql.Text, nullable=False))
-# Up to format version 3, this table held every output of the last 30 days.
+# Up to format version 3, this table had every output of the last 30 days.
 OLD_RESPONSES = "responses"
 
 
 class SQLite(Database):
     def __init__(self, file: Path, writes: bool) -> None:
         self._file, self._writes, self.label = file.absolute(), writes, str(file)
-        self.engine = sql.create_engine(
+        self.pool = sql.create_engine(
             "sqlite://", creator=self._connect, poolclass=sql.QueuePool, hide_parameters=True
         )
         if writes:
@@ -51,11 +51,15 @@ class SQLite(Database):
             sync_directory(self._file.parent)
         with self.transaction() as connection:
             is_old = sql.inspect(connection).has_table(OLD_RESPONSES)
-        # The table goes last, so that a run that is killed on the way starts again.
-        steps = (f"DELETE FROM {OLD_RESPONSES}", "VACUUM", f"DROP TABLE {OLD_RESPONSES}")
-        for step in steps if is_old else ():
-            with self.transaction() as connection:
-                connection.exec_driver_sql(step)
+        if is_old:
+            # The table goes last, so that a run that is killed on the way starts again.
+            for command in (
+                f"DELETE FROM {OLD_RESPONSES}",
+                "VACUUM",
+                f"DROP TABLE {OLD_RESPONSES}",
+            ):
+                with self.transaction() as connection:
+                    connection.exec_driver_sql(command)
 
     def writer_lock(self, wait_seconds: float) -> AbstractContextManager[None]:
         """The log is on the same disk, so its own lock is enough."""

@@ -8,9 +8,10 @@ import pyarrow as pa
 from cfl.errors import CflError
 from cfl.logging.authors import store_author, with_author
 from cfl.logging.forgotten import ForgottenIds
-from cfl.logging.kept_columns import widened
+from cfl.logging.kept_columns import union_of_columns
+from cfl.logging.manifest import Manifest
 from cfl.logging.schema import VERSION, id_hashes, with_all_columns, with_columns
-from cfl.logging.store import Log, Manifest
+from cfl.logging.store import Log
 from cfl.logging.writing import writing
 from cfl.policies.loading import load_policy
 from cfl.storage.formats import UNKNOWN_CONTENT, digest
@@ -20,24 +21,25 @@ ELSEWHERE = "Choose another --out: learn and evaluate take several logs."
 
 
 def has_done(log: Log, job: Job) -> bool:
-    """A user's own decoder may have changed, so its jobs never count as done."""
+    """Say whether this job has written to the log. One with a user's own decoder never counts."""
     return UNKNOWN_CONTENT not in job["inputs"] and digest(job) in map(digest, log.manifest.history)
 
 
-def check_can_add(log: Log, day: Manifest) -> None:
+def check_can_add(log: Log, new: Manifest) -> None:
+    """Refuse a run, given its manifest, whose rows do not belong in this log."""
     old = log.manifest
     if old.written_by != "log":
         raise CflError(f"{log} already holds files that cfl log did not write. {ELSEWHERE}")
-    if any(step.get("inputs") == day.history[0]["inputs"] for step in old.history):
+    if any(step.get("inputs") == new.history[0]["inputs"] for step in old.history):
         raise CflError(
             f"{log} already holds files for these sources and this policy, logged with other "
             f"settings. {ELSEWHERE}"
         )
     traits = {
-        "mode": (old.mode, day.mode),
-        "support": (old.support, day.support),
-        "feedback": (old.reward or day.reward, day.reward or old.reward),
-        "choice among engines": (bool(old.systems), bool(day.systems)),
+        "mode": (old.mode, new.mode),
+        "support": (old.support, new.support),
+        "feedback": (old.reward or new.reward, new.reward or old.reward),
+        "choice among engines": (bool(old.systems), bool(new.systems)),
     }
     for name, (before, now) in traits.items():
         if before != now:
@@ -46,21 +48,19 @@ def check_can_add(log: Log, day: Manifest) -> None:
             )
 
 
-def add_day(log: Log, day: Log, version: str) -> None:
-    """Rows that the log holds already, as when the sources have only grown, are left out.
-
-    So are those that it has forgotten.
-    """
-    author = store_author(log.folder, version, load_policy(day.folder.url, "cpu"))
+def append_run(log: Log, run: Log, version: str) -> None:
+    """Add a run's rows to the log under this model version, less those it has or has forgotten."""
+    author = store_author(log.folder, version, load_policy(run.folder.url, "cpu"))
     with writing(log.folder.url) as writer, writer.change() as change:
-        assert change.log is not None
-        old, new = change.log.manifest, day.manifest
-        stored = (id_hashes(table) for table in change.log.tables(["id"]))
+        log = change.existing_log
+        old, new = log.manifest, run.manifest
+        stored = [id_hashes(table) for table in log.tables(["id"])]
         known = np.concatenate([np.zeros(0, np.uint64), *stored])
-        kept, forgotten = widened(old.kept, new.kept), ForgottenIds(change.log)
-        for table in day.tables():
+        kept, forgotten = union_of_columns(old.kept, new.kept), ForgottenIds(log)
+        for table in run.tables():
             is_unwanted = np.isin(id_hashes(table), known) | forgotten.among(table)
-            if len(table := table.filter(~is_unwanted)):
+            table = table.filter(~is_unwanted)
+            if len(table):
                 versions = pa.array([version] * len(table))
                 change.append(with_columns(with_all_columns(table, kept), {VERSION: versions}))
         change.commit(

@@ -1,4 +1,4 @@
-"""The queues of one line-up. A request waits only for others that need what it needs."""
+"""The queues of the served models. A request waits only for others that need what it needs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -11,21 +11,25 @@ from cfl.serving.batching import MAX_BATCH_SIZE, Batcher
 from cfl.serving.choosing import Shown, choose
 from cfl.serving.served_models import ServedModels
 
-LARGE = MAX_BATCH_SIZE // 4
+LARGE_REQUEST = MAX_BATCH_SIZE // 4
 # In characters: about what a candidate or a feature costs beside its text.
 OVERHEAD = 20
 # A source that a network decodes takes about as much memory as a list this many times as long.
 DECODING_COST = 25
 
 
-def size_of(request: Input) -> int:
+def request_size(request: Input) -> int:
+    """Estimate the memory that a request takes in a batch, in characters."""
     if not request.candidates:
         return DECODING_COST * len(request.text)
-    listed = (len(one.text) + OVERHEAD * (1 + len(one.features)) for one in request.candidates)
-    return len(request.text) + sum(listed)
+    return len(request.text) + sum(
+        len(entry.text) + OVERHEAD * (1 + len(entry.features)) for entry in request.candidates
+    )
 
 
-class Lanes:
+class RequestQueues:
+    """One queue for requests to decode, and one each for those with small and large lists."""
+
     def __init__(
         self,
         served: ServedModels,
@@ -35,22 +39,22 @@ class Lanes:
         self.served = served
         choosing = partial(choose, served.models, generator=generator)
         calls = [model.policy.decoder.parallel_calls for model in served.models]
-        # A network gains from batches. A server elsewhere does not, and one slow answer would
-        # hold up its whole batch.
+        # A network gains from batches. A chat server does not, and one slow answer would delay its
+        # whole batch.
         threads = min(filter(None, calls)) if all(calls) else None
-        self.waits_for_upstream = any(calls)
-        self.decoding = Batcher(choosing, commit, threads)
-        self._listed, self._large = Batcher(choosing, commit), Batcher(choosing, commit)
+        self.calls_chat_server = any(calls)
+        self._decoding = Batcher(choosing, commit, threads)
+        self._small, self._large = Batcher(choosing, commit), Batcher(choosing, commit)
 
     def __iter__(self) -> Iterator[Batcher[Input, Shown, Any]]:
-        return iter([self.decoding, self._listed, self._large])
+        return iter([self._decoding, self._small, self._large])
 
-    def lane_for(self, request: Input, size: int) -> Batcher[Input, Shown, Any]:
+    def queue_for(self, request: Input, size: int) -> Batcher[Input, Shown, Any]:
         if not request.candidates:
-            return self.decoding
-        return self._large if size > LARGE else self._listed
+            return self._decoding
+        return self._large if size > LARGE_REQUEST else self._small
 
     @property
     def is_stalled(self) -> bool:
         limit = self.served.settings.timeout
-        return any(lane.is_failing or lane.busy_seconds > limit for lane in self)
+        return any(queue.is_failing or queue.busy_seconds > limit for queue in self)

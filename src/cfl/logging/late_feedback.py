@@ -21,20 +21,25 @@ from cfl.logging.feedback.merging import (
     merge,
     set_aside,
 )
+from cfl.logging.manifest import Shard
 from cfl.logging.schema import TIME, with_rows
-from cfl.logging.store import Log, Shard
+from cfl.logging.store import Log
 
 REPLACES = "replace"
 
 
-def as_fields(id: str, values: Iterable[FeedbackValue], replaces: bool) -> dict[str, Any]:
+def feedback_fields(id: str, values: Iterable[FeedbackValue], replaces: bool) -> dict[str, Any]:
+    """Give the JSON object in which a journal, and then a late file, stores feedback on a row."""
     fields: dict[str, Any] = {"id": id, REPLACES: replaces}
-    for one in values:
-        fields |= {one.column: one.value, credit_column(one.column): one.by, TIME: one.time}
+    for feedback in values:
+        fields[feedback.column] = feedback.value
+        fields[credit_column(feedback.column)] = feedback.by
+        fields[TIME] = feedback.time
     return fields
 
 
-def stored_lines(log: Log) -> Iterator[str]:
+def read_late_lines(log: Log) -> Iterator[str]:
+    """Yield the lines of the log's files of late feedback, oldest first."""
     for file in log.manifest.late:
         # Only a line feed ends a line: a correction may hold U+2028.
         yield from log.read_late(file).decode().split("\n")[:-1]
@@ -53,7 +58,7 @@ class Patch:
 
 
 class LateFeedback:
-    """Each row's feedback is handed out once, to the table that holds the row."""
+    """Lines of feedback. Each row's are used once, for the table that contains the row."""
 
     def __init__(self, lines: Iterable[str]) -> None:
         self._by_id: dict[str, list[str]] = {}
@@ -61,36 +66,37 @@ class LateFeedback:
             self._by_id.setdefault(json.loads(line)["id"], []).append(line)
         self._ids = pa.array(self._by_id, pa.string())
 
-    def left_over(self) -> list[str]:
+    def unused_lines(self) -> list[str]:
         return [line for lines in self._by_id.values() for line in lines]
 
     def patch(self, table: pa.Table) -> Patch:
-        places = self._places_in(table)
-        before = table.select(["id", *FEEDBACK_COLUMNS]).take(places)
+        indices = self._indices_in(table)
+        before = table.select(["id", *FEEDBACK_COLUMNS]).take(indices)
         rows = before.to_pylist()
         for row in rows:
             for line in self._by_id.pop(row["id"], ()):
-                _give(row, json.loads(line))
+                _merge_into(row, json.loads(line))
         values = as_table(rows, FEEDBACK_COLUMNS)
-        return Patch(places, values, before["reward"].null_count - values["reward"].null_count)
+        return Patch(indices, values, before["reward"].null_count - values["reward"].null_count)
 
     def patches(self, log: Log) -> Iterator[tuple[Shard, Patch]]:
         # Most feedback is about the newest rows.
         for shard in reversed(log.manifest.shards):
-            if self._by_id and len(self._places_in(log.read_shard(shard, ["id"]))):
+            if self._by_id and len(self._indices_in(log.read_shard(shard, ["id"]))):
                 yield shard, self.patch(log.read_shard(shard, ["id", *FEEDBACK_COLUMNS]))
 
-    def _places_in(self, table: pa.Table) -> NDArray[np.intp]:
+    def _indices_in(self, table: pa.Table) -> NDArray[np.intp]:
         return np.flatnonzero(pc.is_in(table["id"], self._ids).to_numpy())
 
 
-def _give(row: Row, fields: dict[str, Any]) -> None:
-    for column in (column for column in VALUE_COLUMNS if fields.get(column) is not None):
-        given = FeedbackValue(
-            column, fields[column], fields.get(credit_column(column)), fields.get(TIME, 0)
-        )
+def _merge_into(row: Row, fields: dict[str, Any]) -> None:
+    for column in VALUE_COLUMNS:
+        if fields.get(column) is None:
+            continue
+        by = fields.get(credit_column(column))
+        feedback = FeedbackValue(column, fields[column], by, fields.get(TIME, 0))
         try:
-            merge(row, given, "last" if fields.get(REPLACES) else "refuse")
+            merge(row, feedback, "last" if fields.get(REPLACES) else "refuse")
         except Contradiction:
-            # Its journal did not know of the row's value, as after a restore. Both are kept.
-            set_aside(row, given)
+            # Its journal did not know of the row's value, as after a restore. Both are stored.
+            set_aside(row, feedback)
