@@ -30,9 +30,9 @@ from support.served import (
 )
 
 import cfl
+from cfl.logging import writing
 from cfl.logging.current import open_log
 from cfl.logging.feedback.merging import Contradiction
-from cfl.logging.journal import transfer
 from cfl.serving import background
 from cfl.serving.feedback import UnknownId
 
@@ -180,8 +180,10 @@ def machine_for(journal, model, home):
             self.servers[pick % len(self.servers)] = self.start()
 
         def journal_tables(self):
-            journal = self.servers[0].log.journal
-            return journal.database, journal._tables.all.sorted_tables
+            database, tables = self.servers[0].log.journal.database, sql.MetaData()
+            names = [database.prefix + name for name in ("entries", "recent", "state")]
+            tables.reflect(database.pool, only=names)
+            return database, tables.sorted_tables
 
         @rule()
         def back_up_the_journal(self):
@@ -221,7 +223,7 @@ def machine_for(journal, model, home):
 def test_no_order_of_events_loses_or_doubles_anything(journal, logs, tmp_path, monkeypatch):
     monkeypatch.setattr(background, "WATCH_SECONDS", 0.02 if journal else 60)
     # Late feedback is to stay beside the shards, small as these are.
-    monkeypatch.setattr(transfer, "LATE_SHARE", 100)
+    monkeypatch.setattr(writing, "LATE_SHARE", 100)
     options = settings(
         max_examples=12,
         stateful_step_count=40,

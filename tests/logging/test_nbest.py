@@ -5,9 +5,7 @@ import pytest
 from support.toy import write_lines
 
 from cfl import Candidate, CflError
-from cfl.logging.corpus import Corpus
 from cfl.logging.nbest import parse_by_columns, parse_line, read_nbest
-from cfl.storage.text_files import MAX_LINE_CHARACTERS, iter_lines
 
 
 @pytest.mark.parametrize(
@@ -93,53 +91,3 @@ def test_gzip_with_byte_order_mark_and_crlf(tmp_path):
     path.write_bytes(data[:-12])
     with pytest.raises(CflError, match="cannot be read"):
         list(read_nbest(path))
-
-
-def test_unusual_line_separators_keep_lines_aligned(tmp_path):
-    lines = ["a\u2028b", "", "c\u0085d\x0ce\rf", "NA"]
-    assert list(iter_lines(write_lines(tmp_path / "text[1]", lines))) == lines
-
-
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        ("é\n".encode("latin-1"), "not UTF-8"),
-        ("a\n".encode("utf-16-le"), "NUL"),
-        (b"a\rb\r", "lone CR"),
-        (b"a\n" + b"b" * (MAX_LINE_CHARACTERS + 1), "line 2: longer than the limit"),
-    ],
-    ids=["latin-1", "utf-16", "cr", "long"],
-)
-def test_unreadable_text_is_refused(tmp_path, data, cause):
-    (path := tmp_path / "text").write_bytes(data)
-    with pytest.raises(CflError, match=cause):
-        list(iter_lines(path))
-
-
-def corpus(folder, sources, references, ids):
-    return Corpus(
-        write_lines(folder / "src", sources),
-        write_lines(folder / "ref", references),
-        write_lines(folder / "nbest", [f"{i} ||| y{i} ||| f= 1 ||| 1" for i in ids]),
-    )
-
-
-@pytest.mark.parametrize(
-    ("sources", "references", "ids", "cause"),
-    [
-        ("abc", "ab", [0, 1, 2], "src has 3 lines, .*ref has 2 lines"),
-        ("ab", "abcd", [0, 1], "src has 2 lines, .*ref has 4 lines"),
-        ("abc", "abc", [0, 1], "src has 3 lines, .*nbest has 2 lists"),
-        ("ab", "ab", [0, 1, 2, 2], "src has 2 lines, .*nbest has 3 lists"),
-        ("ab", "ab", [1, 2], "no list with id 0"),
-        ("abc", "abc", [0, 2], "no list with id 1"),
-    ],
-)
-def test_unaligned_files_are_refused_with_both_counts(tmp_path, sources, references, ids, cause):
-    with pytest.raises(CflError, match=cause):
-        corpus(tmp_path, sources, references, ids).read()
-
-
-def test_an_empty_source_needs_no_list(tmp_path):
-    inputs, _ = corpus(tmp_path, ["a", "", "c", ""], "wxyz", [0, 2]).read()
-    assert [item.candidates[0].text for item in inputs] == ["y0", "", "y2", ""]

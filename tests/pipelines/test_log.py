@@ -113,6 +113,11 @@ def test_an_output_folder_in_use_is_left_alone(run, toy):
         run("log", **toy.test, out="busy", fails="in use by another cfl process")
 
 
+@pytest.mark.parametrize("name", ["Reward", "__filename"])
+def test_a_field_cannot_take_a_reserved_name(run, toy, name):
+    run("log", "--field", f"{name}=a", **toy.test, out="log", fails="a column of that name")
+
+
 def test_a_refused_run_leaves_nothing_behind(run, toy):
     run("log", **toy.test | {"reference": toy.train["reference"]}, out="log", fails="600 lines")
     run("log", policy="./absent", source=toy.test["source"], out="log", fails="no such model")

@@ -21,7 +21,7 @@ from support.served import rows_of
 
 import cfl
 from cfl.logging import update
-from cfl.serving import batching, gate
+from cfl.serving import gate
 from cfl.serving.bodies import Mark
 from cfl.serving.routes import make_app
 
@@ -93,13 +93,7 @@ def test_a_request_is_answered_rated_and_counted(server, logs):
 def test_a_bad_request_gets_its_status_and_its_cause(server, route, sent, status, cause):
     answer = client_of(server).request("PUT" if route == "/policy" else "POST", route, **sent)
     assert (answer.status_code, cause in answer.json()["detail"]) == (status, True), answer.text
-    assert server.log.count_waiting() == 0
-
-
-def test_a_full_queue_is_refused_at_once(server, monkeypatch):
-    monkeypatch.setattr(batching, "MAX_WAITING", 0)
-    answer = client_of(server).post("/respond", json=ASK)
-    assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
+    assert server.log.journal.count_waiting() == 0
 
 
 def test_large_bodies_are_refused_while_others_wait_and_small_ones_are_not(server, monkeypatch):

@@ -12,15 +12,12 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from support.served import wait_until
+from support.served import DAY, copies_at_each_step, skip_ahead, wait_until
 from support.toy import write_lines
 
 import cfl
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.logging import update
 from cfl.logging.corpus import Corpus
-from cfl.logging.journal import summaries
-from cfl.logging.journal.journal import Journal
 from cfl.logging.lists import adapted
 from cfl.logging.store import Log
 from cfl.serving import background, batching
@@ -90,7 +87,7 @@ def test_repeated_feedback_changes_nothing_even_after_a_restart(serve):
 def test_old_responses_leave_the_journal_and_take_feedback_by_import(serve, run, monkeypatch):
     server = serve()
     id = server.respond("a", LISTED).id
-    monkeypatch.setattr(summaries, "FEEDBACK_DAYS", 0)
+    skip_ahead(monkeypatch, 30 * DAY)
     server.flush()
     with pytest.raises(cfl.CflError, match="cfl import"):
         server.feedback(id, 1)
@@ -100,25 +97,15 @@ def test_old_responses_leave_the_journal_and_take_feedback_by_import(serve, run,
     assert pd.read_parquet("live")["reward"].fillna(-1).tolist() == [1, -1]
 
 
-@pytest.mark.parametrize("step", ["write_shard", "_finish_or_discard", "set_state", "drop_entries"])
-def test_a_copy_taken_at_any_step_of_a_transfer_holds_each_row_once(serve, monkeypatch, step):
-    server, copies = serve(), []
+def test_a_copy_taken_at_any_step_of_a_flush_has_each_row_once(serve, monkeypatch):
+    server = serve()
     ids = [server.respond(f"s{k}", LISTED).id for k in range(3)]
     server.flush()
     ids += [server.respond(f"s{k}", LISTED, {"new": "x"}).id for k in range(3)]
     for id in ids[::2]:
         server.feedback(id, 1)
-    owner = update if hasattr(update, step) else Journal
-    original = getattr(owner, step)
-
-    def interrupted(*arguments, **named):
-        copies.append(shutil.copytree("live", f"killed-{len(copies)}"))
-        return original(*arguments, **named)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(owner, step, interrupted)
+    with copies_at_each_step(monkeypatch) as copies:
         server.flush()
-    assert copies
     for copy in copies:
         serve(out=copy).close()
         rows = pd.read_parquet(copy)
@@ -127,7 +114,7 @@ def test_a_copy_taken_at_any_step_of_a_transfer_holds_each_row_once(serve, monke
 
 def test_rows_reach_the_shards_unasked_and_a_reader_outlasts_their_replacement(serve, monkeypatch):
     monkeypatch.setattr(background, "FLUSH_SECONDS", 0.05)
-    monkeypatch.setattr(update, "RETIRED_SECONDS", 0)
+    skip_ahead(monkeypatch, DAY)
     server = serve()
     ids = [server.respond(f"s{k}", LISTED).id for k in range(3)]
     server.feedback(ids[0], 1)

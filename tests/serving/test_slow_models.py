@@ -48,17 +48,29 @@ class SlowDecoder:
         return [LISTED] * len(inputs)
 
 
-def test_a_slow_model_holds_up_neither_lists_nor_feedback_nor_a_swap(serve, logs):
+def test_a_slow_model_holds_up_neither_lists_nor_feedback_nor_a_swap(serve):
     decoder = SlowDecoder()
     server = serve(policy=decoder, timeout=0.01)
     slow = server.submit(Input("slow"))
     wait_until(lambda: server.status == "stalled")
     server.feedback(server.respond("listed", LISTED).id, 1.0)
-    server._latest_request.clear()
-    server.swap(logs["stochastic"])
+    server.swap(None)
     assert (server.status, slow.done()) == ("ok", False)
     decoder.release.set()
     assert slow.result(60).model_version.startswith("SlowDecoder")
+
+
+def test_a_full_queue_is_refused_at_once(serve):
+    decoder = SlowDecoder()
+    server = serve(policy=decoder, out=None)
+    answers = [server.submit(Input("first"))]
+    wait_until(lambda: decoder.threads)
+    answers += [server.submit(Input("waiting")) for _ in range(256)]
+    client = TestClient(make_app(server, None), "http://localhost")
+    refusal = client.post("/respond", json={"source": "one too many"})
+    decoder.release.set()
+    assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
+    assert all(answer.result(60).y for answer in answers)
 
 
 def test_long_sources_are_decoded_few_at_a_time(serve):

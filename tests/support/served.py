@@ -14,6 +14,7 @@ from cfl.logging.current import open_log
 from cfl.logging.journal.journal import Journal
 from cfl.storage.folder import Folder
 
+DAY = 24 * 3600
 LISTED = [cfl.Candidate("un", -1.0), cfl.Candidate("deux", -2.0)]
 
 
@@ -22,6 +23,12 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def skip_ahead(monkeypatch, seconds):
+    """Set the wall clock forward, so that what is stored seems that much older."""
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + seconds)
 
 
 def kill(server):

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import repeat
 
 from cfl.errors import CflError
 from cfl.records import Candidate, Location
@@ -68,9 +69,9 @@ def _entries(path: Location) -> Iterator[tuple[int, tuple[int, Candidate]]]:
 
 def parse_by_columns(lines: Sequence[str]) -> list[tuple[int, Candidate]]:
     """Give what `parse_line` would, but faster. Raises ValueError unless all lines are alike."""
-    fields = [line.split(SEPARATOR) for line in lines]
+    fields = (line.split(SEPARATOR) for line in lines)
     ids, texts, feature_fields, score_fields, *_ = zip(*fields, strict=True)
-    tokens = [field.replace("=", "= ").split() for field in feature_fields]
+    tokens = (field.replace("=", "= ").split() for field in feature_fields)
     values: dict[int, list[float]] = {}
     layout = []
     for index, column in enumerate(zip(*tokens, strict=True)):
@@ -90,11 +91,11 @@ def parse_by_columns(lines: Sequence[str]) -> list[tuple[int, Candidate]]:
         and indices.keys() == _parse_features(feature_fields[0]).keys()
     ):
         raise ValueError("the lines are not alike")
-    features: list[dict[str, float]] = [{} for _ in lines]
-    for name, column_index in indices.items():
-        for line_features, value in zip(features, values[int(column_index)], strict=True):
-            line_features[name] = value
-    clean_texts = [without_marks(text.strip()) for text in texts]
+    columns = [values[int(column_index)] for column_index in indices.values()]
+    rows = zip(*columns, strict=True) if columns else [()] * len(lines)
+    # dict(zip(names, row)) for each row, without the cost of a loop in Python.
+    features = map(dict, map(zip, repeat(list(indices)), rows))
+    clean_texts = map(without_marks, map(str.strip, texts))
     return list(zip(map(int, ids), map(Candidate, clean_texts, scores, features), strict=True))
 
 

@@ -72,9 +72,14 @@ def served_range(manifest: Manifest) -> Sequence[float] | None:
     return None
 
 
+def served_scale(manifest: Manifest) -> RewardScale:
+    """Give the conversion of the ratings that a log's servers take to rewards."""
+    return RewardScale.of(served_range(manifest), (), False)
+
+
 def served_signature(manifest: Manifest) -> str:
     """Give the signature of a served log's rewards, or the one that its first rating will set."""
-    return manifest.reward or RewardScale.of(served_range(manifest), (), False).signature
+    return manifest.reward or served_scale(manifest).signature
 
 
 def _parse_signature(signature: str) -> tuple[str, dict[str, str]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ from cfl.errors import Outage, warn
 from cfl.logging.journal import summaries
 from cfl.logging.journal.connecting import open_journal_of
 from cfl.logging.journal.entries import ParsedEntries
-from cfl.logging.journal.transfer import add_batch, has_much_late_feedback, merge_late_feedback
+from cfl.logging.late_feedback import LateFeedback, read_late_lines
 from cfl.logging.manifest import Manifest
 from cfl.logging.store import Log
 from cfl.logging.update import LogUpdate, changing
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 WRITER_WAIT_SECONDS = 30.0
 # In an object store, the next writer waits this long for one that has died on another machine.
 LEASE_SECONDS = 24.0
+# Every reader merges the late feedback anew, so once there is this much a row, it joins the shards.
+LATE_SHARE = 0.1
 
 
 class Writer:
@@ -84,14 +87,15 @@ class Writer:
                     if batch.unreadable:
                         journal.mark_unreadable(batch.unreadable)
                         warn(f"{len(batch.unreadable):,} entries of the journal cannot be read.")
-                    add_batch(change, batch, journal.name, moved)
+                    _commit_entries(change, batch, journal.name, moved)
             if drops:
                 journal.set_state(moved=moved)
                 journal.drop_entries(moved)
-        manifest = self._manifest()
-        if manifest.late and (merge_late or has_much_late_feedback(manifest)):
+        log = Log(self.folder.url)
+        late = sum(file.rows for file in log.manifest.late)
+        if late and (merge_late or late > LATE_SHARE * log.rows):
             with self.change() as change:
-                merge_late_feedback(change)
+                _merge_late_feedback(change)
 
     def pause_feedback(self) -> None:
         """Make servers wait with feedback, before a change to the rows that they check it against.
@@ -139,6 +143,26 @@ class Writer:
         if self._manifest().forgotten:
             journal.scrub()
         self.resume_feedback(Log(self.folder.url).tables(summaries.COLUMNS))
+
+
+def _commit_entries(change: LogUpdate, batch: ParsedEntries, journal: str, last: int) -> None:
+    """The same manifest records the `last` entry's number, so a kill doubles nothing."""
+    manifest = batch.add_to(change.existing_log.manifest)
+    feedback = LateFeedback(batch.feedback)
+    if len(batch.rows):
+        change.append(feedback.patch(batch.rows).applied_to(batch.rows))
+    if late := feedback.unused_lines():
+        change.add_late(late)
+    change.commit(replace(manifest, journals=manifest.journals | {journal: last}))
+
+
+def _merge_late_feedback(change: LogUpdate) -> None:
+    """Write again each shard that has late feedback, for the tools that read only the shards."""
+    log = change.existing_log
+    for shard, patch in LateFeedback(read_late_lines(log)).patches(log):
+        change.replace(shard, patch.applied_to(log.read_shard(shard)))
+    change.late = []
+    change.commit(log.manifest)
 
 
 def is_in_sync(journal: Journal, manifest: Manifest) -> bool:

@@ -15,7 +15,7 @@ from cfl.logging.importing.cells import OutsideScale, RewardScale, as_id, as_tex
 from cfl.logging.journal.entries import as_body
 from cfl.logging.journal.summaries import FEEDBACK_DAYS, Summary, note_feedback, stand_in_text
 from cfl.logging.late_feedback import feedback_fields
-from cfl.logging.scale import served_range
+from cfl.logging.scale import served_scale
 from cfl.logging.writing import WRITER_WAIT_SECONDS
 from cfl.serving.live_log import LiveLog
 from cfl.storage.locks import InUse
@@ -94,8 +94,7 @@ def store_feedback(log: LiveLog, id: str, feedback: ReceivedFeedback) -> bool:
         with log.transaction(1) as transaction:
             state = transaction.state
             if _takes_feedback(log, state):
-                scale = RewardScale.of(served_range(log.known.manifest), (), False)
-                return _add_feedback(transaction, id, feedback, scale)
+                return _add_feedback(transaction, id, feedback, served_scale(log.known.manifest))
         if time.monotonic() > deadline:
             raise InUse.by_another_process(log.folder)
         log.catch_up(state.steps)

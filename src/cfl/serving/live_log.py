@@ -89,9 +89,6 @@ class LiveLog:
             raise
         self.problems.discard(CANNOT_RECORD)
 
-    def count_waiting(self) -> int:
-        return self.journal.count_waiting()
-
     def flush(self, merge_late: bool = True, wait_seconds: float = WRITER_WAIT_SECONDS) -> None:
         """As `Writer.flush`, but any failure is an Outage, and shows in `problems`."""
         try:
@@ -121,7 +118,7 @@ class LiveLog:
         """A flush writes the list of all shards, which a little late feedback is not worth."""
         if self.problems or not self.is_in_sync() or self.journal.has_rows():
             return False
-        is_little = 0 < self.count_waiting() < len(self.stored().manifest.shards)
+        is_little = 0 < self.journal.count_waiting() < len(self.stored().manifest.shards)
         return is_little and self.journal.longest_wait() < LONGEST_WAIT_SECONDS
 
     @contextmanager

@@ -41,7 +41,7 @@ class Metrics:
 def _count_waiting(server: Server) -> float:
     """The other figures are needed most while the journal is down."""
     try:
-        return server.log.count_waiting() if server.log else 0
+        return server.log.journal.count_waiting() if server.log else 0
     except Outage:
         return math.nan
 

@@ -18,6 +18,7 @@ from support.served import (
     kill,
     ratings_in_files,
     rows_of,
+    skip_ahead,
     timed_flush,
 )
 
@@ -28,7 +29,6 @@ from cfl.logging.journal import journal as journal_module
 from cfl.logging.store import Log
 from cfl.logging.writing import Writer
 from cfl.records import Input
-from cfl.serving import live_log
 
 
 def respond_to(server, count, **context):
@@ -185,7 +185,10 @@ def test_an_entry_that_cannot_be_read_holds_up_no_other(serve):
     server.feedback(ids[0], 1.0)
     with pytest.warns(cfl.CflWarning, match="4 entries"):
         server.flush()
-    assert (ratings_in_files(), server.log.count_waiting()) == (dict.fromkeys(ids) | {ids[0]: 1}, 0)
+    assert (ratings_in_files(), server.log.journal.count_waiting()) == (
+        dict.fromkeys(ids) | {ids[0]: 1},
+        0,
+    )
     (problem,) = cfl.inspect_log(cfl.InspectSettings(log="live")).problems
     assert "4 entries" in problem
 
@@ -195,7 +198,7 @@ def test_what_no_file_could_hold_is_not_acknowledged(serve, request_):
     server = serve()
     with pytest.raises(cfl.CflError, match="surrogate"):
         server.respond(**{"source": "a", "candidates": LISTED} | request_)
-    assert (server.log.count_waiting(), server.status) == (0, "ok")
+    assert (server.log.journal.count_waiting(), server.status) == (0, "ok")
 
 
 def test_large_rows_move_in_bounded_batches_and_stay_in_bounded_shards(serve, monkeypatch):
@@ -231,7 +234,7 @@ def test_a_timed_flush_writes_no_shard_again_for_late_feedback(serve):
         server.feedback(unrated.pop(), 1.0)
         timed_flush(server)
         manifest = Log("live").manifest
-        assert (manifest.shards, server.log.count_waiting()) == ([shard], 0)
+        assert (manifest.shards, server.log.journal.count_waiting()) == ([shard], 0)
         assert sum(file.rows for file in manifest.late) == count
         assert len(list(Path("live").glob("_late-*"))) == len(manifest.late) < 10
     # Past a tenth of the rows, it is worth writing the shard again.
@@ -252,10 +255,10 @@ def test_less_feedback_than_the_log_has_shards_waits_but_not_for_long(serve, mon
     for id in ids[:4]:
         server.feedback(id, 1.0)
         timed_flush(server)
-        waiting.append(server.log.count_waiting())
-    monkeypatch.setattr(live_log, "LONGEST_WAIT_SECONDS", 0)
+        waiting.append(server.log.journal.count_waiting())
+    skip_ahead(monkeypatch, 5 * 60)
     timed_flush(server)
-    assert (waiting, server.log.count_waiting()) == ([1, 2, 0, 1], 0)
+    assert (waiting, server.log.journal.count_waiting()) == ([1, 2, 0, 1], 0)
 
 
 def test_new_rows_do_not_write_a_far_larger_shard_again(serve):
