@@ -12,18 +12,15 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from support.served import wait_until
+from support.served import DAY, copies_at_each_step, skip_ahead, wait_until
 from support.toy import write_lines
 
 import cfl
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.logging import update
 from cfl.logging.corpus import Corpus
-from cfl.logging.journal import summaries
-from cfl.logging.journal.journal import Journal
 from cfl.logging.lists import adapted
 from cfl.logging.store import Log
-from cfl.serving import batching, upkeep
+from cfl.serving import background, batching
 
 LISTED = [cfl.Candidate("un 😀 a", -1.0, {"lm": 2.0}), cfl.Candidate("deux", -2.0)]
 
@@ -90,7 +87,7 @@ def test_repeated_feedback_changes_nothing_even_after_a_restart(serve):
 def test_old_responses_leave_the_journal_and_take_feedback_by_import(serve, run, monkeypatch):
     server = serve()
     id = server.respond("a", LISTED).id
-    monkeypatch.setattr(summaries, "FEEDBACK_DAYS", 0)
+    skip_ahead(monkeypatch, 30 * DAY)
     server.flush()
     with pytest.raises(cfl.CflError, match="cfl import"):
         server.feedback(id, 1)
@@ -100,25 +97,15 @@ def test_old_responses_leave_the_journal_and_take_feedback_by_import(serve, run,
     assert pd.read_parquet("live")["reward"].fillna(-1).tolist() == [1, -1]
 
 
-@pytest.mark.parametrize("step", ["write_shard", "_settle", "set_state", "drop_entries"])
-def test_a_copy_taken_at_any_step_of_a_transfer_holds_each_row_once(serve, monkeypatch, step):
-    server, copies = serve(), []
+def test_a_copy_taken_at_any_step_of_a_flush_has_each_row_once(serve, monkeypatch):
+    server = serve()
     ids = [server.respond(f"s{k}", LISTED).id for k in range(3)]
     server.flush()
     ids += [server.respond(f"s{k}", LISTED, {"new": "x"}).id for k in range(3)]
     for id in ids[::2]:
         server.feedback(id, 1)
-    owner = update if hasattr(update, step) else Journal
-    original = getattr(owner, step)
-
-    def interrupted(*arguments, **named):
-        copies.append(shutil.copytree("live", f"killed-{len(copies)}"))
-        return original(*arguments, **named)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(owner, step, interrupted)
+    with copies_at_each_step(monkeypatch) as copies:
         server.flush()
-    assert copies
     for copy in copies:
         serve(out=copy).close()
         rows = pd.read_parquet(copy)
@@ -126,8 +113,8 @@ def test_a_copy_taken_at_any_step_of_a_transfer_holds_each_row_once(serve, monke
 
 
 def test_rows_reach_the_shards_unasked_and_a_reader_outlasts_their_replacement(serve, monkeypatch):
-    monkeypatch.setattr(upkeep, "FLUSH_SECONDS", 0.05)
-    monkeypatch.setattr(update, "RETIRED_SECONDS", 0)
+    monkeypatch.setattr(background, "FLUSH_SECONDS", 0.05)
+    skip_ahead(monkeypatch, DAY)
     server = serve()
     ids = [server.respond(f"s{k}", LISTED).id for k in range(3)]
     server.feedback(ids[0], 1)
@@ -295,7 +282,7 @@ def test_a_batch_waits_for_as_many_callers_as_the_last_had(monkeypatch):
     others = [queue.submit("early", 1) for _ in range(2)]
     release.set()
     first.result()
-    wait_until(lambda: queue._callers == 3)
+    wait_until(lambda: queue._expected_callers == 3)
     assert not wait(others, 0.05).done
     queue.submit("again", 1).result(30)
     assert sizes == [1, 3]
