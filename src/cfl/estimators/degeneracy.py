@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from cfl.estimators.moments import WEIGHT, WEIGHTED_REWARD, Moments
 
+# A policy has memorised the log once poorly rated outputs have this mean probability.
 SATURATED = 0.85
-# Of the logging policy's effective sample size, or of its probability for the logged outputs.
+# It has collapsed below this share of its first effective sample size, or of its first probability.
 COLLAPSED_SHARE = 0.2
 
 
@@ -14,9 +15,11 @@ class LoggedMass:
     """How a policy treats the logged outputs, from moments whose weights are π(y|x)."""
 
     probability: float
+    """The mean of π(y|x)."""
     probability_of_poor: float
-    """The mean of π(y|x), each row counting 1 − r."""
+    """The same, with each row counting 1 − r."""
     effective_share: float
+    """The effective sample size, divided by the number of rows."""
 
     @classmethod
     def of(cls, moments: Moments) -> "LoggedMass":
@@ -30,7 +33,10 @@ class LoggedMass:
 
 
 def degeneracy(before: LoggedMass, after: LoggedMass) -> str | None:
-    """What has gone wrong between the logging policy and the learned one, if anything."""
+    """Compare the logging policy with the learned one, and describe any degeneracy.
+
+    The first test is for the paper's Theorem 1, and the second for its Theorem 2.
+    """
     if after.probability_of_poor > max(SATURATED, before.probability_of_poor + 0.05):
         return (
             "Degenerate policy: it memorises the log, giving even poorly rated outputs a mean "

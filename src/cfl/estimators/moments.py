@@ -23,7 +23,7 @@ NO_WEIGHT = -1e30
 class Moments:
     """Σzzᵀ over rows, and Σz in each bucket of rows, in float64.
 
-    Weights are held divided by the largest one, exp(`shift`), so that none overflows.
+    Weights are stored divided by the largest one, exp(`shift`), so that none overflows.
     """
 
     products: Tensor
@@ -42,7 +42,7 @@ class Moments:
         direct: Tensor | None = None,
         bucket: Tensor | None = None,
     ) -> "Moments":
-        """The sums of B rows. Each argument is [B], but `bucket` may be [K, B]."""
+        """Sum B rows, from their r, log w, q and d, each [B]. `bucket` is [B] or [K, B]."""
         reward, log_weight = reward.double(), log_weight.double()
         floor = log_weight.new_full((1,), NO_WEIGHT)
         shift = torch.cat([log_weight.detach(), floor]).max()
@@ -52,13 +52,14 @@ class Moments:
             nothing = torch.zeros_like(reward)
             terms.append(nothing if prediction is None else weight * prediction.double())
             terms.append(nothing if direct is None else direct.double())
-        z, absent = torch.stack(terms), 6 - len(terms)
+        z = torch.stack(terms)
         if bucket is None:
             bucket = torch.arange(len(reward), device=reward.device) % BUCKETS
         groupings = torch.atleast_2d(bucket)
         by_bucket = z.new_zeros(len(groupings), 6, BUCKETS)
-        for sums, places in zip(by_bucket, groupings, strict=True):
-            sums[: len(terms)].index_add_(1, places, z.detach())
+        for sums, buckets in zip(by_bucket, groupings, strict=True):
+            sums[: len(terms)].index_add_(1, buckets, z.detach())
+        absent = 6 - len(terms)
         return cls(pad(z @ z.T, (0, absent, 0, absent)), by_bucket.mT, shift)
 
     @classmethod
@@ -71,20 +72,21 @@ class Moments:
         return Moments(left.products + right.products, left.by_bucket + right.by_bucket, shift)
 
     def shifted_to(self, shift: Tensor) -> "Moments":
+        """Return the same sums, with the weights divided by exp(`shift`) instead."""
         scale = self.weight_scaling((self.shift - shift).exp())
         return Moments(self.products * scale.outer(scale), self.by_bucket * scale, shift)
 
     def weight_scaling(self, factor: Tensor) -> Tensor:
-        """[6]: what to multiply z by, so that its weights are multiplied by `factor`."""
+        """Return what to multiply z by, [6], so that its weights are multiplied by `factor`."""
         scale = self.products.new_ones(6)
         scale[WEIGHTED] = factor
         return scale
 
     def to(self, device: torch.device) -> "Moments":
-        return Moments(*(tensor.to(device) for tensor in vars(self).values()))
+        return Moments(self.products.to(device), self.by_bucket.to(device), self.shift.to(device))
 
     def over_ranks(self) -> "Moments":
-        """The sums of every rank together."""
+        """Add up the sums of all torchrun's ranks."""
         if ranks.world() == 1:
             return self
         return ranks.total(self.detach().to(CPU)).to(self.shift.device)

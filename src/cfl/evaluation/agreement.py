@@ -18,6 +18,7 @@ SAMPLED_PAIRS = 5000
 @dataclass(frozen=True)
 class Agreement:
     kind: str
+    """The kind of feedback that gave the pairs."""
     pairs: int
     """Without the ties."""
     accuracy: float
@@ -26,21 +27,24 @@ class Agreement:
 def predicted_leads(
     screened: ScreenedFeedback, model: RewardModel, seed: int
 ) -> Iterator[tuple[FeedbackBatch, NDArray[np.float64], NDArray[np.bool_]]]:
-    """This rank's lessons with a pair, how far the model puts its winner ahead, and the ties."""
-    for block in (b for log in screened.logs for b in screened.blocks(log, SAMPLED_PAIRS, seed)):
-        block = block.take([k for k, one in enumerate(block.feedback_items) if one.pair])
-        block = block.take(range(len(block))[ranks.share(len(block))])
-        if pairs := [
-            feedback_item.pair for feedback_item in block.feedback_items if feedback_item.pair
-        ]:
+    """Yield this rank's feedback that has a pair of texts, block by block.
+
+    With each block come how far the model puts each chosen text ahead, and the ties, both [B].
+    """
+    for log in screened.logs:
+        for block in screened.blocks(log, SAMPLED_PAIRS, seed):
+            with_pair = [row for row, feedback in enumerate(block.feedback_items) if feedback.pair]
+            block = block.take(with_pair[ranks.share(len(with_pair))])
+            pairs = [feedback.pair for feedback in block.feedback_items if feedback.pair]
+            if not pairs:
+                continue
+            inputs = list(map(_input_for_both, block.rows.inputs, pairs))
             texts = [pair.chosen for pair in pairs] + [pair.rejected for pair in pairs]
-            chosen, rejected = np.split(
-                model(2 * list(map(_alike, block.rows.inputs, pairs)), texts), 2
-            )
+            chosen, rejected = np.split(model(inputs + inputs, texts), 2)
             yield block, chosen - rejected, np.array([pair.tie for pair in pairs])
 
 
-def _alike(item: Input, pair: Preference) -> Input:
+def _input_for_both(item: Input, pair: Preference) -> Input:
     """Both texts must be judged in one way: as entries of a list, or as bare texts."""
     texts = sorted((pair.chosen, pair.rejected))
     if not item.candidates:
@@ -50,9 +54,9 @@ def _alike(item: Input, pair: Preference) -> Input:
 
 
 def agreement(screened: ScreenedFeedback, model: RewardModel) -> Agreement | None:
-    leads = np.concatenate(
-        [[], *(lead[~tie] for _, lead, tie in predicted_leads(screened, model, 0))]
-    )
+    """Measure how often the model prefers the chosen text. It is None if every pair is a tie."""
+    blocks = [lead[~is_tie] for _, lead, is_tie in predicted_leads(screened, model, 0)]
+    leads = np.concatenate([[], *blocks])
     if not len(leads):
         return None
     return Agreement(screened.kind.name, len(leads), float(np.sign(leads).mean() + 1) / 2)

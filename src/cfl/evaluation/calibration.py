@@ -11,7 +11,7 @@ BLOCKS, BINS = 4, 10
 
 
 def calibration_of(log: Log, model: RewardModel) -> list[tuple[float, float]]:
-    """The mean predicted and observed reward in each tenth of the out-of-fold predictions."""
+    """Return the mean predicted and observed reward in each tenth of the model's predictions."""
     blocks = islice(log.rated_rows(), BLOCKS)
     pairs = np.concatenate([np.c_[model.of_logged(rows), rows.rewards] for rows in blocks])
     parts = np.array_split(pairs[np.argsort(pairs[:, 0], kind="stable")], BINS)

@@ -1,8 +1,8 @@
 """Single outputs that deserve a look: the worst rated, the most corrected, and the changed."""
 
 import random
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import pyarrow as pa
@@ -13,8 +13,7 @@ from cfl.evaluation.targets import PolicyTarget, Target
 from cfl.feedback.corrections import Corrections, edit_distance
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import Rows
-from cfl.logging.store import only_rated
-from cfl.policies.policy import Policy
+from cfl.logging.store import Log, only_rated
 from cfl.texts import canonical
 
 SHOWN, SHORTLIST = 10, 2000
@@ -24,80 +23,108 @@ MAX_CHARACTERS = 1000
 
 @dataclass(frozen=True)
 class Case:
+    """A source and its output, for a reader to look at."""
+
     source: str
     output: str
     other: str = ""
     """A correction, or the new model's output."""
     count: int = 1
     value: float = 0.0
+    """The mean of so many ratings."""
 
     def shortened(self) -> "Case":
-        source, output, other = (
-            text[:MAX_CHARACTERS] + "…" * (len(text) > MAX_CHARACTERS)
-            for text in (self.source, self.output, self.other)
+        return replace(
+            self, source=_cut(self.source), output=_cut(self.output), other=_cut(self.other)
         )
-        return Case(source, output, other, self.count, self.value)
+
+
+def _cut(text: str) -> str:
+    return text[:MAX_CHARACTERS] + "…" if len(text) > MAX_CHARACTERS else text
 
 
 @dataclass(frozen=True)
 class Changes:
+    """How many of some sources get another output from a new model."""
+
     tried: int
     changed: int
     examples: list[Case]
 
 
 def worst_rated(logs: RatedLogs) -> list[Case]:
-    """By mean rating, and then by how many agree. A first pass keeps the memory bounded."""
+    """Return the outputs with the lowest mean rating and, among equals, the most ratings."""
+    # A first pass finds the sources in bounded memory, and a second adds up all their ratings.
+    shortlist = pa.array(_worst_first(logs, None)["x"].tolist(), pa.string())
+    return [
+        Case(row.x, row.y, count=int(row.ratings), value=row.rating).shortened()
+        for row in _worst_first(logs, shortlist).head(SHOWN).itertuples()
+    ]
 
-    def totals(sources: pa.Array | None) -> pd.DataFrame:
-        parts: list[pd.DataFrame] = []
-        for table in (only_rated(t) for log in logs for t in log.tables(["x", "y", "reward"])):
-            table = table if sources is None else table.filter(pc.is_in(table["x"], sources))
-            own = table.to_pandas().groupby(["x", "y"])["reward"].agg(["sum", "count"])
-            both = pd.concat([*parts, own]).groupby(level=["x", "y"]).sum()
-            both["mean"] = both["sum"] / both["count"]
-            both = both.sort_values(["mean", "count"], ascending=[True, False], kind="stable")
-            parts = [both.head(SHORTLIST) if sources is None else both]
-        return parts[0].reset_index()
 
-    worst = totals(pa.array(totals(None)["x"].tolist(), pa.string())).head(SHOWN)
-    rows = zip(worst["x"], worst["y"], worst["count"], worst["mean"], strict=True)
-    return [Case(x, y, count=int(count), value=mean).shortened() for x, y, count, mean in rows]
+def _worst_first(logs: RatedLogs, sources: pa.Array | None) -> pd.DataFrame:
+    """The ratings of each output of these sources or, for None, of a shortlist of all."""
+    totals = None
+    for table in map(only_rated, logs.tables(["x", "y", "reward"])):
+        if sources is not None:
+            table = table.filter(pc.is_in(table["x"], sources))
+        of_shard = table.to_pandas().groupby(["x", "y"])["reward"].agg(total="sum", ratings="count")
+        totals = pd.concat([totals, of_shard]).groupby(level=["x", "y"]).sum()
+        totals["rating"] = totals["total"] / totals["ratings"]
+        totals = totals.sort_values(["rating", "ratings"], ascending=[True, False], kind="stable")
+        if sources is None:
+            totals = totals.head(SHORTLIST)
+    assert totals is not None
+    return totals.reset_index()
 
 
 def most_corrected(logs: RatedLogs) -> list[Case]:
-    """By how often, and then by how much. Implausible corrections are left out."""
-    edits: dict[tuple[str, str], Counter[str]] = {}
-    for screened in (one for one in logs.screened_feedback if isinstance(one.kind, Corrections)):
+    """Return the outputs that were corrected most often and, among equals, the most heavily."""
+    corrections: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for screened in logs.screened_feedback:
+        if not isinstance(screened.kind, Corrections):
+            continue
         for block in screened.all_blocks(CORRECTIONS_READ):
-            for item, feedback_item in zip(block.rows.inputs, block.feedback_items, strict=True):
-                if pair := feedback_item.pair:
-                    edits.setdefault((item.text, pair.rejected), Counter())[pair.chosen] += 1
-    cases = [Case(*key, max(own, key=own.__getitem__), own.total()) for key, own in edits.items()]
+            for item, feedback in zip(block.rows.inputs, block.feedback_items, strict=True):
+                if feedback.pair:
+                    corrections[item.text, feedback.pair.rejected][feedback.pair.chosen] += 1
+    cases = [
+        Case(source, output, other=counts.most_common(1)[0][0], count=counts.total())
+        for (source, output), counts in corrections.items()
+    ]
     cases.sort(key=lambda case: (-case.count, -edit_distance(case.output, case.other)))
     return [case.shortened() for case in cases[:SHOWN]]
 
 
 @torch.no_grad()
-def changes_by(policy: Policy, baseline: Target | None, logs: RatedLogs, seed: int) -> Changes:
-    """On a sample of the newest log, against a baseline or else against what was shown."""
-    log, draw = logs.newest_rated, random.Random(seed)
-    share = 2 * SOURCES_TRIED / log.rated
-    blocks = [
-        rows
-        for shard in log.manifest.shards
-        if len(table := only_rated(log.read_shard(shard)))
-        for rows in log.blocks_of(shard, table.filter([draw.random() < share for _ in table[0]]))
+def changed_outputs(
+    target: PolicyTarget, baseline: Target | None, logs: RatedLogs, seed: int
+) -> Changes:
+    """Compare a model's outputs with a baseline's, or else the logged ones, on a sample."""
+    log = logs.newest_rated
+    rows = _sample_of_sources(log, random.Random(seed))
+    after = target.best_outputs(log, rows)
+    before = baseline.best_outputs(log, rows) if baseline else None
+    if not before:
+        engines = [output.system or "" for output in rows.outputs]
+        before = engines if target.policy.router else rows.texts
+    changed = [
+        Case(item.text, old, new)
+        for item, old, new in zip(rows.inputs, before, after, strict=True)
+        if canonical(old) != canonical(new)
     ]
+    return Changes(len(rows), len(changed), [case.shortened() for case in changed[:SHOWN]])
+
+
+def _sample_of_sources(log: Log, draw: random.Random) -> Rows:
+    """Rated rows, no two of which have the same source."""
+    share = 2 * SOURCES_TRIED / log.rated
+    blocks: list[Rows] = []
+    for shard in log.manifest.shards:
+        table = only_rated(log.read_shard(shard))
+        if len(table):
+            is_sampled = [draw.random() < share for _ in range(len(table))]
+            blocks += log.blocks_of(shard, table.filter(is_sampled))
     rows = Rows.head_of(blocks, log.rated)
     distinct = list({item.text: row for row, item in enumerate(rows.inputs)}.values())
-    rows = rows.take(draw.sample(distinct, min(len(distinct), SOURCES_TRIED)))
-
-    after, before = (
-        PolicyTarget(policy).best_of(log, rows),
-        baseline and baseline.best_of(log, rows),
-    )
-    shown = [one.system or "" for one in rows.outputs] if policy.router else rows.texts
-    triples = zip(rows.inputs, before or shown, after, strict=True)
-    changed = [Case(i.text, a, b) for i, a, b in triples if canonical(a) != canonical(b)]
-    return Changes(len(rows), len(changed), [case.shortened() for case in changed[:SHOWN]])
+    return rows.take(draw.sample(distinct, min(len(distinct), SOURCES_TRIED)))

@@ -45,13 +45,14 @@ class Scorer:
         self.first = Score(metric.score(self._first), None, None)
 
     def __call__(self, outputs: Sequence[str], trials: int = TRIALS, seed: int = 0) -> Score:
+        """Score a system, and test it against the first by approximate randomisation."""
         statistics = self.metric.statistics(outputs, self.references)
         value = self.metric.score(statistics)
         p_value = self.metric.p_value(self._first, statistics, trials, seed)
         return Score(value, value - self.first.value, p_value)
 
     def interval(self, runs: Sequence[Sequence[str]]) -> tuple[float, float]:
-        """Of the mean gain of several runs of one learner."""
+        """Return the interval of the mean gain, from the outputs of several runs of a learner."""
         statistics = [self.metric.statistics(outputs, self.references) for outputs in runs]
         return self.metric.gain_interval(self._first, statistics)
 
@@ -64,16 +65,12 @@ def compare_outputs(
     trials: int = TRIALS,
     seed: int = 0,
 ) -> Comparison:
-    """Corpus BLEU and chrF of each system, with p-values against the first."""
+    """Score each system's outputs by corpus BLEU and chrF, and test them against the first's."""
     tokenize = tokenizer_for(tokenize, references)
-    scorers = {
-        name: Scorer(CorpusMetric(name, tokenize), references, outputs[0])
-        for name in ("bleu", "chrf")
-    }
-    bleu, chrf = (
-        [scorer.first, *(scorer(lines, trials, seed) for lines in outputs[1:])]
-        for scorer in scorers.values()
-    )
-    systems = [System(*row) for row in zip(names, bleu, chrf, outputs, strict=True)]
-    signatures = {name: scorer.metric.signature for name, scorer in scorers.items()}
+    bleu = Scorer(CorpusMetric("bleu", tokenize), references, outputs[0])
+    chrf = Scorer(CorpusMetric("chrf", tokenize), references, outputs[0])
+    systems = [System(names[0], bleu.first, chrf.first, outputs[0])]
+    for name, lines in zip(names[1:], outputs[1:], strict=True):
+        systems.append(System(name, bleu(lines, trials, seed), chrf(lines, trials, seed), lines))
+    signatures = {"bleu": bleu.metric.signature, "chrf": chrf.metric.signature}
     return Comparison(len(references), systems, signatures, trials)

@@ -16,13 +16,14 @@ from cfl.runtime import ranks
 from cfl.storage.folds import FOLDS
 
 SAMPLED_OUTPUTS = 5000
-# A word's record is shrunk as if it had gone this often as any other word does.
+# A word's record is shrunk as if it had also occurred this often, and been marked like any other.
 PRIOR_COUNT = 3
 # Marks that fell at random would follow these too.
 SHAPE = ["length", "is_first", "is_last", "exposure"]
 
 
 def marks_p_value(screened: ScreenedFeedback, seed: int) -> float:
+    """Test whether a word's record of marks in other folds predicts its marks in an output."""
     words = pd.DataFrame(_words(screened, seed), columns=["row", "bucket", "word", *SHAPE, "wrong"])
     if words.empty:
         return 1.0
@@ -32,10 +33,10 @@ def marks_p_value(screened: ScreenedFeedback, seed: int) -> float:
         return values - values.groupby(words["row"]).transform("mean")
 
     wrong = within_row(["wrong"])["wrong"]
-    everywhere, own = (
-        wrong.groupby(k) for k in (words["word"], [words["word"], words["bucket"] % FOLDS])
-    )
-    total, count = (everywhere.transform(how) - own.transform(how) for how in ("sum", "size"))
+    everywhere = wrong.groupby(words["word"])
+    in_fold = wrong.groupby([words["word"], words["bucket"] % FOLDS])
+    total = everywhere.transform("sum") - in_fold.transform("sum")
+    count = everywhere.transform("size") - in_fold.transform("size")
     words["record"] = total / (count + PRIOR_COUNT)
     z = np.c_[within_row(["record"]), np.ones(len(words)), within_row(SHAPE), wrong]
     share = ranks.share(len(z))
@@ -44,32 +45,28 @@ def marks_p_value(screened: ScreenedFeedback, seed: int) -> float:
 
 
 def _words(screened: ScreenedFeedback, seed: int) -> Iterator[tuple[object, ...]]:
-    blocks = screened.all_blocks(SAMPLED_OUTPUTS, seed)
-    feedback_items = (
-        pair for b in blocks for pair in zip(b.rows.buckets, b.feedback_items, strict=True)
+    """For each word of each marked output: its row, bucket, text, `SHAPE`, and whether marked."""
+    outputs = (
+        (bucket, feedback.marked)
+        for block in screened.all_blocks(SAMPLED_OUTPUTS, seed)
+        for bucket, feedback in zip(block.rows.buckets, block.feedback_items, strict=True)
     )
-    for row, (bucket, feedback_item) in enumerate(feedback_items):
-        if marked := feedback_item.marked:
-            found = list(TOKEN.finditer(marked.text))
-            places = [word.span() for word in found]
-            gravity, exposure = gravity_of_pieces(places, marked.spans), _exposure(places, marked)
-            for place, word in enumerate(match.group().casefold() for match in found):
-                yield (
-                    row,
-                    bucket,
-                    word,
-                    len(word),
-                    place == 0,
-                    place == len(found) - 1,
-                    exposure[place],
-                    gravity[place] > 0,
-                )
+    for row, (bucket, marked) in enumerate(outputs):
+        if not marked:
+            continue
+        matches = list(TOKEN.finditer(marked.text))
+        spans = [match.span() for match in matches]
+        gravity, exposure = gravity_of_pieces(spans, marked.spans), _exposure(spans, marked)
+        for index, match in enumerate(matches):
+            word = match.group().casefold()
+            shape = len(word), index == 0, index == len(matches) - 1, exposure[index]
+            yield row, bucket, word, *shape, gravity[index] > 0
 
 
-def _exposure(places: list[tuple[int, int]], marked: Marked) -> NDArray[np.float64]:
+def _exposure(words: list[tuple[int, int]], marked: Marked) -> NDArray[np.float64]:
     """Each word's chance of being touched, if marks of these widths fell anywhere in the text."""
-    starts, ends = np.reshape(places, (-1, 2)).T
-    spared = np.ones(len(places))
+    starts, ends = np.reshape(words, (-1, 2)).T
+    spared = np.ones(len(words))
     for width, count in Counter(span.end - span.start for span in marked.spans).items():
         room = len(marked.text) - width + 1
         touching = np.minimum(ends, room) - np.maximum(starts - width + 1, 0)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtr
 from torch import Tensor
 
@@ -29,7 +29,10 @@ ERROR_RATE = 0.05
 
 
 def contrasts(rows: RatedBatch, log_probs: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
-    """For `dependence_p_value`, from the start's log-probabilities [N] and the predictions [N]."""
+    """Return the rows [B, 6] and the buckets [B] that `dependence_p_value` takes.
+
+    They come from each entry's log-probability before learning, and its prediction, both [N].
+    """
     # Of a text that is listed twice, the model was fitted on the first entry.
     shown = predicted[rows.lists.argmax(rows.shown.double())]
     mean = rows.lists.sum(log_probs.exp() * predicted)
@@ -40,9 +43,10 @@ def contrasts(rows: RatedBatch, log_probs: Tensor, predicted: Tensor) -> tuple[T
 
 
 def dependence_p_value(parts: Iterable[tuple[Tensor, Tensor]], columns: int = 6) -> float:
-    """One-sided. Each part has rows [B, columns] and their buckets [B].
+    """Test, one-sidedly, whether the ratings rise with the contrast, in a linear regression.
 
-    A row holds the contrast, then 1 and whatever else describes the source, and last the rating.
+    Each part has rows [B, columns] and their buckets [B], which are the independent units. A row
+    holds the contrast, then 1 and whatever else describes the source, and last the rating.
     """
     products = torch.zeros(BUCKETS, columns, columns, dtype=torch.float64)
     for z, buckets in parts:
@@ -60,9 +64,10 @@ def dependence_p_value(parts: Iterable[tuple[Tensor, Tensor]], columns: int = 6)
 
 
 def prequential_p_value(scores: NDArray[np.float64], buckets: NDArray[np.int64]) -> float:
-    """One-sided, that the mean score is 0. A score is a rating's residual times its prediction.
+    """Test, one-sidedly, whether the mean of the scores [B] is above 0.
 
-    The predictions must come from earlier rows alone. Rows of one bucket count as one.
+    A score is a rating's residual times its prediction, which must come from earlier rows alone.
+    Rows that have the same of the buckets [B] count as one.
     """
     totals = np.bincount(buckets, scores)
     count, size = np.count_nonzero(totals), np.linalg.norm(totals)
@@ -70,32 +75,30 @@ def prequential_p_value(scores: NDArray[np.float64], buckets: NDArray[np.int64])
 
 
 def pairs_p_value(screened: ScreenedFeedback, model: RewardModel, seed: int) -> float:
-    """The same for other feedback: does it choose the text that the reward model would?
+    """Test whether pairs of texts are decided as the reward model would decide them.
 
     Each pair is taken in the order in which it stood, so that the constant takes up any liking
     for the first place.
     """
-    leads, orders, buckets, weights, won = [], [], [], [], []
+    leads, places, buckets, weights, decided = [], [], [], [], []
     for block, lead, is_tie in predicted_leads(screened, model, seed):
         leads.append(lead)
-        won.append(~is_tie)
-        orders.append(
-            [
-                _winners_place(*one)
-                for one in zip(block.feedback_items, block.rows.inputs, strict=True)
-            ]
-        )
+        places.append(list(map(_winners_place, block.feedback_items, block.rows.inputs)))
         buckets.append(block.rows.buckets)
         weights.append(block.weights)
-    lead, side, bucket, weight, is_won = (
-        np.concatenate([[], *parts]) for parts in (leads, orders, buckets, weights, won)
-    )
-    if ranks.total(float(side @ is_won)) <= 0:
-        side[:] = 0
+        decided.append(~is_tie)
+    lead, place, is_decided = _joined(leads), _joined(places), _joined(decided)
+    if ranks.total(float(place @ is_decided)) <= 0:
+        place[:] = 0
     # Where the order is unknown, either text may come first, or the winner would be a constant.
-    side = np.where(side, side, np.resize([1.0, -1.0], len(side)))
-    z = np.c_[side * lead, np.ones(len(lead)), side * is_won] * np.sqrt(weight)[:, None]
-    return dependence_p_value([(torch.tensor(z), torch.tensor(bucket).long())], 3)
+    place = np.where(place, place, np.resize([1.0, -1.0], len(place)))
+    z = np.c_[place * lead, np.ones(len(lead)), place * is_decided]
+    z *= np.sqrt(_joined(weights))[:, None]
+    return dependence_p_value([(torch.tensor(z), torch.tensor(_joined(buckets)).long())], 3)
+
+
+def _joined(blocks: Iterable[ArrayLike]) -> NDArray[np.float64]:
+    return np.concatenate([[], *blocks])
 
 
 def _winners_place(feedback_item: FeedbackItem, item: Input) -> int:

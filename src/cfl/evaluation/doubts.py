@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cfl.estimators.intervals import Estimate, mean_weight
-from cfl.estimators.moments import ONE, Moments
+from cfl.estimators.moments import ONE, ROWS, SOURCES, Moments
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.records import RATER
 
@@ -29,7 +29,7 @@ CANNOT_JUDGE = (
 
 
 def reason_for_no_verdict(logs: RatedLogs) -> str | None:
-    """Where the logs' feedback is of a kind that no number of rows would mend."""
+    """Say why the logs' feedback could give no verdict with any number of rows, if so."""
     if logs.stand_in and not logs.stand_in.can_judge:
         return f"{logs.stand_in.name.capitalize()} {CANNOT_JUDGE}"
     if logs.stand_in and logs.hold_only_faults:
@@ -47,17 +47,22 @@ def reason_for_no_verdict(logs: RatedLogs) -> str | None:
 
 
 def too_few_clusters(moments: Moments, clusters: Sequence[str]) -> str | None:
-    """`clusters` names the columns of the groupings that follow sources and rows."""
-    sources, *counts = (moments.by_bucket[..., ONE] > 0).sum(1).tolist()
+    """Say what the sums have too few of, if anything: rows, sources, or values of a unit.
+
+    `clusters` names the columns of the groupings that follow those by source and by row.
+    """
+    counts = (moments.by_bucket[..., ONE] > 0).sum(1).tolist()
+    sources = counts[SOURCES]
     remedy = "If the rows are independent of one another all the same, add --cluster none."
     if moments.rows < MIN_SOURCES:
         return f"There are only {moments.rows} rated rows, and a verdict needs {MIN_SOURCES}."
     if sources < MIN_SOURCES:
+        noun = "sources" if sources > 1 else "source"
         return (
-            f"The rows hold only {sources} different source{'s' * (sources > 1)}, and a verdict "
-            f"needs {MIN_SOURCES}. {remedy}"
+            f"The rows hold only {sources} different {noun}, and a verdict needs {MIN_SOURCES}. "
+            f"{remedy}"
         )
-    for name, count in zip(clusters, counts[1:], strict=False):
+    for name, count in zip(clusters, counts[ROWS + 1 :], strict=False):
         if count < 2:
             unit = "rater" if name == RATER else f"value of {name}"
             return f"All of one system's ratings have the same {unit}. {remedy}"
@@ -65,6 +70,7 @@ def too_few_clusters(moments: Moments, clusters: Sequence[str]) -> str | None:
 
 
 def too_little_overlap(tested: Moments, control: Moments, most_uneven: str | None) -> str | None:
+    """Say so if two arms have next to no like requests, and blame the factor `most_uneven`."""
     if min(tested.effective_sample_size, control.effective_sample_size) >= MIN_EFFECTIVE_ROWS / 2:
         return None
     return (
@@ -74,9 +80,12 @@ def too_little_overlap(tested: Moments, control: Moments, most_uneven: str | Non
     )
 
 
-def unsound_weights(rated: Moments, asked: Moments | None, role: str) -> str | None:
-    """Unrated rows count too where there are any, since being rated may follow the weights."""
-    weights = [mean_weight(one) for one in (rated, asked) if one is not None]
+def unsound_weights(rated: Moments, requests: Moments | None, role: str) -> str | None:
+    """Say what is wrong with a system's weights, if anything. `role` is what to call it.
+
+    The sums over all `requests` count too, since being rated may follow the weights.
+    """
+    weights = [mean_weight(moments) for moments in (rated, requests) if moments is not None]
     if all(map(_is_off, weights)):
         cause = HEAVY_WEIGHTS
         if weights[-1].value < 1:
@@ -85,7 +94,8 @@ def unsound_weights(rated: Moments, asked: Moments | None, role: str) -> str | N
                 f"the {role} serve a share of the traffic, or have its outputs rated"
             )
         return f"The mean weight is {weights[-1].value:.3g}, where it should be 1: {cause}."
-    if (effective := rated.effective_sample_size) < MIN_EFFECTIVE_ROWS:
+    effective = rated.effective_sample_size
+    if effective < MIN_EFFECTIVE_ROWS:
         return (
             f"The {role}'s effective sample size is {effective:.1f}, and a verdict needs "
             f"{MIN_EFFECTIVE_ROWS}: too few rated rows show its outputs. Collect more ratings, "

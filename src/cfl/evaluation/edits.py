@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 
-from cfl.estimators.intervals import ConfidenceLevel, Interval, mean_reward
+from cfl.estimators.intervals import ConfidenceLevel, Estimate, Interval, mean_reward
 from cfl.estimators.moments import Moments
 from cfl.evaluation.doubts import MIN_SOURCES
 from cfl.evaluation.held_out import is_held_out
+from cfl.evaluation.incumbent import Incumbent
 from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.targets import PolicyTarget, Target
 from cfl.feedback.corrections import Corrections, edit_distance
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.lists import adapted
@@ -34,44 +35,26 @@ class Edits:
 
 
 @dataclass(frozen=True)
-class CorrectedRows:
+class _CorrectedRows:
     """Some corrected rows, with the lists that one policy takes."""
 
+    policy: Policy
     inputs: Sequence[Input]
     shown: Sequence[str]
     corrections: Sequence[str]
 
-    @classmethod
-    def of(
-        cls, logs: RatedLogs, policy: Policy, seen: SeenRows, held_out_only: bool
-    ) -> "CorrectedRows | None":
-        screened = next(
-            (s for s in logs.screened_feedback if isinstance(s.kind, Corrections)), None
-        )
-        if screened is None or policy.router:
-            return None
-        found = []
-        for log in screened.logs:
-            for block in screened.blocks(log, MAX_ROWS * (FOLDS if held_out_only else 1)):
-                rows = next(adapted(policy, log, [block.rows]))
-                wanted = is_held_out(rows.buckets) | (not held_out_only)
-                wanted &= ~seen.among(rows.ids, [item.text for item in rows.inputs], rows.texts)
-                found += [
-                    (rows.inputs[k], rows.texts[k], marked.text)
-                    for k in np.flatnonzero(wanted).tolist()
-                    if (marked := block.feedback_items[k].marked)
-                ]
-        if not found:
-            return None
-        inputs, shown, corrections = zip(*found, strict=True)
-        return cls(policy.with_fixed_lists(inputs), shown, corrections)
+    @torch.no_grad()
+    def best_outputs(self) -> list[str]:
+        return self.policy.best(self.inputs)
 
     def edits(self, before: Sequence[str], after: Sequence[str], level: ConfidenceLevel) -> Edits:
         buckets = torch.tensor(source_buckets(item.text for item in self.inputs))
-        distances = torch.tensor(
-            [list(map(edit_distance, texts, self.corrections)) for texts in (before, after)]
-        )
-        old, new = (mean_reward(Moments.of(side, 0 * side, bucket=buckets)) for side in distances)
+
+        def mean_distance(outputs: Sequence[str]) -> Estimate:
+            distances = torch.tensor(list(map(edit_distance, outputs, self.corrections)))
+            return mean_reward(Moments.of(distances, torch.zeros_like(distances), bucket=buckets))
+
+        old, new = mean_distance(before), mean_distance(after)
         is_enough = len(buckets.unique()) >= MIN_SOURCES
         change = (new - old).interval(level, robust=False) if is_enough else None
         return Edits(len(buckets), old.value, new.value, change)
@@ -80,9 +63,58 @@ class CorrectedRows:
 def edits_on_held_out(
     policy: Policy, logs: RatedLogs, seen: SeenRows
 ) -> Callable[[], Edits | None]:
-    """Measure the start now. The result gives the change that learning has made since."""
-    if (corrected := CorrectedRows.of(logs, policy, seen, held_out_only=True)) is None:
+    """Measure a policy before it learns, and return a function that gives the change since."""
+    rows = _corrected_rows(logs, policy, seen, held_out_only=True)
+    if rows is None:
         return lambda: None
-    best = torch.no_grad()(partial(policy.best, corrected.inputs))
-    before = best()
-    return lambda: corrected.edits(before, best(), ConfidenceLevel())
+    before = rows.best_outputs()
+    return lambda: rows.edits(before, rows.best_outputs(), ConfidenceLevel())
+
+
+@torch.no_grad()
+def edits_of_target(
+    logs: RatedLogs, target: Target, incumbent: Incumbent, seen: SeenRows, level: ConfidenceLevel
+) -> Edits | None:
+    """Compare a model with the baseline that the user named, or else with the logged outputs.
+
+    It gives None where there are no corrections, or where either of the two is no model.
+    """
+
+    def rows_for(system: Target | None) -> _CorrectedRows | None:
+        if not isinstance(system, PolicyTarget):
+            return None
+        return _corrected_rows(logs, system.policy, seen, held_out_only=False)
+
+    rows = rows_for(target)
+    if rows is None:
+        return None
+    if not incumbent.is_named_by_user:
+        return rows.edits(rows.shown, rows.best_outputs(), level)
+    baseline_rows = rows_for(incumbent.target)
+    if baseline_rows is None:
+        return None
+    return rows.edits(baseline_rows.best_outputs(), rows.best_outputs(), level)
+
+
+def _corrected_rows(
+    logs: RatedLogs, policy: Policy, seen: SeenRows, held_out_only: bool
+) -> _CorrectedRows | None:
+    screened = next((s for s in logs.screened_feedback if isinstance(s.kind, Corrections)), None)
+    if screened is None or policy.router:
+        return None
+    inputs, shown, corrections = [], [], []
+    for log in screened.logs:
+        for block in screened.blocks(log, MAX_ROWS * FOLDS if held_out_only else MAX_ROWS):
+            rows = next(adapted(policy, log, [block.rows]))
+            wanted = ~seen.among(rows.ids, [item.text for item in rows.inputs], rows.texts)
+            if held_out_only:
+                wanted &= is_held_out(rows.buckets)
+            texts = rows.texts
+            for row in np.flatnonzero(wanted).tolist():
+                if corrected := block.feedback_items[row].marked:
+                    inputs.append(rows.inputs[row])
+                    shown.append(texts[row])
+                    corrections.append(corrected.text)
+    if not inputs:
+        return None
+    return _CorrectedRows(policy, policy.with_fixed_lists(inputs), shown, corrections)

@@ -1,4 +1,4 @@
-"""The one rule for which sources are kept from learning, so that they can judge it."""
+"""The one rule for which sources are held out from learning, so that they can judge it."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from cfl.storage.folds import BUCKETS, FOLDS, HELD_OUT_FOLD, source_buckets
 
 
 def is_held_out(buckets: NDArray[np.integer]) -> NDArray[np.bool_]:
-    """A fifth of all sources. The hash of the text decides, so no source is on both sides."""
+    """Tell which sources' buckets [B] are among the held-out fifth. A text's hash decides."""
     return buckets % FOLDS == HELD_OUT_FOLD
 
 
@@ -27,13 +27,15 @@ class HeldOut:
 
 
 def can_judge(rows: Rows, seen: SeenRows) -> NDArray[np.bool_]:
-    """Rows that trained the starting policy cannot judge it, so none of them is held out."""
+    """Tell which rows [B] are held out, and did not train the starting policy either."""
     sources = [item.text for item in rows.inputs]
     return is_held_out(rows.buckets) & ~seen.among(rows.ids, sources, rows.texts)
 
 
 def held_out_lines(inputs: Sequence[Input], size: int) -> NDArray[np.bool_]:
-    """About `size` inputs: as many of that fifth as are wanted, and others only after it."""
+    """Mark about `size` inputs as held out: those of that fifth first, and then others."""
     buckets = source_buckets(item.text for item in inputs)
-    turn = np.where(is_held_out(buckets), buckets, BUCKETS + buckets)
-    return turn < np.sort(np.append(turn, 2 * BUCKETS))[min(size, len(inputs))]
+    order = np.where(is_held_out(buckets), buckets, BUCKETS + buckets)
+    # The appended bound lies beyond every input, for a `size` that takes them all.
+    bounds = np.sort(np.append(order, 2 * BUCKETS))
+    return order < bounds[min(size, len(inputs))]

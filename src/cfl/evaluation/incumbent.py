@@ -1,21 +1,20 @@
 """What the user would go on running without a new model, less its exploration."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-import numpy as np
 import pyarrow as pa
 
 from cfl.errors import CflError
-from cfl.evaluation.filters import RowFilter, columns_of, passing
-from cfl.evaluation.outputs import is_outputs_file
-from cfl.evaluation.rules import EngineMix, FirstCandidate, LoggedLists, UsualChoice
-from cfl.evaluation.study.sampling import sample_of
+from cfl.evaluation.side_by_side.outputs import is_outputs_file
+from cfl.evaluation.study.alternatives import CandidateLists
+from cfl.evaluation.study.filters import RowFilter, columns_read_by, passing
+from cfl.evaluation.study.sampling import sample_tables
 from cfl.evaluation.study.study import Study
 from cfl.evaluation.targets import OutputsTarget, PolicyTarget, Target
+from cfl.evaluation.weighting.rule_targets import EngineMix, FirstCandidate, UsualChoice
 from cfl.logging.readers.columns import loose
-from cfl.logging.schema import SYSTEM
 from cfl.logging.store import Author, Log
 from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_baseline
@@ -30,22 +29,25 @@ from cfl.texts import in_words
 FIRST_CANDIDATE = "the application's first candidate"
 USUAL_CHOICE = "the application's usual choice"
 MIX, AS_LOGGED = "today's mix of engines", "what the log showed"
-SURVEYED_SHARDS, SURVEYED_ROWS = 4, 5000
+SAMPLED_SHARDS, SAMPLED_ROWS = 4, 5000
 # A rule describes the application if it holds on this share of the requests.
 NEARLY_ALL = 0.97
 
 
 @dataclass(frozen=True)
 class Incumbent:
+    """What a target must beat."""
+
     name: str
-    """As a sentence has it."""
+    """What a sentence calls it."""
     target: Target | None = None
     """None where it is judged by the logged ratings as they are."""
     filters: Sequence[RowFilter] = ()
     """The rows on which it can be judged as it runs today."""
     engine: str | None = None
-    """Where it is one engine."""
+    """Its name, where it is one engine."""
     is_first_candidate: bool = False
+    is_named_by_user: bool = False
     trained_on: TrainedOn = field(default_factory=TrainedOn)
 
 
@@ -56,142 +58,146 @@ class BaselineOptions:
     device: str
     decoding: Mapping[str, Any]
     target: Policy | None
+    """A baseline that was never saved takes its decoding settings from this one."""
     samples: bool = False
     seed: int = 0
     target_sources: Location | None = None
 
-    def open(self, baseline: PolicyLike) -> Policy:
-        return open_baseline(baseline, self.device, self.decoding, self.target)
-
 
 def find_incumbent(
-    study: Study, baseline: PolicyLike | None, opening: BaselineOptions
+    study: Study, baseline: PolicyLike | None, options: BaselineOptions
 ) -> Incumbent:
-    """The `baseline` if one is given, and otherwise what wrote the newest log's latest rows."""
+    """Return the `baseline` if one is given, and else what wrote the newest log's latest rows.
+
+    The table in docs/verdicts.md lists the cases.
+    """
     if baseline is not None:
-        return _given(study, baseline, opening)
-    log, author = study.logs.newest, _latest_author(study.logs.newest)
+        return replace(_from_baseline(study, baseline, options), is_named_by_user=True)
+    log = study.logs.newest
+    author = _latest_author(log)
     if author is None:
         return _from_rows(study)
-    if author.folder is None and not log.has_candidates:
-        # Format version 3 stored no router.
-        return _from_rows(study)
-    if author.folder is None:
-        return _first_candidate(study, FIRST_CANDIDATE, TrainedOn())
-    folder = policy_folder(log.folder, author.folder)
-    with POLICY.read(folder) as header:
-        reranks, trained_on = bool(header.get("features")), TrainedOn.read(folder, header)
-    is_served = log.manifest.written_by == "serve"
-    if study.availability and not reranks and not is_served:
-        return _from_rows(study)
-    name = f"the serving model ({author.version})" if is_served else f"the model that wrote {log}"
-    if not reranks and lists_key(author.policy) is None and not is_served:
-        name = "the decoder's first candidate"
-    writers = [each.manifest.policy for each in study.logs]
-    writers += [one.policy for each in study.logs for one in each.manifest.authors]
-    if not study.logs.are_stochastic:
-        return Incumbent(name)
-    if opening.samples and all(writer == author.policy for writer in writers):
-        return Incumbent(f"the samples of {log}", trained_on=trained_on)
-    has_own_lists = study.logs.has_candidates and len(set(map(lists_key, writers))) == 1
-    if has_own_lists and not (reranks or opening.samples):
-        return _first_candidate(study, name, trained_on)
-    return _policy(study, name, opening.open(folder.url), opening)
+    if author.folder is not None:
+        return _from_stored_policy(study, author, policy_folder(log.folder, author.folder), options)
+    # Without lists it was a router, which format version 3 did not store.
+    return _first_candidate(study) if log.has_candidates else _from_rows(study)
 
 
 def single_engine(study: Study, name: str) -> Incumbent:
-    target = EngineMix(study.logs.has_candidates, {name: 1.0})
+    """Return the incumbent that sends every request to this engine."""
+    target = EngineMix(study.alternatives, {name: 1.0})
     return Incumbent(f"{name} alone", target, study.where_offered([name]), engine=name)
 
 
-def engine_named(study: Study, given: object) -> str | None:
+def engine_named(study: Study, name: object) -> str | None:
+    """Return the log's engine that has this name, perhaps in another spelling."""
     engines = study.logs.systems
-    if not isinstance(given, str):
+    if not isinstance(name, str):
         return None
-    if given in engines:
-        return given
-    return next((name for name in engines if loose(name) == loose(given)), None)
+    if name in engines:
+        return name
+    return next((engine for engine in engines if loose(engine) == loose(name)), None)
 
 
-def _given(study: Study, baseline: PolicyLike, opening: BaselineOptions) -> Incumbent:
-    name = name_of(baseline, "the baseline")
+def _from_baseline(study: Study, baseline: PolicyLike, options: BaselineOptions) -> Incumbent:
     if is_outputs_file(baseline):
-        outputs = OutputsTarget(cast(Location, baseline), opening.target_sources, study.logs.rows)
+        outputs = OutputsTarget(cast(Location, baseline), options.target_sources, study.logs.rows)
         return Incumbent(outputs.name, outputs)
-    if isinstance(baseline, str) and study.logs.systems and "/" not in baseline:
-        engine, is_folder = engine_named(study, baseline), Folder(baseline).has()
-        if engine and not is_folder:
+    may_be_engine = isinstance(baseline, str) and study.logs.systems and "/" not in baseline
+    if may_be_engine and not Folder(cast(str, baseline)).has():
+        if engine := engine_named(study, baseline):
             return single_engine(study, engine)
-        if not is_folder:
-            raise CflError(
-                f"--baseline {baseline} is no model, file or engine. The log's engines are "
-                f"{in_words(study.logs.systems)}."
-            )
-    return _policy(study, name, opening.open(baseline), opening)
-
-
-def _policy(study: Study, name: str, policy: Policy, opening: BaselineOptions) -> Incumbent:
-    target = PolicyTarget(policy, opening.samples, opening.seed)
-    return Incumbent(name, target, study.as_today(policy.engines), trained_on=policy.trained_on)
+        raise CflError(
+            f"--baseline {baseline} is no model, file or engine. The log's engines are "
+            f"{in_words(study.logs.systems)}."
+        )
+    return _opened_policy(study, name_of(baseline, "the baseline"), baseline, options)
 
 
 def _latest_author(log: Log) -> Author | None:
     """While a server tests a new model, the old one is still the incumbent."""
-    manifest = log.manifest
-    if manifest.split and manifest.split.until is None:
-        return next(one for one in manifest.authors if one.version == manifest.split.baseline)
+    manifest, split = log.manifest, log.manifest.split
+    if split and split.until is None:
+        return next(author for author in manifest.authors if author.version == split.baseline)
     if manifest.authors:
         return manifest.authors[-1]
     return Author(None, manifest.policy, manifest.policy_folder) if manifest.policy else None
 
 
-def _first_candidate(study: Study, name: str, trained_on: TrainedOn) -> Incumbent:
-    target, filters = FirstCandidate(True, trained_on), study.in_latest_period()
-    return Incumbent(name, target, filters, is_first_candidate=True, trained_on=trained_on)
+def _from_stored_policy(
+    study: Study, author: Author, folder: Folder, options: BaselineOptions
+) -> Incumbent:
+    """The policy is loaded only where the logged rows cannot tell what it would show."""
+    logs = study.logs
+    with POLICY.read(folder) as header:
+        reranks, trained_on = bool(header.get("features")), TrainedOn.read(folder, header)
+    if logs.newest.manifest.written_by == "serve":
+        name = f"the serving model ({author.version})"
+    elif study.availability and not reranks:
+        return _from_rows(study)
+    elif not reranks and lists_key(author.policy) is None:
+        name = "the decoder's first candidate"
+    else:
+        name = f"the model that wrote {logs.newest}"
+    if not logs.are_stochastic:
+        return Incumbent(name)
+    writers = [log.manifest.policy for log in logs]
+    writers += [writer.policy for log in logs for writer in log.manifest.authors]
+    if options.samples and all(writer == author.policy for writer in writers):
+        return Incumbent(f"the samples of {logs.newest}", trained_on=trained_on)
+    has_its_lists = study.alternatives.has_texts and len(set(map(lists_key, writers))) == 1
+    if has_its_lists and not (reranks or options.samples):
+        return replace(_first_candidate(study), name=name, trained_on=trained_on)
+    return _opened_policy(study, name, folder.url, options)
+
+
+def _opened_policy(
+    study: Study, name: str, location: PolicyLike, options: BaselineOptions
+) -> Incumbent:
+    policy = open_baseline(location, options.device, options.decoding, options.target)
+    target = PolicyTarget(policy, options.samples, options.seed)
+    return Incumbent(name, target, study.as_today(policy.engines), trained_on=policy.trained_on)
+
+
+def _first_candidate(study: Study) -> Incumbent:
+    target = FirstCandidate(CandidateLists())
+    return Incumbent(FIRST_CANDIDATE, target, study.in_latest_period(), is_first_candidate=True)
 
 
 def _from_rows(study: Study) -> Incumbent:
-    """Where the log does not hold its policy, the latest propensities describe it."""
-    availability, logs = study.availability, study.logs
-    if logs.are_stochastic and (usual := _usual_choice(study)):
+    """Where the log does not store its policy, the latest propensities describe it."""
+    availability = study.availability
+    if study.logs.are_stochastic and (usual := _usual_choice(study)):
         return usual
     if availability is None:
         return Incumbent(AS_LOGGED)
     if availability.favourite and not study.crossed:
         return single_engine(study, availability.favourite)
-    mix = EngineMix(logs.has_candidates, availability.latest_shares)
+    mix = EngineMix(study.alternatives, availability.latest_shares)
+    # A mix that never changed is just what the log showed.
     target = mix if availability.changes else None
     return Incumbent(MIX, target, study.as_today(mix.engines))
 
 
 def _usual_choice(study: Study) -> Incumbent | None:
-    """Where nearly every request had one output that was far likelier than any other."""
-    logs, latest = study.logs, study.in_latest_period()
-    rule = UsualChoice(logs.has_candidates)
-    tables = sample_of(
-        logs.read_as([logs.newest]) if not latest else logs,
-        [*rule.columns(), *columns_of(latest)],
-        lambda table: passing(latest, table),
-        SURVEYED_ROWS,
-        SURVEYED_SHARDS,
+    """None unless nearly every request had one output that was far likelier than any other."""
+    rule, latest = UsualChoice(study.alternatives), study.in_latest_period()
+    tables = sample_tables(
+        study.logs if latest else study.logs.read_as([study.logs.newest]),
+        [*rule.columns(), *columns_read_by(latest)],
+        wanted=lambda table: passing(latest, table),
+        rows=SAMPLED_ROWS,
+        shards=SAMPLED_SHARDS,
     )
-    table = pa.concat_tables(one.select(rule.columns()) for one in tables)
-    if not len(table):
+    sample = pa.concat_tables(table.select(rule.columns()) for table in tables)
+    if not len(sample):
         return None
-    if logs.has_candidates:
-        lists = LoggedLists.of(table)
-        is_usual = lists.is_usual
-        covered, engines = is_usual.sum() / len(table), lists.entries.field("system")
-        is_first = lists.is_first[is_usual].sum() >= NEARLY_ALL * len(table)
-    else:
-        is_usual, engines, is_first = rule.of_shown(table) > 0, table[SYSTEM], False
-        weights = is_usual / np.exp(table["log_propensity"].to_numpy()).clip(min=0.5)
-        covered = weights.mean() + 3 * weights.std() / np.sqrt(len(table)) * is_usual.any()
-    if covered < NEARLY_ALL:
+    usual = study.alternatives.usual_outputs(sample)
+    if usual.share < NEARLY_ALL:
         return None
-    shares = engines.filter(is_usual).to_pandas().value_counts(normalize=True)
+    shares = usual.engines.to_pandas().value_counts(normalize=True)
     if study.availability and len(shares) and shares.iloc[0] >= NEARLY_ALL:
         return single_engine(study, shares.index[0])
-    if is_first:
-        return _first_candidate(study, FIRST_CANDIDATE, TrainedOn())
+    if usual.first_in_list >= NEARLY_ALL * len(sample):
+        return _first_candidate(study)
     return Incumbent(USUAL_CHOICE, rule, latest)

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from cfl.estimators.intervals import Interval
 from cfl.evaluation.adjustment import adjust_arms, adjust_engines
-from cfl.evaluation.arms import Arm, propensities_are_of_arms
 from cfl.evaluation.doubts import reason_for_no_verdict
-from cfl.evaluation.filters import RowFilter
 from cfl.evaluation.incumbent import Incumbent
 from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.study.filters import RowFilter
 from cfl.evaluation.study.study import Study
-from cfl.evaluation.sums import JudgedRows, RowChoice, Sums
 from cfl.evaluation.targets import Target
 from cfl.evaluation.verdict import (
     CANNOT_TELL,
@@ -19,10 +17,14 @@ from cfl.evaluation.verdict import (
     Side,
     VerdictCriteria,
     assess,
-    assess_ab_test,
     assess_deterministic,
     no_estimate,
+    without_verdict,
 )
+from cfl.evaluation.verdicts.ab_test import assess_ab_test
+from cfl.evaluation.weighting.arm_targets import Arm, propensities_are_of_arms
+from cfl.evaluation.weighting.judged_rows import JudgedRows
+from cfl.evaluation.weighting.shard_sums import RowChoice, Sums
 from cfl.rewards.base import RewardModel
 from cfl.runtime.workers import Workers
 
@@ -41,7 +43,7 @@ Fold = tuple[Target, Sequence[RowFilter]]
 
 @dataclass(frozen=True)
 class EngineGain:
-    """Of a target over the engine that the log ranks first."""
+    """A target's gain over the engine that the log ranks first."""
 
     engine: str
     difference: Interval | None
@@ -52,15 +54,18 @@ class EngineGain:
 
 @dataclass(frozen=True)
 class Judgement:
+    """The assessment of all the rows, and of each group of them."""
+
     whole: Assessment
     groups: dict[str, Assessment] = field(default_factory=dict)
     left_out: int = 0
+    """Rated rows that trained the target or the incumbent."""
     best_engine: EngineGain | None = None
     compared_within: Sequence[str] = ()
     """What the comparison was adjusted for."""
 
     def calling(self, engines: Sequence[str]) -> "Judgement":
-        """For a target that calls these. The best engine alone gains nothing over itself."""
+        """Allow for a target that calls these engines: the best one gains nothing over itself."""
         if self.best_engine is None or list(engines) != [self.best_engine.engine]:
             return self
         same = EngineGain(self.best_engine.engine, Interval(0.0, 0.0, 0.0), CANNOT_TELL, True)
@@ -68,7 +73,17 @@ class Judgement:
 
 
 @dataclass(frozen=True)
+class JudgeOptions:
+    by: str | None = None
+    """The column each of whose values gets a verdict of its own."""
+    workers: Workers = field(default_factory=Workers)
+    robust: bool = True
+
+
+@dataclass(frozen=True)
 class Judge:
+    """Gives the verdicts of `learn`, `evaluate` and `report`, on one study's rows."""
+
     study: Study
     evidence: JudgedRows
     robust: bool = True
@@ -81,106 +96,114 @@ class Judge:
         study: Study,
         model: RewardModel | None = None,
         seen: SeenRows | None = None,
-        by: str | None = None,
-        workers: Workers | None = None,
-        robust: bool = True,
+        options: JudgeOptions | None = None,
     ) -> "Judge":
-        choice = RowChoice.of(study, by, seen)
-        return cls(study, JudgedRows(study.logs, model, choice, workers or Workers()), robust)
+        """Return a judge of all the study's rows but the `seen` ones."""
+        options = options or JudgeOptions()
+        choice = RowChoice(study.units, study.rows_are_independent, seen or SeenRows(), options.by)
+        return cls(study, JudgedRows(study.logs, model, choice, options.workers), options.robust)
 
     def of_engines(self) -> "Judge":
-        """For targets that only choose among the log's engines."""
-        logs, adjustment = self.study.logs_of_engines, self.evidence.adjustment
-        if self.evidence.model is None and adjustment is None:
-            adjustment = adjust_engines(self.study)
-        return replace(self, evidence=replace(self.evidence, logs=logs, adjustment=adjustment))
+        """Return the judge for targets that only choose among the log's engines."""
+        adjustment = adjust_engines(self.study) if self.evidence.model is None else None
+        evidence = replace(self.evidence, logs=self.study.logs_of_engines, adjustment=adjustment)
+        return replace(self, evidence=evidence)
 
     @property
-    def standard(self) -> VerdictCriteria:
-        evidence, level = self.evidence, self.study.level.shared_by(self.attempts)
-        inflation = evidence.adjustment.inflation if evidence.adjustment else 1.0
+    def criteria(self) -> VerdictCriteria:
+        adjustment = self.evidence.adjustment
         return VerdictCriteria(
-            level, self.robust, evidence.logs.scale, evidence.choice.clusters, inflation
+            level=self.study.level.shared_by(self.attempts),
+            robust=self.robust,
+            scale=self.evidence.logs.scale,
+            clusters=self.evidence.choice.clusters,
+            inflation=adjustment.inflation if adjustment else 1.0,
         )
 
     def off_policy(
-        self, turns: Iterable[Fold], incumbent: Incumbent, best_engine: Incumbent | None = None
+        self, folds: Iterable[Fold], incumbent: Incumbent, best_engine: Incumbent | None = None
     ) -> Judgement:
-        """Each turn's target is judged on its own rows, beside the others, and the sums add up."""
-        rivals = [incumbent, *filter(None, [best_engine])]
-        ours, theirs, share = [Sums() for _ in rivals], [Sums() for _ in rivals], 1.0
-        for target, filters in turns:
+        """Judge a target against the incumbent and, if one is given, against the best engine.
+
+        Each fold's target is weighed on that fold's rows, and the sums of all folds are added.
+        """
+        rivals = [incumbent, best_engine] if best_engine else [incumbent]
+        target_sums, rival_sums = [Sums() for _ in rivals], [Sums() for _ in rivals]
+        unrated_share = 1.0
+        for target, filters in folds:
             evidence = self.evidence.only([*filters, *self.study.as_today(target.engines)])
-            share = evidence.unrated_share(target)
+            unrated_share = evidence.unrated_share(target)
             for index, rival in enumerate(rivals):
                 common = evidence.only(rival.filters)
+                # Where both rivals are judged on the same rows, the target is weighed only once.
                 if index == 0 or rival.filters != incumbent.filters:
-                    own = common.sums(target, share)
-                ours[index] += own
+                    sums = common.sums(target, unrated_share)
+                target_sums[index] += sums
                 if rival.target is not None and evidence.logs.are_stochastic:
-                    theirs[index] += common.sums(rival.target, share)
-        judgement = self._against(ours[0], theirs[0], share)
+                    rival_sums[index] += common.sums(rival.target, unrated_share)
+        judgement = self._against(target_sums[0], rival_sums[0], unrated_share)
         if best_engine is None or best_engine.engine is None:
             return judgement
-        found = self._against(ours[1], theirs[1], share).whole
-        gain = EngineGain(best_engine.engine, found.difference, found.verdict)
+        over_engine = self._against(target_sums[1], rival_sums[1], unrated_share).whole
+        gain = EngineGain(best_engine.engine, over_engine.difference, over_engine.verdict)
         return replace(judgement, best_engine=gain)
 
-    def _against(self, ours: Sums, theirs: Sums, unrated_share: float) -> Judgement:
-        has_direct = self.evidence.model is not None
-        if not ours.rated:
-            reason = ALL_SEEN if ours.left_out else NO_COMMON_ROWS
-            return Judgement(no_estimate(reason), left_out=ours.left_out)
+    def _against(self, target: Sums, rival: Sums, unrated_share: float) -> Judgement:
+        has_model = self.evidence.model is not None
+        if not target.rated:
+            reason = ALL_SEEN if target.left_out else NO_COMMON_ROWS
+            return Judgement(no_estimate(reason), left_out=target.left_out)
 
-        def assessed(name: str | None, standard: VerdictCriteria) -> Assessment:
+        def assess_group(name: str | None, criteria: VerdictCriteria) -> Assessment:
             if not self.evidence.logs.are_stochastic:
-                return assess_deterministic(ours.rated[name], has_direct, standard)
-            other = side_of(theirs, name) if theirs.rated else None
-            return assess(side_of(ours, name), has_direct, standard, other, unrated_share)
+                return assess_deterministic(target.rated[name], has_model, criteria)
+            baseline = sums_of_group(rival, name) if rival.rated else None
+            return assess(sums_of_group(target, name), has_model, criteria, baseline, unrated_share)
 
-        return self._judgement(ours, assessed, self.standard)
+        return self._judgement(target, assess_group, self.criteria)
 
     def ab_test(self, tested: JudgedRows, control: JudgedRows, is_randomised: bool) -> Judgement:
-        """The mean rating of one set of rows against another's, like with like."""
-        arms = [(one.logs, one.choice.filters) for one in (tested, control)]
+        """Judge the mean rating of one set of rows against another's, like with like.
+
+        `is_randomised` says that cfl itself split the traffic between them.
+        """
+        arms = [(rows.logs, rows.choice.filters) for rows in (tested, control)]
         adjustment = adjust_arms(self.study, arms, is_randomised)
-        has_chances = not is_randomised and propensities_are_of_arms(tested.logs, control.logs)
-        ours = tested.sums(Arm(adjustment, 0, 1, has_chances))
-        theirs = control.sums(Arm(adjustment, 1, 0, has_chances))
-        if not (ours.rated and theirs.rated):
+        by_propensity = not is_randomised and propensities_are_of_arms(tested.logs, control.logs)
+        tested_sums = tested.sums(Arm(adjustment, 0, 1, by_propensity))
+        control_sums = control.sums(Arm(adjustment, 1, 0, by_propensity))
+        if not (tested_sums.rated and control_sums.rated):
             return Judgement(no_estimate("One of the two models has no rated rows yet."))
 
-        def assessed(name: str | None, standard: VerdictCriteria) -> Assessment:
-            if name not in theirs.rated:
+        def assess_group(name: str | None, criteria: VerdictCriteria) -> Assessment:
+            if name not in control_sums.rated:
                 return no_estimate("The other arm has no rated row in this group.")
-            sides = side_of(ours, name), side_of(theirs, name)
-            return assess_ab_test(*sides, standard, adjustment.most_uneven, adjustment.head_start)
+            both = sums_of_group(tested_sums, name), sums_of_group(control_sums, name)
+            return assess_ab_test(*both, criteria, adjustment.most_uneven, adjustment.head_start)
 
-        standard = replace(self.standard, inflation=adjustment.inflation)
-        found = self._judgement(ours, assessed, standard)
+        criteria = replace(self.criteria, inflation=adjustment.inflation)
+        judgement = self._judgement(tested_sums, assess_group, criteria)
         if not is_randomised:
-            found.whole.notes.insert(0, AT_RANDOM)
-        return replace(found, compared_within=adjustment.names + ["propensity"] * has_chances)
+            judgement.whole.notes.insert(0, AT_RANDOM)
+        within = [*adjustment.names, "propensity"] if by_propensity else adjustment.names
+        return replace(judgement, compared_within=within)
 
-    def unless_barred(self, found: Assessment) -> Assessment:
-        """Some logs can give no verdict, whatever their intervals say."""
-        if (reason := reason_for_no_verdict(self.study.logs)) is None:
-            return found
-        found = replace(found, differences={}, difference=None, ratings_needed=None)
-        return replace(found, verdict=CANNOT_TELL, reason=reason)
+    def unless_barred(self, assessment: Assessment) -> Assessment:
+        """Withdraw the verdict if the logs can give none, whatever their intervals say."""
+        return without_verdict(assessment, reason_for_no_verdict(self.study.logs))
 
     def _judgement(
         self,
         sums: Sums,
-        assessed: Callable[[str | None, VerdictCriteria], Assessment],
-        standard: VerdictCriteria,
+        assess_group: Callable[[str | None, VerdictCriteria], Assessment],
+        criteria: VerdictCriteria,
     ) -> Judgement:
         names = sorted(name for name in sums.rated if name is not None)
-        stricter = replace(standard, level=standard.level.shared_by(len(names)), pairs=len(names))
-        whole = self.unless_barred(assessed(None, standard))
+        stricter = replace(criteria, level=criteria.level.shared_by(len(names)), pairs=len(names))
+        whole = self.unless_barred(assess_group(None, criteria))
         return Judgement(
             replace(whole, notes=whole.notes + self._notes(len(names))),
-            {name: self.unless_barred(assessed(name, stricter)) for name in names},
+            {name: self.unless_barred(assess_group(name, stricter)) for name in names},
             sums.left_out,
         )
 
@@ -202,5 +225,6 @@ class Judge:
         return notes
 
 
-def side_of(sums: Sums, name: str | None = None) -> Side:
-    return Side(sums.rated[name], sums.asked.get(name))
+def sums_of_group(sums: Sums, name: str | None) -> Side:
+    """Pick one group's sums, or for None those of all rows."""
+    return Side(sums.rated[name], sums.requests.get(name))

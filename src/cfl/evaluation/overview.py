@@ -1,11 +1,9 @@
 """A log's mean rating over time, and by each column that has a few values."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -13,8 +11,9 @@ import pyarrow.compute as pc
 
 from cfl.estimators.intervals import Interval, mean_reward
 from cfl.evaluation.doubts import too_few_clusters
-from cfl.evaluation.study.clock import NAMES_OF_TIMES, as_times
-from cfl.evaluation.sums import JudgedRows
+from cfl.evaluation.judge import Judge
+from cfl.evaluation.study.clock import DAY, NAMES_OF_TIMES, as_times
+from cfl.evaluation.study.study import Study
 from cfl.evaluation.targets import OnPolicy
 from cfl.evaluation.verdict import VerdictCriteria
 from cfl.feedback.rated_logs import RatedLogs
@@ -34,6 +33,8 @@ PERIODS = {
 
 @dataclass(frozen=True)
 class Group:
+    """The mean rating of the rows with one value of a column, or of one period."""
+
     name: str
     rows: int
     mean: float
@@ -48,69 +49,93 @@ class Trend:
     groups: list[Group]
 
 
-def by_column(evidence: JudgedRows, besides: str | None) -> dict[str, list[Group]]:
-    """Worst first."""
-    found = {}
-    for column in (name for name in _columns(evidence.logs, VERSION) if name != besides):
-        values: set[object] = set()
-        for some in _values(evidence.logs, column):
-            if len(values := values | {*some[: MAX_GROUPS + 1].to_pylist()}) > MAX_GROUPS:
-                break
-        if 1 < len(values) <= MAX_GROUPS:
-            found[column] = sorted(_groups(evidence, by=column), key=lambda group: group.mean)
-    return found
+def means_by_column(study: Study, besides: str | None) -> dict[str, list[Group]]:
+    """Return the groups, worst first, of each column that has a few values, but for one column."""
+    return {
+        column: sorted(_groups(study, column), key=lambda group: group.mean)
+        for column in _common_columns(study.logs, VERSION)
+        if column != besides and _has_a_few_values(study.logs, column)
+    }
 
 
-def over_time(evidence: JudgedRows) -> Trend | None:
-    """By the first column that holds times."""
-    for column in _columns(evidence.logs, TIME):
-        with suppress(ValueError):
-            ends = pd.Series(list(_ends(evidence.logs, column)))
-            span = (ends.max() - ends.min()).total_seconds() if len(ends) else 0
-            fitting = (k for k, (_, size, _) in PERIODS.items() if span <= MAX_PERIODS * size)
-            if len(ends) and (period := next(fitting, None)):
-                if period in ("minute", "hour") and (ends == ends.dt.normalize()).all():
-                    period = "day"
-                groups = _groups(evidence, by=column, label=partial(_periods, period))
-                dated = sorted((one for one in groups if one.name), key=lambda one: one.name)
-                if dated:
-                    return Trend(column, period, dated)
+def means_over_time(study: Study) -> Trend | None:
+    """Return the mean rating in each period, by the first column that holds times."""
+    for column in _common_columns(study.logs, TIME):
+        try:
+            period = _fitting_period(study.logs, column)
+            if period is None:
+                continue
+            groups = _groups(study, column, partial(_name_periods, period))
+        except ValueError:
+            # One of its values is no time.
+            continue
+        if dated := [group for group in groups if group.name]:
+            return Trend(column, period, sorted(dated, key=lambda group: group.name))
     return None
 
 
-def _columns(logs: RatedLogs, own: str) -> list[str]:
-    """Those that all the logs have: one of cfl's own, and the kept ones."""
-    each = [[own] * (own in log.manifest.filled) + [*log.manifest.kept] for log in logs]
-    return [name for name in each[0] if all(name in names for names in each)]
+def _common_columns(logs: RatedLogs, built_in: str) -> list[str]:
+    """One of cfl's own columns and the kept ones, as far as all the logs have them."""
+    kept = [
+        name
+        for name in logs.logs[0].manifest.kept
+        if all(name in log.manifest.kept for log in logs)
+    ]
+    return [built_in, *kept] if all(built_in in log.manifest.filled for log in logs) else kept
 
 
-def _values(logs: RatedLogs, column: str) -> Iterator[pa.Array]:
+def _values_by_shard(logs: RatedLogs, column: str) -> Iterator[pa.Array]:
     return (table[column].drop_null().unique() for log in logs for table in log.tables([column]))
 
 
-def _ends(logs: RatedLogs, column: str) -> Iterator[datetime]:
-    for values in _values(logs, column):
+def _has_a_few_values(logs: RatedLogs, column: str) -> bool:
+    distinct: set[object] = set()
+    for values in _values_by_shard(logs, column):
+        distinct.update(values[: MAX_GROUPS + 1].to_pylist())
+        if len(distinct) > MAX_GROUPS:
+            return False
+    return len(distinct) > 1
+
+
+def _fitting_period(logs: RatedLogs, column: str) -> str | None:
+    """The shortest period of which the column's times span few enough."""
+    ends = pd.Series(list(_first_and_last_times(logs, column)))
+    if ends.empty:
+        return None
+    span = (ends.max() - ends.min()).total_seconds()
+    are_dates = (ends == ends.dt.normalize()).all()
+    for period, (_, seconds, _) in PERIODS.items():
+        if span <= MAX_PERIODS * seconds and (seconds >= DAY or not are_dates):
+            return period
+    return None
+
+
+def _first_and_last_times(logs: RatedLogs, column: str) -> Iterator[datetime]:
+    for values in _values_by_shard(logs, column):
         if pa.types.is_floating(values.type) and not NAMES_OF_TIMES.search(column):
             return
-        if len(times := as_times(values).dropna()):
+        times = as_times(values).dropna()
+        if len(times):
             yield from (times.min(), times.max())
 
 
-def _periods(period: str, column: pa.ChunkedArray) -> pa.Array:
+def _name_periods(period: str, column: pa.ChunkedArray) -> pa.Array:
     code, _, form = PERIODS[period]
-    starts = as_times(values := column.unique()).dt.to_period(code).dt.start_time
+    values = column.unique()
+    starts = as_times(values).dt.to_period(code).dt.start_time
     return pa.array(starts.dt.strftime(form), pa.string()).take(pc.index_in(column, values))
 
 
-def _groups(evidence: JudgedRows, **grouping: Any) -> list[Group]:
-    sums = replace(evidence, choice=replace(evidence.choice, **grouping)).sums(OnPolicy())
+def _groups(
+    study: Study, column: str, label: Callable[[pa.ChunkedArray], pa.Array] | None = None
+) -> list[Group]:
+    rows = Judge.of(study).evidence
+    sums = replace(rows, choice=replace(rows.choice, by=column, label=label)).sums(OnPolicy())
     groups = []
     for name, moments in sums.rated.items():
-        if name is not None:
-            mean, are_few = (
-                mean_reward(moments),
-                too_few_clusters(moments, evidence.choice.clusters),
-            )
-            interval = None if are_few else VerdictCriteria().value(mean)
-            groups.append(Group(name, moments.rows, mean.value, interval))
+        if name is None:
+            continue
+        mean = mean_reward(moments)
+        interval = None if too_few_clusters(moments, study.units) else VerdictCriteria().value(mean)
+        groups.append(Group(name, moments.rows, mean.value, interval))
     return groups

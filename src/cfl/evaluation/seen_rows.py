@@ -1,6 +1,6 @@
 """Finding the rows that trained a policy, since none of them may judge it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ from cfl.policies.trained_on import IDENTITY_COLUMNS, TrainedOn, hashes_of, iden
 CONTENT_COLUMNS = ("x", "y", "reward", "log_propensity")
 # A few rows recur in any two logs of one service. More than this, and one is a copy of the other.
 NOTABLE_OVERLAP = 0.05
+# Format version 1 stored the content hashes of only this many rows, the smallest.
 VERSION_1_SAMPLE = 1024
 
 
@@ -30,26 +31,25 @@ def _columns(table: pa.Table, names: Sequence[str]) -> list[list[Any]]:
     return [table[name].to_pylist() for name in names]
 
 
-def _rated_tables(log: Log) -> Iterator[pa.Table]:
-    return map(only_rated, log.tables(["id", *CONTENT_COLUMNS]))
-
-
 def rows_of(logs: RatedLogs) -> TrainedOn:
-    """What a policy that learns from these logs is to remember."""
-    parts = []
+    """Return the hashes by which a model remembers that these logs' feedback trained it."""
+    rows, sources, contents = [], [], []
     for log in logs:
-        feedback = ["reward", *(kind.column for kind in kinds_in(log))]
-        for table in log.tables(["id", *CONTENT_COLUMNS, *feedback[1:]]):
-            table = table.filter(np.any([table[name].is_valid() for name in feedback], axis=0))
-            rows = identities(*_columns(table, IDENTITY_COLUMNS))
-            parts.append((rows, hashes_of(table["x"].to_pylist()), _contents(only_rated(table))))
-    rows, sources, contents = map(np.concatenate, zip(*parts, strict=True))
-    distinct, counts = np.unique(contents, return_counts=True)
-    return TrainedOn(np.unique(rows), np.unique(sources), distinct[counts == 1])
+        other_feedback = [kind.column for kind in kinds_in(log)]
+        for table in log.tables(["id", *CONTENT_COLUMNS, *other_feedback]):
+            has_feedback = [table[name].is_valid() for name in ["reward", *other_feedback]]
+            table = table.filter(np.any(has_feedback, axis=0))
+            rows.append(identities(*_columns(table, IDENTITY_COLUMNS)))
+            sources.append(hashes_of(table["x"].to_pylist()))
+            contents.append(_contents(only_rated(table)))
+    distinct, counts = np.unique(np.concatenate(contents), return_counts=True)
+    return TrainedOn(
+        np.unique(np.concatenate(rows)), np.unique(np.concatenate(sources)), distinct[counts == 1]
+    )
 
 
 def share_in(logs: RatedLogs, trained: TrainedOn) -> float:
-    """How much of what trained a policy these logs hold. What they have forgotten is not missed."""
+    """Return the share of a policy's training rows that the logs have, forgotten ones aside."""
     if not len(trained.rows):
         return 0.0
     wanted = trained.rows
@@ -61,8 +61,10 @@ def share_in(logs: RatedLogs, trained: TrainedOn) -> float:
 
 @dataclass(frozen=True)
 class SeenRows:
-    """Rows are told by their id or their source. Telling them by their rating would bias those
-    that are left."""
+    """The rows that trained a policy.
+
+    They are recognised by their id or their source. Going by their rating would bias the rest.
+    """
 
     trained: TrainedOn = field(default_factory=TrainedOn)
     are_copied: bool = False
@@ -70,6 +72,7 @@ class SeenRows:
 
     @classmethod
     def of(cls, trained: TrainedOn, logs: RatedLogs) -> "SeenRows":
+        """Take what a policy remembers of its training, and the logs that are to judge it."""
         return cls(trained, bool(trained) and any(_is_copy(log, trained) for log in logs))
 
     def __bool__(self) -> bool:
@@ -83,21 +86,27 @@ class SeenRows:
     def among(
         self, ids: Sequence[str], sources: Sequence[str], outputs: Sequence[str]
     ) -> NDArray[np.bool_]:
-        if not self or (self.are_copied and self.trained.sample):
-            return np.full(len(ids), bool(self))
-        seen = is_among(identities(ids, sources, outputs), self.trained.rows)
-        return (
-            seen | is_among(hashes_of(sources), self.trained.sources) if self.are_copied else seen
-        )
+        """Tell which of B rows trained the policy, as [B]."""
+        if not self:
+            return np.zeros(len(ids), dtype=bool)
+        if self.are_copied and self.trained.sample:
+            # Format version 1 did not store the sources, so any row may be a copy.
+            return np.ones(len(ids), dtype=bool)
+        is_seen = is_among(identities(ids, sources, outputs), self.trained.rows)
+        if self.are_copied:
+            return is_seen | is_among(hashes_of(sources), self.trained.sources)
+        return is_seen
 
 
 def _is_copy(log: Log, trained: TrainedOn) -> bool:
+    """Whether notably many of its rows have a training row's content under another id."""
     sample = np.array(trained.sample, dtype=np.uint64)
     ceiling = sample.max() if len(sample) >= VERSION_1_SAMPLE else np.uint64(1 << 53)
-    counts = np.zeros((2, 2))
-    for table in _rated_tables(log):
+    # Each has a count for the stored contents, and one for version 1's sample of them.
+    matches, compared = np.zeros(2), np.zeros(2)
+    for table in map(only_rated, log.tables(["id", *CONTENT_COLUMNS])):
         is_new = ~is_among(identities(*_columns(table, IDENTITY_COLUMNS)), trained.rows)
         contents = _contents(table)[is_new]
-        counts[0] += is_among(contents, trained.contents).sum(), len(contents)
-        counts[1] += is_among(contents, sample).sum(), (contents <= ceiling).sum()
-    return bool((counts[:, 0] >= NOTABLE_OVERLAP * counts[:, 1].clip(min=1)).any())
+        matches += is_among(contents, trained.contents).sum(), is_among(contents, sample).sum()
+        compared += len(contents), (contents <= ceiling).sum()
+    return bool((matches >= NOTABLE_OVERLAP * compared.clip(min=1)).any())

@@ -13,9 +13,11 @@ NO_SIGNAL = "for showing no dependence on the output"
 
 @dataclass(frozen=True)
 class Signals:
+    """It is true if any kind of feedback depends on the output."""
+
     in_ratings: bool
     screened_feedback: list[ScreenedFeedback]
-    """Those of the other kinds that have one."""
+    """The other kinds of feedback that do."""
     unused: list[FeedbackCounts]
     """The rest."""
     p_value: float
@@ -23,41 +25,42 @@ class Signals:
 
     @classmethod
     def of(cls, logs: RatedLogs, model: RewardModel, of_ratings: float, seed: int) -> "Signals":
-        """From the ratings' p-value. The tests share one error rate."""
-        tested = [screened for screened in logs.screened_feedback if screened.kind.proof]
-        p_values = {
-            one.kind: marks_p_value(one, seed)
-            if one.kind.proof == "words"
-            else pairs_p_value(one, model, seed)
-            for one in tested
-        }
-        rate = ERROR_RATE / (1 + len(tested))
-
-        def has_signal(screened: ScreenedFeedback) -> bool:
-            if screened in tested:
-                return p_values[screened.kind] < rate
-            return any(
-                feedback_item.pair
-                for block in screened.all_blocks()
-                for feedback_item in block.feedback_items
-            )
-
-        telling = list(filter(has_signal, logs.screened_feedback))
-        others = (screened.counts for screened in logs.screened_feedback if screened not in telling)
-        unused = [counts.without({NO_SIGNAL: counts.used}) for counts in others]
-        p_value = p_values.get(logs.stand_in, of_ratings) if logs.stand_in else of_ratings
+        """Test each kind of feedback, given the ratings' p-value. The tests share an error rate."""
+        p_values = {}
+        for screened in logs.screened_feedback:
+            if screened.kind.proof == "words":
+                p_values[screened.kind] = marks_p_value(screened, seed)
+            elif screened.kind.proof:
+                p_values[screened.kind] = pairs_p_value(screened, model, seed)
+        rate = ERROR_RATE / (1 + len(p_values))
+        used, unused = [], []
+        for screened in logs.screened_feedback:
+            is_tested = screened.kind in p_values
+            has_signal = p_values[screened.kind] < rate if is_tested else _has_pairs(screened)
+            if has_signal:
+                used.append(screened)
+            else:
+                unused.append(screened.counts.without({NO_SIGNAL: screened.counts.used}))
+        if logs.stand_in is None:
+            return cls(of_ratings < rate, used, unused, of_ratings)
         # Implied ratings can follow an output's length alone, so they fall with their kind.
-        are_sound = logs.stand_in in (None, *(screened.kind for screened in telling))
-        return cls(are_sound and of_ratings < rate, telling, unused, p_value)
+        in_ratings = of_ratings < rate and logs.stand_in in [screened.kind for screened in used]
+        return cls(in_ratings, used, unused, p_values.get(logs.stand_in, of_ratings))
 
     def __bool__(self) -> bool:
         return self.in_ratings or bool(self.screened_feedback)
 
 
+def _has_pairs(screened: ScreenedFeedback) -> bool:
+    blocks = screened.all_blocks()
+    return any(feedback.pair for block in blocks for feedback in block.feedback_items)
+
+
 def rating_counts(logs: RatedLogs, have_signal: bool) -> list[FeedbackCounts]:
+    """Count the ratings that were used and left out. The list is empty if the logs have none."""
+    if not logs.ratings_given:
+        return []
     counts = FeedbackCounts("ratings", logs.ratings_given)
-    if logs.stand_in or not have_signal:
-        counts = counts.without(
-            {"as too few to learn from" if logs.stand_in else NO_SIGNAL: counts.used}
-        )
-    return [counts] * bool(logs.ratings_given)
+    if logs.stand_in:
+        return [counts.without({"as too few to learn from": counts.used})]
+    return [counts if have_signal else counts.without({NO_SIGNAL: counts.used})]

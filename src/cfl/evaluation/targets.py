@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 
 from cfl.errors import CflError, without_secrets
-from cfl.evaluation.terms import Terms, only, terms_of_choice
+from cfl.evaluation.terms import Terms, certain_choice, terms_of_choice, terms_of_table
 from cfl.features.space import Features
+from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.lists import adapted, only_reranks
 from cfl.logging.schema import Rows
 from cfl.logging.store import Log, Shard, only_rated
@@ -26,9 +27,8 @@ from cfl.runtime.seeds import derive_seed
 from cfl.storage.formats import is_log
 from cfl.storage.text_files import iter_lines, line_key
 
+# A probability may exceed 1 by this much.
 ROUNDING = 1e-6
-
-
 # The column in which a target's lines travel with their rows.
 LINES = "cfl_target_line"
 
@@ -39,6 +39,9 @@ class ShardTask:
 
     log: Log
     shard: Shard
+    number: int
+    first_row: int
+    """Both count through all the logs."""
     lines: Sequence[str] | None = None
 
 
@@ -57,7 +60,7 @@ class Target(ABC):
 
     @property
     def engines(self) -> Sequence[str]:
-        """Those that it calls."""
+        """The engines that it calls."""
         return ()
 
     @property
@@ -66,38 +69,40 @@ class Target(ABC):
         return not self.columns()
 
     def columns(self) -> list[str] | None:
-        """What to read of each shard without a reward model; None for all of it."""
+        """Name what it reads of each shard without a reward model. None stands for all of it."""
         return None
 
     def shares_threads(self, logs: Iterable[Log]) -> bool:
-        """Whether several threads may ask it about these logs at once."""
+        """Tell whether several threads may ask it about these logs at once."""
         return True
 
     def covers(self, table: pa.Table) -> NDArray[np.bool_]:
-        """Which rows it has anything to say about. It must cover the rated ones."""
+        """Return which rows it can weigh, [B]. A rated row that it cannot is an error."""
         return np.ones(len(table), dtype=bool)
 
-    def best_of(self, log: Log, rows: Rows) -> list[str] | None:
-        """What it would show for some of a log's rows, where it has one answer for each."""
+    def best_outputs(self, log: Log, rows: Rows) -> list[str] | None:
+        """Return what it would show for some of a log's rows, if it has one answer for each."""
         return None
 
-    def tasks(self, logs: Iterable[Log]) -> Iterator[ShardTask]:
-        return (ShardTask(log.only(shard), shard) for log in logs for shard in log.manifest.shards)
+    def tasks(self, logs: RatedLogs) -> Iterator[ShardTask]:
+        for number, (log, shard, first_row) in enumerate(logs.shards()):
+            yield ShardTask(log.only(shard), shard, number, first_row)
 
     @abstractmethod
     def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
-        """For some rows of the piece, in order."""
+        """Yield the terms of a table of the shard's rows, block by block and in order."""
 
 
 class OnPolicy(Target):
+    """Whatever was shown, so that every weight is 1."""
+
     name = "the logs' own policy"
 
     def columns(self) -> list[str]:
         return ["reward", "bucket"]
 
     def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
-        rewards, buckets = table["reward"].to_numpy(), table["bucket"].to_numpy()
-        yield Terms.of_arrays(rewards, np.zeros(len(table)), buckets)
+        yield terms_of_table(table, np.zeros(len(table)))
 
 
 @dataclass(frozen=True)
@@ -117,7 +122,7 @@ class ColumnTarget(Target):
     def covers(self, table: pa.Table) -> NDArray[np.bool_]:
         return self._are_valid(table[self.column].to_numpy())
 
-    def tasks(self, logs: Iterable[Log]) -> Iterator[ShardTask]:
+    def tasks(self, logs: RatedLogs) -> Iterator[ShardTask]:
         for log in logs:
             if log.kind_of(self.column) != "number":
                 raise CflError(
@@ -131,8 +136,7 @@ class ColumnTarget(Target):
             self._refuse(task)
         with np.errstate(divide="ignore"):
             log_target = values if self.is_logarithm else np.log(values)
-        log_weight = log_target - table["log_propensity"].to_numpy()
-        yield Terms.of_arrays(table["reward"].to_numpy(), log_weight, table["bucket"].to_numpy())
+        yield terms_of_table(table, log_target - table["log_propensity"].to_numpy())
 
     def _are_valid(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
         return values <= ROUNDING if self.is_logarithm else (values >= 0) & (values <= 1 + ROUNDING)
@@ -150,7 +154,7 @@ class ColumnTarget(Target):
 
 
 class OutputsTarget(Target):
-    """A line for each row of the logs or, given their sources, for each different source."""
+    """A file with a line for each row of the logs or, given its sources, for each source."""
 
     def __init__(self, outputs: Location, sources: Location | None, rows: int) -> None:
         self.path = outputs
@@ -162,7 +166,8 @@ class OutputsTarget(Target):
                 "row, rated or not, or name their sources with --target-sources FILE."
             )
         if sources is not None:
-            if lines != len(texts := list(iter_lines(sources))):
+            texts = list(iter_lines(sources))
+            if lines != len(texts):
                 raise CflError(f"{outputs} has {lines:,} lines, and {sources} {len(texts):,}.")
             self._by_source = {}
             for source, output in zip(texts, iter_lines(outputs), strict=True):
@@ -179,11 +184,12 @@ class OutputsTarget(Target):
         sources = map(line_key, table["x"].to_pylist())
         return np.array([source in self._by_source for source in sources], dtype=bool)
 
-    def tasks(self, logs: Iterable[Log]) -> Iterator[ShardTask]:
+    def tasks(self, logs: RatedLogs) -> Iterator[ShardTask]:
+        tasks = super().tasks(logs)
         if self._by_source is not None:
-            return super().tasks(logs)
+            return tasks
         lines = iter_lines(self.path)
-        return (replace(p, lines=list(islice(lines, p.shard.rows))) for p in super().tasks(logs))
+        return (replace(task, lines=list(islice(lines, task.shard.rows))) for task in tasks)
 
     def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
         for rows in task.log.blocks_of(task.shard, table):
@@ -192,12 +198,13 @@ class OutputsTarget(Target):
                 Candidate(shown if line_key(shown) == line_key(line) else line)
                 for line, shown in zip(map(self._line_of, rows.inputs), rows.texts, strict=True)
             ]
-            yield terms_of_choice(rows, only(outputs), model)
+            yield terms_of_choice(rows, certain_choice(outputs), model)
 
     def _line_of(self, item: Input) -> str:
         if self._by_source is None:
             return str(item.context[LINES])
-        if (output := self._by_source.get(line_key(item.text))) is None:
+        output = self._by_source.get(line_key(item.text))
+        if output is None:
             raise CflError(f"{self.path} has no output for the logged source {item.text[:60]!r}.")
         return output
 
@@ -229,7 +236,7 @@ class PolicyTarget(Target):
     def shares_threads(self, logs: Iterable[Log]) -> bool:
         return only_reranks(self.policy, logs)
 
-    def best_of(self, log: Log, rows: Rows) -> list[str]:
+    def best_outputs(self, log: Log, rows: Rows) -> list[str]:
         return self.policy.best(next(adapted(self.policy, log, [rows])).inputs)
 
     def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
@@ -241,15 +248,18 @@ class PolicyTarget(Target):
         if not self.samples:
             features = Features(rows.inputs)
             best = [listed[0] for listed in self.policy.ranked(features)]
-            return terms_of_choice(rows, only(best), model, features=features)
+            return terms_of_choice(rows, certain_choice(best), model, features=features)
         policy = self.policy
         choice = policy.distribution(rows.inputs, derive_seed(self.seed, *rows.buckets))
         log_target = None if choice.is_complete else policy.log_prob(rows.inputs, rows.outputs)
         return terms_of_choice(rows, choice, model, log_target)
 
 
-def samples_by_default(given: PolicyLike, policy: Policy) -> bool:
-    """A log's policy acts as it did there, a reranker ships its best, and a network samples."""
-    if is_log(given):
-        return Log(cast(Location, given)).is_stochastic
+def samples_by_default(name: PolicyLike, policy: Policy) -> bool:
+    """Tell whether the policy that was opened from `name` is judged by its samples.
+
+    A log's policy acts as it did there, a reranker ships its best output, and a network samples.
+    """
+    if is_log(name):
+        return Log(cast(Location, name)).is_stochastic
     return policy.token_sampler is not None

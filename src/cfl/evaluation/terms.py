@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -21,7 +22,10 @@ from cfl.rewards.base import RewardModel
 
 @dataclass(frozen=True)
 class Terms:
-    """r, log w and, with a reward model, q and d, each [B]. The buckets are as in `Moments`."""
+    """What each of B rows adds to the sums: r, log w and, with a reward model, q and d.
+
+    All are [B], but `bucket` may be [K, B], as in `Moments`.
+    """
 
     reward: Tensor
     log_weight: Tensor
@@ -31,21 +35,24 @@ class Terms:
 
     @classmethod
     def of_arrays(cls, *columns: NDArray[Any] | None) -> "Terms":
-        tensors: list[Any] = [None if part is None else torch.tensor(part) for part in columns]
+        """Take the fields in their order, as NumPy arrays."""
+        tensors: list[Any] = [None if array is None else torch.tensor(array) for array in columns]
         return cls(*tensors)
 
     @classmethod
     def joined(cls, blocks: Sequence["Terms"]) -> "Terms":
-        columns = zip(*(vars(block).values() for block in blocks), strict=True)
-        parts: list[Any] = [None if one[0] is None else torch.cat(one, -1) for one in columns]
-        return cls(*parts)
-
-    def __len__(self) -> int:
-        return len(self.reward)
+        names = blocks[0]._tensors()
+        return cls(**{name: torch.cat([vars(b)[name] for b in blocks], -1) for name in names})
 
     def take(self, rows: NDArray[np.intp]) -> "Terms":
-        parts: list[Any] = [None if one is None else one[..., rows] for one in vars(self).values()]
-        return Terms(*parts)
+        return Terms(**{name: tensor[..., rows] for name, tensor in self._tensors().items()})
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+
+    def with_reward(self, reward: float) -> "Terms":
+        """Return the same weights with one reward for every row, and no predictions."""
+        return Terms(torch.full_like(self.reward, reward), self.log_weight, self.bucket)
 
     def moments(self) -> Moments:
         bucket = self.bucket.long()
@@ -66,9 +73,10 @@ class RatedBatch:
 
     @classmethod
     def of(cls, rows: Rows, lists: Lists) -> "RatedBatch":
+        """Take some rows, and their lists laid end to end."""
         shown = list(map(rows.showed, lists.row.tolist(), lists.candidates))
-        parts = (rows.rewards, rows.log_propensities, rows.buckets, lists.row, shown)
-        return cls(*map(torch.tensor, parts))
+        arrays = (rows.rewards, rows.log_propensities, rows.buckets, lists.row, shown)
+        return cls(*map(torch.tensor, arrays))
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -78,16 +86,19 @@ class RatedBatch:
         return Ragged(self.row, len(self))
 
     def to(self, device: torch.device) -> Self:
-        tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
-        moved: dict[str, Any] = {k: v.to(device, non_blocking=True) for k, v in tensors.items()}
+        moved: dict[str, Any] = {
+            name: value.to(device, non_blocking=True)
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor)
+        }
         return replace(self, **moved)
 
     def log_prob_of_shown(self, log_probs: Tensor) -> Tensor:
-        """[N] to [B]. A text that is listed twice has the sum of both probabilities."""
+        """Pick log π of the logged outputs [B] from all [N]. A text's copies are added up."""
         return self.lists.log_mass(log_probs, self.shown)
 
     def terms(self, log_weight: Tensor, log_probs: Tensor, predicted: Tensor | None) -> Terms:
-        """From the rows' log w [B], and each entry's log π and predicted reward, both [N]."""
+        """Make the terms from the rows' log w [B], and the entries' log π and predictions [N]."""
         if predicted is None:
             return Terms(self.reward, log_weight, self.bucket)
         lists = self.lists
@@ -96,11 +107,18 @@ class RatedBatch:
         return Terms(self.reward, log_weight, self.bucket, of_shown, direct)
 
 
-def only(outputs: Sequence[Candidate]) -> Distribution:
-    """The choice of a system that always gives these outputs."""
-    return Distribution(
-        [[output] for output in outputs], torch.zeros(len(outputs), dtype=torch.float64)
-    )
+def terms_of_table(
+    table: pa.Table, log_weight: NDArray[np.float64], prediction: NDArray[np.float64] | None = None
+) -> Terms:
+    """Make the terms of a table's rated rows, from their log w and perhaps q, both [B]."""
+    rewards, buckets = table["reward"].to_numpy(), table["bucket"].to_numpy()
+    return Terms.of_arrays(rewards, log_weight, buckets, prediction)
+
+
+def certain_choice(outputs: Sequence[Candidate]) -> Distribution:
+    """Return the distribution of a system that always gives these outputs, one for each row."""
+    log_probs = torch.zeros(len(outputs), dtype=torch.float64)
+    return Distribution([[output] for output in outputs], log_probs)
 
 
 def terms_of_choice(
@@ -110,7 +128,11 @@ def terms_of_choice(
     log_target: Tensor | None = None,
     features: Features | None = None,
 ) -> Terms:
-    """`log_target` is log π of each logged output, [B], where the choice is not complete."""
+    """Make the terms of B rows, from the target's distribution over outputs for each.
+
+    Where that is only a sample, `log_target` gives log π of each logged output, [B]. `features`
+    are those of the rows' inputs, if they have been computed already.
+    """
     # The logged output closes each list with probability 0, so that its reward is predicted too.
     lists = Lists(
         [
@@ -120,11 +142,12 @@ def terms_of_choice(
     )
     log_probs = torch.full((len(lists),), -torch.inf, dtype=torch.float64)
     log_probs[torch.tensor(lists.rank < lists.sizes[lists.row] - 1)] = choice.log_probs.cpu()
-    observed, predicted = RatedBatch.of(rows, lists), None
+    batch, predicted = RatedBatch.of(rows, lists), None
     if model is not None:
-        known = Features(rows.inputs) if features is None else features
+        if features is None:
+            features = Features(rows.inputs)
         texts = [entry.text for entry in lists.candidates]
-        predicted = torch.tensor(model.of_outputs(known, lists.row.tolist(), texts))
+        predicted = torch.tensor(model.of_outputs(features, lists.row.tolist(), texts))
     if log_target is None:
-        log_target = observed.log_prob_of_shown(log_probs)
-    return observed.terms(log_target.cpu() - observed.log_propensity, log_probs, predicted)
+        log_target = batch.log_prob_of_shown(log_probs)
+    return batch.terms(log_target.cpu() - batch.log_propensity, log_probs, predicted)

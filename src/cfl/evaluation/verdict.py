@@ -1,30 +1,22 @@
 """From the sums of a log to a policy's value, and whether it is safe to ship."""
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
 
-import numpy as np
-
-from cfl.estimators.intervals import ConfidenceLevel, Estimate, Interval, mean_reward, weighted_mean
+from cfl.estimators.intervals import ConfidenceLevel, Estimate, Interval, mean_reward
 from cfl.estimators.moments import DIRECT, WEIGHTED_REWARD, Moments
-from cfl.estimators.raters import difference_within_raters
-from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS
-from cfl.evaluation.doubts import too_few_clusters, too_little_overlap, unsound_weights
-from cfl.evaluation.rating_rates import RateGap
-from cfl.evaluation.shrinking import gain_within_sources, shrink
+from cfl.estimators.table import ESTIMATORS
+from cfl.evaluation.doubts import too_few_clusters, unsound_weights
+from cfl.evaluation.verdicts.best_guess import best_guess
+from cfl.evaluation.verdicts.rating_rates import RATES_DIFFER, RateGap, find_rate_gap
 from cfl.logging.scale import Scale
 from cfl.records import RATER
 
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
-SHRUNK = "shrunk"
+SHRUNK, MEAN = "shrunk", "mean"
 # So many standard errors beyond the margin give a difference four chances in five of showing.
 POWER = 0.84
-# Arms that differ in what the log shows are taken to differ half as much again in what it does not.
-HIDDEN_SHARE = 0.5
 SAME_RATINGS = "The two do not differ on any rated row."
 TO_SETTLE_DETERMINISTIC = (
     "To settle it, have a few hundred outputs rated with cfl review, explore on a tenth of the "
@@ -34,20 +26,23 @@ TO_SETTLE_DETERMINISTIC = (
 
 @dataclass(frozen=True)
 class Assessment:
+    """What some rated rows say of a target: its estimates, its gain, and the verdict."""
+
     rows: int
     ess: float
+    """The effective sample size."""
     mean_weight: float
     max_weight: float
     logging_value: Interval
-    estimates: dict[str, Interval]
-    recommended: str | None
+    estimates: dict[str, Interval] = field(default_factory=dict)
+    recommended: str | None = None
     """The estimate to quote."""
-    differences: dict[str, Interval]
+    differences: dict[str, Interval] = field(default_factory=dict)
     """From the incumbent, or from the baseline if one was given."""
-    difference: Interval | None
+    difference: Interval | None = None
     """The one that the verdict rests on; its interval is always the robust one."""
-    verdict: str
-    reason: str
+    verdict: str = CANNOT_TELL
+    reason: str = ""
     bounds: tuple[float, float] | None = None
     """On a deterministic log: the value if every unseen output were rated 0, and if 1."""
     notes: list[str] = field(default_factory=list)
@@ -57,6 +52,16 @@ class Assessment:
     """About how many more would settle it, where nothing but their number stands in the way."""
     baseline_interval: Interval | None = None
     """Of `baseline_value`, where that is not the mean of the logged ratings."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The fields of an `Assessment` that hold its verdict."""
+
+    difference: Interval | None
+    verdict: str
+    reason: str
+    ratings_needed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -74,130 +79,157 @@ class VerdictCriteria:
     """How many pairs of systems or groups are compared."""
 
     def value(self, estimate: Estimate) -> Interval:
+        """Return the interval of a mean rating, within 0 to 1."""
         return _within(estimate.widened(self.inflation).interval(self.level, self.robust), 0, 1)
 
     def gain(self, estimate: Estimate) -> Interval:
+        """Return the interval of a difference of mean ratings, within −1 to 1."""
         return _within(estimate.widened(self.inflation).interval(self.level, self.robust), -1, 1)
 
     def decide(
-        self, gain: Estimate, ratings: int, doubt: str | None = None, wary: Estimate | None = None
-    ) -> dict[str, Any]:
-        """The fields of an `Assessment` that hold its verdict.
+        self, gain: Estimate, ratings: int, doubt: str | None, bounded_gain: Estimate | None = None
+    ) -> Decision:
+        """Give the verdict on a gain that rests on so many ratings, unless a `doubt` forbids one.
 
-        `wary` is the same gain, with allowance for a difference in the rates of rating.
+        Where the rates of rating differ, `bounded_gain` allows for the ratings that are missing.
         """
         strict = replace(self, robust=True)
-        plain, found = strict.gain(gain), strict.gain(wary or gain)
+        interval = strict.gain(bounded_gain or gain)
         if doubt:
-            return {"difference": found, "verdict": CANNOT_TELL, "reason": doubt}
-        low, high = (
-            self.scale.gain(end, found.high - found.low) for end in (found.low, found.high)
-        )
-        span = f"The {100 * self.level.confidence:g}% interval of the difference, {low} to {high},"
-        verdict, needed = CANNOT_TELL, None
+            return Decision(interval, CANNOT_TELL, doubt)
         if abs(gain.value) + gain.error < 1e-12:
-            reason = SAME_RATINGS
-        elif found.low > 0 or found.high < 0:
-            verdict = BETTER if found.low > 0 else WORSE
-            reason = f"{span} lies {'above' if found.low > 0 else 'below'} zero."
-        elif wary and (plain.low > 0 or plain.high < 0):
+            return Decision(interval, CANNOT_TELL, SAME_RATINGS)
+        if interval.low > 0:
+            return Decision(interval, BETTER, f"{self._in_words(interval)} lies above zero.")
+        if interval.high < 0:
+            return Decision(interval, WORSE, f"{self._in_words(interval)} lies below zero.")
+        plain = strict.gain(gain)
+        if plain.low > 0 or plain.high < 0:
             reason = (
-                "The rates of rating differ, and the ratings that are missing could explain the "
-                "difference. More of the same will not settle it: have a random sample of both "
-                "systems' outputs rated."
+                f"{RATES_DIFFER}, and the ratings that are missing could explain the difference. "
+                "More of the same will not settle it: have a random sample of both systems' "
+                "outputs rated."
             )
-        else:
-            needed, advice = self._what_would_settle(gain, plain, ratings)
-            reason = f"{span} includes zero. {advice}"
-        return {"difference": found, "verdict": verdict, "reason": reason, "ratings_needed": needed}
+            return Decision(interval, CANNOT_TELL, reason)
+        needed, advice = self._what_would_settle(plain, gain.rows, ratings)
+        reason = f"{self._in_words(interval)} includes zero. {advice}"
+        return Decision(interval, CANNOT_TELL, reason, needed)
 
-    def _what_would_settle(self, gain: Estimate, found: Interval, ratings: int) -> tuple[int, str]:
+    def _in_words(self, interval: Interval) -> str:
+        width = interval.high - interval.low
+        low, high = self.scale.gain(interval.low, width), self.scale.gain(interval.high, width)
+        return f"The {100 * self.level.confidence:g}% interval of the difference, {low} to {high},"
+
+    def _what_would_settle(self, gain: Interval, rows: float, ratings: int) -> tuple[int, str]:
         """For the difference that was seen or, if that is tiny, for a third of the margin."""
-        margin = found.value - found.low if found.value >= 0 else found.high - found.value
-        size = max(abs(found.value), margin / 3, 1e-9)
-        error, growth = margin / self.level.quantile(gain.rows), 1.0
+        margin = gain.value - gain.low if gain.value >= 0 else gain.high - gain.value
+        size = max(abs(gain.value), margin / 3, 1e-9)
+        error, growth = margin / self.level.quantile(rows), 1.0
+        # A sequential quantile depends on the number of rows in turn.
         for _ in range(3):
-            growth = ((self.level.quantile(gain.rows * growth) + POWER) * error / size) ** 2
+            growth = ((self.level.quantile(rows * growth) + POWER) * error / size) ** 2
         needed = int(float(f"{max(ratings * (growth - 1), 10):.2g}"))
         units = ["raters" if name == RATER else f"values of {name}" for name in self.clusters]
-        spread = f", from new {' and '.join(units)}," if units else ""
+        origin = f", from new {' and '.join(units)}," if units else ""
         shown = self.scale.gain(size, size).lstrip("+")
-        return needed, f"About {needed:,} more ratings{spread} would show a difference of {shown}."
+        return needed, f"About {needed:,} more ratings{origin} would show a difference of {shown}."
 
 
 @dataclass(frozen=True)
 class Side:
-    """One system's sums over the rated rows and, where some are unrated, over all that count."""
+    """One system's sums over the rated rows and, where some are unrated, over all requests."""
 
     rated: Moments
-    asked: Moments | None = None
+    requests: Moments | None = None
 
 
 def assess(
     target: Side,
-    has_direct: bool,
-    standard: VerdictCriteria,
+    has_model: bool,
+    criteria: VerdictCriteria,
     baseline: Side | None = None,
     unrated_share: float = 1.0,
 ) -> Assessment:
-    """Judge a target policy on a stochastic log. `has_direct` says that a model rated outputs."""
-    moments = target.rated
-    has_control = has_direct or bool(moments.products[DIRECT, DIRECT] > 1e-20)
-    names = [name for name in DETERMINISTIC_TWIN if has_control or ESTIMATORS[name].control == 0]
-    names, basis = names + ["dm"] * has_direct, "dr" if has_control else "ips-r"
-    logged = mean_reward(moments)
+    """Judge a target on a stochastic log, against a baseline or else the ratings as logged.
+
+    `has_model` says that a reward model rated the outputs. The sums over all requests have
+    `unrated_share` of the unrated rows.
+    """
+    moments, logged = target.rated, mean_reward(target.rated)
+    # An adjustment predicts ratings too, though not those of other outputs.
+    has_control = has_model or bool(moments.products[DIRECT, DIRECT] > 1e-20)
+    names = ["ips", "ips-r", "dr", "cdr"] if has_control else ["ips", "ips-r"]
+    basis = "dr" if has_control else "ips-r"
+    if has_model:
+        names.append("dm")
     values = {name: Estimate.of(ESTIMATORS[name], moments) for name in names}
-    others = {n: Estimate.of(ESTIMATORS[n], baseline.rated) if baseline else logged for n in names}
-    estimates = {name: standard.value(value) for name, value in values.items()}
-    gain = values[basis].value - logged.value if has_direct else gain_within_sources(moments)
-    shrunk, usual = logged.value + shrink(gain, moments), estimates[basis]
-    estimates[SHRUNK] = Interval(shrunk, min(usual.low, shrunk), max(usual.high, shrunk))
+    others = _baseline_values(baseline, names) if baseline else dict.fromkeys(names, logged)
+
+    estimates = {name: criteria.value(value) for name, value in values.items()}
+    guess = best_guess(moments, logged.value, values[basis].value if has_model else None)
+    estimates[SHRUNK] = _including(guess, estimates[basis].low, estimates[basis].high)
+    notes = _notes_on(estimates)
+
+    doubt = unsound_weights(moments, target.requests, "target")
+    if baseline and not doubt:
+        doubt = unsound_weights(baseline.rated, baseline.requests, "other side")
+    bounded_gain = None
+    if not doubt and (gap := _rate_gap(target, baseline, criteria.pairs, unrated_share)):
+        bounded_gain = gap.bounded_gain(values[basis], others[basis])
+        notes.append(gap.note)
+    assessment = Assessment(
+        *_weight_figures(moments),
+        logging_value=criteria.value(logged),
+        estimates=estimates,
+        recommended=SHRUNK,
+        differences={name: criteria.gain(values[name] - others[name]) for name in others},
+        **vars(criteria.decide(values[basis] - others[basis], moments.rows, doubt, bounded_gain)),
+        notes=notes,
+        baseline_value=others[basis].value,
+        baseline_interval=criteria.value(others[basis]) if baseline else None,
+    )
+    too_few = too_few_clusters(moments, criteria.clusters)
+    return without_intervals(assessment, too_few) if too_few else assessment
+
+
+def _baseline_values(baseline: Side, names: Sequence[str]) -> dict[str, Estimate]:
+    values = {name: Estimate.of(ESTIMATORS[name], baseline.rated) for name in names}
+    if not baseline.rated.products[DIRECT, DIRECT]:
+        values.pop("dm", None)
+    return values
+
+
+def _notes_on(estimates: dict[str, Interval]) -> list[str]:
     notes = [
         f"{name} lies outside [0, 1]. It is shown as it is: the weights are too uneven for it."
         for name, estimate in estimates.items()
         if not -1e-9 <= estimate.value <= 1 + 1e-9
     ]
-    if has_direct:
+    if "dm" in estimates:
         notes.append("dm's interval leaves out the reward model's own error.")
-    doubt = unsound_weights(moments, target.asked, "target")
-    if baseline and not doubt:
-        doubt = unsound_weights(baseline.rated, baseline.asked, "other side")
-    if baseline and not baseline.rated.products[DIRECT, DIRECT]:
-        others.pop("dm", None)
-    gap = None
-    if target.asked and not doubt:
-        rate = partial(Estimate.of, ESTIMATORS["ips-r"])
-        theirs = rate(baseline.asked) if baseline and baseline.asked else mean_reward(target.asked)
-        gap = RateGap.of(rate(target.asked), theirs, standard.pairs, unrated_share)
-    found = Assessment(
-        *_weights(moments),
-        standard.value(logged),
-        estimates,
-        SHRUNK,
-        {name: standard.gain(values[name] - others[name]) for name in others},
-        **standard.decide(
-            values[basis] - others[basis],
-            moments.rows,
-            doubt,
-            _wary(gap, values[basis], others[basis]),
-        ),
-        notes=notes + _rate_notes(gap),
-        baseline_value=others[basis].value,
-        baseline_interval=standard.value(others[basis]) if baseline else None,
-    )
-    return _unless_few(found, too_few_clusters(moments, standard.clusters))
+    return notes
 
 
-def assess_deterministic(
-    target: Moments, has_direct: bool, standard: VerdictCriteria
-) -> Assessment:
-    """A log that never explored shows only how the target does where it agrees with the log."""
+def _rate_gap(
+    target: Side, baseline: Side | None, pairs: float, unrated_share: float
+) -> RateGap | None:
+    if target.requests is None:
+        return None
+    rate = Estimate.of(ESTIMATORS["ips-r"], target.requests)
+    if baseline and baseline.requests:
+        baseline_rate = Estimate.of(ESTIMATORS["ips-r"], baseline.requests)
+    else:
+        baseline_rate = mean_reward(target.requests)
+    return find_rate_gap(rate, baseline_rate, pairs, unrated_share)
+
+
+def assess_deterministic(target: Moments, has_model: bool, criteria: VerdictCriteria) -> Assessment:
+    """Bound a target's value on a log that never explored, from the rows where the two agree."""
     known = (target.sums[WEIGHTED_REWARD] / target.rows).item() * target.max_weight
     unseen = max(0.0, 1 - target.mean_weight)
-    bounds, estimates, notes = (known, known + unseen), {}, []
-    if has_direct:
-        guess = ESTIMATORS["dm"].value(target).item()
-        estimates["dm"] = Interval(guess, min(guess, bounds[0]), max(guess, bounds[1]))
+    estimates, notes = {}, []
+    if has_model:
+        estimates["dm"] = _including(ESTIMATORS["dm"].value(target).item(), known, known + unseen)
         notes.append("dm is the reward model's guess. Only the bounds limit its error.")
     reason = (
         f"The log is deterministic. {unseen:.0%} of what the target would show was never shown, "
@@ -205,101 +237,73 @@ def assess_deterministic(
     )
     if unseen < 1e-9:
         reason = "The log is deterministic, and the target shows the logged output on every row."
-    logged = standard.value(mean_reward(target))
     return Assessment(
-        *_weights(target), logged, estimates, None, {}, None, CANNOT_TELL, reason, bounds, notes
-    )
-
-
-def assess_ab_test(
-    tested: Side,
-    control: Side,
-    standard: VerdictCriteria,
-    most_uneven: str | None = None,
-    head_start: float = 0.0,
-) -> Assessment:
-    """Compare two sets of rows, whose weights make them alike. See `Adjustment` for the rest."""
-    ours, theirs = weighted_mean(tested.rated), weighted_mean(control.rated)
-    gain, gap, wary = ours - theirs, None, None
-    if RATER in standard.clusters:
-        gain = difference_within_raters(tested.rated, control.rated)
-    hidden = HIDDEN_SHARE * head_start
-    gain = replace(gain, missing=(max(hidden, 0), max(-hidden, 0)))
-    doubt = too_little_overlap(tested.rated, control.rated, most_uneven)
-    if (tested.asked or control.asked) and not doubt:
-        gap = RateGap.of(_rate_of(tested), _rate_of(control), standard.pairs)
-    if allowed := _wary(gap, ours, theirs):
-        wary = replace(gain, missing=tuple(np.add(gain.missing, allowed.missing).tolist()))
-    our_mean, their_mean = mean_reward(tested.rated), mean_reward(control.rated)
-    notes = _rate_notes(gap)
-    if abs(our_mean.value - their_mean.value - gain.value) > gain.error / 2 and not doubt:
-        notes.append("The difference compares like with like. The two means are as logged.")
-    if head_start and not doubt:
-        easier = "first" if head_start > 0 else "second"
-        notes.append(
-            f"The {easier} of the two had easier requests than chance explains, as when one arm "
-            "loses its slow ones. The interval allows for more of that than the log can show."
-        )
-    found = Assessment(
-        tested.rated.rows,
-        tested.rated.effective_sample_size,
-        1.0,
-        1.0,
-        standard.value(their_mean),
-        {"mean": standard.value(our_mean)},
-        "mean",
-        {"mean": standard.gain(gain)},
-        **standard.decide(gain, tested.rated.rows + control.rated.rows, doubt, wary),
+        *_weight_figures(target),
+        logging_value=criteria.value(mean_reward(target)),
+        estimates=estimates,
+        reason=reason,
+        bounds=(known, known + unseen),
         notes=notes,
-        baseline_value=their_mean.value,
     )
-    if doubt:
-        found = replace(found, differences={}, difference=None)
-    few = (too_few_clusters(side.rated, standard.clusters) for side in (tested, control))
-    return _unless_few(found, next(filter(None, few), None))
+
+
+def assessment_of_means(
+    *,
+    rows: int,
+    ess: float,
+    mean: Interval,
+    baseline: Interval,
+    gain: Interval,
+    decision: Decision,
+    notes: list[str],
+) -> Assessment:
+    """Put together the assessment of two systems that were both rated, and so need no weights."""
+    return Assessment(
+        rows,
+        ess,
+        mean_weight=1.0,
+        max_weight=1.0,
+        logging_value=baseline,
+        estimates={MEAN: mean},
+        recommended=MEAN,
+        differences={MEAN: gain},
+        **vars(decision),
+        notes=notes,
+        baseline_value=baseline.value,
+    )
 
 
 def no_estimate(reason: str) -> Assessment:
-    unknown = Interval(math.nan, 0.0, 1.0)
-    return Assessment(0, 0.0, math.nan, math.nan, unknown, {}, None, {}, None, CANNOT_TELL, reason)
+    """Return "cannot tell" for this reason, where no row could be judged."""
+    return Assessment(0, 0.0, math.nan, math.nan, Interval(math.nan, 0.0, 1.0), reason=reason)
 
 
-def _rate_of(side: Side) -> Estimate:
-    if side.asked:
-        return weighted_mean(side.asked)
-    return replace(mean_reward(side.rated).widened(0.0), value=1.0)
-
-
-def _wary(gap: RateGap | None, target: Estimate, other: Estimate) -> Estimate | None:
-    return operator.sub(*gap.allowed_for(target, other)) if gap else None
-
-
-def _rate_notes(gap: RateGap | None) -> list[str]:
-    if gap is None:
-        return []
-    return [
-        f"The rates of rating differ: {gap}. The verdict's interval allows for the missing "
-        "ratings being all good or all bad."
-    ]
-
-
-def _unless_few(found: Assessment, reason: str | None) -> Assessment:
-    """So few clusters say next to nothing about their own spread, so no interval is given."""
+def without_verdict(assessment: Assessment, reason: str | None) -> Assessment:
+    """If there is a reason, withdraw the verdict and the differences. The estimates remain."""
     if reason is None:
-        return found
-    estimates = {
-        name: _within(Interval(one.value, -math.inf, math.inf), 0, 1)
-        for name, one in found.estimates.items()
-    }
-    logged = Interval(found.logging_value.value, 0.0, 1.0)
-    found = replace(
-        found, logging_value=logged, estimates=estimates, differences={}, baseline_interval=None
+        return assessment
+    return replace(assessment, differences={}, **vars(Decision(None, CANNOT_TELL, reason)))
+
+
+def without_intervals(assessment: Assessment, reason: str) -> Assessment:
+    """Withdraw the intervals too, as where the clusters are too few to show their own spread."""
+    return replace(
+        without_verdict(assessment, reason),
+        logging_value=Interval(assessment.logging_value.value, 0.0, 1.0),
+        estimates={
+            name: _within(Interval(estimate.value, -math.inf, math.inf), 0, 1)
+            for name, estimate in assessment.estimates.items()
+        },
+        baseline_interval=None,
     )
-    return replace(found, difference=None, verdict=CANNOT_TELL, reason=reason, ratings_needed=None)
 
 
-def _weights(moments: Moments) -> tuple[int, float, float, float]:
+def _weight_figures(moments: Moments) -> tuple[int, float, float, float]:
     return moments.rows, moments.effective_sample_size, moments.mean_weight, moments.max_weight
+
+
+def _including(value: float, low: float, high: float) -> Interval:
+    return Interval(value, min(low, value), max(high, value))
 
 
 def _within(interval: Interval, floor: float, ceiling: float) -> Interval:

@@ -27,30 +27,43 @@ class WithinSource:
 
 
 def accuracy_within_sources(model: RewardModel, logs: RatedLogs) -> WithinSource | None:
-    """None where the log has neither several rated outputs of a source nor a random choice."""
-    if not (blocks := list(_whole_sources(logs))):
+    """Correlate the model's predictions with the ratings, less each source's difficulty.
+
+    It gives None where the log has neither several rated outputs of a source nor a random choice.
+    """
+    blocks = list(_whole_sources(logs))
+    if not blocks:
         return None
     rows = Rows.head_of(blocks, sum(map(len, blocks)))
-    frame = pd.DataFrame(
-        {"x": [item.text for item in rows.inputs], "y": map(canonical, rows.texts)}
-    )
+    sources = [item.text for item in rows.inputs]
+    frame = pd.DataFrame({"x": sources, "y": map(canonical, rows.texts)})
     varied = np.flatnonzero(frame.groupby("x")["y"].transform("nunique") > 1)
     if len(varied) >= MIN_ROWS:
-        rows, sources = rows.take(varied), frame["x"].to_numpy()[varied]
-        both = pd.DataFrame({"predicted": model.of_logged(rows), "rated": rows.rewards})
-        return _correlation(np.cov((both - both.groupby(sources).transform("mean")).T), rows, False)
-    if not (logs.are_stochastic and logs.has_candidates) or len(rows) < MIN_ROWS:
-        return None
-    rows = rows.take(range(min(len(rows), SAMPLED_LISTS)))
+        return _among_rated_outputs(model, rows.take(varied), frame["x"].to_numpy()[varied])
+    if logs.are_stochastic and logs.has_candidates and len(rows) >= MIN_ROWS:
+        return _against_list_means(model, rows.take(range(min(len(rows), SAMPLED_LISTS))))
+    return None
+
+
+def _among_rated_outputs(
+    model: RewardModel, rows: Rows, sources: np.ndarray
+) -> WithinSource | None:
+    both = pd.DataFrame({"predicted": model.of_logged(rows), "rated": rows.rewards})
+    deviations = both - both.groupby(sources).transform("mean")
+    return _correlation(np.cov(deviations.T), rows, is_lower_bound=False)
+
+
+def _against_list_means(model: RewardModel, rows: Rows) -> WithinSource | None:
     lists = Features(rows.inputs)
-    predicted, shown = model.predict(lists)[:, FULL], lists.matches(rows.texts)
-    usual, copies = lists.list_mean(predicted)[lists.starts], np.bincount(lists.row, shown)
-    own = np.bincount(lists.row, predicted * shown) / copies.clip(min=1)
+    predicted, is_shown = model.predict(lists)[:, FULL], lists.matches(rows.texts)
+    mean, copies = lists.list_mean(predicted)[lists.starts], np.bincount(lists.row, is_shown)
+    of_shown = np.bincount(lists.row, predicted * is_shown) / copies.clip(min=1)
     # With these weights, each candidate of a list is shown equally often.
-    weights = (copies / lists.sizes / np.exp(rows.log_propensities).clip(min=1e-9)).clip(
-        1e-9, MAX_WEIGHT
+    weights = copies / lists.sizes / np.exp(rows.log_propensities).clip(min=1e-9)
+    covariance = np.cov(
+        of_shown - mean, rows.rewards - mean, aweights=weights.clip(1e-9, MAX_WEIGHT)
     )
-    return _correlation(np.cov(own - usual, rows.rewards - usual, aweights=weights), rows, True)
+    return _correlation(covariance, rows, is_lower_bound=True)
 
 
 def _whole_sources(logs: RatedLogs) -> Iterator[Rows]:
@@ -62,6 +75,7 @@ def _whole_sources(logs: RatedLogs) -> Iterator[Rows]:
 
 
 def _correlation(covariance: np.ndarray, rows: Rows, is_lower_bound: bool) -> WithinSource | None:
-    if (scale := np.sqrt(covariance.diagonal().prod())) < 1e-12:
+    scale = np.sqrt(covariance.diagonal().prod())
+    if scale < 1e-12:
         return None
     return WithinSource(len(rows), float(covariance[0, 1] / scale), is_lower_bound)

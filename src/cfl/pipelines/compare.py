@@ -5,7 +5,7 @@ from typing import cast
 
 from cfl.checks import checks_arguments
 from cfl.evaluation.comparison import compare_outputs
-from cfl.evaluation.outputs import outputs_of
+from cfl.evaluation.side_by_side.outputs import outputs_of_systems
 from cfl.logging.corpus import Corpus
 from cfl.policies.protocols import PolicyLike
 from cfl.reports.commands.compare import CompareResult
@@ -15,13 +15,13 @@ from cfl.storage.folder import name_of
 
 @checks_arguments
 def compare(settings: CompareSettings) -> CompareResult:
-    """Corpus BLEU and chrF of each policy, with p-values against the first."""
+    """Score each policy by corpus BLEU and chrF, and test it against the first."""
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)
     inputs, references = corpus.read()
     policies = cast("Sequence[PolicyLike]", settings.policies)
-    names = [name_of(given, type(given).__name__) for given in policies]
-    outputs = outputs_of(policies, corpus, inputs, settings.device, settings.decoding)
+    names = [name_of(policy, type(policy).__name__) for policy in policies]
+    outputs = outputs_of_systems(policies, corpus, inputs, settings.device, settings.decoding)
     comparison = compare_outputs(
-        names, outputs, references, settings.tokenize, settings.trials, settings.seed
+        names, outputs, references, settings.tokenize, trials=settings.trials, seed=settings.seed
     )
     return CompareResult(**vars(comparison))

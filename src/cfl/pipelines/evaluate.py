@@ -1,22 +1,14 @@
 """`cfl evaluate`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
-import torch
+from collections.abc import Callable, Sequence
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.estimators.intervals import ConfidenceLevel
 from cfl.evaluation.doubts import CANNOT_JUDGE
-from cfl.evaluation.edits import CorrectedRows, Edits
-from cfl.evaluation.filters import ServedArm
-from cfl.evaluation.incumbent import BaselineOptions, Incumbent, engine_named, find_incumbent
-from cfl.evaluation.judge import Judge, Judgement
-from cfl.evaluation.outputs import is_outputs_file
-from cfl.evaluation.ranking import best_single_engine, rank_engines
-from cfl.evaluation.review import REVIEW, assess_review, is_unfinished
-from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.incumbent import BaselineOptions, engine_named, find_incumbent
+from cfl.evaluation.judge import JudgeOptions
+from cfl.evaluation.side_by_side.outputs import is_outputs_file
+from cfl.evaluation.side_by_side.review import is_review
 from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.evaluation.targets import (
     ColumnTarget,
@@ -25,9 +17,17 @@ from cfl.evaluation.targets import (
     Target,
     samples_by_default,
 )
-from cfl.evaluation.verdict import BETTER, CANNOT_TELL, Assessment, VerdictCriteria
+from cfl.evaluation.verdict import BETTER, CANNOT_TELL, Assessment
+from cfl.evaluation.verdicts.evaluations import (
+    check_logs_are_alike,
+    evaluate_engines,
+    evaluate_review,
+    evaluate_served_test,
+    evaluate_target,
+    evaluate_two_logs,
+)
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.logging.store import ABSplit, Log
+from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_policy
 from cfl.reports.advice import arguments_for, command, to_add_ratings, to_learn, to_review, to_ship
@@ -41,245 +41,108 @@ from cfl.texts import in_words
 
 TARGETS = ("policy", "target_propensity", "target_log_propensity", "target_outputs", "against")
 REVIEW_OPTIONS = ("confidence", "sequential", "interval", "seed", "device")
-SPLIT_OPTIONS = (*REVIEW_OPTIONS, "by", "where", "cluster", "workers", "scheduler")
+SERVED_TEST_OPTIONS = (*REVIEW_OPTIONS, "by", "where", "cluster", "workers", "scheduler")
+Mode = Callable[[RatedLogs, EvaluateSettings], EvaluateResult]
 
 
 @checks_arguments
 def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     """Estimate a target policy's value on logs, and say whether it beats what runs today."""
     logs = RatedLogs(settings.logs, settings.where)
-    if (kind := logs.stand_in) and not kind.can_judge:
+    if logs.stand_in and not logs.stand_in.can_judge:
         raise CflError(
-            f"{logs.newest} has {kind.name}, and next to no ratings. They {CANNOT_JUDGE}"
+            f"{logs.newest} has {logs.stand_in.name}, and next to no ratings. They {CANNOT_JUDGE}"
         )
-    split = logs.newest.manifest.split
-    if logs.newest.folder.has(REVIEW.header):
-        return _of_review(logs, settings)
+    mode = _choose_mode(logs.newest, settings)
+    return mode(logs, settings)
+
+
+def _choose_mode(log: Log, settings: EvaluateSettings) -> Mode:
+    if is_review(log):
+        return _review
     if settings.systems:
-        return _of_engines(logs, settings)
-    if split and settings.given(*SPLIT_OPTIONS) == settings.given():
-        return _of_served_test(logs, split, settings)
-    _check_choices(logs, settings)
+        return _engines
+    if log.manifest.split and settings.given() == settings.given(*SERVED_TEST_OPTIONS):
+        return _served_test
     if settings.against is not None:
-        return _of_two_logs(logs, settings)
-    with mixed_precision(settings.mixed_precision):
-        return _of_target(logs, settings)
+        return _two_logs
+    return _target
 
 
-def _of_review(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
-    _check_review(logs, settings)
-    sequential = is_unfinished(logs.newest) if settings.sequential is None else settings.sequential
-    standard = VerdictCriteria(
-        ConfidenceLevel(settings.confidence, sequential), settings.interval == "robust"
-    )
-    found = assess_review(logs.newest, replace(standard, scale=logs.scale))
-    return EvaluateResult(
-        **vars(found),
-        target="the policy",
-        baseline="the baseline",
-        unrated=logs.rows - logs.rated,
-        confidence=settings.confidence,
-        sequential=sequential,
-        scale=logs.scale,
-        next_command=_after_review(found, logs.newest),
-    )
-
-
-def _of_engines(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
-    _check_ranking(logs, settings)
-    study = Study(logs, settings.pick(StudyOptions))
-    baseline = engine_named(study, settings.baseline)
-    if settings.baseline is not None and baseline is None:
-        raise CflError(f"With --systems, --baseline is one of {in_words(logs.systems, 'or')}.")
-    ranking = rank_engines(_judge(study, settings), baseline)
-    result = _result(study, ranking.judgement, *ranking.names)
-    return replace(
-        result,
-        rows=study.logs.rated,
-        systems=ranking.standings,
-        has_baseline=baseline is not None,
-        next_command=_to_learn(logs),
-    )
-
-
-def _of_served_test(logs: RatedLogs, split: ABSplit, settings: EvaluateSettings) -> EvaluateResult:
-    """The latest A/B test that a server ran."""
-    judge = _judge(Study(logs, settings.pick(StudyOptions)), settings)
-    tested, control = (
-        judge.evidence.only([ServedArm(version, split)])
-        for version in (split.policy, split.baseline)
-    )
-    judgement = judge.ab_test(tested, control, is_randomised=True)
-    result = _result(judge.study, judgement, split.policy, split.baseline)
-    return replace(result, next_command=_after_split(result, logs.newest))
-
-
-def _of_two_logs(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
-    assert settings.against is not None
-    study = Study(logs.beside(settings.against), settings.pick(StudyOptions), second_arm=logs.rows)
-    judge, (*ours, theirs) = _judge(study, settings), study.logs
-    tested, control = (
-        replace(judge.evidence, logs=study.logs.read_as(some)) for some in (ours, [theirs])
-    )
-    judgement = judge.ab_test(tested, control, is_randomised=False)
-    result = _result(study, judgement, in_words(list(map(str, ours))), str(theirs))
-    unrated = tested.logs.rows - tested.logs.rated
-    return replace(result, unrated=unrated, next_command=_next_command(result, logs, settings))
-
-
-def _of_target(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
-    """A model, a column of probabilities or a file of outputs, against the incumbent."""
-    study, target = Study(logs, settings.pick(StudyOptions)), _target(logs, settings)
-    policy = target.policy if isinstance(target, PolicyTarget) else None
-    opening = BaselineOptions(
-        settings.device,
-        settings.decoding,
-        policy,
-        target.samples,
-        settings.seed,
-        settings.target_sources,
-    )
-    incumbent = find_incumbent(study, settings.baseline, opening)
-    seen = SeenRows.of(target.trained_on | incumbent.trained_on, logs)
-    model = _reward_model(study.logs, settings) if target.has_outputs else None
-    judge = _judge(study, settings, model, seen)
-    if study.availability and target.engines:
-        judge = judge.of_engines()
-    best_engine = best_single_engine(judge) if logs.has_candidates or target.engines else None
-    judgement = judge.off_policy([(target, ())], incumbent, best_engine)
-    result = _result(study, judgement.calling(target.engines), target.name, incumbent.name)
-    return replace(
-        result,
-        edits=_edits(logs, target, incumbent if settings.baseline else None, seen, study.level),
-        next_command=_next_command(result, logs, settings, target.engines),
-    )
-
-
-def _judge(
-    study: Study,
-    settings: EvaluateSettings,
-    model: RewardModel | None = None,
-    seen: SeenRows | None = None,
-) -> Judge:
-    robust = settings.interval == "robust"
-    return Judge.of(study, model, seen, settings.by, settings.pick(Workers), robust)
-
-
-def _result(study: Study, judgement: Judgement, target: str, baseline: str) -> EvaluateResult:
-    logs = study.logs
-    return EvaluateResult(
-        **vars(judgement.whole),
-        target=target,
-        unrated=logs.rows - logs.rated,
-        confidence=study.given.confidence,
-        groups=judgement.groups,
-        baseline=baseline,
-        trained_on=judgement.left_out,
-        sequential=study.is_growing,
-        scale=logs.scale,
-        assumed=study.assumed(judgement.compared_within),
-        best_engine=judgement.best_engine,
-    )
-
-
-@torch.no_grad()
-def _edits(
-    logs: RatedLogs,
-    target: Target,
-    baseline: Incumbent | None,
-    seen: SeenRows,
-    level: ConfidenceLevel,
-) -> Edits | None:
-    """Without a baseline, the distance before is that of the logged outputs."""
-
-    def best_of(side: Target | None) -> tuple[CorrectedRows, list[str]] | None:
-        if isinstance(side, PolicyTarget) and (
-            rows := CorrectedRows.of(logs, side.policy, seen, False)
-        ):
-            return rows, side.policy.best(rows.inputs)
-        return None
-
-    if (ours := best_of(target)) is None:
-        return None
-    (corrected, after), theirs = ours, best_of(baseline.target) if baseline else None
-    if baseline and not theirs:
-        return None
-    return corrected.edits(theirs[1] if theirs else corrected.shown, after, level)
-
-
-def _to_learn(logs: RatedLogs) -> str:
-    return to_learn(arguments_for(logs), logs.newest.can_start_learning)
-
-
-def _next_command(
-    found: Assessment, logs: RatedLogs, settings: EvaluateSettings, engines: Sequence[str] = ()
-) -> str:
-    newest, candidate = logs.newest, settings.policy or settings.target_outputs
-    logger, engines = newest.manifest.policy, engines or logs.systems
-    needs_lists = newest.has_candidates and lists_key(logger) is None
-    if found.verdict == BETTER and settings.policy:
-        return to_ship(settings.policy, needs_lists, engines)
-    if found.verdict != CANNOT_TELL:
-        return _to_learn(logs)
-    if candidate:
-        is_named = settings.baseline is not None and settings.baseline not in logs.systems
-        baseline = settings.baseline if is_named else (str(newest) if logger else None)
-        return to_review(candidate, baseline, needs_lists, engines=engines)
-    return to_add_ratings(str(newest))
-
-
-def _after_split(found: Assessment, log: Log) -> str:
-    split = log.manifest.split
-    assert split is not None
-    if found.verdict == CANNOT_TELL:
-        return ""
-    winner = split.policy if found.verdict == BETTER else split.baseline
-    folder = next(one.folder for one in log.manifest.authors if one.version == winner)
-    return command("serve", "--policy", f"{log}/{folder}" if folder else winner, "--out", str(log))
-
-
-def _after_review(found: Assessment, review: Log) -> str:
-    made_by = review.manifest.history[0]
-    if found.verdict != CANNOT_TELL:
-        winner = made_by["policy" if found.verdict == BETTER else "baseline"]
-        return "" if is_outputs_file(winner) else to_ship(winner, bool(made_by["nbest"]))
-    if review.rated < review.rows:
-        return to_add_ratings(str(review))
-    sources = (found.rows + (found.ratings_needed or 0)) // 2
-    return to_review(made_by["policy"], made_by["baseline"], bool(made_by["nbest"]), sources)
-
-
-def _check_review(logs: RatedLogs, settings: EvaluateSettings) -> None:
+def _review(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
+    """The rated sheet of `cfl review`."""
     if len(logs.logs) > 1 or settings.given() != settings.given(*REVIEW_OPTIONS):
         raise CflError(
             f"{logs.newest} is a review, which knows its two systems. Give it alone, with no "
             "options but --confidence, --sequential and --interval."
         )
+    evaluation = evaluate_review(logs, settings.pick(StudyOptions), settings.interval == "robust")
+    return EvaluateResult(**vars(evaluation), next_command=after_review(evaluation, logs.newest))
 
 
-def _check_ranking(logs: RatedLogs, settings: EvaluateSettings) -> None:
-    if given := settings.given(*TARGETS, "target_sources", "mode", "dm", "by"):
-        raise CflError(f"--systems does not go with {given[0]}.")
+def _engines(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
+    """The log's engines, ranked."""
+    if flags := settings.given(*TARGETS, "target_sources", "mode", "dm", "by"):
+        raise CflError(f"--systems does not go with {flags[0]}.")
     if not logs.systems:
         raise CflError(
             "--systems needs logs that name their engines. Import the rows into a new log, "
             "with --system."
         )
+    study = Study(logs, settings.pick(StudyOptions))
+    baseline = engine_named(study, settings.baseline)
+    if settings.baseline is not None and baseline is None:
+        raise CflError(f"With --systems, --baseline is one of {in_words(logs.systems, 'or')}.")
+    evaluation = evaluate_engines(study, baseline, _judge_options(settings))
+    return EvaluateResult(**vars(evaluation), next_command=to_learn_from(logs))
 
 
-def _check_choices(logs: RatedLogs, settings: EvaluateSettings) -> None:
-    if len({log.is_stochastic for log in logs}) > 1 and settings.against is None:
-        raise CflError(
-            "Deterministic and stochastic logs cannot be evaluated together. Give the stochastic "
-            f"ones alone: {', '.join(str(log) for log in logs if log.is_stochastic)}."
-        )
-    column = (settings.target_propensity, settings.target_log_propensity)
+def _served_test(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
+    """The latest A/B test that a server ran."""
+    study = Study(logs, settings.pick(StudyOptions))
+    evaluation = evaluate_served_test(study, _judge_options(settings))
+    return EvaluateResult(
+        **vars(evaluation), next_command=after_served_test(evaluation, logs.newest)
+    )
+
+
+def _two_logs(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
+    """An A/B test with a log for each arm."""
+    _check_target_options(settings)
+    assert settings.against is not None
+    study = Study(logs.beside(settings.against), settings.pick(StudyOptions), second_arm=logs.rows)
+    evaluation = evaluate_two_logs(study, _judge_options(settings))
+    return EvaluateResult(**vars(evaluation), next_command=after_verdict(evaluation, logs))
+
+
+def _target(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
+    """A model, a column of probabilities or a file of outputs, against the incumbent."""
+    check_logs_are_alike(logs)
+    _check_target_options(settings)
+    study = Study(logs, settings.pick(StudyOptions))
+    with mixed_precision(settings.mixed_precision):
+        target = _open_target(logs, settings)
+        incumbent = find_incumbent(study, settings.baseline, _baseline_options(target, settings))
+        model = _reward_model(study.logs, settings) if target.has_outputs else None
+        evaluation = evaluate_target(study, target, incumbent, model, _judge_options(settings))
+    next_command = after_verdict(
+        evaluation,
+        logs,
+        policy=settings.policy,
+        outputs=settings.target_outputs,
+        baseline=settings.baseline,
+        engines=target.engines,
+    )
+    return EvaluateResult(**vars(evaluation), next_command=next_command)
+
+
+def _check_target_options(settings: EvaluateSettings) -> None:
     if len(settings.given(*TARGETS)) != 1:
         raise CflError(
             "Name one target: --policy, --target-propensity, --target-log-propensity, "
             "--target-outputs, --against or --systems."
         )
-    if settings.dm and (settings.against or any(column)):
+    if settings.dm and not settings.given("policy", "target_outputs"):
         raise CflError("--dm needs a target with outputs: --policy or --target-outputs.")
     if settings.baseline and settings.against:
         raise CflError("--against names what to compare with. Leave out --baseline.")
@@ -288,20 +151,85 @@ def _check_choices(logs: RatedLogs, settings: EvaluateSettings) -> None:
         raise CflError("--target-sources goes with --target-outputs, and --mode with --policy.")
 
 
-def _target(logs: RatedLogs, settings: EvaluateSettings) -> Target:
+def _open_target(logs: RatedLogs, settings: EvaluateSettings) -> Target:
     if settings.policy is not None:
         policy = open_policy(settings.policy, settings.device, settings.decoding)
-        samples = settings.mode == "stochastic"
         if settings.mode is None:
-            samples = samples_by_default(settings.policy, policy)
-        return PolicyTarget(policy, samples, settings.seed)
+            return PolicyTarget(policy, samples_by_default(settings.policy, policy), settings.seed)
+        return PolicyTarget(policy, settings.mode == "stochastic", settings.seed)
     if settings.target_outputs is not None:
         return OutputsTarget(settings.target_outputs, settings.target_sources, logs.rows)
     column = settings.target_propensity or settings.target_log_propensity
     return ColumnTarget(str(column), is_logarithm=settings.target_propensity is None)
 
 
+def _baseline_options(target: Target, settings: EvaluateSettings) -> BaselineOptions:
+    return BaselineOptions(
+        settings.device,
+        settings.decoding,
+        target=target.policy if isinstance(target, PolicyTarget) else None,
+        samples=target.samples,
+        seed=settings.seed,
+        target_sources=settings.target_sources,
+    )
+
+
+def _judge_options(settings: EvaluateSettings) -> JudgeOptions:
+    return JudgeOptions(settings.by, settings.pick(Workers), settings.interval == "robust")
+
+
 def _reward_model(logs: RatedLogs, settings: EvaluateSettings) -> RewardModel | None:
     if settings.dm is not None:
         return open_reward_model(settings.dm, settings.device)
     return default_reward_model(logs, settings.seed)
+
+
+def to_learn_from(logs: RatedLogs) -> str:
+    """Return the command that learns from the same rows."""
+    return to_learn(arguments_for(logs), logs.newest.can_start_learning)
+
+
+def after_verdict(
+    assessment: Assessment,
+    logs: RatedLogs,
+    policy: object = None,
+    outputs: object = None,
+    baseline: object = None,
+    engines: Sequence[str] = (),
+) -> str:
+    """Return the next command, given what the user named and the engines that the target calls."""
+    log, engines = logs.newest, engines or logs.systems
+    needs_lists = log.has_candidates and lists_key(log.manifest.policy) is None
+    if assessment.verdict == BETTER and policy:
+        return to_ship(policy, needs_lists, engines)
+    if assessment.verdict != CANNOT_TELL:
+        return to_learn_from(logs)
+    if not (policy or outputs):
+        return to_add_ratings(str(log))
+    # A review cannot run an engine, but it can run the policy that wrote the log.
+    if baseline is None or baseline in logs.systems:
+        baseline = str(log) if log.manifest.policy else None
+    return to_review(policy or outputs, baseline, needs_lists, engines=engines)
+
+
+def after_served_test(assessment: Assessment, log: Log) -> str:
+    """Return the command that serves the winner of the log's A/B test, if there is one."""
+    split = log.manifest.split
+    if split is None or assessment.verdict == CANNOT_TELL:
+        return ""
+    winner = split.policy if assessment.verdict == BETTER else split.baseline
+    folder = next(author.folder for author in log.manifest.authors if author.version == winner)
+    return command("serve", "--policy", f"{log}/{folder}" if folder else winner, "--out", str(log))
+
+
+def after_review(assessment: Assessment, review: Log) -> str:
+    """Return the command that ships a review's winner, or gets it the ratings that it lacks."""
+    made_by = review.manifest.history[0]
+    needs_lists = bool(made_by["nbest"])
+    if assessment.verdict != CANNOT_TELL:
+        winner = made_by["policy" if assessment.verdict == BETTER else "baseline"]
+        return "" if is_outputs_file(winner) else to_ship(winner, needs_lists)
+    if review.rated < review.rows:
+        return to_add_ratings(str(review))
+    sources = (assessment.rows + (assessment.ratings_needed or 0)) // 2
+    return to_review(made_by["policy"], made_by["baseline"], needs_lists, sources)

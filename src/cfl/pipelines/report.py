@@ -2,33 +2,41 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, without_secrets
 from cfl.evaluation.calibration import calibration_of
-from cfl.evaluation.cases import changes_by, most_corrected, worst_rated
+from cfl.evaluation.cases import changed_outputs, most_corrected, worst_rated
 from cfl.evaluation.doubts import CANNOT_JUDGE
 from cfl.evaluation.incumbent import BaselineOptions, Incumbent, find_incumbent
-from cfl.evaluation.overview import by_column, over_time
+from cfl.evaluation.judge import JudgeOptions
+from cfl.evaluation.overview import means_by_column, means_over_time
+from cfl.evaluation.side_by_side.review import is_review
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.sums import JudgedRows, RowChoice
+from cfl.evaluation.targets import PolicyTarget
 from cfl.evaluation.verdict import CANNOT_TELL
+from cfl.evaluation.verdicts.evaluations import (
+    Evaluation,
+    check_logs_are_alike,
+    evaluate_engines,
+    evaluate_served_test,
+    evaluate_target,
+)
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.outcome import learned_from
-from cfl.pipelines.evaluate import evaluate
+from cfl.pipelines.evaluate import after_served_test, after_verdict, to_learn_from
 from cfl.policies.loading import open_policy
-from cfl.policies.policy import Policy
 from cfl.records import Location
-from cfl.reports.advice import arguments_for, to_learn, what_next
+from cfl.reports.advice import what_next
+from cfl.reports.commands.evaluate import EvaluateResult
 from cfl.reports.commands.learn import LearnResult
 from cfl.reports.commands.report import ReportResult
 from cfl.reports.layout import paragraph
 from cfl.reports.log_page import HEADLINES, SIGNATURE, PageContent, log_page
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
-from cfl.settings.judging import EvaluateSettings, ReportSettings
-from cfl.settings.shared import Decodes
+from cfl.settings.judging import ReportSettings
 from cfl.storage.folder import Folder, name_of
 
 
@@ -46,42 +54,40 @@ def report(settings: ReportSettings) -> ReportResult:
     folder, name = _place_for(settings.out)
     study = Study(RatedLogs(settings.logs, settings.where), settings.pick(StudyOptions))
     logs = study.logs
-    policy, incumbent = _sides(study, settings)
-    if settings.dm is None:
-        model = default_reward_model(logs, settings.seed)
+    if settings.policy is None:
+        if settings.baseline is not None:
+            raise CflError("--baseline is what --policy is compared with. Give both.")
+        model = _reward_model(logs, settings)
+        answer, changes = _answer_without_policy(study), None
     else:
-        model = open_reward_model(settings.dm, settings.device)
-    answer = _answer(study, policy, incumbent, model, settings)
-    ranking: Sequence[str] = ()
-    if len(logs.systems) > 1 and (logs.stand_in is None or logs.stand_in.can_judge):
-        engines = replace(_evaluation(settings), systems=True)
-        ranking = replace(evaluate(engines), next_command="").sections()
-    evidence = JudgedRows(logs, None, RowChoice.of(study))
-    trend, rated = over_time(evidence), "have feedback" if logs.stand_in else "are rated"
-    found = PageContent(
-        f"Report on {', '.join(map(str, logs))}{logs.restriction}",
-        f"{logs.rows:,} rows, of which {logs.rated:,} {rated} ({logs.scale}).",
-        logs.scale,
-        answer.verdict,
-        [answer.sections[0], *what_next(answer.next_command)],
-        answer.sections[1:],
-        ranking,
-        trend,
-        by_column(evidence, trend.column if trend else None),
-        calibration_of(logs.newest_rated, model) if model else (),
-        worst_rated(logs),
-        most_corrected(logs),
-        changes_by(policy, incumbent.target, logs, settings.seed) if policy and incumbent else None,
+        target, incumbent = _target_and_incumbent(study, settings)
+        model = _reward_model(logs, settings)
+        answer = _answer_on_policy(study, target, incumbent, model, settings)
+        changes = changed_outputs(target, incumbent.target, logs, settings.seed)
+    trend, rated = means_over_time(study), "have feedback" if logs.stand_in else "are rated"
+    content = PageContent(
+        title=f"Report on {', '.join(map(str, logs))}{logs.restriction}",
+        summary=f"{logs.rows:,} rows, of which {logs.rated:,} {rated} ({logs.scale}).",
+        scale=logs.scale,
+        verdict=answer.verdict,
+        answer=[answer.sections[0], *what_next(answer.next_command)],
+        evidence=answer.sections[1:],
+        ranking=_ranking(study),
+        trend=trend,
+        groups=means_by_column(study, besides=trend.column if trend else None),
+        calibration=calibration_of(logs.newest_rated, model) if model else (),
+        worst=worst_rated(logs),
+        corrected=most_corrected(logs),
+        changes=changes,
     )
-    folder.write(name, log_page(found))
-    conclusion = f"{HEADLINES[answer.verdict]}."
+    folder.write(name, log_page(content))
     return ReportResult(
-        without_secrets(os.fspath(settings.out)),
-        logs.rows,
-        logs.rated,
-        answer.verdict,
-        conclusion,
-        answer.next_command,
+        out=without_secrets(os.fspath(settings.out)),
+        rows=logs.rows,
+        rated=logs.rated,
+        verdict=answer.verdict,
+        conclusion=f"{HEADLINES[answer.verdict]}.",
+        next_command=answer.next_command,
     )
 
 
@@ -97,57 +103,66 @@ def _place_for(page: Location) -> tuple[Folder, str]:
     return folder, name
 
 
-def _sides(study: Study, settings: ReportSettings) -> tuple[Policy | None, Incumbent | None]:
-    if settings.policy is None:
-        if settings.baseline is not None:
-            raise CflError("--baseline is what --policy is compared with. Give both.")
-        return None, None
+def _target_and_incumbent(study: Study, settings: ReportSettings) -> tuple[PolicyTarget, Incumbent]:
     policy = open_policy(settings.policy, settings.device, settings.decoding)
-    opening = BaselineOptions(settings.device, settings.decoding, policy, seed=settings.seed)
-    return policy, find_incumbent(study, settings.baseline, opening)
+    options = BaselineOptions(settings.device, settings.decoding, policy, seed=settings.seed)
+    return PolicyTarget(policy), find_incumbent(study, settings.baseline, options)
 
 
-def _evaluation(settings: ReportSettings) -> EvaluateSettings:
-    return EvaluateSettings(
-        logs=settings.logs,
-        where=settings.where,
-        cluster=settings.cluster,
-        sequential=settings.sequential,
-        seed=settings.seed,
-    )
+def _reward_model(logs: RatedLogs, settings: ReportSettings) -> RewardModel | None:
+    if settings.dm is not None:
+        return open_reward_model(settings.dm, settings.device)
+    return default_reward_model(logs, settings.seed)
 
 
-def _answer(
+def _answer_without_policy(study: Study) -> _Answer:
+    logs = study.logs
+    if logs.newest.manifest.split is None:
+        ability = "This log never explores, so it can teach a model, but not prove it better."
+        if logs.are_stochastic:
+            ability = "This log explores, so it can teach a model and also judge it."
+        text = paragraph(ability, "To have one judged, add --policy.")
+        return _Answer(None, [text], to_learn_from(logs))
+    if refusal := _cannot_judge(logs):
+        return refusal
+    evaluation = evaluate_served_test(study, JudgeOptions())
+    next_command = after_served_test(evaluation, logs.newest)
+    return _Answer(evaluation.verdict, _sections(evaluation), next_command)
+
+
+def _answer_on_policy(
     study: Study,
-    policy: Policy | None,
-    incumbent: Incumbent | None,
+    target: PolicyTarget,
+    incumbent: Incumbent,
     model: RewardModel | None,
     settings: ReportSettings,
 ) -> _Answer:
     logs = study.logs
-    learning = to_learn(arguments_for(logs), logs.newest.can_start_learning)
-    if policy is None and logs.newest.manifest.split is None:
-        ability = (
-            "This log explores, so it can teach a model and also judge it."
-            if logs.are_stochastic
-            else "This log never explores, so it can teach a model, but not prove it better."
-        )
-        return _Answer(None, [paragraph(ability, "To have one judged, add --policy.")], learning)
-    if logs.stand_in and not logs.stand_in.can_judge:
-        return _Answer(CANNOT_TELL, [paragraph(f"The {logs.stand_in.name} {CANNOT_JUDGE}")], "")
-    if incumbent and (learned := _as_learned(logs, incumbent, settings)):
-        return learned
-    wanted = _evaluation(settings)
-    if policy is not None:
-        decoding = {item.name: getattr(settings, item.name) for item in fields(Decodes)}
-        wanted = replace(wanted, policy=settings.policy, baseline=settings.baseline, **decoding)
-        wanted = replace(wanted, mode="deterministic", dm=model)
-    judged = evaluate(wanted)
-    sections = replace(judged, next_command="").sections()
-    return _Answer(judged.verdict, sections, judged.next_command)
+    if answer := _cannot_judge(logs) or _answer_of_learn(logs, incumbent, settings):
+        return answer
+    if is_review(logs.newest):
+        raise CflError(f"{logs.newest} is a review, which knows its two systems. Use cfl evaluate.")
+    check_logs_are_alike(logs)
+    evaluation = evaluate_target(study, target, incumbent, model, JudgeOptions())
+    next_command = after_verdict(
+        evaluation,
+        study.opened_logs,
+        settings.policy,
+        baseline=settings.baseline,
+        engines=target.engines,
+    )
+    return _Answer(evaluation.verdict, _sections(evaluation), next_command)
 
 
-def _as_learned(logs: RatedLogs, incumbent: Incumbent, settings: ReportSettings) -> _Answer | None:
+def _cannot_judge(logs: RatedLogs) -> _Answer | None:
+    if logs.stand_in is None or logs.stand_in.can_judge:
+        return None
+    return _Answer(CANNOT_TELL, [paragraph(f"The {logs.stand_in.name} {CANNOT_JUDGE}")], "")
+
+
+def _answer_of_learn(
+    logs: RatedLogs, incumbent: Incumbent, settings: ReportSettings
+) -> _Answer | None:
     """Where every row trained the model, `learn` has the only verdict, if it asked the same."""
     if not isinstance(settings.policy, str | os.PathLike):
         return None
@@ -156,7 +171,17 @@ def _as_learned(logs: RatedLogs, incumbent: Incumbent, settings: ReportSettings)
     if learned is None or learned.baseline != incumbent.name:
         return None
     origin = paragraph("Every rated row has trained the model, so this verdict is that of learn.")
-    first, *others = replace(
-        LearnResult(**vars(learned)), out=name_of(settings.policy, "the model"), next_command=""
-    ).sections()
-    return _Answer(learned.verdict, [first, origin, *others], learned.next_command)
+    shown = replace(learned, out=name_of(settings.policy, "the model"), next_command="")
+    conclusion, *evidence = LearnResult(**vars(shown)).sections()
+    return _Answer(learned.verdict, [conclusion, origin, *evidence], learned.next_command)
+
+
+def _ranking(study: Study) -> list[str]:
+    if len(study.logs.systems) < 2 or _cannot_judge(study.logs):
+        return []
+    return _sections(evaluate_engines(study, None, JudgeOptions()))
+
+
+def _sections(evaluation: Evaluation) -> list[str]:
+    """As `evaluate` prints them, but without a next command."""
+    return EvaluateResult(**vars(evaluation)).sections()

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cfl.evaluation.study.sampling import labels_of, sample_of
+from cfl.evaluation.study.sampling import as_labels, sample_tables
 from cfl.feedback.rated_logs import ROW, RatedLogs
 from cfl.logging.importing.cells import is_blank
 from cfl.logging.importing.conditions import as_time
@@ -19,16 +19,18 @@ from cfl.logging.importing.conditions import as_time
 # An id of ten digits looks like seconds since 1970, so a number needs such a name too.
 NAMES_OF_TIMES = re.compile(r"time|date|created|stamp|_at$|^ts$", re.IGNORECASE)
 NAMES_OF_PERIODS = re.compile(r"(^|[_ -])(day|week|month|period|date)$", re.IGNORECASE)
-TRIED_VALUES = 400
+# A column holds times if this share of so many of its values can be read as such.
+TIMES_SHARE, TRIED_VALUES = 0.9, 400
 HOUR, DAY = 3600.0, 86_400.0
 
 
 def as_times(values: pa.Array) -> pd.Series:
-    """In UTC. Raises ValueError at a value that is no time, or is ambiguous."""
+    """Read values as times in UTC. One that is no time, or is ambiguous, raises ValueError."""
 
     def read(value: str | float | None) -> datetime | None:
         text = _as_text(value)
-        if (time := as_time(text)) is None and not is_blank(text):
+        time = as_time(text)
+        if time is None and not is_blank(text):
             raise ValueError(text)
         return time
 
@@ -38,16 +40,16 @@ def as_times(values: pa.Array) -> pd.Series:
 
 
 def holds_times(name: str, values: pa.ChunkedArray) -> bool:
-    """Dates, or the numbers or names of periods."""
+    """Tell from a column's name and values whether it holds dates, or names periods."""
     if NAMES_OF_PERIODS.search(name):
         return True
     if pa.types.is_floating(values.type) and not NAMES_OF_TIMES.search(name):
         return False
     tried = values.drop_null().unique()[:TRIED_VALUES].to_pylist()
-    texts = [_as_text(one) for one in tried if not is_blank(one)]
+    texts = [_as_text(value) for value in tried if not is_blank(value)]
     if not any(map(_is_time, texts[:5])):
         return False
-    return sum(map(_is_time, texts)) >= 0.9 * len(texts)
+    return sum(map(_is_time, texts)) >= TIMES_SHARE * len(texts)
 
 
 def _as_text(value: str | float | None) -> str:
@@ -71,35 +73,20 @@ def _seconds(value: str | float | None) -> float:
 
 @dataclass(frozen=True)
 class Clock:
+    """Gives each row a number that grows with time."""
+
     column: str = ROW
     counts_seconds: bool = False
     """Since 1970. Otherwise it only orders the rows."""
     periods: list[str] = field(default_factory=list)
     """Names that are not known to be dates, in the order in which the log has them."""
 
-    @classmethod
-    def of(cls, logs: RatedLogs, column: str | None) -> "Clock":
-        if column is None:
-            return cls()
-        if column not in logs.newest.manifest.kept:
-            return cls(column, counts_seconds=True)
-        sampled = sample_of(logs, [column], rows=TRIED_VALUES, shards=4)
-        values = [
-            one for table in sampled for one in table[column].to_pylist() if not is_blank(one)
-        ]
-        if values and np.isfinite(list(map(_seconds, values))).mean() >= 0.9:
-            return cls(column, counts_seconds=True)
-        if logs.is_numeric(column):
-            return cls(column)
-        names = (name for table in logs.tables([column]) for name in labels_of(table[column])[1])
-        return cls(column, periods=list(dict.fromkeys(names)))
-
     @property
     def has_times(self) -> bool:
         return self.column != ROW
 
     def __call__(self, table: pa.Table) -> NDArray[np.float64]:
-        """Each row's time, or NaN."""
+        """Return each row's time, or NaN, as [B]."""
         column = table[self.column]
         if pa.types.is_timestamp(column.type):
             return column.cast(pa.int64()).to_numpy() / 1e6
@@ -112,7 +99,10 @@ class Clock:
         return column.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
     def period_starts(self, times: NDArray[np.float64], most: int) -> NDArray[np.float64]:
-        """Where each period but the first begins. They are whole days or, in a short log, hours."""
+        """Cut these times into at `most` so many periods, and return each start but the first.
+
+        The periods are made of whole days or, in a short log, hours.
+        """
         times = times[np.isfinite(times)]
         if not (self.has_times and len(times)):
             return np.zeros(0)
@@ -133,3 +123,20 @@ class Clock:
         if self.periods:
             return self.periods[int(time)]
         return f"{self.column} {time:g}" if self.has_times else f"row {time + 1:,.0f}"
+
+
+def find_clock(logs: RatedLogs, column: str | None) -> Clock:
+    """Read a column of times as dates, numbers or names of periods. None counts the rows."""
+    if column is None:
+        return Clock()
+    if column not in logs.newest.manifest.kept:
+        return Clock(column, counts_seconds=True)
+    tables = sample_tables(logs, [column], rows=TRIED_VALUES, shards=4)
+    values = [value for table in tables for value in table[column].to_pylist()]
+    seconds = [_seconds(value) for value in values if not is_blank(value)]
+    if seconds and np.isfinite(seconds).mean() >= TIMES_SHARE:
+        return Clock(column, counts_seconds=True)
+    if logs.is_numeric(column):
+        return Clock(column)
+    names = (name for table in logs.tables([column]) for name in as_labels(table[column])[1])
+    return Clock(column, periods=list(dict.fromkeys(names)))

@@ -1,6 +1,5 @@
 """The study behind some logs: what a verdict on them must allow for."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +8,17 @@ from functools import cached_property
 import numpy as np
 
 from cfl.estimators.intervals import ConfidenceLevel
-from cfl.evaluation.filters import During, InList, RatedForAll, RowFilter
-from cfl.evaluation.study.availability import ALWAYS, EngineAvailability
-from cfl.evaluation.study.clock import DAY, Clock
-from cfl.evaluation.study.columns import roles_of_columns
-from cfl.evaluation.study.crossed import CrossedDesign
-from cfl.evaluation.study.sampling import sample_of
+from cfl.evaluation.study.alternatives import CandidateLists, ShownOnly
+from cfl.evaluation.study.availability import EngineAvailability
+from cfl.evaluation.study.clock import DAY, Clock, find_clock
+from cfl.evaluation.study.column_roles import find_column_roles
+from cfl.evaluation.study.filters import RowFilter
+from cfl.evaluation.study.logged_lists import engine_codes
+from cfl.evaluation.study.same_sources import SameSources, find_same_sources
+from cfl.evaluation.study.sampling import sample_tables
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.feedback.registry import KINDS
+from cfl.logging.schema import SYSTEM
 from cfl.logging.store import Log
 from cfl.records import RATER
 from cfl.texts import in_words
@@ -37,120 +39,115 @@ class StudyOptions:
 
 
 class Study:
-    def __init__(self, logs: RatedLogs, given: StudyOptions, second_arm: int | None = None) -> None:
-        """`second_arm` is the first row of the other side of an A/B test."""
-        self.logs, self.given = logs.to_judge(), given
-        self.columns = roles_of_columns(self.logs, second_arm)
-        self._compares_engines = second_arm is None and len(self.logs.systems) > 1
-        self.rows_are_independent = given.cluster == INDEPENDENT
+    """How some logs were collected: their units, periods and engines, and whether they grow."""
+
+    def __init__(
+        self, logs: RatedLogs, options: StudyOptions, second_arm: int | None = None
+    ) -> None:
+        """Where the logs are the two arms of an A/B test, `second_arm` is its first row."""
+        self.opened_logs, self.options = logs, options
+        self.logs = logs.to_judge()
+        """The same rows, with the ratings that a verdict rests on."""
+        self.columns = find_column_roles(self.logs, second_arm)
+        self.alternatives = CandidateLists() if self.logs.has_candidates else ShownOnly()
+        self.rows_are_independent = options.cluster == INDEPENDENT
         self.units = self._units()
         """The columns whose values are the independent units, besides the source."""
+        self._compares_engines = second_arm is None and len(self.logs.systems) > 1
 
     def _units(self) -> list[str]:
         if self.rows_are_independent:
             return []
         units = self.columns.units
-        if self.given.cluster:
-            self.logs.is_numeric(self.given.cluster)
-            units = [self.given.cluster]
-        return [*units, *[RATER] * self.logs.have_raters]
+        if self.options.cluster:
+            # This raises if a log lacks the column.
+            self.logs.is_numeric(self.options.cluster)
+            units = [self.options.cluster]
+        return [*units, RATER] if self.logs.have_raters else units
 
     @cached_property
     def clock(self) -> Clock:
-        return Clock.of(self.logs, self.columns.time)
+        return find_clock(self.logs, self.columns.time)
 
     @cached_property
-    def crossed(self) -> CrossedDesign | None:
-        return CrossedDesign.of(self.logs) if self._compares_engines else None
+    def crossed(self) -> SameSources | None:
+        """The design of a study in which the engines were rated on the same sources."""
+        return find_same_sources(self.logs) if self._compares_engines else None
 
     @cached_property
     def availability(self) -> EngineAvailability | None:
+        """When each engine ran. It is None unless the study compares several engines."""
         if not self._compares_engines:
             return None
-        return EngineAvailability.of(self.logs, self.clock, is_ordered=self.crossed is None)
+        engines = self.logs.systems
+        times, shown, offered = [], [], []
+        for table in self.logs.tables([SYSTEM, self.clock.column, *self.alternatives.columns]):
+            times.append(self.clock(table))
+            shown.append(engine_codes(table[SYSTEM], engines).astype(np.int16))
+            offered.append(self.alternatives.offered(table, engines))
+        by_engine = dict(zip(engines, np.concatenate(offered).T, strict=True))
+        return EngineAvailability(
+            self.clock, self.crossed, np.concatenate(times), np.concatenate(shown), by_engine
+        )
 
     @cached_property
     def logs_of_engines(self) -> RatedLogs:
-        """They are stochastic if the choice of an engine can have had no regard to the request."""
+        """The logs, as stochastic if the choice of an engine had no regard to the request."""
         return self.crossed.as_randomised(self.logs) if self.crossed else self.logs
 
     @cached_property
     def is_growing(self) -> bool:
-        if self.given.sequential is not None:
-            return self.given.sequential
+        """Whether more rows will come, so that the verdict must hold at every look."""
+        if self.options.sequential is not None:
+            return self.options.sequential
         if any(map(_has_grown, self.logs)):
             return True
         if not self.clock.counts_seconds:
             return False
         newest = self.logs.read_as([self.logs.newest])
-        sample = sample_of(newest, [self.clock.column], rows=2000, shards=2)
+        sample = sample_tables(newest, [self.clock.column], rows=2000, shards=2)
         times = np.concatenate([self.clock(table) for table in sample])
         return bool((times > time.time() - RECENT).any())
 
     @property
     def level(self) -> ConfidenceLevel:
-        return ConfidenceLevel(self.given.confidence, self.is_growing)
-
-    def while_running(self, engines: Sequence[str]) -> list[RowFilter]:
-        """The rows from the time in which all these engines could be called."""
-        if self.availability is None or not engines:
-            return []
-        if self.crossed:
-            return [] if self.crossed.is_complete else [RatedForAll(self.crossed, engines)]
-        span = self.availability.span_of(engines)
-        return [] if span == ALWAYS else [During(self.clock, *span)]
+        return ConfidenceLevel(self.options.confidence, self.is_growing)
 
     def as_today(self, engines: Sequence[str]) -> list[RowFilter]:
-        """The rows on which a policy that calls these engines had what it has today."""
-        if self.availability is None or not self.logs.has_candidates:
-            return self.while_running(engines)
-        since = self.availability.last_change_among(engines)
-        return [] if since == -math.inf else [During(self.clock, since)]
+        """Select the rows on which a policy that calls these engines had what it has today."""
+        return self.alternatives.as_today(self.availability, engines) if self.availability else []
 
     def where_offered(self, engines: Sequence[str]) -> list[RowFilter]:
-        """The very requests that could have gone to each of these engines."""
-        if self.availability is None or not self.logs.has_candidates:
-            return self.while_running(engines)
-        lacking = tuple(name for name in engines if name not in self.availability.in_every_list)
-        return [InList(lacking)] if lacking else []
+        """Select the requests that could have gone to each of these engines."""
+        return self.alternatives.with_all(self.availability, engines) if self.availability else []
 
     def in_latest_period(self) -> list[RowFilter]:
-        if self.availability is None or self.availability.latest_since == -math.inf:
-            return []
-        return [During(self.clock, self.availability.latest_since)]
+        """Select the rows since the engines' shares last changed."""
+        return self.availability.in_latest_period() if self.availability else []
 
     def assumed(self, compared_within: Sequence[str] = ()) -> str:
-        """In one sentence. `compared_within` names what the comparison is adjusted for."""
-        units = ["source", *("rater" if name == RATER else name for name in self.units)]
-        parts = [f"rows with the same {in_words(units, 'or')} belong together"]
-        if self.rows_are_independent:
-            parts = ["all rows are independent"]
+        """Say all this in one sentence. `compared_within` names what the comparison allows for."""
+        parts = []
         if self.logs.where:
-            parts.insert(0, f"only the rows with {in_words(self.logs.where)} count")
+            parts.append(f"only the rows with {in_words(self.logs.where)} count")
+        if self.rows_are_independent:
+            parts.append("all rows are independent")
+        else:
+            units = ["rater" if name == RATER else name for name in self.units]
+            parts.append(f"rows with the same {in_words(['source', *units], 'or')} belong together")
         if self.logs.stand_in:
             parts.append(f"the {self.logs.stand_in.name} stand in for ratings")
         if self.crossed:
             parts.append("the engines were rated on the same sources")
         if compared_within:
             parts.append(f"like is compared with like in {in_words(compared_within)}")
-        parts += self._comings_and_goings()
-        parts.append(
-            "the log is growing, so the verdict holds however often you look"
-            if self.is_growing
-            else "the log is complete"
-        )
-        return f"Assumed: {'; '.join(parts)}."
-
-    def _comings_and_goings(self) -> list[str]:
-        found = []
-        for name, (since, until) in self.availability.spans.items() if self.availability else ():
-            ends = [f"from {self.clock.describe(since)}"] if math.isfinite(since) else []
-            ends += [f"until {self.clock.describe(until)}"] if math.isfinite(until) else []
-            if ends:
-                found.append(f"{name} ran {' '.join(ends)}")
-        if len(found) > ENGINES_NAMED:
-            return [f"{len(found)} engines ran for only part of the time"]
-        return found
+        spans = self.availability.describe_spans() if self.availability else []
+        if len(spans) > ENGINES_NAMED:
+            spans = [f"{len(spans)} engines ran for only part of the time"]
+        growth = "the log is complete"
+        if self.is_growing:
+            growth = "the log is growing, so the verdict holds however often you look"
+        return f"Assumed: {'; '.join([*parts, *spans, growth])}."
 
 
 def _has_grown(log: Log) -> bool:

@@ -22,47 +22,59 @@ from cfl.storage.text_files import line_key, single_line
 SEARCH_OPTIONS = (*PROMPTING, "candidates", "max_length", "engine")
 
 
-def is_outputs_file(given: object) -> bool:
-    is_file = isinstance(given, str | os.PathLike) and Path(given).is_file()
-    return is_file or isinstance(given, InMemoryTexts)
+def is_outputs_file(system: object) -> bool:
+    """Tell whether what the user named is a file, or a list, of ready outputs."""
+    is_file = isinstance(system, str | os.PathLike) and Path(system).is_file()
+    return is_file or isinstance(system, InMemoryTexts)
 
 
-def outputs_of(
-    policies: Sequence[PolicyLike],
+def open_if_imported(system: PolicyLike | Log) -> PolicyLike | Log:
+    """Open a log that stores no policy. Any other system is returned as it is."""
+    if is_log(system) and Log(cast(Location, system)).manifest.policy is None:
+        return open_log(cast(Location, system))
+    return system
+
+
+def outputs_of_systems(
+    systems: Sequence[PolicyLike | Log],
     corpus: Corpus,
     inputs: Sequence[Input],
     device: str,
-    options: Mapping[str, Any],
-    have_baseline: bool = False,
+    decoding: Mapping[str, Any],
+    second_is_baseline: bool = False,
 ) -> list[list[str]]:
-    """With `have_baseline`, the second is the baseline of the first."""
-    outputs, searches, policy = list[list[str]](), set(), None
-    decoded: dict[str, Sequence[Input]] = {}
-    for given in policies:
-        if is_outputs_file(given):
-            aligned = Corpus(cast(Location, given), corpus.references[:1] or corpus.source)
+    """Return each system's output for each input. A system is a policy, a log or a file.
+
+    A second one that is the first's baseline takes its decoding settings, unless it has its own.
+    """
+    outputs: list[list[str]] = []
+    policy, searches = None, set()
+    with_lists: dict[str, Sequence[Input]] = {}
+    for system in systems:
+        if is_outputs_file(system):
+            aligned = Corpus(cast(Location, system), corpus.references[:1] or corpus.source)
             outputs.append([item.text for item, _ in aligned])
             continue
-        if is_log(given) and Log(cast(Location, given)).manifest.policy is None:
-            outputs.append(_logged_outputs(open_log(cast(Location, given)), inputs))
+        system = open_if_imported(system)
+        if isinstance(system, Log):
+            outputs.append(_logged_outputs(system, inputs))
             continue
-        if have_baseline and outputs:
-            policy = open_baseline(given, device, options, policy)
+        if second_is_baseline and outputs:
+            policy = open_baseline(system, device, decoding, policy)
         else:
-            policy = open_policy(given, device, options)
-        listed = inputs
+            policy = open_policy(system, device, decoding)
         check_lists_are_given(policy, corpus.has_lists)
         if not policy.chooses_from_lists and corpus.source is None:
-            raise CflError(f"{given} is a network, and needs --source FILE.")
+            raise CflError(f"{system} is a network, and needs --source FILE.")
         description = policy.describe()
+        if search := decoder_description(description).get("decoding"):
+            searches.add(digest([*map(search.get, SEARCH_OPTIONS), search.get("unk") == "never"]))
+        # Rerankers of one network share its lists.
         if policy.chooses_from_lists and (key := lists_key(description)):
-            # Rerankers of one network share its lists.
-            listed = decoded[key] = policy.with_fixed_lists(decoded.get(key, inputs))
-        if decoding := decoder_description(description).get("decoding"):
-            searches.add(
-                digest([*map(decoding.get, SEARCH_OPTIONS), decoding.get("unk") == "never"])
-            )
-        outputs.append(best_lines(policy, listed))
+            with_lists[key] = policy.with_fixed_lists(with_lists.get(key, inputs))
+            outputs.append(best_lines(policy, with_lists[key]))
+        else:
+            outputs.append(best_lines(policy, inputs))
     if len(searches) > 1:
         warn("The policies decode with different settings, which alone can change their scores.")
     return outputs
@@ -75,7 +87,8 @@ def _logged_outputs(log: Log, inputs: Sequence[Input]) -> list[str]:
     for table in log.tables(["x", "y"]):
         pairs = zip(map(line_key, table["x"].to_pylist()), table["y"].to_pylist(), strict=True)
         shown |= {source: output for source, output in pairs if source in shown}
-    if lacking := [line for line, key in enumerate(keys, 1) if key and shown[key] is None]:
+    lacking = [line for line, key in enumerate(keys, 1) if key and shown[key] is None]
+    if lacking:
         raise CflError(
             f"{log} was imported, and has no output for line {lacking[0]} of the sources. In its "
             "place, name the system that wrote it, or a file of that system's outputs."

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cfl.evaluation.study.availability import engine_codes
+from cfl.evaluation.study.logged_lists import engine_codes
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import SYSTEM, hash_columns
 from cfl.logging.store import Log, Shard
@@ -24,47 +24,48 @@ MOST_RATINGS = 5
 
 
 @dataclass(frozen=True)
-class CrossedDesign:
+class SameSources:
     counts: pd.DataFrame
-    """Of the rows, by the source's hash, with a column for each engine."""
-
-    @classmethod
-    def of(cls, logs: RatedLogs) -> "CrossedDesign | None":
-        if not logs.systems or any(log.is_stochastic or log.has_candidates for log in logs):
-            return None
-        frames = map(_sources_and_engines, logs.tables(["x", SYSTEM]))
-        counts = pd.concat(frames).value_counts()
-        by_source = counts.groupby(level="source").agg(["size", "min", "max", "sum"])
-        recurring = by_source[by_source["sum"] > 1]
-        is_even = (recurring["size"] > 1) & (recurring["max"] <= 2 * recurring["min"])
-        if is_even.sum() < FEWEST_SOURCES or is_even.mean() < EVEN_SHARE:
-            return None
-        if recurring["max"].median() > MOST_RATINGS:
-            return None
-        return cls(counts.unstack(fill_value=0))
+    """The number of rows of each source, by its hash, with a column for each engine."""
 
     @property
     def is_complete(self) -> bool:
+        """Whether every source went to every engine."""
         return bool(self.counts.all(axis=None))
 
     def chances(self, table: pa.Table, engines: Sequence[str]) -> NDArray[np.float64]:
-        """[B, E]: each engine's share of the rows that have this row's source."""
+        """Return each engine's share of the rows that have each row's source, as [B, E]."""
         counts = self.counts.loc[hash_columns(table, ["x"])]
         wanted = counts.reindex(columns=engines, fill_value=0)
         return wanted.to_numpy() / counts.to_numpy().sum(1, keepdims=True)
 
     def as_randomised(self, logs: RatedLogs) -> RatedLogs:
-        """With those shares as propensities, each source weighs the same for every engine."""
+        """Give the logs those shares as propensities, so that a source weighs alike for all."""
         views = []
         for log in logs:
             by_shard = {}
             for shard in log.manifest.shards:
                 table = log.read_shard(shard, ["x", SYSTEM])
                 shown = engine_codes(table[SYSTEM], logs.systems)
-                own = self.chances(table, logs.systems)[np.arange(len(table)), shown]
-                by_shard[shard.name] = pa.array(np.log(own))
+                propensities = self.chances(table, logs.systems)[np.arange(len(table)), shown]
+                by_shard[shard.name] = pa.array(np.log(propensities))
             views.append(_WithPropensities(log, by_shard))
         return logs.read_as(views)
+
+
+def find_same_sources(logs: RatedLogs) -> SameSources | None:
+    """Return the design if the logs have no propensities or lists, and their sources recur so."""
+    if any(log.is_stochastic or log.has_candidates for log in logs):
+        return None
+    counts = pd.concat(map(_sources_and_engines, logs.tables(["x", SYSTEM]))).value_counts()
+    by_source = counts.groupby(level="source").agg(["size", "min", "max", "sum"])
+    recurring = by_source[by_source["sum"] > 1]
+    is_even = (recurring["size"] > 1) & (recurring["max"] <= 2 * recurring["min"])
+    if is_even.sum() < FEWEST_SOURCES or is_even.mean() < EVEN_SHARE:
+        return None
+    if recurring["max"].median() > MOST_RATINGS:
+        return None
+    return SameSources(counts.unstack(fill_value=0))
 
 
 def _sources_and_engines(table: pa.Table) -> pd.DataFrame:

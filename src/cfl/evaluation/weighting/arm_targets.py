@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from cfl.evaluation.adjustment import Adjustment
 from cfl.evaluation.targets import ShardTask, Target
-from cfl.evaluation.terms import Terms
+from cfl.evaluation.terms import Terms, terms_of_table
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.rewards.base import RewardModel
 
-# In standard errors.
-CHANCE = 4.0
+# How many standard errors a sum of inverse propensities may be off by chance.
+TOLERATED_ERRORS = 4.0
 
 
 @dataclass(frozen=True)
@@ -35,26 +35,27 @@ class Arm(Target):
         if self.by_propensity:
             log_weight = -table["log_propensity"].to_numpy()
         elif self.rival is not None:
-            own, rival = self.adjustment.chances(table)[:, [self.arm, self.rival]].T
+            chance, rival_chance = self.adjustment.chances(table)[:, [self.arm, self.rival]].T
             with np.errstate(divide="ignore"):
-                log_weight = np.log(rival / np.maximum(own + rival, 1e-12))
-        rewards, buckets = table["reward"].to_numpy(), table["bucket"].to_numpy()
-        yield Terms.of_arrays(rewards, log_weight, buckets, self.adjustment.ease(table))
+                log_weight = np.log(rival_chance / np.maximum(chance + rival_chance, 1e-12))
+        yield terms_of_table(table, log_weight, self.adjustment.ease(table))
 
 
 def propensities_are_of_arms(tested: RatedLogs, control: RatedLogs) -> bool:
-    """An imported propensity may be the arm's chance, or the output's within its arm.
+    """Tell whether two imported logs state each row's chance of going to its arm.
 
-    Only in the first case do the inverses of each arm's add up to the rows of both.
+    A propensity may also be the output's chance within its arm. Only in the first case do the
+    inverses of each arm's add up to the rows of both.
     """
     if any(log.manifest.support != "unknown" for log in (*tested, *control)):
         return False
+    rows = tested.rows + control.rows
     for logs in (tested, control):
         total = variance = 0.0
         for table in logs.tables(["log_propensity"]):
             weights = np.exp(-table["log_propensity"].to_numpy().clip(min=-30))
-            total, variance = total + weights.sum(), variance + weights @ (weights - 1)
-        rows = tested.rows + control.rows
-        if abs(total - rows) > min(CHANCE * np.sqrt(variance), rows / 2):
+            total += weights.sum()
+            variance += weights @ (weights - 1)
+        if abs(total - rows) > min(TOLERATED_ERRORS * np.sqrt(variance), rows / 2):
             return False
     return True

@@ -8,7 +8,14 @@ from cfl.estimators.moments import ONE, REWARD, SOURCES, WEIGHT, WEIGHTED_REWARD
 TYPICAL_DIFFERENCE = 0.1
 
 
-def gain_within_sources(moments: Moments) -> float:
+def best_guess(moments: Moments, logged_value: float, doubly_robust: float | None) -> float:
+    """Guess a target's value, from its doubly robust estimate if a reward model gave one."""
+    if doubly_robust is None:
+        return logged_value + _shrunk(_gain_within_sources(moments), moments)
+    return logged_value + _shrunk(doubly_robust - logged_value, moments)
+
+
+def _gain_within_sources(moments: Moments) -> float:
     """`ips-r` less the log's mean, with a source's difficulty taken from its other ratings.
 
     The mean of those counts as far as ratings of one source agree. With one row a source, this is
@@ -16,11 +23,8 @@ def gain_within_sources(moments: Moments) -> float:
     """
     sums = moments.by_bucket[SOURCES, moments.by_bucket[SOURCES, :, ONE] > 0]
     rows, rewards, weights, weighted = sums[:, [ONE, REWARD, WEIGHT, WEIGHTED_REWARD]].T
-    mean, variance, pairs = (
-        moments.mean_reward,
-        moments.reward_variance,
-        (rows * (rows - 1)).sum(),
-    )
+    mean, variance = moments.mean_reward, moments.reward_variance
+    pairs = (rows * (rows - 1)).sum()
     agreement = 0.0
     if variance * pairs > 0:
         between = (rewards - rows * mean).square().sum() - moments.rows * variance
@@ -31,7 +35,7 @@ def gain_within_sources(moments: Moments) -> float:
     return (gain.sum() / weights.sum()).nan_to_num(0.0).item()
 
 
-def shrink(difference: float, moments: Moments) -> float:
+def _shrunk(difference: float, moments: Moments) -> float:
     """Pull a noisy difference toward none, as far as it is likelier to be noise than real.
 
     The noise is what the weights would make of rewards unrelated to them. A difference beyond

@@ -6,15 +6,12 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from cfl.evaluation.study.availability import engine_codes, offered_in
 from cfl.evaluation.study.clock import Clock
-from cfl.evaluation.study.crossed import CrossedDesign
+from cfl.evaluation.study.logged_lists import LoggedLists, Mask, engine_codes
+from cfl.evaluation.study.same_sources import SameSources
 from cfl.logging.schema import SYSTEM, TIME, VERSION
 from cfl.logging.store import ABSplit
-
-Mask = NDArray[np.bool_]
 
 
 class RowFilter(Protocol):
@@ -22,23 +19,25 @@ class RowFilter(Protocol):
     def columns(self) -> Sequence[str]:
         """What it reads of a table."""
 
-    def __call__(self, table: pa.Table) -> Mask: ...
+    def __call__(self, table: pa.Table) -> Mask:
+        """Return whether each row counts, [B]."""
 
 
-def columns_of(filters: Sequence[RowFilter]) -> list[str]:
-    return [name for one in filters for name in one.columns]
+def columns_read_by(filters: Sequence[RowFilter]) -> list[str]:
+    return [name for row_filter in filters for name in row_filter.columns]
 
 
 def passing(filters: Sequence[RowFilter], table: pa.Table) -> Mask:
+    """Return whether each row passes all the filters, [B]."""
     wanted = np.ones(len(table), dtype=bool)
-    for one in filters:
-        wanted &= one(table)
+    for row_filter in filters:
+        wanted &= row_filter(table)
     return wanted
 
 
 @dataclass(frozen=True)
 class During:
-    """Both ends count."""
+    """The rows from one time to another, both included."""
 
     clock: Clock
     since: float
@@ -83,16 +82,16 @@ class InList:
     columns = ("candidates",)
 
     def __call__(self, table: pa.Table) -> Mask:
-        return np.all(offered_in(table, self.engines), axis=1)
+        return np.all(LoggedLists(table).offer(self.engines), axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class RatedForAll:
     """The sources that went to each of these engines."""
 
-    crossed: CrossedDesign
+    same_sources: SameSources
     engines: Sequence[str]
     columns = ("x",)
 
     def __call__(self, table: pa.Table) -> Mask:
-        return np.all(self.crossed.chances(table, self.engines) > 0, axis=1)
+        return np.all(self.same_sources.chances(table, self.engines) > 0, axis=1)

@@ -3,17 +3,18 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from cfl.evaluation.study.clock import holds_times
-from cfl.evaluation.study.sampling import labels_of, sample_of
+from cfl.evaluation.study.sampling import as_labels, as_texts, sample_tables
 from cfl.feedback.rated_logs import ROW, RatedLogs
 from cfl.logging.schema import SYSTEM, TIME, VERSION
 
-SURVEYED_SHARDS, SURVEYED_ROWS = 4, 50_000
+SAMPLED_SHARDS, SAMPLED_ROWS = 4, 50_000
 # A column with no more values than this is a stratum.
 FEW_VALUES = 20
 # A column that explains this share of the ratings' variance is the rating in other words.
@@ -48,51 +49,54 @@ class ColumnRoles:
     """Numbers that may describe the request."""
 
 
-def roles_of_columns(logs: RatedLogs, second_arm: int | None = None) -> ColumnRoles:
-    """`second_arm` is the first row of the other side of an A/B test."""
-    kept = [name for name in logs.newest.manifest.kept if _is_in_all(name, logs)]
+def find_column_roles(logs: RatedLogs, second_arm: int | None) -> ColumnRoles:
+    """Sort the kept columns that all the logs have, by their names and a sample of their values.
+
+    Where the logs are the two arms of an A/B test, `second_arm` is its first row.
+    """
     time = TIME if all(TIME in log.manifest.filled for log in logs) else None
-    roles = ColumnRoles(time)
+    kept = [
+        name for name in logs.newest.manifest.kept if all(name in log.manifest.kept for log in logs)
+    ]
     if not kept:
-        return roles
-    own = ["reward", SYSTEM, VERSION]
-    tables = sample_of(logs, [*kept, *own], rows=SURVEYED_ROWS, shards=SURVEYED_SHARDS)
+        return ColumnRoles(time)
+    columns = [*kept, "reward", SYSTEM, VERSION]
+    tables = sample_tables(logs, columns, rows=SAMPLED_ROWS, shards=SAMPLED_SHARDS)
     rewards = np.concatenate([table["reward"].to_numpy() for table in tables])
     arms = _arms(tables, logs, second_arm)
+    names: dict[str, list[str]] = {"units": [], "strata": [], "measures": []}
     for name in kept:
         if logs.is_numeric(name):
             values = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks])
         else:
-            values = pa.chunked_array([t[name].cast(pa.string()).combine_chunks() for t in tables])
+            values = as_texts(tables, name)
         if holds_times(name, values):
             time = time or name
         elif role := _role(name, values, arms, rewards):
-            getattr(roles, role).append(name)
-    return ColumnRoles(time, _outermost(roles.units, tables), roles.strata, roles.measures)
-
-
-def _is_in_all(name: str, logs: RatedLogs) -> bool:
-    return all(name in log.manifest.kept for log in logs)
+            names[role].append(name)
+    return ColumnRoles(time, _outermost(names["units"], tables), names["strata"], names["measures"])
 
 
 def _arms(tables: Sequence[pa.Table], logs: RatedLogs, second_arm: int | None) -> np.ndarray:
     """For each row, which of the systems that are to be compared wrote it."""
     if second_arm is not None:
         return np.concatenate([table[ROW].to_numpy() >= second_arm for table in tables])
-    column = SYSTEM if logs.systems else VERSION
-    return labels_of(pa.chunked_array([table[column].combine_chunks() for table in tables]))[0]
+    return as_labels(as_texts(tables, SYSTEM if logs.systems else VERSION))[0]
 
 
-def _role(name: str, values: pa.ChunkedArray, arms: np.ndarray, rewards: np.ndarray) -> str | None:
-    """The field of `ColumnRoles` that the column belongs in, if any."""
+def _role(
+    name: str, values: pa.ChunkedArray, arms: np.ndarray, rewards: np.ndarray
+) -> Literal["units", "strata", "measures"] | None:
     words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
+    if OUTCOMES.search(words):
+        return None
     is_numeric = pa.types.is_floating(values.type)
     if is_numeric and np.any(values.drop_null().to_numpy() % 1):
-        return None if OUTCOMES.search(words) else "measures"
-    frame = pd.DataFrame({"value": labels_of(values)[0], "arm": arms, "reward": rewards})
-    given = frame[frame["value"] >= 0]
-    count = given["value"].nunique()
-    if count < 2 or count == len(given) or OUTCOMES.search(words):
+        return "measures"
+    frame = pd.DataFrame({"value": as_labels(values)[0], "arm": arms, "reward": rewards})
+    filled = frame[frame["value"] >= 0]
+    count = filled["value"].nunique()
+    if count < 2 or count == len(filled):
         return None
     if STRATA.search(words):
         return "strata"
@@ -100,9 +104,9 @@ def _role(name: str, values: pa.ChunkedArray, arms: np.ndarray, rewards: np.ndar
         return "measures"
     if count > FEW_VALUES or UNITS.search(words):
         return "units"
-    if given["arm"].nunique() > 1 and given.groupby("value")["arm"].nunique().max() == 1:
+    if filled["arm"].nunique() > 1 and filled.groupby("value")["arm"].nunique().max() == 1:
         # Each value went to one arm as a whole, unless it only names that arm.
-        names_arm = given.groupby("arm")["value"].nunique().min() == 1 or "version" in words
+        names_arm = filled.groupby("arm")["value"].nunique().min() == 1 or "version" in words
         return None if names_arm else "units"
     explained = frame.groupby("value")["reward"].transform("mean")[frame["reward"].notna()].var()
     return None if explained > FOLLOWS_RATING * frame["reward"].var() else "strata"
@@ -113,9 +117,9 @@ def _outermost(units: list[str], tables: Sequence[pa.Table]) -> list[str]:
     if len(units) < 2:
         return units
     frame = pd.concat(table.select(units).to_pandas() for table in tables)
-    found: list[str] = []
+    outermost: list[str] = []
     for name in sorted(units, key=lambda name: frame[name].nunique()):
         within = frame.groupby(name)
-        if not any(within[outer].nunique(dropna=False).max() == 1 for outer in found):
-            found.append(name)
-    return found
+        if not any(within[outer].nunique(dropna=False).max() == 1 for outer in outermost):
+            outermost.append(name)
+    return outermost

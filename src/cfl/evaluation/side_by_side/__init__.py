@@ -1,0 +1,1 @@
+"""Comparing systems by their outputs for the same sources: with references, or by raters."""

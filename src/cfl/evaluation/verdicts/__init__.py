@@ -1,0 +1,1 @@
+"""From those sums to intervals, and to whether a target beats what runs today."""
