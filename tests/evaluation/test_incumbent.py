@@ -8,8 +8,9 @@ import pytest
 from support.worlds import ENGINES, evaluated, imported, learned, texts, thumbs, with_lists
 
 import cfl
+from cfl.evaluation.judge import Judge
 from cfl.learners.acceptance import RATED_WORSE, FitEvidence, why_to_keep
-from cfl.learners.engines import prequential
+from cfl.storage.folds import BUCKETS
 
 pytestmark = pytest.mark.usefixtures("run")
 
@@ -40,9 +41,9 @@ def serve(server, draw, count, liked, names=ENGINES):
 def test_a_good_first_candidate_is_not_replaced(draw, names):
     with cfl.Server(cfl.ServeSettings(explore=0.6, seed=0, out="live")) as server:
         serve(server, draw, 500, lambda place, _: 0.9 if place == 0 else 0.3, names)
-    found = learned("live")
-    assert (found.verdict, found.baseline) == ("cannot tell", "the application's first candidate")
-    assert found.dependence_p_value < 0.001
+    result = learned("live")
+    assert (result.verdict, result.baseline) == ("cannot tell", "the application's first candidate")
+    assert result.dependence_p_value < 0.001
     listed = [cfl.Candidate(y, system=name) for y, name in zip("abc", names[::-1], strict=True)]
     assert (
         cfl.load_policy("model").best([cfl.Input(x, listed) for x in texts(draw, 20)]) == ["a"] * 20
@@ -99,30 +100,33 @@ def test_a_serving_router_is_the_incumbent_and_survives_a_restart(draw):
 def test_the_incumbent_follows_the_latest_period(draw, has_lists, earlier, later, name, gain):
     rows = engines_log(draw, [0.3, 0.6, 0.9], [earlier] * 1400 + [later] * 600, 2000)
     imported(rows if has_lists else rows[rows.pop("shown")])
-    found = learned()
-    assert (found.baseline, found.engines) == (name, ["gamma"])
+    result = learned()
+    assert (result.baseline, result.engines) == (name, ["gamma"])
     if gain is None:
-        assert (found.verdict, found.improved) == ("cannot tell", False)
+        assert (result.verdict, result.improved) == ("cannot tell", False)
     else:
-        assert (found.verdict, found.difference.value) == ("better", pytest.approx(gain, abs=0.07))
+        assert (result.verdict, result.difference.value) == (
+            "better",
+            pytest.approx(gain, abs=0.07),
+        )
 
 
 def test_a_column_that_only_stops_exploring_is_no_gain(draw):
     is_usual = draw.random(2000) < 0.8
     columns = {"propensity": np.where(is_usual, 0.8, 0.2), "target": 1.0 * is_usual}
-    found = evaluated(
+    result = evaluated(
         imported(thumbs(draw, 0.2 + 0.6 * is_usual, **columns)), target_propensity="target"
     )
-    assert found.estimates["ips-r"].low > found.logging_value.high
-    assert (found.baseline, found.difference.value) == ("the application's usual choice", 0)
+    assert result.estimates["ips-r"].low > result.logging_value.high
+    assert (result.baseline, result.difference.value) == ("the application's usual choice", 0)
 
 
 def test_a_baseline_may_name_an_engine(run, draw):
     imported(engines_log(draw, [0.3, 0.6, 0.9], [1 / 3] * 3))
     imported(engines_log(draw, [0.3, 0.6, 0.9], [1 / 3] * 3), "fresh")
-    for found in (learned(baseline="Beta"), evaluated("fresh", policy="model", baseline="beta")):
-        assert (found.baseline, found.verdict) == ("beta alone", "better")
-        assert found.difference.low < 0.3 < found.difference.high
+    for result in (learned(baseline="Beta"), evaluated("fresh", policy="model", baseline="beta")):
+        assert (result.baseline, result.verdict) == ("beta alone", "better")
+        assert result.difference.low < 0.3 < result.difference.high
     ranking = evaluated("log", systems=True, baseline="beta").systems
     assert [one.verdict for one in ranking] == ["better", "cannot tell", "worse"]
     assert run("evaluate", "log", "--systems", baseline="beta").stdout.startswith(
@@ -135,11 +139,11 @@ def test_a_baseline_may_name_an_engine(run, draw):
 def test_engines_that_add_nothing_are_left_out_and_their_outputs_passed_over(run, draw):
     rows = engines_log(draw, [[0.9, 0.3, 0.1], [0.3, 0.9, 0.1]], [1 / 3] * 3)
     imported(rows.assign(product=np.where(rows["id"] % 2, "mobile", "desktop")))
-    found = learned()
-    assert (found.engines, found.engines_left_out) == (["alpha", "beta"], ["gamma"])
-    assert found.best_engine.verdict == "better"
-    assert found.best_engine.difference.low < 0.3 < found.best_engine.difference.high
-    assert "gamma" not in found.next_command
+    result = learned()
+    assert (result.engines, result.engines_left_out) == (["alpha", "beta"], ["gamma"])
+    assert result.best_engine.verdict == "better"
+    assert result.best_engine.difference.low < 0.3 < result.best_engine.difference.high
+    assert "gamma" not in result.next_command
     said = " ".join(run("learn", "log", out="model").stdout.split())
     assert "over the best single engine" in said
     run("report", "log", policy="model", out="report.html")
@@ -158,21 +162,28 @@ def test_engines_that_add_nothing_are_left_out_and_their_outputs_passed_over(run
 
 
 def test_no_rating_shapes_the_model_that_it_judges(draw, monkeypatch):
-    rows, fits = engines_log(draw, [0.4, 0.5, 0.6], [1 / 3] * 3), []
-    fit_in_turn = prequential.fit_in_turn
-    monkeypatch.setattr(
-        "cfl.learners.engines.learner.fit_in_turn",
-        lambda *a: fits.append(fit_in_turn(*a)) or fits[-1],
-    )
-    imported(rows)
-    is_late = rows["id"].isin(pd.read_parquet("log").query("bucket >= 2048")["id"].astype(int))
+    """Flipping the later half's ratings changes only the models that were fitted past halfway."""
+    rows, judged, off_policy = engines_log(draw, [0.4, 0.5, 0.6], [1 / 3] * 3), [], Judge.off_policy
+
+    def noted(folds):
+        for target, (stretch,) in folds:
+            judged[-1][stretch.start] = target.policy.fingerprint()
+            yield target, [stretch]
+
+    def judge_and_note(judge, folds, *rivals):
+        judged.append({})
+        return off_policy(judge, noted(folds), *rivals)
+
+    monkeypatch.setattr(Judge, "off_policy", judge_and_note)
+    stored = pd.read_parquet(imported(rows))
+    is_late = rows["id"].isin(stored["id"][stored["bucket"] >= BUCKETS / 2].astype(int))
     imported(rows.assign(reward=np.where(is_late, 1 - rows["reward"], rows["reward"])), "flipped")
     assert learned().held_out_rows > 0.7 * 1200
     learned("flipped", "other")
-    steps = zip(fits[0].steps, fits[1].steps, strict=True)
-    assert [np.array_equal(a.effects.dense, b.effects.dense) for a, b in steps] == [True] * 6 + [
-        False
-    ] * 4
+    as_rated, flipped = judged
+    assert min(as_rated) < 0.5 < max(as_rated)
+    for start in as_rated:
+        assert (as_rated[start] == flipped[start]) == (start <= 0.5)
 
 
 def test_a_reranker_that_a_fifth_cannot_judge_is_judged_on_more_rows(toy):
@@ -193,8 +204,8 @@ def test_a_few_more_thumbs_do_not_silence_the_corrections(draw, rated, routes):
         correction=list(map(" ".join, right)), reward=rows["reward"].where(rows["id"] < rated)
     )
     imported(rows[rows.pop("shown")] if routes else rows)
-    found = learned()
-    assert (found.improved, "beta" in found.engines) == (True, True)
+    result = learned()
+    assert (result.improved, "beta" in result.engines) == (True, True)
 
 
 @pytest.mark.parametrize("by_quality", [False, True])
@@ -207,8 +218,8 @@ def test_a_liking_for_the_first_place_is_no_gain(toy, draw, by_quality):
         lead = frame["y"].str.count("good") - others.str.count("good")
         wins = np.where(lead == 0, wins, lead > 0)
     pairs = {"chosen": frame["y"].where(wins, others), "rejected": others.where(wins, frame["y"])}
-    found = learned(imported(frame[["id"]].assign(**pairs)))
-    assert (found.improved, found.feedback[-1].used > 0) == (by_quality, by_quality)
+    result = learned(imported(frame[["id"]].assign(**pairs)))
+    assert (result.improved, result.feedback[-1].used > 0) == (by_quality, by_quality)
 
 
 @pytest.mark.parametrize(
@@ -224,5 +235,5 @@ def test_a_liking_for_the_first_place_is_no_gain(toy, draw, by_quality):
     ],
 )
 def test_the_rule_for_accepting_a_model(has_signal, gain, verdict, flaw, why):
-    found = why_to_keep(FitEvidence(has_signal, 0.5, gain, "the start", verdict, flaw))
-    assert found is None if why is None else why in found
+    result = why_to_keep(FitEvidence(has_signal, 0.5, gain, "the start", verdict, flaw))
+    assert result is None if why is None else why in result

@@ -29,8 +29,8 @@ def draw():
     return np.random.default_rng(0)
 
 
-def verdicts(found):
-    return {one.system: one.verdict for one in found.systems}
+def verdicts(result):
+    return {one.system: one.verdict for one in result.systems}
 
 
 @pytest.mark.parametrize(
@@ -65,8 +65,8 @@ def test_a_few_values_that_each_went_to_one_arm_are_units_but_the_arms_name_is_n
 def test_a_user_holds_their_conversations_and_blanks_are_nobody(draw):
     user = np.where(np.arange(2000) < 1500, "", (np.arange(2000) // 10).astype(str))
     columns = {"user": user, "thread": np.where(user == "", "", (np.arange(2000) // 2).astype(str))}
-    found = ab_test(thumbs(draw, 0.6, **columns), thumbs(draw, 0.5, **columns))
-    assert (found.verdict, "source or user belong" in found.assumed) == ("better", True)
+    result = ab_test(thumbs(draw, 0.6, **columns), thumbs(draw, 0.5, **columns))
+    assert (result.verdict, "source or user belong" in result.assumed) == ("better", True)
 
 
 def test_learn_and_report_find_the_users_and_take_the_overrides(draw):
@@ -105,25 +105,25 @@ def test_a_ramp_up_while_ratings_drift(column, gain):
     known = {"day": np.where(is_late, "2026-03-09", "2026-03-01")}
     known["propensity"] = np.where(is_new, share, 1 - share)
     rows = thumbs(draw, 0.4 + 0.4 * is_late + gain * is_new, 6000, **{column: known[column]})
-    found = ab_test(rows[is_new], rows[~is_new])
-    assert found.estimates["mean"].value - found.baseline_value > gain + 0.12
-    assert found.difference.low < gain < found.difference.high
-    assert found.verdict == ("better" if gain else "cannot tell")
+    result = ab_test(rows[is_new], rows[~is_new])
+    assert result.estimates["mean"].value - result.baseline_value > gain + 0.12
+    assert result.difference.low < gain < result.difference.high
+    assert result.verdict == ("better" if gain else "cannot tell")
 
 
 def test_arms_that_never_ran_together_get_no_verdict(draw):
-    found = ab_test(thumbs(draw, 0.7, day="2026-04-01"), thumbs(draw, 0.5, day="2026-03-01"))
-    assert (found.verdict, found.difference) == ("cannot tell", None)
-    assert "differ in period" in found.reason
+    result = ab_test(thumbs(draw, 0.7, day="2026-04-01"), thumbs(draw, 0.5, day="2026-03-01"))
+    assert (result.verdict, result.difference) == ("cannot tell", None)
+    assert "differ in period" in result.reason
 
 
 def test_an_arm_that_loses_its_long_requests_gains_nothing(draw):
     words = draw.integers(4, 40, 4000)
     rows = thumbs(draw, 1 - words / 45, 4000).assign(x=[texts(draw, 1, n)[0] for n in words])
-    found = ab_test(rows[:2000][words[:2000] < 31], rows[2000:])
-    assert found.estimates["mean"].value - found.baseline_value > 0.07
-    assert (found.verdict, abs(found.difference.value) < 0.03) == ("cannot tell", True)
-    assert any("easier requests" in note for note in found.notes)
+    result = ab_test(rows[:2000][words[:2000] < 31], rows[2000:])
+    assert result.estimates["mean"].value - result.baseline_value > 0.07
+    assert (result.verdict, abs(result.difference.value) < 0.03) == ("cannot tell", True)
+    assert any("easier requests" in note for note in result.notes)
 
 
 @pytest.mark.parametrize("has_lists", [True, False])
@@ -133,20 +133,20 @@ def test_an_engine_is_compared_only_while_it_ran(draw, has_lists, joins):
     chances = np.where(is_there[:, None], [1 / 3] * 3, [0.5, 0.5, 0])
     # Everybody is happier in gamma's time, and gamma is the worst.
     rows = with_lists(draw, np.add.outer(0.4 * is_there, [0.5, 0.5, 0.3]), chances)
-    found = evaluated(imported(rows if has_lists else rows[rows.pop("shown")]), systems=True)
-    gamma = found.systems[-1]
+    result = evaluated(imported(rows if has_lists else rows[rows.pop("shown")]), systems=True)
+    gamma = result.systems[-1]
     assert (gamma.system, gamma.verdict) == ("gamma", "worse")
     assert gamma.value.low < 0.7 < gamma.value.high
     assert gamma.difference.low < -0.2 < gamma.difference.high
-    assert f"gamma ran {'from' if joins else 'until'} row" in found.assumed
+    assert f"gamma ran {'from' if joins else 'until'} row" in result.assumed
 
 
 def test_a_model_does_not_need_an_engine_that_has_left(draw):
     chances = np.where(np.arange(2000)[:, None] < 1000, [1 / 3] * 3, [0.5, 0.5, 0])
     imported(with_lists(draw, np.tile([0.4, 0.6, 0.95], (2000, 1)), chances))
-    found = learned()
-    assert (found.engines, found.best_engine.engine) == (["beta"], "beta")
-    assert found.difference.low < 0.1 < found.difference.high
+    result = learned()
+    assert (result.engines, result.best_engine.engine) == (["beta"], "beta")
+    assert result.difference.low < 0.1 < result.difference.high
 
 
 def test_a_file_sorted_by_engine_is_not_read_as_one_engine_after_another(draw):
@@ -160,11 +160,11 @@ def test_without_propensities_a_kept_column_explains_an_engines_easy_requests(dr
     is_beta = draw.random(4000) < np.where(is_easy, 0.8, 0.2)
     columns = {"system": np.take(ENGINES, 1 * is_beta), "desk": np.where(is_easy, "chat", "law")}
     imported(thumbs(draw, np.where(is_easy, 0.9, 0.5) - 0.1 * is_beta, 4000, **columns))
-    found, router = evaluated("log", systems=True), learned()
-    assert (found.target, found.verdict) == ("alpha", "cannot tell")
-    assert found.difference.low < 0.1 < found.difference.high
+    result, router = evaluated("log", systems=True), learned()
+    assert (result.target, result.verdict) == ("alpha", "cannot tell")
+    assert result.difference.low < 0.1 < result.difference.high
     assert (router.improved, router.verdict, router.engines) == (True, "cannot tell", ["alpha"])
-    assert "like in desk" in found.assumed
+    assert "like in desk" in result.assumed
     assert "like in desk" in router.assumed
 
 
@@ -175,9 +175,9 @@ def test_engines_that_were_rated_on_the_same_sources_are_compared_in_pairs(draw,
     rows = pd.DataFrame({"x": [*sources, *sources[:shared]], "y": "output"})
     rows["system"] = ["alpha"] * 200 + ["beta"] * shared
     rows["reward"] = np.r_[ease + 0.05, ease[:shared]] + draw.uniform(0, 0.1, len(rows))
-    found = evaluated(imported(rows), systems=True)
-    assert verdicts(found) == {"alpha": "better", "beta": "worse"}
-    assert found.difference.value == pytest.approx(0.05, abs=0.015)
+    result = evaluated(imported(rows), systems=True)
+    assert verdicts(result) == {"alpha": "better", "beta": "worse"}
+    assert result.difference.value == pytest.approx(0.05, abs=0.015)
     assert (learned().engines, learned().verdict) == (["alpha"], "better")
 
 
@@ -219,8 +219,8 @@ def with_errors(draw, errors, length=10):
 @pytest.mark.parametrize("kind", ["spans", "correction"])
 def test_padding_hides_no_error(draw, kind):
     errors = np.arange(600) % 3
-    found = ab_test(*(with_errors(draw, errors, n)[["x", "y", kind]] for n in (14, 10)))
-    assert (found.verdict, found.difference.value) == ("cannot tell", pytest.approx(0, abs=0.002))
+    result = ab_test(*(with_errors(draw, errors, n)[["x", "y", kind]] for n in (14, 10)))
+    assert (result.verdict, result.difference.value) == ("cannot tell", pytest.approx(0, abs=0.002))
 
 
 @pytest.mark.parametrize("kind", ["spans", "correction"])
@@ -231,11 +231,14 @@ def test_how_often_outputs_are_wrong_counts_and_needs_the_right_ones(draw, kind,
         rows = with_errors(draw, errors)[["x", "y", kind]]
         rows[kind] = rows[kind].where(errors > 0)
         arms.append(rows if has_all_rows else rows[errors > 0])
-    found = ab_test(*arms)
+    result = ab_test(*arms)
     if has_all_rows:
-        assert (found.verdict, found.difference.value) == ("better", pytest.approx(0.02, abs=0.002))
+        assert (result.verdict, result.difference.value) == (
+            "better",
+            pytest.approx(0.02, abs=0.002),
+        )
     else:
-        assert (found.difference, "Import those rows too" in found.reason) == (None, True)
+        assert (result.difference, "Import those rows too" in result.reason) == (None, True)
 
 
 def test_ratings_on_other_scales_and_copies_of_a_log_are_refused(run, draw):

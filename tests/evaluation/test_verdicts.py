@@ -49,8 +49,8 @@ def test_a_few_heavy_users_do_not_make_a_verdict(arm, judge, draw):
     for name, mood in (("new", 0.8), ("old", 0.3)):
         arm(name, thumbs(draw, np.where(user, 0.5, mood)), user=[f"{name}{k}" for k in user])
     assert judge("new", against="old", cluster="none")["verdict"] == "better"
-    found = judge("new", against="old")
-    assert (found["verdict"], "new values of user" in found["reason"]) == ("cannot tell", True)
+    result = judge("new", against="old")
+    assert (result["verdict"], "new values of user" in result["reason"]) == ("cannot tell", True)
 
 
 def test_one_source_that_is_most_of_the_rows_counts_once(arm, judge, draw):
@@ -64,8 +64,8 @@ def test_one_source_that_is_most_of_the_rows_counts_once(arm, judge, draw):
 def test_two_sources_give_no_interval_unless_the_rows_are_independent(arm, judge, draw):
     for name, chance in (("new", 0.62), ("old", 0.5)):
         arm(name, thumbs(draw, chance), x=np.arange(2000) % 2)
-    found = judge("new", against="old")
-    assert (found["difference"], "--cluster none" in found["reason"]) == (None, True)
+    result = judge("new", against="old")
+    assert (result["difference"], "--cluster none" in result["reason"]) == (None, True)
     gain = judge("new", against="old", cluster="none")["difference"]
     assert gain["high"] - gain["low"] == pytest.approx(0.062, abs=0.004)
 
@@ -103,9 +103,12 @@ def test_unhappy_users_who_rate_less_often_explain_a_gain(arm, judge, draw):
     for name, chance, quiet in (("quiet", 0.5, 0.25), ("old", 0.5, 0.5), ("good", 0.7, 0.5)):
         ratings = thumbs(draw, chance, 4000)
         arm(name, np.where(draw.random(4000) < np.where(ratings, 0.5, quiet), ratings, np.nan))
-    found = judge("quiet", against="old")
-    assert found["differences"]["mean"]["low"] > 0.1
-    assert (found["verdict"], "rates of rating differ" in found["reason"]) == ("cannot tell", True)
+    result = judge("quiet", against="old")
+    assert result["differences"]["mean"]["low"] > 0.1
+    assert (result["verdict"], "rates of rating differ" in result["reason"]) == (
+        "cannot tell",
+        True,
+    )
     assert judge("good", against="old")["verdict"] == "better"
 
 
@@ -113,16 +116,22 @@ def test_a_rate_of_rating_that_follows_the_weights_is_named(arm, judge, draw):
     ratings, target = thumbs(draw, 0.5, 6000), thumbs(draw, 0.5, 6000)
     ratings[draw.random(6000) < 0.5 + 0.25 * target * (1 - ratings)] = np.nan
     arm("log", ratings, "--propensity", "p", p=0.5, target=target)
-    found = judge("log", target_propensity="target")
-    assert (found["verdict"], "rates of rating differ" in found["reason"]) == ("cannot tell", True)
+    result = judge("log", target_propensity="target")
+    assert (result["verdict"], "rates of rating differ" in result["reason"]) == (
+        "cannot tell",
+        True,
+    )
 
 
 def test_raters_who_saw_one_arm_keep_its_signal(arm, judge, draw):
     for name, mean in (("new", 0.75), ("old", 0.25)):
         who = [f"{name}{k % 10}" for k in range(300)]
         arm(name, mean + draw.uniform(-0.2, 0.2, 300), "--rater", "who", who=who)
-    found = judge("new", against="old")
-    assert (found["verdict"], found["difference"]["value"]) == ("better", pytest.approx(0.5, 0.05))
+    result = judge("new", against="old")
+    assert (result["verdict"], result["difference"]["value"]) == (
+        "better",
+        pytest.approx(0.5, 0.05),
+    )
 
 
 def test_a_lenient_rater_who_mostly_saw_one_arm_makes_no_gain(arm, judge, draw):
@@ -130,9 +139,9 @@ def test_a_lenient_rater_who_mostly_saw_one_arm_makes_no_gain(arm, judge, draw):
         lenient = draw.random(600) < share
         who = 10 * lenient + draw.integers(10, size=600)
         arm(name, 0.3 + 0.4 * lenient + draw.uniform(-0.1, 0.1, 600), "--rater", "who", who=who)
-    found = judge("new", against="old")
-    assert found["estimates"]["mean"]["value"] - found["logging_value"]["value"] > 0.2
-    assert (found["verdict"], abs(found["difference"]["value"]) < 0.01) == ("cannot tell", True)
+    result = judge("new", against="old")
+    assert result["estimates"]["mean"]["value"] - result["logging_value"]["value"] > 0.2
+    assert (result["verdict"], abs(result["difference"]["value"]) < 0.01) == ("cannot tell", True)
 
 
 def test_cannot_tell_says_how_many_more_ratings_it_takes(arm, judge):
@@ -161,9 +170,9 @@ def test_ratings_that_ignore_the_output_teach_nothing(run, toy, logs, draw, mode
     frame[["id"]].assign(r=rewards).to_csv("r.csv")
     run("import", "r.csv", id="id", reward="r", repeats="last", out="log")
     run("fit-dm", "log", trees=10, out="dm")
-    found = json.loads(run("learn", "log", "--json", dm="dm", out="model").stdout)
-    assert (found["improved"], found["step"], found["verdict"]) == (False, 0, "cannot tell")
-    assert "depend on the output" in found["why_unchanged"]
+    result = json.loads(run("learn", "log", "--json", dm="dm", out="model").stdout)
+    assert (result["improved"], result["step"], result["verdict"]) == (False, 0, "cannot tell")
+    assert "depend on the output" in result["why_unchanged"]
     files = {"source": toy.test["source"], "nbest": toy.test["nbest"]}
     assert len({run("translate", policy=name, **files).stdout for name in ("log", "model")}) == 1
 
@@ -176,8 +185,8 @@ def learned(logs, reward_models, tmp_path_factory):
 
 def test_no_row_that_trained_the_start_is_held_out(run, logs, reward_models, learned):
     options = {"dm": reward_models["stochastic"], "policy": learned, "steps": 2, "out": "again"}
-    found = json.loads(run("learn", logs["stochastic"], "--json", **options).stdout)
-    assert (found["held_out_rows"], found["verdict"]) == (0, "cannot tell")
+    result = json.loads(run("learn", logs["stochastic"], "--json", **options).stdout)
+    assert (result["held_out_rows"], result["verdict"]) == (0, "cannot tell")
 
 
 @pytest.mark.parametrize("side", ["policy", "baseline"])
@@ -201,8 +210,8 @@ def test_a_few_training_rows_are_found_under_other_ids(run, judge, logs, reward_
 
 def test_propensities_in_another_space_are_named(arm, judge, draw):
     arm("log", thumbs(draw, 0.5), "--propensity", "p", p=0.001, target=0.4)
-    found = judge("log", target_propensity="target")
-    assert (found["verdict"], "whole sequences" in found["reason"]) == ("cannot tell", True)
+    result = judge("log", target_propensity="target")
+    assert (result["verdict"], "whole sequences" in result["reason"]) == ("cannot tell", True)
 
 
 def test_a_start_that_is_unlike_production_is_named(run, tiny_models, letters):

@@ -19,6 +19,7 @@ from cfl.evaluation.verdict import Side, VerdictCriteria, assess
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.corpus import Corpus
 from cfl.rewards.simulated import SentenceMetric
+from cfl.storage.folds import BUCKETS
 
 
 def assessed(rewards, weights, prediction=None, direct=None, **options):
@@ -26,7 +27,7 @@ def assessed(rewards, weights, prediction=None, direct=None, **options):
         terms = Terms.of_arrays(
             np.asarray(rewards, float),
             np.log(weights),
-            np.arange(len(rewards)) % 4096,
+            np.arange(len(rewards)) % BUCKETS,
             prediction,
             direct,
         )
@@ -136,6 +137,23 @@ def test_a_column_of_probabilities_by_group(ads, evaluate, run):
     run("evaluate", "ads", fails="Name one target")
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target_propensity": "p_new", "target_log_propensity": "p_new"}, "Name one target"),
+        ({"target_propensity": "p_new", "dm": "dm"}, "--dm needs a target with outputs"),
+        ({"against": "other", "dm": "dm"}, "--dm needs a target with outputs"),
+        ({"against": "other", "baseline": "model"}, "Leave out --baseline"),
+        ({"target_propensity": "p_new", "mode": "stochastic"}, "--mode with --policy"),
+        ({"systems": True, "by": "lang"}, "--systems does not go with --by"),
+        ({"systems": True}, "needs logs that name their engines"),
+    ],
+)
+def test_options_that_do_not_suit_the_question_are_refused(ads, options, message):
+    with pytest.raises(cfl.CflError, match=message):
+        cfl.evaluate(cfl.EvaluateSettings(logs="ads", **options))
+
+
 def test_a_file_of_outputs(ads, evaluate, run):
     run("fit-dm", "ads", trees=10, feature="lang", out="dm")
     by_row = evaluate("ads", dm="dm", target_outputs=write_lines(Path("rows"), ["new"] * 2001))
@@ -205,9 +223,9 @@ def test_a_policy_cannot_be_proved_on_its_own_training_rows(run, logs, reward_mo
     result = run(
         "evaluate", logs["stochastic"], "--json", policy=learned.out, dm=reward_models["stochastic"]
     )
-    found = json.loads(result.stdout)
-    assert (found["verdict"], found["difference"]) == ("cannot tell", None)
-    assert "Every rated row trained" in found["reason"]
+    result = json.loads(result.stdout)
+    assert (result["verdict"], result["difference"]) == ("cannot tell", None)
+    assert "Every rated row trained" in result["reason"]
 
 
 def test_a_deterministic_log_says_what_cannot_be_known(evaluate, logs, reward_models, learned):

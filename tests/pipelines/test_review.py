@@ -40,14 +40,14 @@ def test_the_sheet_is_blind_and_holds_only_sources_that_differ(run, files):
 
 def test_the_gain_is_for_all_the_traffic(run, files):
     run("review", **files, rows=100, out="review")
-    found = verdict(run, lambda text: 5 if "new" in text else 3)
-    assert (found["verdict"], found["difference"]["value"]) == ("better", pytest.approx(0.5 / 4))
+    result = verdict(run, lambda text: 5 if "new" in text else 3)
+    assert (result["verdict"], result["difference"]["value"]) == ("better", pytest.approx(0.5 / 4))
 
 
 def test_pairing_cancels_the_difficulty_of_the_source(run, files):
     run("review", **files, rows=100, out="review")
-    found = verdict(run, lambda text: 1 + int(text[4:]) % 3 + ("old" in text) * 0.3)
-    assert found["verdict"] == "worse"
+    result = verdict(run, lambda text: 1 + int(text[4:]) % 3 + ("old" in text) * 0.3)
+    assert result["verdict"] == "worse"
 
 
 @pytest.mark.parametrize(("signal", "narrower"), [(1, True), (0, False)])
@@ -57,16 +57,19 @@ def test_a_reward_model_helps_as_far_as_it_predicts(run, files, signal, narrower
     widths = []
     for name, model in (("a", None), ("b", lambda _, ys: [quality[y][1 - signal] for y in ys])):
         cfl.review(cfl.ReviewSettings(**files, dm=model, rows=60, out=name))
-        found = verdict(run, lambda text: 1 + 4 * quality[text][0], name)
-        assert found["verdict"] == "cannot tell"
-        widths.append(found["difference"]["high"] - found["difference"]["low"])
+        result = verdict(run, lambda text: 1 + 4 * quality[text][0], name)
+        assert result["verdict"] == "cannot tell"
+        widths.append(result["difference"]["high"] - result["difference"]["low"])
     assert widths[1] / widths[0] == pytest.approx(0.5 if narrower else 1, abs=0.15)
 
 
 def test_skipping_one_sides_bad_outputs_gives_no_verdict(run, files):
     run("review", **files, rows=200, out="review")
-    found = verdict(run, lambda text: 3 if "old" in text else 5 if int(text[4:]) % 8 else None)
-    assert (found["verdict"], "rates of rating differ" in found["reason"]) == ("cannot tell", True)
+    result = verdict(run, lambda text: 3 if "old" in text else 5 if int(text[4:]) % 8 else None)
+    assert (result["verdict"], "rates of rating differ" in result["reason"]) == (
+        "cannot tell",
+        True,
+    )
 
 
 def test_text_stays_text_on_the_sheet(run):
@@ -84,20 +87,28 @@ def test_equal_systems_and_another_reviews_sheet_are_refused(run, files):
     run("import", "rated.csv", id="id", reward="rating", out="review1", fails="None of the")
 
 
+def test_a_review_takes_no_further_target(run, files, logs):
+    run("review", **files, rows=50, out="review")
+    verdict(run, lambda text: 5 if "new" in text else 3)
+    run("evaluate", "review", policy=logs["stochastic"], fails="knows its two systems")
+    run("report", "review", policy=logs["stochastic"], out="r.html", fails="knows its two systems")
+    assert "No new model" in run("report", "review", out="r.html").stdout
+
+
 def test_a_learned_model_is_reviewed_against_its_log(run, toy, logs, reward_models):
     log, dm = logs["deterministic"], reward_models["deterministic"]
     advice = run("learn", log, dm=dm, steps=5, out="model").stdout.splitlines()[-1]
     names = {"SOURCES.txt": toy.test["source"], "LISTS": toy.test["nbest"]}
     run(*(names.get(word, word) for word in advice.split()[1:]), dm=dm)
-    found = verdict(run, lambda text: 1 + 4 * text.count("good") / len(text.split()))
-    assert (found["verdict"], found["next_command"].split()[1]) == ("better", "translate")
+    result = verdict(run, lambda text: 1 + 4 * text.count("good") / len(text.split()))
+    assert (result["verdict"], result["next_command"].split()[1]) == ("better", "translate")
 
 
 def test_an_imported_log_stands_for_what_it_showed(run, files):
     shown = {"x": files["source"], "y": files["baseline"]}
     pd.DataFrame({k: v.read_text().splitlines()[::-1] for k, v in shown.items()}).to_csv("a.csv")
     run("import", "a.csv", x="x", y="y", out="log")
-    found = json.loads(run("review", "--json", **files | {"baseline": "log"}, out="review").stdout)
-    assert found["differing"] == 500
+    result = json.loads(run("review", "--json", **files | {"baseline": "log"}, out="review").stdout)
+    assert result["differing"] == 500
     other = files | {"baseline": "log", "source": "policy"}
     run("review", **other, out="other", fails="no output for line 1")

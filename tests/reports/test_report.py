@@ -6,10 +6,15 @@ import re
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from support import worlds
 
 import cfl
+from cfl.evaluation.adjustment import Adjustment
+from cfl.evaluation.study.study import Study
+from cfl.logging.corpus import Corpus
 
 SCRIPT, ARABIC = "<script>alert(1)</script>", "احفظ الملف"
 
@@ -24,10 +29,12 @@ class Page(HTMLParser):
         self.tags.append((tag, dict(attributes)))
 
     def handle_data(self, data):
-        self.texts += [" ".join(data.split())] * bool(data.strip())
+        if data.strip():
+            self.texts.append(" ".join(data.split()))
 
     def after(self, text, count):
-        return self.texts[(start := self.texts.index(text) + 1) : start + count]
+        start = self.texts.index(text) + 1
+        return self.texts[start : start + count]
 
 
 def imported(days):
@@ -55,10 +62,10 @@ def test_the_page_has_the_logs_own_figures_and_runs_none_of_its_text(run, days):
     assert run("report", "log", out="report.html").stdout.startswith("Wrote report.html. No new")
     page = Page("report.html")
     assert "script" not in {tag for tag, _ in page.tags}
-    links = [own[key] for _, own in page.tags for key in ("src", "href") if key in own]
+    links = [attrs[key] for _, attrs in page.tags for key in ("src", "href") if key in attrs]
     assert len(links) == 3
     assert all(link.startswith("data:") for link in links)
-    assert all(own == {"dir": "auto"} for tag, own in page.tags if tag == "dd" and own)
+    assert all(attrs == {"dir": "auto"} for tag, attrs in page.tags if tag == "dd" and attrs)
     for name, chosen in [
         ("2026-03-20", rows["created"] == days[1]),
         (SCRIPT, rows["team"] == SCRIPT),
@@ -78,9 +85,9 @@ def test_a_policy_gets_the_verdict_of_evaluate_or_else_of_learn(run, toy, logs):
     run("log", **toy.test, mode="stochastic", out="fresh")
     judged = json.loads(run("evaluate", "fresh", "--json", policy="m", baseline="fresh").stdout)
     for log, expected in [(logs["stochastic"], learned), ("fresh", judged)]:
-        found = json.loads(run("report", log, "--json", policy="m", out="report.html").stdout)
+        result = json.loads(run("report", log, "--json", policy="m", out="report.html").stdout)
         page = Page("report.html")
-        assert found["verdict"] == expected["verdict"]
+        assert result["verdict"] == expected["verdict"]
         assert expected["reason"] in " ".join(page.texts)
         assert int(re.search(r"It changes (\d+) of", page.source)[1]) > 50
         assert "<ins>good" in page.source
@@ -93,14 +100,54 @@ def test_the_model_in_production_is_not_praised_for_ceasing_to_explore(run, logs
         for name in ("source", "reference", "nbest")
     }
     run("log", **toy, policy="m", alpha=0.05, mode="stochastic", out="live")
-    found = json.loads(run("evaluate", "live", "--json", policy="m").stdout)
-    assert found["estimates"]["ips-r"]["value"] > found["logging_value"]["value"] + 0.1
-    assert found["difference"]["value"] == 0
+    result = json.loads(run("evaluate", "live", "--json", policy="m").stdout)
+    assert result["estimates"]["ips-r"]["value"] > result["logging_value"]["value"] + 0.1
+    assert result["difference"]["value"] == 0
     assert (
         cfl.report(cfl.ReportSettings(logs="live", policy="m", out="r.html")).verdict
         == "cannot tell"
     )
     assert "It changes 0 of" in Path("r.html").read_text()
+
+
+def test_a_servers_ab_test_gets_the_verdict_of_evaluate(serve, toy, logs):
+    model = worlds.learned(logs["stochastic"], steps=20).out
+    server = serve(policy=model, baseline=logs["deterministic"])
+    for item, _ in Corpus(**toy.train):
+        shown = server.respond(item.text, item.candidates)
+        server.feedback(shown.id, shown.y.count("good") / len(shown.y.split()))
+    server.close()
+    judged = worlds.evaluated("live")
+    result = cfl.report(cfl.ReportSettings(logs="live", out="report.html"))
+    assert (result.verdict, result.next_command) == ("better", judged.next_command)
+    assert judged.reason in " ".join(Page("report.html").texts)
+
+
+def test_a_report_on_engines_studies_its_log_once(run, monkeypatch):
+    draw = np.random.default_rng(0)
+    for log in ("log", "fresh"):
+        liked, chances = np.tile([0.3, 0.6, 0.9], (600, 1)), np.full((600, 3), 1 / 3)
+        worlds.imported(worlds.with_lists(draw, liked, chances), log)
+    model, made = worlds.learned().out, []
+
+    def noting(initialise):
+        return lambda self, *args, **named: (
+            made.append(type(self)) or initialise(self, *args, **named)
+        )
+
+    for kind in (Study, Adjustment):
+        monkeypatch.setattr(kind, "__init__", noting(kind.__init__))
+    result = cfl.report(cfl.ReportSettings(logs="fresh", policy=model, out="report.html"))
+    assert result.verdict == "better"
+    assert "gamma is the best engine" in " ".join(Page("report.html").texts)
+    assert made == [Study, Adjustment]
+
+
+def test_a_policy_is_not_judged_on_logs_of_which_only_some_explore(run, toy, logs):
+    run("log", **toy.test, out="fixed")
+    both, policy = (logs["stochastic"], "fixed"), logs["deterministic"]
+    run("evaluate", *both, policy=policy, fails="cannot be evaluated together")
+    run("report", *both, policy=policy, out="report.html", fails="cannot be evaluated together")
 
 
 def test_only_a_report_is_replaced(run, logs):

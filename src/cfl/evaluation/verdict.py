@@ -125,7 +125,7 @@ class VerdictCriteria:
         margin = gain.value - gain.low if gain.value >= 0 else gain.high - gain.value
         size = max(abs(gain.value), margin / 3, 1e-9)
         error, growth = margin / self.level.quantile(rows), 1.0
-        # A sequential quantile depends on the number of rows in turn.
+        # A sequential quantile grows with the rows, so this is solved by iteration.
         for _ in range(3):
             growth = ((self.level.quantile(rows * growth) + POWER) * error / size) ** 2
         needed = int(float(f"{max(ratings * (growth - 1), 10):.2g}"))

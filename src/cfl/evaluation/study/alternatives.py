@@ -37,7 +37,7 @@ class UsualOutputs:
     """The outputs, in some rows, that were far likelier to be shown than any other."""
 
     share: float
-    """Of the requests that had one. Where that must be estimated, it errs on the high side."""
+    """Of the requests that had one. Where that must be estimated, it is rather too high."""
     engines: pa.Array | pa.ChunkedArray
     first_in_list: int = 0
 
