@@ -38,9 +38,16 @@ class RatedLogs:
 
     stand_in: FeedbackKind | None
 
-    def __init__(self, locations: Location | Sequence[Location], where: Sequence[str] = ()) -> None:
-        places = [locations] if isinstance(locations, str | os.PathLike) else locations
-        self.logs, self.where = [selected(open_log(place), where) for place in places], where
+    def __init__(
+        self, locations: Log | Location | Sequence[Location], where: Sequence[str] = ()
+    ) -> None:
+        if isinstance(locations, Log):
+            opened = [locations]
+        elif isinstance(locations, str | os.PathLike):
+            opened = [open_log(locations)]
+        else:
+            opened = list(map(open_log, locations))
+        self.logs, self.where = [selected(log, where) for log in opened], where
         for index, log in enumerate(self.logs):
             if where and not (log.rated or kinds_in(log)):
                 raise CflError(f"{log} has no rated rows where {in_words(where)}.")

@@ -1,6 +1,6 @@
 """`cfl evaluate`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
@@ -17,7 +17,6 @@ from cfl.evaluation.targets import (
     Target,
     samples_by_default,
 )
-from cfl.evaluation.verdict import BETTER, CANNOT_TELL, Assessment
 from cfl.evaluation.verdicts.evaluations import (
     check_logs_are_alike,
     evaluate_engines,
@@ -28,9 +27,13 @@ from cfl.evaluation.verdicts.evaluations import (
 )
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.store import Log
-from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_policy
-from cfl.reports.advice import arguments_for, command, to_add_ratings, to_learn, to_review, to_ship
+from cfl.reports.after_evaluation import (
+    after_review,
+    after_served_test,
+    after_verdict,
+    to_learn_from,
+)
 from cfl.reports.commands.evaluate import EvaluateResult
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
@@ -182,54 +185,3 @@ def _reward_model(logs: RatedLogs, settings: EvaluateSettings) -> RewardModel | 
     if settings.dm is not None:
         return open_reward_model(settings.dm, settings.device)
     return default_reward_model(logs, settings.seed)
-
-
-def to_learn_from(logs: RatedLogs) -> str:
-    """Return the command that learns from the same rows."""
-    return to_learn(arguments_for(logs), logs.newest.can_start_learning)
-
-
-def after_verdict(
-    assessment: Assessment,
-    logs: RatedLogs,
-    policy: object = None,
-    outputs: object = None,
-    baseline: object = None,
-    engines: Sequence[str] = (),
-) -> str:
-    """Return the next command, given what the user named and the engines that the target calls."""
-    log, engines = logs.newest, engines or logs.systems
-    needs_lists = log.has_candidates and lists_key(log.manifest.policy) is None
-    if assessment.verdict == BETTER and policy:
-        return to_ship(policy, needs_lists, engines)
-    if assessment.verdict != CANNOT_TELL:
-        return to_learn_from(logs)
-    if not (policy or outputs):
-        return to_add_ratings(str(log))
-    # A review cannot run an engine, but it can run the policy that wrote the log.
-    if baseline is None or baseline in logs.systems:
-        baseline = str(log) if log.manifest.policy else None
-    return to_review(policy or outputs, baseline, needs_lists, engines=engines)
-
-
-def after_served_test(assessment: Assessment, log: Log) -> str:
-    """Return the command that serves the winner of the log's A/B test, if there is one."""
-    split = log.manifest.split
-    if split is None or assessment.verdict == CANNOT_TELL:
-        return ""
-    winner = split.policy if assessment.verdict == BETTER else split.baseline
-    folder = next(author.folder for author in log.manifest.authors if author.version == winner)
-    return command("serve", "--policy", f"{log}/{folder}" if folder else winner, "--out", str(log))
-
-
-def after_review(assessment: Assessment, review: Log) -> str:
-    """Return the command that ships a review's winner, or gets it the ratings that it lacks."""
-    made_by = review.manifest.history[0]
-    needs_lists = bool(made_by["nbest"])
-    if assessment.verdict != CANNOT_TELL:
-        winner = made_by["policy" if assessment.verdict == BETTER else "baseline"]
-        return "" if is_outputs_file(winner) else to_ship(winner, needs_lists)
-    if review.rated < review.rows:
-        return to_add_ratings(str(review))
-    sources = (assessment.rows + (assessment.ratings_needed or 0)) // 2
-    return to_review(made_by["policy"], made_by["baseline"], needs_lists, sources)

@@ -25,10 +25,10 @@ from cfl.evaluation.verdicts.evaluations import (
 )
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.outcome import learned_from
-from cfl.pipelines.evaluate import after_served_test, after_verdict, to_learn_from
 from cfl.policies.loading import open_policy
 from cfl.records import Location
 from cfl.reports.advice import what_next
+from cfl.reports.after_evaluation import after_served_test, after_verdict, to_learn_from
 from cfl.reports.commands.evaluate import EvaluateResult
 from cfl.reports.commands.learn import LearnResult
 from cfl.reports.commands.report import ReportResult

@@ -75,4 +75,4 @@ def _reward_model(baseline: PolicyLike | Log, settings: ReviewSettings) -> Rewar
     log = open_log(cast(Location, baseline)) if is_log(baseline) else baseline
     if not (isinstance(log, Log) and log.rated):
         return None
-    return default_reward_model(RatedLogs(cast(Location, settings.baseline)), settings.seed)
+    return default_reward_model(RatedLogs(log), settings.seed)

@@ -1,13 +1,10 @@
 """The result of `cfl evaluate`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from cfl.estimators.intervals import Interval
-from cfl.evaluation.edits import Edits
-from cfl.evaluation.judge import EngineGain
-from cfl.evaluation.ranking import EngineRank
-from cfl.evaluation.verdict import Assessment
+from cfl.evaluation.verdicts.evaluations import Evaluation
 from cfl.logging.scale import Scale
 from cfl.reports.advice import what_next
 from cfl.reports.layout import paragraph, table
@@ -26,28 +23,8 @@ METHODS = {
 
 
 @dataclass(frozen=True)
-class EvaluateResult(Assessment, Result):
-    target: str = ""
-    unrated: int = 0
-    confidence: float = 0.95
-    groups: dict[str, Assessment] = field(default_factory=dict)
-    baseline: str = ""
-    """What the target is compared with."""
-    trained_on: int = 0
-    """Rated rows that were left out, because they trained the target or the baseline."""
-    sequential: bool = False
-    scale: Scale = field(default_factory=Scale)
-    """That of the ratings as they were given. All figures here are on the scale of 0 to 1."""
+class EvaluateResult(Evaluation, Result):
     next_command: str = ""
-    systems: list[EngineRank] = field(default_factory=list)
-    """With `--systems`, best first. The other fields then judge the first against its rival."""
-    edits: Edits | None = None
-    """Of a policy and its baseline, on corrections that trained neither."""
-    assumed: str = ""
-    """What was read from the log about how it was collected."""
-    best_engine: EngineGain | None = None
-    has_baseline: bool = False
-    """Whether the engines are compared with one that the user named, and not with the leader."""
 
     def sections(self) -> list[str]:
         sections = self._ranking_sections() if self.systems else self._verdict_sections()
