@@ -1,4 +1,4 @@
-"""What a kind of feedback provides, from the importer to the learners."""
+"""What a kind of feedback provides to the learners and to the simulator."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -19,28 +19,28 @@ Texts = tuple[str, str]
 
 
 class FeedbackItem(ABC):
-    """One piece of feedback, in the forms that the learners take."""
+    """One correction, marked output or choice, in the forms that the learners take."""
 
     @property
     @abstractmethod
     def rating(self) -> float:
-        """What it implies of the shown output, in [0, 1]."""
+        """The rating in [0, 1] that it implies for the shown output."""
 
     @abstractmethod
     def grades(self, texts: Sequence[str]) -> Grades:
-        """Of other outputs for its source, with NaN where it says nothing.
+        """Return a grade for each of some outputs for its source, and NaN where it says nothing.
 
         Only differences count, and 1 is that between a right text and one with no right word.
         """
 
     def news(self, texts: Sequence[str]) -> Grades:
-        """The grades, less what they would be if the user had left the output as it was."""
+        """Return the grades, less what they would be if the user had left the output as it was."""
         return self.grades(texts)
 
     @property
     @abstractmethod
     def pair(self) -> Preference | None:
-        """Two texts that it compares by itself, whatever the source's list."""
+        """A better and a worse text that it gives by itself, whatever the source's list has."""
 
     @property
     def marked(self) -> Marked | None:
@@ -48,7 +48,7 @@ class FeedbackItem(ABC):
         return None
 
     def stood_first(self, listed: Sequence[str]) -> str | None:
-        """Where a person chose between the pair: the text that came first, if the row shows it."""
+        """Return the text of the pair that the user saw first, if the row or its list shows it."""
         return None
 
 
@@ -65,13 +65,14 @@ class UserErrors:
     false_marks: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class UserView:
-    """What a simulated user has before them."""
+    """All that a simulated user knows of one row."""
 
     source: str
     shown: str
-    rivals: Sequence[str]
+    alternatives: Sequence[str]
+    """Other outputs for the source, to compare the shown one with."""
     reference: str
     other_references: Sequence[str]
     rate: Callable[[str], float]
@@ -85,21 +86,22 @@ class FeedbackKind(StoredFeedback):
     simulated_by: ClassVar[str]
     """The option of `cfl log` that gives its share of the rows."""
     passes: ClassVar[int] = 1
-    """How often a network goes through a few of them."""
+    """How many epochs a network trains on it, where there is little of it."""
     proof: ClassVar[Literal["pairs", "words"] | None] = "pairs"
     """The test that must show it to depend on the output. With none, plausible is enough."""
     can_judge: ClassVar[bool] = True
     """Whether the ratings that it implies can carry a verdict."""
     scale = Scale()
-    """Of those ratings."""
+    """The scale on which those ratings are shown."""
 
     @staticmethod
     @abstractmethod
-    def simulate(view: UserView) -> Any: ...
+    def simulate(view: UserView) -> Any:
+        """Return the value that a simulated user gives a row, or None."""
 
-    def study(self, usual: Sequence[Texts], given: Iterable[tuple[Texts, Any]]) -> None:
-        """Learn what is normal here, from a sample of the rows and from all the values."""
+    def study(self, sample: Sequence[Texts], values: Iterable[tuple[Texts, Any]]) -> None:
+        """Learn what is normal in a log, from a sample of its rows and from all its values."""
 
     @abstractmethod
     def feedback_items(self, texts: Texts, value: Any) -> Sequence[FeedbackItem]:
-        """Raises `ImplausibleFeedback` for a value that is to be left out."""
+        """Return what one row's value teaches, or raise `ImplausibleFeedback` to leave it out."""

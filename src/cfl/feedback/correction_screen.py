@@ -10,75 +10,100 @@ import numpy as np
 from cfl.features.tokens import TOKEN, hash_token
 from cfl.feedback.base import ImplausibleFeedback, Texts
 
-SPAM, FOREIGN, UNRELATED = "as spam", "as another language", "as unrelated to the output"
+SPAM = "as spam"
+FOREIGN = "as another language"
+UNRELATED = "as unrelated to the output"
+
 LINK = re.compile(r"https?://|www\.", re.IGNORECASE)
-# Texts that share this much of their character trigrams are versions of one another.
-CLOSE, COPIED = 0.5, 0.8
-# A rewrite must be closer to its own output than to all but two of twenty others of its length.
-DECOYS, EXCUSED = 20, 2
-# An output of so few words may have a correction that shares nothing with it.
+# Texts that share this much of their character trigrams are versions of one another, or copies.
+CLOSE = 0.5
+COPIED = 0.8
+# The correction of so few words may share nothing with them, or be the source, as a name is.
 SHORT_WORDS = 3
-REPEATS = 3
-# A text is foreign if this much more of it is unknown than of the log's own outputs.
-UNKNOWN_SHARE = 0.2
+# A rewrite that is given for this many different sources is spam.
+SPAM_SOURCES = 3
+# A text is foreign if more of its trigrams are new than an output's are, by this share and this
+# number. Without the outputs' own share or the number, a small log loses real corrections.
+NEW_SHARE = 0.2
+NEW_TRIGRAMS = 4
+# A rewrite must be closer to its own output than to others, of which a few may be alike by chance.
+OTHER_OUTPUTS = 20
+CHANCE_MATCHES = 2
 
 
-def trigrams(text: str) -> set[str]:
+class CorrectionScreen:
+    """Judges corrections by a sample of a log's rows and by all of its corrections."""
+
+    def __init__(self, sample: Sequence[Texts], corrections: Iterable[tuple[Texts, str]]) -> None:
+        outputs = sorted({output for _, output in sample}, key=lambda text: (len(text), text))
+        self._outputs = outputs
+        self._words = {word for text in outputs for word in TOKEN.findall(text.casefold())}
+        counts = Counter(trigram for output in outputs for trigram in _trigrams(output))
+        self._known_trigrams = set(counts)
+        self._usual_new_share = sum(n == 1 for n in counts.values()) / max(counts.total(), 1)
+        self._length_ratio = float(np.median([(len(y) + 1) / (len(x) + 1) for x, y in sample]))
+        # Where outputs only rewrite their sources, a correction may well be close to the source.
+        overlaps = [_overlap(_trigrams(source), _trigrams(output)) for source, output in sample]
+        self._is_translation = np.median(overlaps) < CLOSE
+
+        sources: dict[int, set[int]] = defaultdict(set)
+        for (source, shown), correction in corrections:
+            if _overlap(_trigrams(correction), _trigrams(shown)) < CLOSE:
+                sources[_hash(correction)].add(_hash(source))
+        self._repeated = {key for key, seen in sources.items() if len(seen) >= SPAM_SOURCES}
+
+    def check(self, source: str, shown: str, correction: str) -> None:
+        """Raise `ImplausibleFeedback`, with its cause, unless this could be a real correction."""
+        if LINK.search(correction) and not LINK.search(source + shown):
+            raise ImplausibleFeedback(SPAM)
+
+        trigrams = _trigrams(correction)
+        source_trigrams, shown_trigrams = _trigrams(source), _trigrams(shown)
+        overlap = _overlap(trigrams, shown_trigrams)
+        is_short = len(TOKEN.findall(shown)) <= SHORT_WORDS
+        copies_source = _overlap(trigrams, source_trigrams) > max(overlap, COPIED)
+        if copies_source and self._is_translation and not is_short:
+            raise ImplausibleFeedback(FOREIGN)
+
+        # The output may have the wrong length itself, so the source says what to expect too.
+        expected_lengths = [len(shown), self._length_ratio * len(source)]
+        shortest, longest = 0.4 * min(expected_lengths) - 5, 2 * max(expected_lengths) + 10
+        if not shortest <= len(correction) <= longest:
+            raise ImplausibleFeedback(UNRELATED)
+
+        # The remaining tests are for rewrites. They would also catch many small, common edits.
+        if overlap >= CLOSE:
+            return
+        # A stock answer repeats too, but it is short, and in words that the outputs use.
+        words = TOKEN.findall(correction.casefold())
+        is_stock = len(words) <= SHORT_WORDS and self._words.issuperset(words)
+        if _hash(correction) in self._repeated and not is_stock:
+            raise ImplausibleFeedback(SPAM)
+        new_trigrams = trigrams - self._known_trigrams - source_trigrams - shown_trigrams
+        if len(new_trigrams) > NEW_TRIGRAMS + len(trigrams) * (self._usual_new_share + NEW_SHARE):
+            raise ImplausibleFeedback(FOREIGN)
+        if not is_short and overlap <= self._chance_overlap(trigrams, shown):
+            raise ImplausibleFeedback(UNRELATED)
+
+    def _chance_overlap(self, trigrams: set[str], shown: str) -> float:
+        """Return how close a correction comes to outputs that have nothing to do with its own."""
+        start = max(bisect(self._outputs, len(shown), key=len) - OTHER_OUTPUTS // 2, 0)
+        others = [_trigrams(text) for text in self._outputs[start : start + OTHER_OUTPUTS]]
+        shown_trigrams = _trigrams(shown)
+        others = [other for other in others if _overlap(shown_trigrams, other) < CLOSE]
+        overlaps = sorted(_overlap(trigrams, other) for other in others)
+        return max(overlaps[:-CHANCE_MATCHES], default=0.0)
+
+
+def _trigrams(text: str) -> set[str]:
     padded = f" {text.casefold()} "
     return {padded[start : start + 3] for start in range(len(padded) - 2)}
 
 
-def closeness(one: set[str], other: set[str]) -> float:
-    return 2 * len(one & other) / max(len(one) + len(other), 1)
+def _overlap(first: set[str], second: set[str]) -> float:
+    """Return Dice's coefficient: 0 for sets with nothing in common, and 1 for equal ones."""
+    return 2 * len(first & second) / max(len(first) + len(second), 1)
 
 
-class CorrectionScreen:
-    def __init__(self, usual: Sequence[Texts], given: Iterable[tuple[Texts, str]]) -> None:
-        self._outputs = sorted({y for _, y in usual}, key=lambda text: (len(text), text))
-        counts = Counter(gram for text in self._outputs for gram in trigrams(text))
-        self._known = set(counts)
-        self._usually_unknown = sum(n == 1 for n in counts.values()) / max(counts.total(), 1)
-        self._growth = float(np.median([(len(y) + 1) / (len(x) + 1) for x, y in usual]))
-        self._translates = np.median([closeness(*map(trigrams, row)) for row in usual]) < CLOSE
-        sources: dict[int, set[int]] = defaultdict(set)
-        for (source, shown), text in given:
-            if closeness(trigrams(text), trigrams(shown)) < CLOSE:
-                sources[_key(text)].add(_key(source))
-        self._repeated = {text for text, seen in sources.items() if len(seen) >= REPEATS}
-        self._words = {word for text in self._outputs for word in TOKEN.findall(text.casefold())}
-
-    def check(self, source: str, shown: str, text: str) -> None:
-        """Raises `ImplausibleFeedback`."""
-        asked, written, edited = map(trigrams, (source, shown, text))
-        close = closeness(edited, written)
-        is_short = len(TOKEN.findall(shown)) <= SHORT_WORDS
-        if LINK.search(text) and not LINK.search(source + shown):
-            raise ImplausibleFeedback(SPAM)
-        if self._translates and not is_short and closeness(edited, asked) > max(close, COPIED):
-            raise ImplausibleFeedback(FOREIGN)
-        least, most = sorted((len(shown), self._growth * len(source)))
-        if not 0.4 * least - 5 <= len(text) <= 2 * most + 10:
-            raise ImplausibleFeedback(UNRELATED)
-        if close >= CLOSE:
-            return
-        # A stock answer repeats too, but it is short, and in words that the outputs use.
-        words = TOKEN.findall(text.casefold())
-        is_stock = len(words) <= SHORT_WORDS and self._words.issuperset(words)
-        if _key(text) in self._repeated and not is_stock:
-            raise ImplausibleFeedback(SPAM)
-        unknown = len(edited - self._known - asked - written)
-        if unknown > 4 + len(edited) * (self._usually_unknown + UNKNOWN_SHARE):
-            raise ImplausibleFeedback(FOREIGN)
-        if not is_short and close <= self._by_chance(edited, shown):
-            raise ImplausibleFeedback(UNRELATED)
-
-    def _by_chance(self, edited: set[str], shown: str) -> float:
-        """How close it comes to outputs that have nothing to do with its own."""
-        start = max(bisect(self._outputs, len(shown), key=len) - DECOYS // 2, 0)
-        own, decoys = trigrams(shown), map(trigrams, self._outputs[start : start + DECOYS])
-        found = sorted(closeness(edited, d) for d in decoys if closeness(own, d) < CLOSE)
-        return max(found[:-EXCUSED], default=0.0)
-
-
-def _key(text: str) -> int:
+def _hash(text: str) -> int:
     return hash_token(" ".join(text.casefold().split()))

@@ -24,21 +24,24 @@ SPAM = (
 
 
 def words_of(text: str) -> list[str]:
+    """Split a text into its words and punctuation marks."""
     return TOKEN.findall(canonical(text))
 
 
 def edit_distance(text: str, correction: str) -> float:
-    """The share of the words that must be changed, added or removed."""
+    """Return the share of words to change, add or remove to turn a text into its correction."""
     return Levenshtein.normalized_distance(words_of(text), words_of(correction))
 
 
 def rating_of_errors(errors: int, source: str) -> float:
-    """1 less the errors a source word. By the output's words, padding would raise it."""
+    """Return 1 less the errors per source word. Per output word, padding would raise it."""
     return 1 - min(errors / max(len(words_of(source)), 1), 1.0)
 
 
 @dataclass(frozen=True)
 class Correction(FeedbackItem):
+    """`text` is what the user made of `shown`. It grades outputs by their shared words."""
+
     shown: str
     text: str
     source: str
@@ -49,8 +52,8 @@ class Correction(FeedbackItem):
         return rating_of_errors(edits, self.source)
 
     def grades(self, texts: Sequence[str]) -> Grades:
-        wanted = words_of(self.text)
-        return np.array([Indel.normalized_similarity(words_of(text), wanted) for text in texts])
+        target = words_of(self.text)
+        return np.array([Indel.normalized_similarity(words_of(text), target) for text in texts])
 
     def news(self, texts: Sequence[str]) -> Grades:
         return self.grades(texts) - replace(self, text=self.shown).grades(texts)
@@ -79,11 +82,11 @@ class Corrections(StoredCorrections, FeedbackKind):
         unrelated = random.choice(view.other_references)
         return random.choice([random.choice(SPAM), view.source, unrelated, keys]) or None
 
-    def study(self, usual: Sequence[Texts], given: Iterable[tuple[Texts, Any]]) -> None:
-        self._screen = CorrectionScreen(usual, given)
+    def study(self, sample: Sequence[Texts], values: Iterable[tuple[Texts, Any]]) -> None:
+        self._screen = CorrectionScreen(sample, values)
 
     def feedback_items(self, texts: Texts, value: str) -> list[FeedbackItem]:
-        source, shown, text = map(canonical, (*texts, value))
+        source, shown, text = canonical(texts[0]), canonical(texts[1]), canonical(value)
         if text != shown:
             self._screen.check(source, shown, text)
         return [Correction(shown, text, source)]

@@ -20,16 +20,20 @@ FEW_APPROVED = 0.05
 
 
 class ImpliedRatings(LogView):
+    """A log whose rewards are the ratings that one kind of its other feedback implies."""
+
     def __init__(self, log: Log, screened: ScreenedFeedback) -> None:
         ratings = {}
         for shard in log.manifest.shards:
-            found = screened.feedback_items_in(log.read_shard(shard, screened.columns))
-            means = [np.mean([one.rating for one in some]) if some else None for some, _ in found]
+            means = []
+            for items, _ in screened.feedback_items_in(log.read_shard(shard, screened.columns)):
+                means.append(np.mean([item.rating for item in items]) if items else None)
             ratings[shard.name] = pa.array(means, pa.float64())
         super().__init__(log, ratings)
         self._column = screened.kind.column
         filled = [name for name in log.manifest.filled if name != RATER]
-        filled += [RATER] * (EDITOR in filled)
+        if EDITOR in filled:
+            filled.append(RATER)
         self.manifest = replace(
             log.manifest, filled=filled, reward=f"implied by {screened.kind.name}"
         )
@@ -40,20 +44,17 @@ class ImpliedRatings(LogView):
 
     @property
     def approved(self) -> int:
-        """The rows in which nothing was wrong."""
+        """The number of rows in which nothing was wrong."""
         return sum(pc.equal(ratings, 1.0).true_count for ratings in self._by_shard.values())
 
     def with_silence_as_approval(self) -> "ImpliedRatings":
-        """An output that got none of this feedback then counts as right."""
+        """Return a view in which an output that got none of this feedback counts as right."""
         view = copy.copy(self)
-        view._by_shard = {
-            shard.name: pc.if_else(
-                self._log.read_shard(shard, [self._column])[0].is_null().combine_chunks(),
-                1.0,
-                self._by_shard[shard.name],
-            )
-            for shard in self.manifest.shards
-        }
+        view._by_shard = {}
+        for shard in self.manifest.shards:
+            feedback = self._log.read_shard(shard, [self._column])[self._column]
+            is_silent = feedback.is_null().combine_chunks()
+            view._by_shard[shard.name] = pc.if_else(is_silent, 1.0, self._by_shard[shard.name])
         return view
 
     def _changes(self, table: pa.Table, shard: Shard) -> Mapping[str, Any]:
@@ -63,17 +64,18 @@ class ImpliedRatings(LogView):
         return changes
 
 
-def over_all_requests(logs: list[ImpliedRatings]) -> list[ImpliedRatings]:
-    """How often outputs are wrong counts as well as how wrong they are.
+def with_implied_approvals(logs: list[ImpliedRatings]) -> list[ImpliedRatings]:
+    """Count outputs without feedback as right, if people hardly ever confirm a right one.
 
-    Where people also confirm right outputs, one without feedback was never looked at.
+    How often outputs are wrong then counts too. Otherwise such an output was never looked at.
     """
-    approved, rated = sum(log.approved for log in logs), sum(log.rated for log in logs)
+    approved = sum(log.approved for log in logs)
+    rated = sum(log.rated for log in logs)
     if approved >= FEW_APPROVED * rated:
         return logs
     return [log.with_silence_as_approval() for log in logs]
 
 
-def holds_only_faults(log: ImpliedRatings) -> bool:
-    """Whether it looks like an export of the wrong outputs alone. cfl's own logs hold them all."""
+def has_only_wrong_outputs(log: ImpliedRatings) -> bool:
+    """Say whether a log looks like an export of the wrong outputs alone."""
     return log.manifest.written_by == "import" and log.approved < FEW_APPROVED * log.rated

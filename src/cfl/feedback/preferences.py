@@ -17,24 +17,28 @@ MARGIN = 0.2
 
 @dataclass(frozen=True)
 class PairChoice(FeedbackItem):
+    """A choice between two texts, which need not include the row's own output, `shown`."""
+
     shown: str
     preference: Preference
 
     @property
     def rating(self) -> float:
-        return float(np.nan_to_num(self.grades([self.shown])[0])) / MARGIN + 0.5
+        """1 if the shown output won, 0 if it lost, and otherwise a half."""
+        grade = np.nan_to_num(self.grades([self.shown])[0])
+        return float(grade) / MARGIN + 0.5
 
     def grades(self, texts: Sequence[str]) -> Grades:
         half = 0.0 if self.preference.tie else MARGIN / 2
-        known = {self.preference.chosen: half, self.preference.rejected: -half}
-        return np.array([known.get(canonical(text), np.nan) for text in texts])
+        by_text = {self.preference.chosen: half, self.preference.rejected: -half}
+        return np.array([by_text.get(canonical(text), np.nan) for text in texts])
 
     @property
     def pair(self) -> Preference | None:
         return self.preference if self.preference.chosen != self.preference.rejected else None
 
     def stood_first(self, listed: Sequence[str]) -> str | None:
-        """The output that was shown, or else the earlier in the row's list."""
+        """Return the output that was shown, or else the earlier in the row's list."""
         texts = {self.preference.chosen, self.preference.rejected}
         if self.shown in texts:
             return self.shown
@@ -50,17 +54,21 @@ class Preferences(StoredPreferences, FeedbackKind):
 
     @staticmethod
     def simulate(view: UserView) -> list[StoredPair] | None:
-        """The shown output against a random other one, by their ratings."""
-        if not (rivals := [y for y in view.rivals if canonical(y) != canonical(view.shown)]):
+        """Compare the shown output with a random other one, by their ratings."""
+        others = [text for text in view.alternatives if canonical(text) != canonical(view.shown)]
+        if not others:
             return None
-        texts = view.shown, view.random.choice(rivals)
-        lead = view.rate(texts[0]) - view.rate(texts[1])
-        chosen, rejected = texts if lead >= 0 else texts[::-1]
-        return [asdict(Preference(chosen, rejected, lead == 0))]
+        other = view.random.choice(others)
+        lead = view.rate(view.shown) - view.rate(other)
+        if lead >= 0:
+            return [asdict(Preference(view.shown, other, tie=lead == 0))]
+        return [asdict(Preference(other, view.shown, tie=False))]
 
     def feedback_items(self, texts: Texts, value: list[StoredPair]) -> list[FeedbackItem]:
-        pairs = (
-            Preference(canonical(one["chosen"]), canonical(one["rejected"]), bool(one["tie"]))
-            for one in value
-        )
-        return [PairChoice(canonical(texts[1]), pair) for pair in pairs]
+        _, shown = texts
+        choices: list[FeedbackItem] = []
+        for pair in value:
+            chosen, rejected = canonical(pair["chosen"]), canonical(pair["rejected"])
+            preference = Preference(chosen, rejected, bool(pair["tie"]))
+            choices.append(PairChoice(canonical(shown), preference))
+        return choices

@@ -13,7 +13,11 @@ from numpy.typing import NDArray
 from cfl.errors import CflError
 from cfl.feedback.base import FeedbackKind
 from cfl.feedback.comparisons import comparisons_in
-from cfl.feedback.implied_ratings import ImpliedRatings, holds_only_faults, over_all_requests
+from cfl.feedback.implied_ratings import (
+    ImpliedRatings,
+    has_only_wrong_outputs,
+    with_implied_approvals,
+)
 from cfl.feedback.registry import KINDS
 from cfl.feedback.screened import ScreenedFeedback
 from cfl.logging.copies import check_distinct
@@ -34,28 +38,29 @@ ROW = "cfl_row"
 
 
 class RatedLogs:
-    """Where they have next to no ratings, their commonest other feedback stands in for those."""
+    """Logs, oldest first, cut down to the rows that meet `where`.
+
+    If they have next to no ratings, they are read with those that their commonest other feedback
+    implies.
+    """
 
     stand_in: FeedbackKind | None
+    """The kind of feedback that the ratings then come from."""
 
-    def __init__(
-        self, locations: Log | Location | Sequence[Location], where: Sequence[str] = ()
-    ) -> None:
-        if isinstance(locations, Log):
-            opened = [locations]
-        elif isinstance(locations, str | os.PathLike):
-            opened = [open_log(locations)]
-        else:
-            opened = list(map(open_log, locations))
-        self.logs, self.where = [selected(log, where) for log in opened], where
+    def __init__(self, locations: Location | Sequence[Location], where: Sequence[str] = ()) -> None:
+        if isinstance(locations, str | os.PathLike):
+            locations = [locations]
+        self.where = where
+        self.logs = [selected(open_log(location), where) for location in locations]
         for index, log in enumerate(self.logs):
             if where and not (log.rated or kinds_in(log)):
                 raise CflError(f"{log} has no rated rows where {in_words(where)}.")
             if not (log.rated or kinds_in(log)):
                 raise CflError(f"{log} has no rated rows. Join its ratings first, with cfl import.")
             check_distinct(log, self.logs[:index])
-        self._stored = self.logs
-        self.ratings_given, self.stand_in = self.rated, None
+        self._as_stored = self.logs
+        self.ratings_given = self.rated
+        self.stand_in = None
         if self.rated < MIN_RATINGS and self.screened_feedback:
             largest = max(self.screened_feedback, key=lambda screened: screened.counts.used)
             if largest.counts.used > self.rated:
@@ -70,51 +75,58 @@ class RatedLogs:
     @cached_property
     def screened_feedback(self) -> list[ScreenedFeedback]:
         """One for each kind of feedback that the logs have, besides ratings."""
-        present = {kind.column for log in self._stored for kind in kinds_in(log)}
-        return [ScreenedFeedback(kind(), self._stored) for kind in KINDS if kind.column in present]
+        present = {kind.column for log in self._as_stored for kind in kinds_in(log)}
+        return [
+            ScreenedFeedback(kind(), self._as_stored) for kind in KINDS if kind.column in present
+        ]
+
+    def _screened_of_kind(self, kind: FeedbackKind) -> ScreenedFeedback:
+        return next(s for s in self.screened_feedback if s.kind.column == kind.column)
 
     def comparisons(self, limit: int, seed: int) -> Iterator[GradedLists]:
+        """Yield graded lists and pairs from about `limit` rows of each other kind of feedback."""
         for screened in self.screened_feedback:
-            for block in screened.all_blocks(limit, seed):
-                yield from comparisons_in(block, self.has_candidates)
+            for batch in screened.all_blocks(limit, seed):
+                yield from comparisons_in(batch, self.has_candidates)
 
     def __iter__(self) -> Iterator[Log]:
         return iter(self.logs)
 
     def read_as(self, logs: Sequence[Log]) -> "RatedLogs":
-        """Some of these logs, or views of them."""
+        """Return a copy that reads only some of these logs, or views of them."""
         other = copy.copy(self)
         other.logs = list(logs)
         return other
 
     def rated_by(self, screened: ScreenedFeedback) -> "RatedLogs":
-        """With the ratings that this feedback implies, over all the requests where it can judge."""
+        """Return a copy with the ratings that this feedback implies, in the form for a verdict."""
         if screened.kind is self.stand_in:
             implied = cast(list[ImpliedRatings], self.logs)
         else:
-            implied = [ImpliedRatings(log, screened) for log in self._stored]
-        other = self.read_as(over_all_requests(implied) if screened.kind.can_judge else implied)
+            implied = [ImpliedRatings(log, screened) for log in self._as_stored]
+        if screened.kind.can_judge:
+            implied = with_implied_approvals(implied)
+        other = self.read_as(implied)
         other.stand_in = screened.kind
         return other
 
     def to_judge(self) -> "RatedLogs":
-        """The ratings that a verdict rests on."""
+        """Return the logs with the ratings that a verdict rests on."""
         if self.stand_in is None:
             return self
-        return self.rated_by(
-            next(one for one in self.screened_feedback if one.kind is self.stand_in)
-        )
+        return self.rated_by(self._screened_of_kind(self.stand_in))
 
     @property
     def hold_only_faults(self) -> bool:
-        """Whether corrections or marks stand in for ratings, and the right outputs are missing."""
+        """Whether the ratings come from corrections or marks, and the right outputs are missing."""
         if not (self.stand_in and self.stand_in.can_judge):
             return False
-        return any(isinstance(log, ImpliedRatings) and holds_only_faults(log) for log in self)
+        return any(isinstance(log, ImpliedRatings) and has_only_wrong_outputs(log) for log in self)
 
     def with_feedback_of(self, wanted: Callable[[pa.Table], NDArray[np.bool_]]) -> "RatedLogs":
-        """As if only the `wanted` rows of each table had any feedback."""
-        columns, views = ["reward", *(kind.column for kind in KINDS)], []
+        """Return a copy in which only the rows that `wanted` marks in a table have any feedback."""
+        columns = ["reward"] + [kind.column for kind in KINDS]
+        views = []
         for log in self:
             shards = log.manifest.shards
             masks = {shard.name: pa.array(wanted(log.read_shard(shard))) for shard in shards}
@@ -124,13 +136,12 @@ class RatedLogs:
         return other
 
     def open_other(self, location: Location) -> "RatedLogs":
-        """A further log, which may share no rows with these, and has their kind of feedback."""
+        """Open a further log, which must share no rows with these and have their kind of rating."""
         other = RatedLogs(location, self.where)
-        check_distinct(other._stored[0], self._stored, compares_rows=False)
+        check_distinct(other._as_stored[0], self._as_stored, compares_rows=False)
         if type(other.stand_in) is not type(self.stand_in):
-            ours, theirs = (
-                one.stand_in.name if one.stand_in else "ratings" for one in (self, other)
-            )
+            ours = self.stand_in.name if self.stand_in else "ratings"
+            theirs = other.stand_in.name if other.stand_in else "ratings"
             raise CflError(
                 f"{self.newest} has {ours} and {other.newest} has {theirs}, which cannot be "
                 "compared."
@@ -138,7 +149,7 @@ class RatedLogs:
         return other
 
     def beside(self, location: Location) -> "RatedLogs":
-        """These logs and then another, whose ratings are to be compared with theirs."""
+        """Return these logs and then another, whose ratings are to be compared with theirs."""
         other = self.open_other(location)
         for log in self:
             if difference := scales_differ(log.manifest.reward, other.newest.manifest.reward):
@@ -147,23 +158,20 @@ class RatedLogs:
                     "rated in one way, and import them with the same options."
                 )
         both = self.read_as([*self, *other])
-        both._stored = [*self._stored, *other._stored]
+        both._as_stored = [*self._as_stored, *other._as_stored]
+        # The copy has the cached feedback of these logs alone.
         vars(both).pop("screened_feedback", None)
         if self.stand_in is None:
             return both
-        # One screen and one scale must serve both sides.
-        screened = next(
-            one for one in both.screened_feedback if type(one.kind) is type(self.stand_in)
-        )
-        both.logs, both.stand_in = (
-            [ImpliedRatings(log, screened) for log in both._stored],
-            screened.kind,
-        )
+        # One screen and one scale must serve all the logs.
+        screened = both._screened_of_kind(self.stand_in)
+        both.logs = [ImpliedRatings(log, screened) for log in both._as_stored]
+        both.stand_in = screened.kind
         return both
 
     @property
     def restriction(self) -> str:
-        """For the end of a title."""
+        """The conditions in words, for the end of a title."""
         return f", where {in_words(self.where)}" if self.where else ""
 
     @property
@@ -196,9 +204,10 @@ class RatedLogs:
 
     @property
     def systems(self) -> list[str]:
-        """Empty unless every log names its engines."""
-        named = [log.manifest.systems for log in self]
-        return sorted({name for names in named for name in names}) if all(named) else []
+        """The names of the engines, or none unless every log names its own."""
+        if not all(log.manifest.systems for log in self):
+            return []
+        return sorted({name for log in self for name in log.manifest.systems})
 
     @property
     def scale(self) -> Scale:
@@ -211,11 +220,11 @@ class RatedLogs:
         return any(RATER in log.manifest.filled for log in self)
 
     def is_numeric(self, column: str) -> bool:
-        """Raises if a log lacks the column."""
+        """Say whether a kept column has numbers in every log. Raises if a log lacks it."""
         return {log.kind_of(column) for log in self} == {"number"}
 
     def shards(self) -> Iterator[tuple[Log, Shard, int]]:
-        """Each with its log, and the number of its first row."""
+        """Yield each shard as (its log, the shard, the number of its first row)."""
         first = 0
         for log in self:
             for shard in log.manifest.shards:
@@ -223,10 +232,12 @@ class RatedLogs:
                 first += shard.rows
 
     def tables(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-        """One for each shard, with the column ROW too."""
-        return (read_numbered(*place, columns) for place in self.shards())
+        """Yield these columns, or all, of each shard, with the column ROW too."""
+        for log, shard, first in self.shards():
+            yield read_numbered(log, shard, first, columns)
 
     def sample(self, share: float, seed: int) -> Iterator[Rows]:
+        """Yield a random share of the rated rows, in batches."""
         random = np.random.default_rng(seed)
         for log, shard, _ in self.shards():
             table = only_rated(log.read_shard(shard))
@@ -234,7 +245,7 @@ class RatedLogs:
 
 
 def read_numbered(log: Log, shard: Shard, first: int, columns: Sequence[str] | None) -> pa.Table:
-    """Some columns of a shard, or all, with ROW counted from `first`."""
+    """Read some columns of a shard, or all, with ROW counted from `first`."""
     if columns is not None:
         columns = [name for name in dict.fromkeys(columns) if name != ROW]
     table = log.read_shard(shard, columns)

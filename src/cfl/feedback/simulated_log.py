@@ -28,7 +28,10 @@ def record(
     reward: Reward | None,
     seed: int | None = None,
 ) -> Rows:
-    """With a seed the policy samples, and without one it shows its best outputs."""
+    """Return the rows that a policy would log for B inputs, rated by `reward` if there is one.
+
+    With a seed the policy samples, and without one it shows its best outputs.
+    """
     decisions = policy.decide(inputs, None if seed is None else policy.generator(seed))
     inputs = _with_probabilities(decisions)
     texts = [output.text for output in decisions.outputs]
@@ -65,36 +68,37 @@ class ShardInput:
 
 @dataclass(frozen=True)
 class Recorder:
-    """Seeds come from the shard, so its rows do not depend on who writes it, or when."""
+    """Writes a simulated log. Each shard has its own seed, so any worker writes the same rows."""
 
     policy: Policy
     stochastic: bool
     rater: Rater | None
     seed: int
     users: SimulatedUsers | None = None
-    """Without one, a rater rates every row and gives nothing else."""
+    """Without them, the rater rates every row and gives nothing else."""
     kept: Mapping[str, str] = field(default_factory=dict)
     """Columns that have one value in every row."""
 
-    def __call__(self, portion: ShardInput) -> tuple[int, pa.Table]:
-        table = self._table(portion)
+    def __call__(self, lines: ShardInput) -> tuple[int, pa.Table]:
+        table = self._table(lines)
         for name, value in self.kept.items():
             table = table.append_column(name, pa.array([value] * len(table), pa.string()))
-        return portion.index, table
+        return lines.index, table
 
-    def _table(self, portion: ShardInput) -> pa.Table:
-        feedback, first_line = None, portion.inputs[0].line or 0
+    def _table(self, lines: ShardInput) -> pa.Table:
+        feedback = None
         if self.rater is not None:
-            feedback = SimulatedFeedback(self.rater, portion.references, first_line)
-        seed = derive_seed(self.seed, portion.index) if self.stochastic else None
-        rows = record(self.policy, portion.inputs, portion.ids, feedback, seed)
+            first_line = lines.inputs[0].line or 0
+            feedback = SimulatedFeedback(self.rater, lines.references, first_line)
+        seed = derive_seed(self.seed, lines.index) if self.stochastic else None
+        rows = record(self.policy, lines.inputs, lines.ids, feedback, seed)
         if self.users is None or self.rater is None:
             return rows.to_table()
-        rivals = self._rivals(rows, derive_seed(self.seed, portion.index, 1))
-        return self.users.respond(rows, rivals, portion.references, self.rater)
+        alternatives = self._alternatives(rows, derive_seed(self.seed, lines.index, 1))
+        return self.users.respond(rows, alternatives, lines.references, self.rater)
 
-    def _rivals(self, rows: Rows, seed: int) -> list[list[str]]:
-        """What each output can be compared with: its list, or else a second sample."""
+    def _alternatives(self, rows: Rows, seed: int) -> list[list[str]]:
+        """Return what each output can be compared with: its list, or else a second sample."""
         if all(item.candidates for item in rows.inputs):
             return [[candidate.text for candidate in item.candidates] for item in rows.inputs]
         drawn = self.policy.sample(rows.inputs, self.policy.generator(seed))
@@ -103,10 +107,14 @@ class Recorder:
     def portions(
         self, blocks: Iterable[Sequence[tuple[Input, Reference]]], head: Sequence[Input], size: int
     ) -> Iterator[ShardInput]:
-        """From blocks of `size` lines. `head` holds the first inputs, with any decoded lists."""
-        rater = self.rater and self.rater.signature
+        """Yield the input of a shard for each block of `size` (input, reference) pairs.
+
+        `head` has the first inputs again, with any lists that were already decoded for them.
+        """
+        rater = self.rater.signature if self.rater else None
         recipe = [self.policy.fingerprint(), self.stochastic, rater, self.seed, size]
-        recipe += [asdict(self.users)] if self.users else []
+        if self.users:
+            recipe.append(asdict(self.users))
         recipe += self.kept.items()
         for index, pairs in enumerate(blocks):
             lines = [
@@ -114,22 +122,26 @@ class Recorder:
                 for item, reference in pairs
             ]
             decoded = head[index * size : (index + 1) * size]
-            inputs = [*decoded, *(item for item, _ in pairs[len(decoded) :])]
+            inputs = list(decoded) + [item for item, _ in pairs[len(decoded) :]]
             references = [reference for _, reference in pairs]
             yield ShardInput(index, inputs, references, digest([recipe, lines])[:12])
 
     def write_shards(
-        self, folder: Folder, portions: Iterable[ShardInput], count: int | None, workers: Workers
+        self,
+        folder: Folder,
+        shard_inputs: Iterable[ShardInput],
+        count: int | None,
+        workers: Workers,
     ) -> list[Shard]:
         """Write the shards that no earlier run has left, and delete any that no longer belong."""
         done: dict[int, Shard] = {}
 
         def missing() -> Iterator[ShardInput]:
-            for portion in tracked(portions, "logging", count, "shard"):
-                if shard := finished_shard(folder, shard_name(portion.index), portion.ids[0]):
-                    done[portion.index] = shard
+            for lines in tracked(shard_inputs, "logging", count, "shard"):
+                if shard := finished_shard(folder, shard_name(lines.index), lines.ids[0]):
+                    done[lines.index] = shard
                 else:
-                    yield portion
+                    yield lines
 
         for index, table in workers.map(self, missing()):
             done[index] = write_shard(folder, shard_name(index), table)

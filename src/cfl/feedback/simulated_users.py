@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from random import Random
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,47 +19,58 @@ from cfl.rewards.simulated import Rater
 
 @dataclass(frozen=True)
 class SimulatedUsers:
+    """How much feedback of each kind the simulated users give, and how often they err."""
+
     rated: float = 1.0
+    """The share of the rows that get a rating."""
     shares: Mapping[str, float] = field(default_factory=dict)
-    """Of the rows that get each other kind of feedback, by its column."""
+    """The share that gets each other kind of feedback, by its column."""
     mistakes: UserErrors = field(default_factory=UserErrors)
 
     def respond(
         self,
         rows: Rows,
-        rivals: Sequence[Sequence[str]],
+        alternatives: Sequence[Sequence[str]],
         references: Sequence[Reference],
         rater: Rater,
     ) -> pa.Table:
-        """From rows that are all rated. Each line has its own seed, so no shard changes it."""
-        truths = [
-            max(each_of(some), key=partial(rater.metric, y)) if isinstance(some, tuple) else some
-            for y, some in zip(rows.texts, references, strict=True)
+        """Turn B rows that are all rated into a log's table with these users' feedback.
+
+        Each line has its own seed, so its feedback does not depend on the size of the shards.
+        """
+        closest_references = [
+            _closest_reference(text, reference, rater)
+            for text, reference in zip(rows.texts, references, strict=True)
         ]
-        lines = list(zip(rows.inputs, rows.texts, rivals, truths, references, strict=True))
 
-        def seeded(column: str) -> list[Random]:
-            return [Random(f"{rater.seed} {column} {item.line}") for item in rows.inputs]
+        def random_for(column: str, row: int) -> Random:
+            return Random(f"{rater.seed} {column} {rows.inputs[row].line}")
 
-        is_rated = [random.random() < self.rated for random in seeded("reward")]
-        columns = {"reward": pa.array(rows.rewards, mask=~np.array(is_rated))}
-        for kind in (kind for kind in KINDS if kind.column in self.shares):
-            views = (
-                UserView(
-                    i.text,
-                    y,
-                    others,
-                    truth,
-                    truths,
-                    partial(rater, reference=known),
-                    self.mistakes,
-                    random,
-                )
-                for (i, y, others, truth, known), random in zip(
-                    lines, seeded(kind.column), strict=True
-                )
-            )
-            share = self.shares[kind.column]
-            values = [kind.simulate(one) if one.random.random() < share else None for one in views]
+        is_unrated = [random_for("reward", row).random() >= self.rated for row in range(len(rows))]
+        columns = {"reward": pa.array(rows.rewards, mask=np.array(is_unrated))}
+        for kind in KINDS:
+            if kind.column not in self.shares:
+                continue
+            values: list[Any] = [None] * len(rows)
+            for row, shown in enumerate(rows.texts):
+                random = random_for(kind.column, row)
+                if random.random() < self.shares[kind.column]:
+                    view = UserView(
+                        source=rows.inputs[row].text,
+                        shown=shown,
+                        alternatives=alternatives[row],
+                        reference=closest_references[row],
+                        other_references=closest_references,
+                        rate=partial(rater, reference=references[row]),
+                        mistakes=self.mistakes,
+                        random=random,
+                    )
+                    values[row] = kind.simulate(view)
             columns[kind.column] = pa.array(values, SCHEMA.field(kind.column).type)
         return with_columns(rows.to_table(), columns)
+
+
+def _closest_reference(output: str, reference: Reference, rater: Rater) -> str:
+    if isinstance(reference, tuple):
+        return max(each_of(reference), key=partial(rater.metric, output))
+    return reference

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar
 
+from cfl.logging.feedback.spans import StoredSpan, as_spans, in_code_points
 from cfl.logging.importing.cells import FLAGS, as_flag, as_optional_message
-from cfl.logging.importing.spans import StoredSpan, as_spans, in_code_points
 from cfl.logging.store import Log
 from cfl.records import Preference
 from cfl.texts import canonical
@@ -17,7 +17,7 @@ TIES = FLAGS | dict.fromkeys(("tie", "equal", "same", "draw"), True)
 
 
 class StoredFeedback(ABC):
-    """A value is what one row holds in the kind's column, as Arrow gives it to Python."""
+    """How one kind of feedback is read and merged. A "value" is one row's cell in its column."""
 
     name: ClassVar[str]
     """A plural noun."""
@@ -28,11 +28,11 @@ class StoredFeedback(ABC):
     @staticmethod
     @abstractmethod
     def read(cells: Mapping[str, Any]) -> Any:
-        """A row's value from its cells by role, or None. Faults are raised as ValueError."""
+        """Return a row's value, or None, from its cells by role. Bad cells raise ValueError."""
 
     @staticmethod
     def attached(value: Any, shown: str, in_utf_16: bool) -> Any:
-        """The value as it is stored with this output. Faults are raised as ValueError."""
+        """Return the value as it is stored with this output. A misfit raises ValueError."""
         return value
 
     @staticmethod
@@ -104,7 +104,7 @@ STORED_KINDS: list[type[StoredFeedback]] = [StoredMarks, StoredCorrections, Stor
 
 
 def kinds_in(log: Log) -> list[type[StoredFeedback]]:
-    """The kinds of feedback, besides ratings, that any row of the log has."""
+    """Return the kinds of feedback, besides ratings, that any row of the log has."""
     return [kind for kind in STORED_KINDS if kind.column in log.manifest.filled]
 
 

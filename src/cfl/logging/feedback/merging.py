@@ -24,7 +24,7 @@ SAME_REWARD = 1e-12
 
 
 class Contradiction(CflError):
-    """Of feedback that a row already has."""
+    """New feedback differs from what the row already has of that kind."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,13 +39,17 @@ class FeedbackValue:
 
 
 def credit_column(column: str) -> str:
-    """Where a row says who gave this kind of feedback."""
+    """Return the column that says who gave the feedback in this column."""
     return RATER if column == "reward" else EDITOR
 
 
-def merge(row: Row, given: FeedbackValue, repeats: Repeats) -> bool:
-    """Change the row, and say whether that was needed. A value that gives way goes to REPLACED."""
-    old, credit = row.get(given.column), credit_column(given.column)
+def merge(row: Row, feedback: FeedbackValue, repeats: Repeats) -> bool:
+    """Add feedback to a row in place, and say whether the row changed.
+
+    `repeats` settles a contradiction. A value that is replaced is noted in the column REPLACED.
+    """
+    old = row.get(feedback.column)
+    credit = credit_column(feedback.column)
     replaces = False
 
     def settle(first: Any, last: Any) -> Any:
@@ -56,27 +60,33 @@ def merge(row: Row, given: FeedbackValue, repeats: Repeats) -> bool:
         return last if replaces else first
 
     if old is None:
-        new = given.value
-    elif given.column in KIND_OF:
-        new = KIND_OF[given.column].merged(old, given.value, settle)
+        new = feedback.value
+    elif feedback.column in KIND_OF:
+        new = KIND_OF[feedback.column].merged(old, feedback.value, settle)
+    elif abs(old - feedback.value) <= SAME_REWARD:
+        new = old
     else:
-        new = old if abs(old - given.value) <= SAME_REWARD else settle(old, given.value)
+        new = settle(old, feedback.value)
     if new == old:
         return False
     if replaces:
-        set_aside(row, FeedbackValue(given.column, old, row.get(credit), given.time))
-    row[given.column] = new
+        set_aside(row, FeedbackValue(feedback.column, old, row.get(credit), feedback.time))
+    row[feedback.column] = new
     # A new value never stands under the name of whoever gave the old one.
-    row[credit] = given.by if replaces or credit == RATER else given.by or row.get(credit)
+    if replaces or credit == RATER:
+        row[credit] = feedback.by
+    else:
+        row[credit] = feedback.by or row.get(credit)
     return True
 
 
-def set_aside(row: Row, given: FeedbackValue) -> None:
-    """Keep a value that does not count."""
-    value = json.dumps(given.value, ensure_ascii=False)
-    note = {"column": given.column, "value": value, "by": given.by, "time": given.time}
+def set_aside(row: Row, feedback: FeedbackValue) -> None:
+    """Note a value that does not count in the row's column REPLACED."""
+    value = json.dumps(feedback.value, ensure_ascii=False)
+    note = {"column": feedback.column, "value": value, "by": feedback.by, "time": feedback.time}
     row[REPLACED] = [*(row.get(REPLACED) or ()), note]
 
 
 def as_table(rows: Sequence[Row], columns: Sequence[str]) -> pa.Table:
+    """Return these columns of the rows as a table with a log's types."""
     return pa.Table.from_pylist(rows, pa.schema(map(SCHEMA.field, columns)))

@@ -1,67 +1,79 @@
 """A file's rows in blocks of columns, without a total at their foot."""
 
 import re
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain, groupby, pairwise
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfl.errors import CflError, warn
-from cfl.logging.importing.columnwise import as_list, packed, taken
+from cfl.logging.importing.columnwise import as_list, pack_strings, take_rows
 from cfl.logging.importing.layout import Layout
 from cfl.logging.readers.columns import PATH_STEP
-from cfl.logging.readers.protocol import Block, Cells
+from cfl.logging.readers.protocol import Block, Cells, NumberedRow
 from cfl.records import Location
 
 BLOCK_ROWS = 16_384
 BLOCK_CHARACTERS = 16 << 20
-FOOTER = re.compile(
+TOTAL_LABEL = re.compile(
     r"((grand |sub)?totals?|sum(me)?|mean|average|avg|gesamt\w*|mittelwert|moyenne)?\W*",
     re.IGNORECASE,
 )
 
 
-def blocks_of(table: Cells, layout: Layout, path: Location) -> Iterator[Block]:
-    empty_paths = {place for place, name in enumerate(layout.names) if PATH_STEP.search(name)}
-    end: list[Any] = [None]
-    blocks = (block for block in _gathered(table) if len(block.numbers))
-    for block, following in pairwise(chain(blocks, end)):
-        empty_paths = {k for k in empty_paths if all(c is None for c in as_list(block.columns[k]))}
-        if following is None and _ends_with_total(block, layout):
-            warn(f"{path}, {table.unit} {block.numbers[-1]} looks like a total, and is left out.")
-            block = rows_of(block, np.arange(len(block.numbers) - 1))
-        yield Block(block.numbers, list(map(packed, block.columns)))
-    for name in (layout.names[place] for place in empty_paths):
-        raise CflError(f"{path} has no value at {name!r} in any {table.unit}. Check the path.")
+def blocks_of(file: Cells, layout: Layout, path: Location) -> Iterator[Block]:
+    """Yield a file's rows as blocks. At the end, refuse a path that found nothing in any row."""
+    empty_paths = [place for place, name in enumerate(layout.names) if PATH_STEP.search(name)]
+    blocks = (block for block in _in_blocks(file.rows) if len(block.numbers))
+    next_block = next(blocks, None)
+    while next_block is not None:
+        block, next_block = next_block, next(blocks, None)
+        empty_paths = [
+            place
+            for place in empty_paths
+            if all(cell is None for cell in as_list(block.columns[place]))
+        ]
+        if next_block is None and _ends_with_total(block, layout):
+            warn(f"{path}, {file.unit} {block.numbers[-1]} looks like a total, and is left out.")
+            block = take_block_rows(block, np.arange(len(block.numbers) - 1))
+        yield Block(block.numbers, [pack_strings(column) for column in block.columns])
+    if empty_paths:
+        name = layout.names[empty_paths[0]]
+        raise CflError(f"{path} has no value at {name!r} in any {file.unit}. Check the path.")
 
 
-def rows_of(block: Block, rows: NDArray[np.intp]) -> Block:
-    return Block(block.numbers[rows], [taken(column, rows) for column in block.columns])
+def take_block_rows(block: Block, rows: NDArray[np.intp]) -> Block:
+    return Block(block.numbers[rows], [take_rows(column, rows) for column in block.columns])
 
 
-def _gathered(table: Cells) -> Iterator[Block]:
-    for are_blocks, items in groupby(table.rows, lambda item: isinstance(item, Block)):
-        given: Iterator[Any] = items
-        yield from given if are_blocks else iter(partial(_next_block, given), None)
-
-
-def _next_block(rows: Iterator[tuple[int, Any]]) -> Block | None:
-    numbers, cells, size = [], [], 0
-    for number, row in rows:
+def _in_blocks(items: Iterable[NumberedRow | Block]) -> Iterator[Block]:
+    """Gather a reader's single rows into blocks, or pass on the blocks that it gives."""
+    numbers, rows, size = [], [], 0
+    for item in items:
+        if isinstance(item, Block):
+            yield item
+            continue
+        number, row = item
         numbers.append(number)
-        cells.append(row)
-        size += sum(len(str(cell)) for cell in row)
-        if len(numbers) == BLOCK_ROWS or size > BLOCK_CHARACTERS:
-            break
-    columns = list(map(list, zip(*cells, strict=True)))
-    return Block(np.array(numbers), columns) if numbers else None
+        rows.append(row)
+        for cell in row:
+            size += len(str(cell))
+        if len(rows) == BLOCK_ROWS or size > BLOCK_CHARACTERS:
+            yield _as_block(numbers, rows)
+            numbers, rows, size = [], [], 0
+    if rows:
+        yield _as_block(numbers, rows)
+
+
+def _as_block(numbers: list[int], rows: list[Any]) -> Block:
+    return Block(np.array(numbers), [list(column) for column in zip(*rows, strict=True)])
 
 
 def _ends_with_total(block: Block, layout: Layout) -> bool:
     if "y" not in layout.roles:
         return False
-    x, y = (as_list(block.columns[layout.names.index(layout.roles[r])][-1:])[0] for r in "xy")
-    return y == "" and FOOTER.fullmatch(str(x).strip()[:40]) is not None
+    last_row = [as_list(column[-1:])[0] for column in block.columns]
+    source = last_row[layout.names.index(layout.roles["x"])]
+    output = last_row[layout.names.index(layout.roles["y"])]
+    return output == "" and TOTAL_LABEL.fullmatch(str(source).strip()[:40]) is not None

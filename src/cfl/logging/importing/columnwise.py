@@ -1,7 +1,7 @@
-"""What whole columns mean.
+"""Converting whole columns of cells to Arrow arrays.
 
-The functions in `cells` define that. Here Arrow settles the plain cells, and each distinct other
-value goes through its function once.
+Arrow casts the ordinary texts and numbers. Each distinct other value, such as 0,5 or a list of
+chat messages, goes once through its function in `cells`. A bad value raises `BadCell`.
 """
 
 import math
@@ -15,35 +15,47 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cfl.logging.importing import cells
+from cfl.logging.importing.cells import RewardScale, as_id, as_message, as_number, as_text, is_blank
 from cfl.storage.text_files import MAX_LINE_CHARACTERS
 
 Column: TypeAlias = pa.Array | list[Any]
-"""A list where the cells are of several types."""
-Numbers = NDArray[np.float64]
+"""B cells. They are a list where they have several types."""
 PLAIN_NUMBER = r"\A-?\d{1,30}(\.\d{0,30})?([eE][-+]?\d\d?)?\z"
-NUMERIC = {pa.float32(), pa.float64(), pa.int8(), pa.int16(), pa.int32(), pa.int64()}
+NUMERIC_TYPES = {pa.float32(), pa.float64(), pa.int8(), pa.int16(), pa.int32(), pa.int64()}
+# Probabilities that were summed or rounded can pass 1 by this much.
+ROUNDING = 1e-6
 
 
 class BadCell(ValueError):
+    """A value that cannot be converted, with its place in the column."""
+
     def __init__(self, row: int, cause: Exception | str) -> None:
         super().__init__(str(cause))
         self.row = row
 
 
-def packed(column: Column) -> Column:
-    """As an array of plain strings, where it holds nothing else."""
+def refuse_rows(is_bad: Any, cause: str, values: NDArray[np.float64] | None = None) -> None:
+    """Raise `BadCell` for the first row that a [B] mask marks. Its value fills a {} in `cause`."""
+    bad_rows = np.flatnonzero(is_bad)
+    if len(bad_rows):
+        row = int(bad_rows[0])
+        raise BadCell(row, cause if values is None else cause.format(values[row]))
+
+
+def pack_strings(column: Column) -> Column:
+    """Return a column of nothing but texts as an array of strings, and any other as it is."""
     if isinstance(column, list):
         if set(map(type, column)) <= {str, type(None)}:
             # Half a surrogate pair is refused later, with its row.
             with suppress(UnicodeError):
                 return pa.array(column, pa.string())
         return column
-    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
     return column.cast(pa.string()) if column.type == pa.large_string() else column
 
 
-def taken(column: Column, rows: NDArray[np.intp]) -> Column:
+def take_rows(column: Column, rows: NDArray[np.intp]) -> Column:
     return [column[row] for row in rows.tolist()] if isinstance(column, list) else column.take(rows)
 
 
@@ -55,103 +67,134 @@ def _type_of(column: Column) -> pa.DataType:
     return pa.null() if isinstance(column, list) else column.type
 
 
-def meanings(meaning: Callable[..., Any], kind: pa.DataType, *columns: Column) -> pa.Array:
-    """Of each row's cells."""
-    codes, values = None, list[Any]()
-    if len(columns) == 1 and _type_of(columns[0]) in {pa.string(), pa.bool_(), *NUMERIC}:
+def meanings(convert: Callable[..., Any], result_type: pa.DataType, *columns: Column) -> pa.Array:
+    """Call `convert` with each row's cells of the columns, and return the [B] results.
+
+    For a single column it is called once for each distinct value.
+    """
+    codes = None
+    if len(columns) == 1 and _type_of(columns[0]) in {pa.string(), pa.bool_(), *NUMERIC_TYPES}:
         encoded = pc.dictionary_encode(columns[0], null_encoding="encode")
         codes, columns = encoded.indices, (encoded.dictionary,)
+    lists = [as_list(column) for column in columns]
+    values: list[Any] = []
     try:
-        for row in zip(*map(as_list, columns), strict=True):
-            values.append(meaning(*row))
+        for row in zip(*lists, strict=True):
+            values.append(convert(*row))
     except ValueError as error:
         failed = len(values) if codes is None else codes.index(len(values)).as_py()
         raise BadCell(failed, error) from None
-    return pa.array(values, kind) if codes is None else pa.array(values, kind).take(codes)
+    results = pa.array(values, result_type)
+    return results if codes is None else results.take(codes)
 
 
-def _completed(plain: pa.Array, meaning: Callable[..., Any], *columns: Column) -> pa.Array:
-    """The meaning fills in where `plain` is null."""
-    if not plain.null_count:
-        return plain
-    rows = pc.indices_nonzero(plain.is_null()).to_numpy()
+def _convert_the_rest(
+    ordinary: pa.Array, convert: Callable[[Any], Any], column: Column
+) -> pa.Array:
+    """Fill the nulls of `ordinary` by converting the column's cells there."""
+    if not ordinary.null_count:
+        return ordinary
+    rows = pc.indices_nonzero(ordinary.is_null()).to_numpy()
     try:
-        others = meanings(meaning, plain.type, *(taken(column, rows) for column in columns))
+        others = meanings(convert, ordinary.type, take_rows(column, rows))
     except BadCell as error:
         raise BadCell(int(rows[error.row]), error) from None
-    return pc.replace_with_mask(plain, plain.is_null(), others)
+    return pc.replace_with_mask(ordinary, ordinary.is_null(), others)
 
 
-def _without(texts: pa.Array, *tests: pa.Array) -> pa.Array:
-    for test in (test for test in tests if test.true_count):
-        texts = pc.if_else(test, None, texts)
-    return texts
+def _null_where(values: pa.Array, mask: pa.Array) -> pa.Array:
+    return pc.if_else(mask, None, values) if mask.true_count else values
 
 
-def _plain_texts(column: Column) -> pa.Array:
+def _ordinary_texts(column: Column) -> pa.Array:
+    """Return the strings and integers as texts, with null for other cells."""
     if not (_type_of(column) == pa.string() or pa.types.is_integer(_type_of(column))):
         return pa.nulls(len(column), pa.string())
-    texts = pc.cast(column, pa.string())
-    return _without(texts, pc.greater(pc.binary_length(texts), MAX_LINE_CHARACTERS))
+    strings = pc.cast(column, pa.string())
+    return _null_where(strings, pc.greater(pc.binary_length(strings), MAX_LINE_CHARACTERS))
 
 
-def _plain_numbers(column: Column) -> Numbers:
-    """NaN for the other cells."""
+def _ordinary_numbers(column: Column) -> NDArray[np.float64]:
+    """Return the numbers that are written as JSON would write them, with NaN for other cells."""
     if _type_of(column) == pa.string():
-        column = _without(column, pc.invert(pc.match_substring_regex(column, PLAIN_NUMBER)))
-    elif _type_of(column) not in NUMERIC:
+        column = _null_where(column, pc.invert(pc.match_substring_regex(column, PLAIN_NUMBER)))
+    elif _type_of(column) not in NUMERIC_TYPES:
         return np.full(len(column), np.nan)
     return pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
 def texts(column: Column) -> pa.Array:
-    return _completed(_plain_texts(column), cells.as_text, column)
+    """Return each cell as a text, and null for None."""
+    return _convert_the_rest(_ordinary_texts(column), as_text, column)
 
 
 def messages(column: Column, role: str) -> pa.Array:
-    plain = _plain_texts(column)
-    plain = _without(plain, pc.starts_with(plain, "["), pc.starts_with(plain, "{"))
-    return _completed(plain, partial(cells.as_message, role=role), column)
+    """Return each cell's text or, where it holds chat messages, what `role` said last."""
+    ordinary = _ordinary_texts(column)
+    may_be_json = pc.or_(pc.starts_with(ordinary, "["), pc.starts_with(ordinary, "{"))
+    ordinary = _null_where(ordinary, may_be_json)
+    return _convert_the_rest(ordinary, partial(as_message, role=role), column)
 
 
-def ids(parts: Sequence[Column]) -> pa.Array:
-    if len(parts) > 1:
-        return meanings(cells.as_id, pa.string(), *parts)
-    plain = pc.utf8_trim_whitespace(_plain_texts(parts[0]))
-    plain = _without(plain, pc.equal(plain, ""), pc.ends_with(plain, ".0"))
-    return _completed(plain, cells.as_id, *parts)
+def ids(key_columns: Sequence[Column]) -> pa.Array:
+    """Return each row's id, from the one or more columns of its key."""
+    if len(key_columns) > 1:
+        return meanings(as_id, pa.string(), *key_columns)
+    trimmed = pc.utf8_trim_whitespace(_ordinary_texts(key_columns[0]))
+    is_special = pc.or_(pc.equal(trimmed, ""), pc.ends_with(trimmed, ".0"))
+    return _convert_the_rest(_null_where(trimmed, is_special), as_id, key_columns[0])
 
 
-def measures(column: Column) -> pa.Array:
-    values = _plain_numbers(column)
-    plain = pa.array(values, mask=~np.isfinite(values))
-    return _completed(plain, partial(cells.as_measure, decimal_comma=True), column)
+def _as_optional_number(cell: Any) -> float | None:
+    return None if is_blank(cell) else as_number(cell, decimal_comma=True)
 
 
-def kept_numbers(column: pa.Array) -> pa.Array:
-    def meaning(cell: str | None) -> float | None:
-        return None if cells.is_blank(cell) else cells.as_number(cell, True)
-
-    return _completed(pa.array(_plain_numbers(column), from_pandas=True), meaning, column)
+def numbers(column: Column, convert: Callable[[Any], Any] = _as_optional_number) -> pa.Array:
+    """Return each cell as a float, and null for a blank. `convert` reads the unusual ones."""
+    return _convert_the_rest(pa.array(_ordinary_numbers(column), from_pandas=True), convert, column)
 
 
-def rewards(column: Column, scale: cells.RewardScale, decimal_comma: bool) -> pa.Array:
-    values = (_plain_numbers(column) - scale.worst) / (scale.best - scale.worst) + 0.0
-    is_plain = (values >= 0) & (values <= 1) & (scale.labels is None)
-    plain = pa.array(values, mask=~is_plain)
-    return _completed(plain, partial(scale, decimal_comma=decimal_comma), column)
+def finite_numbers(column: Column) -> NDArray[np.float64]:
+    """Return each cell as a finite float, and NaN for a blank."""
+    values = numbers(column).to_numpy(zero_copy_only=False)
+    for row in np.flatnonzero(np.isinf(values)):
+        raise BadCell(int(row), f"{str(as_list(column)[row])[:40]!r} is not a finite number")
+    return values
 
 
-def log_propensities(column: Column, is_logarithm: bool, shown: pa.Array | None) -> pa.Array:
-    def meaning(cell: Any, was_shown: bool = True) -> float:
-        return cells.as_log_propensity(cell, is_logarithm, was_shown)
+def rewards(column: Column, scale: RewardScale, decimal_comma: bool) -> pa.Array:
+    """Return each rating as a reward in [0, 1], and NaN for an unrated row."""
+    values = scale.rescale(_ordinary_numbers(column))
+    is_ordinary = (values >= 0) & (values <= 1) & (scale.labels is None)
+    ordinary = pa.array(values, mask=~is_ordinary)
+    return _convert_the_rest(ordinary, partial(scale, decimal_comma=decimal_comma), column)
 
-    values = _plain_numbers(column)
+
+def _as_propensity(cell: Any) -> float | None:
+    text = cell.strip() if isinstance(cell, str) else ""
+    if text.endswith("%"):
+        return as_number(text[:-1], decimal_comma=True) / 100
+    return -math.inf if text.lower() == "-inf" else _as_optional_number(cell)
+
+
+def log_propensities(column: Column, is_logarithm: bool, was_shown: NDArray[np.bool_]) -> pa.Array:
+    """Return the natural logarithm of each propensity, from probabilities or their logarithms.
+
+    That of a candidate that was not shown may be -inf, or NaN where it is unknown.
+    """
+    values = numbers(column, _as_propensity).to_numpy(zero_copy_only=False)
+    cause = "the propensity is empty or NaN. Leave such rows out with --where"
+    refuse_rows(np.isnan(values) & was_shown, cause)
     if is_logarithm:
-        is_plain = np.isfinite(values) & (values <= 0)
-    else:
-        is_plain = (values > 0) & (values <= 1)
-        # NumPy's logarithm can differ in the last bit, and a stored row would then not match.
-        values = np.fromiter(map(math.log, np.where(is_plain, values, 1).tolist()), float)
-    columns = [column] if shown is None else [column, shown]
-    return _completed(pa.array(values, mask=~is_plain), meaning, *columns)
+        cause = (
+            "the log-propensity {:g} is not a finite number up to 0. For probabilities, use "
+            "--propensity"
+        )
+        refuse_rows((values > ROUNDING) | (np.isinf(values) & was_shown), cause, values)
+        return pa.array(np.where(values > 0, 0.0, values))
+    cause = "the propensity {:g} is outside (0, 1]"
+    refuse_rows(values < 0, cause + ". For logarithms, use --log-propensity", values)
+    refuse_rows((values > 1 + ROUNDING) | ((values == 0) & was_shown), cause, values)
+    # NumPy's logarithm can differ in the last bit, and a stored row would then not match.
+    logarithms = [math.log(p) if p else -math.inf for p in np.minimum(values, 1).tolist()]
+    return pa.array(logarithms, pa.float64())

@@ -32,7 +32,7 @@ VERSION = re.compile(r"[1-9]\d*\.[1-9]")
 
 @dataclass(frozen=True)
 class Condition:
-    """Numbers compare as numbers, times as times, and anything else as text."""
+    """A test of one column. Numbers compare as numbers, times as times, and the rest as text."""
 
     column: str
     sign: str
@@ -41,7 +41,9 @@ class Condition:
 
     @classmethod
     def of(cls, text: str) -> "Condition":
-        if not (match := CONDITION.fullmatch(text)):
+        """Parse a condition such as lang=de or day>=2026-01-01."""
+        match = CONDITION.fullmatch(text)
+        if not match:
             raise CflError(f"--where takes COLUMN=VALUE, or one of != < <= > >=, not {text!r}.")
         return cls(match[1].strip(), match[2], match[3].strip())
 
@@ -50,61 +52,75 @@ class Condition:
 
     @property
     def orders(self) -> bool:
+        """Whether the sign is one of < <= > >=."""
         return self.sign[0] in "<>"
 
     @cached_property
     def time(self) -> date | None:
-        with suppress(ValueError):
-            if re.match(r"\d{4}-\d\d-\d\d", self.value):
-                moment = _aware(datetime.fromisoformat(self.value))
-                return moment if len(self.value) > len("2000-01-01") else moment.date()
-        return None
+        """The value as a date, or as a datetime if it has a time of day. None if it is neither."""
+        if not re.match(r"\d{4}-\d\d-\d\d", self.value):
+            return None
+        try:
+            moment = _with_zone(datetime.fromisoformat(self.value))
+        except ValueError:
+            return None
+        return moment if len(self.value) > len("2000-01-01") else moment.date()
 
     def holds(self, cell: Any) -> bool:
-        compare, text = COMPARISONS[self.sign], (as_text(cell) or "").strip()
+        """Say whether a cell meets the condition. Raises ValueError if it cannot be compared."""
+        compare = COMPARISONS[self.sign]
+        text = (as_text(cell) or "").strip()
         if self.orders and is_blank(cell):
             return False
-        if self.time and (moment := as_time(text)):
-            return compare(moment if isinstance(self.time, datetime) else moment.date(), self.time)
-        if self.time and self.orders:
-            raise ValueError(f"{text[:40]!r} is not a date or a time")
-        if NUMBER.fullmatch(self.value) and (self.orders or _are_same_kind(text, self.value)):
-            return compare(as_number(text, True), as_number(self.value, True))
+        if self.time:
+            moment = as_time(text)
+            if moment:
+                has_time_of_day = isinstance(self.time, datetime)
+                return compare(moment if has_time_of_day else moment.date(), self.time)
+            if self.orders:
+                raise ValueError(f"{text[:40]!r} is not a date or a time")
+        if NUMBER.fullmatch(self.value) and (self.orders or _are_quantities(text, self.value)):
+            number = as_number(text, decimal_comma=True)
+            return compare(number, as_number(self.value, decimal_comma=True))
         text, value = canonical(text), canonical(self.value)
-        return (
-            compare(text, value) if self.heeds_case else compare(text.casefold(), value.casefold())
-        )
+        if self.heeds_case:
+            return compare(text, value)
+        return compare(text.casefold(), value.casefold())
 
 
-def _are_same_kind(text: str, value: str) -> bool:
+def _are_quantities(text: str, value: str) -> bool:
     """1.0 is 1, and 0.50 is 0.5, but the version 1.10 is not 1.1."""
-    are_versions = {text, value} >= {shorter := min(text, value, key=len), f"{shorter}0"}
-    return (
-        is_quantity(text)
-        and is_quantity(value)
-        and not (are_versions and VERSION.fullmatch(shorter))
-    )
+    shorter, longer = sorted((text, value), key=len)
+    are_versions = longer == shorter + "0" and VERSION.fullmatch(shorter)
+    return is_quantity(text) and is_quantity(value) and not are_versions
 
 
 @lru_cache(maxsize=4096)
 def as_time(text: str) -> datetime | None:
-    if re.fullmatch(r"\d{10}(\d{3}|\.\d+)?", text):
-        return datetime.fromtimestamp(float(text) / (1000 if text[10:].isdigit() else 1), UTC)
+    """Read a date or a time in any usual spelling, or Unix seconds or milliseconds, or give None.
+
+    Without a zone it is UTC. Raises ValueError for a date such as 01/02/2026.
+    """
+    if re.fullmatch(r"\d{10}(\.\d+)?", text):
+        return datetime.fromtimestamp(float(text), UTC)
+    if re.fullmatch(r"\d{13}", text):
+        return datetime.fromtimestamp(float(text) / 1000, UTC)
     with suppress(ValueError):
-        return _aware(datetime.fromisoformat(text))
+        return _with_zone(datetime.fromisoformat(text))
+    parse = partial(parser.parse, text[:MAX_TIME_CHARACTERS])
     try:
-        orders = (False,) if re.match(r"\d{4}", text) else (False, True)
-        read = partial(parser.parse, text[:MAX_TIME_CHARACTERS])
-        readings = {read(dayfirst=first) for first in orders}
+        month_first = parse(dayfirst=False)
+        starts_with_year = re.match(r"\d{4}", text)
+        is_ambiguous = not starts_with_year and parse(dayfirst=True) != month_first
         # The parser fills in whatever part of a date is missing.
-        if read(default=datetime(2000, 1, 1)) != read(default=datetime(2001, 3, 3)):
+        if parse(default=datetime(2000, 1, 1)) != parse(default=datetime(2001, 3, 3)):
             return None
     except (ValueError, OverflowError):
         return None
-    if len(readings) > 1:
+    if is_ambiguous:
         raise ValueError(f"{text!r} could start with the day or the month. Write it as 2026-12-31")
-    return _aware(readings.pop())
+    return _with_zone(month_first)
 
 
-def _aware(moment: datetime) -> datetime:
+def _with_zone(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,8 +1,9 @@
 """Reading and checking every row of the user's files, before anything is written."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +11,14 @@ import pyarrow.compute as pc
 
 from cfl.errors import CflError, first_line
 from cfl.logging.forgotten import ForgottenIds
-from cfl.logging.importing.blocks import blocks_of, rows_of
+from cfl.logging.importing.blocks import blocks_of, take_block_rows
+from cfl.logging.importing.candidate_rows import gather_requests
 from cfl.logging.importing.columnwise import BadCell, as_list, meanings
-from cfl.logging.importing.kept import KeptColumn
-from cfl.logging.importing.layout import Layout, Row
-from cfl.logging.importing.requests import requests_of
+from cfl.logging.importing.kept_kinds import KeptColumn
+from cfl.logging.importing.layout import KEPT_PREFIX, Layout
 from cfl.logging.readers.columns import loose
 from cfl.logging.readers.protocol import Block, Cells
-from cfl.logging.readers.registry import importer_for
+from cfl.logging.readers.registry import reader_for
 from cfl.logging.schema import (
     DETAILS,
     EDITOR,
@@ -32,130 +33,142 @@ from cfl.records import RATER, Location
 from cfl.runtime.progress import progress_bar
 from cfl.runtime.threads import in_threads
 from cfl.storage.spool import Spool
-from cfl.storage.text_files import WrongEncoding
+from cfl.storage.text_files import WrongEncoding, file_digest
 
 SPOOLED_BYTES = 16 << 20
-READ = [
-    *map(SCHEMA.field, ("id", "x", "y", "reward", "log_propensity", RATER, EDITOR, SYSTEM)),
-    pa.field("line", pa.int64()),
-    pa.field("file", pa.int32()),
-]
 
 
 class IncomingRows:
-    """The rows that were read, with kept columns still as text."""
+    """The rows that were read, as a series of tables that move to a temporary file.
+
+    They have a log's columns, with kept ones still as text, and each row's `file` and `line`.
+    """
 
     def __init__(self, layout: Layout, log: Log | None) -> None:
-        """`log` is the one that they are to join."""
-        self.layout, self.kept = layout, list(map(KeptColumn, layout.kept))
+        """`log` is the one that they are to join, if it exists."""
+        self.layout = layout
+        self.kept = [KeptColumn(name) for name in layout.kept]
         self.time = time.time_ns() // 1000
-        self.filtered_out = self.forgotten = 0
+        self.checksums: list[str] = []
+        self.read_count = self.filtered_out = self.forgotten = 0
         self._forgotten_ids = ForgottenIds(log) if log else None
-        self._files: list[tuple[Location, str]] = []
+        self._files: list[str] = []
+        """How a message starts that names a row of each file, such as "a.csv, line"."""
         self._engines = list(log.manifest.systems) if log else []
         self._clear()
 
-    def _respelled(self, names: pa.ChunkedArray) -> pa.Array:
-        """Names that differ only in case or punctuation get the spelling that was known first."""
-        distinct, spellings = names.drop_null().unique(), []
-        known, first = set(self._engines), {loose(name): name for name in reversed(self._engines)}
-        for name in distinct.to_pylist():
-            spellings.append(name if name in known else first.setdefault(loose(name), name))
-        self._engines = list(dict.fromkeys([*self._engines, *spellings]))
-        return pa.array(spellings, pa.string()).take(pc.index_in(names, distinct))
-
     def _clear(self) -> None:
-        self._chunks: Spool[pa.Table] = Spool(SPOOLED_BYTES)
-        self.rows, self.explored = 0, False
+        self._tables: Spool[pa.Table] = Spool(SPOOLED_BYTES)
+        self.rows = 0
+        self.explored = False
+        """Whether some row has a propensity below 1."""
         self.filled: set[str] = set()
         """The optional columns of a log that some row has a value in."""
         self.systems: set[str] = set()
 
-    def read(self, path: Location, checksum: str) -> None:
+    def __iter__(self) -> Iterator[pa.Table]:
+        return iter(self._tables)
+
+    def read(self, path: Location) -> None:
+        """Add the rows of one file, or raise an error that names a bad one."""
         layout = self.layout
+        self.checksums.append(file_digest(path))
         try:
-            table = importer_for(path, layout.format).read(path, layout.names, layout.dialect)
-            self._files.append((path, table.unit))
-            convert = partial(self._converted, table, path, checksum)
+            file = reader_for(path, layout.format).read(path, layout.names, layout.dialect)
+            self._files.append(f"{path}, {file.unit}")
+            convert = partial(self._convert, file, path)
             with progress_bar("reading", None, "row") as bar:
-                for read, chunk in in_threads(convert, blocks_of(table, layout, path)):
-                    self.filtered_out += read - len(chunk)
-                    chunk = self._without_forgotten(chunk)
+                for read_count, table in in_threads(convert, blocks_of(file, layout, path)):
+                    self.read_count += read_count
+                    self.filtered_out += read_count - len(table)
+                    table = self._without_forgotten(table)
                     for column in self.kept:
-                        texts = chunk[f"kept:{column.name}"].combine_chunks()
-                        column.add(texts, table.decimal_comma_is_usual)
+                        texts = table[KEPT_PREFIX + column.name].combine_chunks()
+                        column.add(texts, file.decimal_comma_is_usual)
                     if "system" in layout.roles and len(self._engines) <= MAX_SYSTEMS:
-                        chunk = with_columns(chunk, {SYSTEM: self._respelled(chunk[SYSTEM])})
-                    self._append(chunk)
-                    bar.update(read)
+                        table = with_columns(table, {SYSTEM: self._respell_engines(table[SYSTEM])})
+                    self._append(table)
+                    bar.update(read_count)
         except WrongEncoding as error:
             raise CflError(f"{error} Or name its --encoding, such as utf-16 or cp1252.") from None
 
-    def _without_forgotten(self, chunk: pa.Table) -> pa.Table:
-        if self._forgotten_ids is None or not (unwanted := self._forgotten_ids.among(chunk)).any():
-            return chunk
-        self.forgotten += int(unwanted.sum())
-        return chunk.filter(~unwanted)
-
-    def _converted(
-        self, table: Cells, path: Location, checksum: str, block: Block
-    ) -> tuple[int, pa.Table]:
-        """The number of its rows, and those that the conditions leave."""
-        layout, read = self.layout, len(block.numbers)
+    def _convert(self, file: Cells, path: Location, block: Block) -> tuple[int, pa.Table]:
+        """Return the number of a block's rows, and a table of those that meet the conditions."""
+        layout, read_count = self.layout, len(block.numbers)
         try:
-            for one in layout.conditions:
-                holds = meanings(
-                    one.holds, pa.bool_(), block.columns[layout.names.index(one.column)]
-                )
-                block = rows_of(block, np.flatnonzero(holds))
+            for condition in layout.conditions:
+                tested = block.columns[layout.names.index(condition.column)]
+                is_met = meanings(condition.holds, pa.bool_(), tested)
+                block = take_block_rows(block, np.flatnonzero(is_met))
             cells = dict(zip(layout.names, block.columns, strict=False))
-            found = layout.columns_of(cells, table.decimal_comma_is_usual)
+            converted = layout.convert(cells, file.decimal_comma_is_usual)
             carried = {
                 name: pa.array(as_list(column), SCHEMA.field(name).type)
-                for name, column in zip(table.carried, block.columns[len(cells) :], strict=True)
+                for name, column in zip(file.carried, block.columns[len(cells) :], strict=True)
             }
         except BadCell as error:
-            raise CflError(f"{path}, {table.unit} {block.numbers[error.row]}: {error}.") from None
+            raise CflError(f"{path}, {file.unit} {block.numbers[error.row]}: {error}.") from None
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise CflError(
                 f"{path} has the columns of a log, with other types: {first_line(error)}"
             ) from None
+
         size, lines = len(block.numbers), pa.array(block.numbers, pa.int64())
-        found |= {"line": lines, "file": pa.repeat(pa.scalar(len(self._files) - 1, "int32"), size)}
-        if "id" not in found:
+        columns = {
+            name: pa.nulls(size, SCHEMA.field(name).type) for name in (RATER, EDITOR, SYSTEM)
+        }
+        columns |= carried | converted
+        columns["line"] = lines
+        columns["file"] = pa.repeat(pa.scalar(len(self._files) - 1, pa.int32()), size)
+        if "id" not in columns:
             # Without an id column, a row is known by its file's content and its place there.
-            found["id"] = pc.binary_join_element_wise(checksum[:16], lines.cast("string"), "-")
-        absent = {item.name: pa.nulls(size, item.type) for item in READ}
-        return read, pa.table(absent | carried | found)
+            checksum = self.checksums[-1][:16]
+            columns["id"] = pc.binary_join_element_wise(checksum, lines.cast(pa.string()), "-")
+        return read_count, pa.table(columns)
 
-    def _append(self, chunk: pa.Table) -> None:
-        if not len(chunk):
+    def _without_forgotten(self, table: pa.Table) -> pa.Table:
+        if self._forgotten_ids is None:
+            return table
+        is_forgotten = self._forgotten_ids.among(table)
+        self.forgotten += int(is_forgotten.sum())
+        return table.filter(~is_forgotten) if is_forgotten.any() else table
+
+    def _respell_engines(self, names: pa.ChunkedArray) -> pa.Array:
+        """Give names that differ only in case or punctuation the spelling that was known first."""
+        known = set(self._engines)
+        first_spellings = {loose(name): name for name in reversed(self._engines)}
+        distinct = names.drop_null().unique()
+        spellings = [
+            name if name in known else first_spellings.setdefault(loose(name), name)
+            for name in distinct.to_pylist()
+        ]
+        self._engines = list(dict.fromkeys(self._engines + spellings))
+        return pa.array(spellings, pa.string()).take(pc.index_in(names, distinct))
+
+    def _append(self, table: pa.Table) -> None:
+        if not len(table):
             return
-        self._chunks.append(chunk)
-        self.rows += len(chunk)
-        self.explored |= bool(chunk["log_propensity"].to_numpy().any())
-        present = {*DETAILS}.intersection(chunk.column_names)
-        self.filled |= {name for name in present if chunk[name].null_count < len(chunk)}
-        self.systems |= systems_in(chunk)
+        self._tables.append(table)
+        self.rows += len(table)
+        self.explored |= bool(table["log_propensity"].to_numpy().any())
+        details = set(DETAILS) & set(table.column_names)
+        self.filled |= {name for name in details if table[name].null_count < len(table)}
+        self.systems |= systems_in(table)
 
-    def gather_requests(self) -> None:
+    def gather_candidates(self) -> None:
         """Make one row, with its list, of the candidates that share an id."""
-        candidates = pa.concat_tables(self._chunks, promote_options="default")
+        candidates = pa.concat_tables(self._tables, promote_options="default")
         self._clear()
-        for chunk in requests_of(candidates, "propensity" in self.layout.roles, self._place_of):
-            self._append(chunk)
-
-    def __iter__(self) -> Iterator[pa.Table]:
-        return iter(self._chunks)
+        for table in gather_requests(candidates, "propensity" in self.layout.roles, self._describe):
+            self._append(table)
 
     def describe_row(self, position: int) -> str:
-        """Where in the user's files the row at this position stands."""
-        for chunk in self:
-            if position < len(chunk):
+        """Say where in the user's files the row at this position stands, for an error message."""
+        for table in self:
+            if position < len(table):
                 break
-            position -= len(chunk)
-        return self._place_of(chunk.slice(position, 1).to_pylist()[0])
+            position -= len(table)
+        return self._describe(table.slice(position, 1).to_pylist()[0])
 
-    def _place_of(self, row: Row) -> str:
-        path, unit = self._files[row["file"]]
-        return f"{path}, {unit} {row['line']} (id {row['id'][:60]!r})"
+    def _describe(self, row: Mapping[str, Any]) -> str:
+        return f"{self._files[row['file']]} {row['line']} (id {row['id'][:60]!r})"

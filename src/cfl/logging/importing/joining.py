@@ -1,8 +1,7 @@
-"""Joining one kind of feedback to its rows by id."""
+"""Joining one kind of feedback, besides ratings, to its rows by id."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,75 +16,81 @@ from cfl.logging.schema import EDITOR, REPLACED, with_rows
 REPEATS_HINT = "Choose with --repeats first or --repeats last."
 
 
-@dataclass(frozen=True, slots=True)
-class Cell:
+class IncomingValue(NamedTuple):
     value: Any
     editor: str | None
     position: int
-    """Among the incoming rows."""
+    """The place of its row among the incoming rows."""
 
 
 class Joiner:
+    """The incoming values of one kind of feedback, in memory by the index of their id."""
+
     def __init__(
         self,
         kind: type[StoredFeedback],
         incoming: IncomingRows,
-        entry_at: NDArray[np.intp],
+        id_indices: NDArray[np.intp],
         repeats: Repeats,
     ) -> None:
-        """`entry_at` numbers the id of each incoming row."""
-        self.kind, self.incoming, self.repeats = kind, incoming, repeats
+        """`id_indices` has the index of each incoming row's id."""
+        self.kind = kind
+        self.incoming = incoming
+        self.repeats = repeats
         self.joined = 0
-        self._cells: dict[int, list[Cell]] = {}
+        self._values: dict[int, list[IncomingValue]] = defaultdict(list)
         start = 0
-        for chunk in incoming:
-            if kind.column in chunk.column_names:
-                cells = zip(chunk[kind.column].to_pylist(), chunk[EDITOR].to_pylist(), strict=True)
-                for position, (value, editor) in enumerate(cells, start):
+        for table in incoming:
+            if kind.column in table.column_names:
+                rows = zip(table[kind.column].to_pylist(), table[EDITOR].to_pylist(), strict=True)
+                for position, (value, editor) in enumerate(rows, start):
                     if value is not None:
-                        cell = Cell(value, editor, position)
-                        self._cells.setdefault(int(entry_at[position]), []).append(cell)
-            start += len(chunk)
+                        id_index = int(id_indices[position])
+                        self._values[id_index].append(IncomingValue(value, editor, position))
+            start += len(table)
 
     def join(
-        self, table: pa.Table, rows: Iterable[int], entries: Iterable[int]
+        self, table: pa.Table, rows: list[int], id_indices: list[int]
     ) -> tuple[pa.Table, list[int]]:
-        """Give these rows of a table the feedback of these ids. Also says which rows changed."""
-        wanted = {r: e for r, e in zip(rows, entries, strict=True) if e in self._cells}
-        if not wanted:
+        """Give these rows of a table the feedback of these ids. Return it, and the changed rows."""
+        values_by_row = {
+            row: self._values[id_index]
+            for row, id_index in zip(rows, id_indices, strict=True)
+            if id_index in self._values
+        }
+        if not values_by_row:
             return table, []
         columns = [self.kind.column, EDITOR, REPLACED]
-        stored = table.select(["y", *columns]).take(np.fromiter(wanted, np.intp)).to_pylist()
-        changed = {
-            place: row
-            for (place, entry), row in zip(wanted.items(), stored, strict=True)
-            if self._merge(row, self._cells[entry])
-        }
-        self.joined += len(changed)
-        places = list(changed)
-        return with_rows(table, places, as_table(list(changed.values()), columns)), places
+        stored_rows = table.select(["y", *columns]).take(list(values_by_row)).to_pylist()
+        changed_rows, new_feedback = [], []
+        for (row, values), stored in zip(values_by_row.items(), stored_rows, strict=True):
+            if self._merge_all(stored, values):
+                changed_rows.append(row)
+                new_feedback.append(stored)
+        self.joined += len(changed_rows)
+        return with_rows(table, changed_rows, as_table(new_feedback, columns)), changed_rows
 
-    def _merge(self, row: Row, cells: list[Cell]) -> bool:
-        if len(cells) == 1:
-            return self._give(row, self._attached(cells[0], row["y"]), cells[0].editor, cells[0])
+    def _merge_all(self, stored: Row, values: list[IncomingValue]) -> bool:
         # The files' own repeats are settled first, or each new import of them would replace again.
         agreed: Row = {}
-        for cell in cells:
-            self._give(agreed, self._attached(cell, row["y"]), cell.editor, cell)
-        return self._give(row, agreed[self.kind.column], agreed[EDITOR], cells[0])
+        for value, editor, position in values:
+            try:
+                value = self.kind.attached(
+                    value, stored["y"], self.incoming.layout.offsets_in_utf_16
+                )
+            except ValueError as error:
+                raise CflError(f"{self.incoming.describe_row(position)}: {error}.") from None
+            if len(values) == 1:
+                return self._merge(stored, value, editor, position)
+            self._merge(agreed, value, editor, position)
+        return self._merge(stored, agreed[self.kind.column], agreed[EDITOR], values[0].position)
 
-    def _attached(self, cell: Cell, shown: str) -> Any:
+    def _merge(self, row: Row, value: Any, editor: str | None, position: int) -> bool:
+        feedback = FeedbackValue(self.kind.column, value, editor, self.incoming.time)
         try:
-            return self.kind.attached(cell.value, shown, self.incoming.layout.offsets_in_utf_16)
-        except ValueError as error:
-            raise CflError(f"{self.incoming.describe_row(cell.position)}: {error}.") from None
-
-    def _give(self, row: Row, value: Any, editor: str | None, cell: Cell) -> bool:
-        given = FeedbackValue(self.kind.column, value, editor, self.incoming.time)
-        try:
-            return merge(row, given, self.repeats)
+            return merge(row, feedback, self.repeats)
         except Contradiction:
             raise CflError(
-                f"{self.incoming.describe_row(cell.position)} contradicts what this id already "
+                f"{self.incoming.describe_row(position)} contradicts what this id already "
                 f"has in --{self.kind.roles[0]}. {REPEATS_HINT}"
             ) from None

@@ -2,14 +2,17 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import jmespath
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from cfl.errors import CflError, first_line
+from cfl.logging.readers.protocol import Block
 from cfl.records import Location
 
 NAMES_SHOWN = 20
@@ -18,47 +21,64 @@ PATH_STEP = re.compile(r"[.\[]")
 
 
 @dataclass(frozen=True)
-class Column:
-    """A place in the header, and perhaps a JMESPath expression into the cells there."""
+class LocatedColumn:
+    """A place in the header, and perhaps a compiled JMESPath expression into the cells there."""
 
     place: int
-    within: Any = None
+    expression: Any = None
 
-    def of(self, cells: Sequence[Any]) -> Any:
-        cell = cells[self.place]
-        if self.within is None:
+    def value_in(self, cell: Any, where: str, number: int) -> Any:
+        """Follow the path into a cell. An error names the row as `where` and then its number."""
+        if self.expression is None:
             return cell
-        return self.within.search(json.loads(cell or "null") if isinstance(cell, str) else cell)
+        try:
+            if isinstance(cell, str):
+                cell = json.loads(cell or "null")
+            return self.expression.search(cell)
+        except (ValueError, RecursionError) as error:
+            raise CflError(
+                f"{where} {number}: a path leads into a cell that is not JSON: {first_line(error)}"
+            ) from None
 
 
 def loose(name: str) -> str:
+    """Return a form of a name that ignores letter case, spacing, hyphens and underscores."""
     return re.sub(r"[\s_-]+", " ", name.strip().casefold())
 
 
-def splits(name: str) -> list[tuple[str, str]]:
-    """Each way to read a name as a column and a path within it, the longest column first."""
-    ends = [len(name), *reversed([step.start() for step in PATH_STEP.finditer(name)])]
-    return [(name[:end], name[end:]) for end in ends]
+def _column_and_path_splits(name: str) -> list[tuple[str, str]]:
+    """Return each way to read a name as a column and a path within it, the longest column first."""
+    ends = [step.start() for step in PATH_STEP.finditer(name)] + [len(name)]
+    return [(name[:end], name[end:]) for end in reversed(ends)]
 
 
 def count_named(names: Sequence[str], cells: Sequence[str]) -> int:
-    present = set(map(loose, cells))
-    return sum(any(loose(head) in present for head, _ in splits(name)) for name in names)
+    """Count the names that a row would have a column for, if it were the header."""
+    present = {loose(cell) for cell in cells}
+    count = 0
+    for name in names:
+        count += any(loose(column) in present for column, _ in _column_and_path_splits(name))
+    return count
 
 
-def locate(name: str, header: Sequence[str], path: Location) -> Column | None:
-    for (head, rest), form in product(splits(name), (lambda text: text, loose)):
-        found = [place for place, column in enumerate(header) if form(column) == form(head)]
-        if len(found) > 1:
-            raise CflError(f"{path} has {len(found)} columns called {head!r}. Rename all but one.")
-        if found:
-            return Column(found[0], _compiled(name, rest) if rest else None)
+def locate(name: str, header: Sequence[str], path: Location) -> LocatedColumn | None:
+    """Find the column that a name means, or return None. An exact match beats a loose one."""
+    for column, json_path in _column_and_path_splits(name):
+        places = [place for place, title in enumerate(header) if title == column]
+        if not places:
+            places = [place for place, title in enumerate(header) if loose(title) == loose(column)]
+        if len(places) > 1:
+            raise CflError(
+                f"{path} has {len(places)} columns called {column!r}. Rename all but one."
+            )
+        if places:
+            return LocatedColumn(places[0], _compile_path(json_path, name) if json_path else None)
     return None
 
 
-def _compiled(name: str, rest: str) -> Any:
+def _compile_path(json_path: str, name: str) -> Any:
     try:
-        return jmespath.compile(f"@{rest}")
+        return jmespath.compile(f"@{json_path}")
     except jmespath.exceptions.JMESPathError:
         raise CflError(
             f"{name!r} is neither a column nor a path such as data.scores[0].value. Put a key "
@@ -67,6 +87,7 @@ def _compiled(name: str, rest: str) -> Any:
 
 
 def no_such_columns(missing: Sequence[str], header: Sequence[str], path: Location) -> CflError:
+    """Return the error for names that a file lacks, which lists the columns that it has."""
     shown = ", ".join(repr(column[:40]) for column in header[:NAMES_SHOWN])
     more = ", ..." if len(header) > NAMES_SHOWN else ""
     return CflError(
@@ -74,20 +95,42 @@ def no_such_columns(missing: Sequence[str], header: Sequence[str], path: Locatio
     )
 
 
-def locate_all(names: Sequence[str], header: Sequence[str], path: Location) -> list[Column]:
-    columns = {name: locate(name, header, path) for name in names}
-    if missing := [name for name, column in columns.items() if column is None]:
+def locate_all(names: Sequence[str], header: Sequence[str], path: Location) -> list[LocatedColumn]:
+    """Find the column of each name in a file's header, or raise an error for those it lacks."""
+    columns = [locate(name, header, path) for name in names]
+    missing = [name for name, column in zip(names, columns, strict=True) if column is None]
+    if missing:
         raise no_such_columns(missing, header, path)
-    return [column for name in names if (column := columns[name]) is not None]
+    return [column for column in columns if column is not None]
 
 
-def pick(
-    columns: Sequence[Column | None], cells: Sequence[Any], path: Location, unit: str, number: int
+def select_cells(
+    columns: Sequence[LocatedColumn | None], row: Sequence[Any], number: int, where: str
 ) -> list[Any]:
-    try:
-        return [column and column.of(cells) for column in columns]
-    except (ValueError, RecursionError) as error:
-        raise CflError(
-            f"{path}, {unit} {number}: a path leads into a cell that is not JSON: "
-            f"{first_line(error)}"
-        ) from None
+    """Return a row's value in each column, and None for a column that is None.
+
+    An error names the row as `where` and then its number, as in "a.csv, line" and 3.
+    """
+    return [
+        None if column is None else column.value_in(row[column.place], where, number)
+        for column in columns
+    ]
+
+
+def select_block(
+    columns: Sequence[LocatedColumn],
+    arrays: Mapping[int, pa.Array],
+    numbers: NDArray[np.int64],
+    where: str,
+) -> Block:
+    """Do as `select_cells` does for many rows, whose arrays are given by their header place."""
+    nested_places = {column.place for column in columns if column.expression is not None}
+    nested_cells = {place: arrays[place].to_pylist() for place in nested_places}
+    selected = []
+    for column in columns:
+        if column.expression is None:
+            selected.append(arrays[column.place])
+        else:
+            rows = zip(nested_cells[column.place], numbers.tolist(), strict=True)
+            selected.append([column.value_in(cell, where, number) for cell, number in rows])
+    return Block(numbers, selected)

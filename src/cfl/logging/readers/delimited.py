@@ -1,15 +1,14 @@
 """CSV and TSV files, as programs and spreadsheets save them."""
 
 import csv
-import io
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
-from typing import Any, TextIO
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
@@ -17,63 +16,72 @@ from cfl.logging.readers.columns import (
     MAX_LINES_ABOVE_HEADER,
     count_named,
     locate_all,
-    pick,
+    select_block,
 )
+from cfl.logging.readers.csv_records import OPEN_FIELD, QUOTED_FIELD, CsvSyntax, Records
 from cfl.logging.readers.protocol import Block, Cells, Dialect
-from cfl.logging.readers.regular_csv import (
-    DELIMITERS,
-    columns_of,
-    doubtful_rows,
-    lines_taken,
-    next_stretch,
-)
 from cfl.records import Location
-from cfl.storage.text_files import MAX_LINE_CHARACTERS, bounded_lines, next_line, open_text
+from cfl.storage.text_files import MAX_LINE_CHARACTERS, bounded_lines, open_text
 
 SUFFIXES = ("csv", "tsv")
-MAX_FIELD_CHARACTERS = MAX_LINE_CHARACTERS
+DELIMITERS = ",;\t|"
 # The sniffer's time grows faster than its input.
 SNIFFED_CHARACTERS = 1000
-QUOTED_FIELD = re.compile(r'"(?:[^"]|"")*"')
-Row = tuple[int, list[Any]]
+MAX_HEADER_CHARACTERS = 100_000
+BLOCK_CHARACTERS = 4 << 20
+# A quote that is never closed must not draw the whole file into memory.
+MAX_BLOCK_CHARACTERS = 4 * BLOCK_CHARACTERS
 
 
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
     file = DelimitedFile(path, names, dialect)
-    return Cells(file, decimal_comma_is_usual=file.delimiter == ";")
+    return Cells(file.blocks(), decimal_comma_is_usual=file.syntax.delimiter == ";")
 
 
 class DelimitedFile:
+    """A file whose header and syntax have been found, and whose named columns can be read."""
+
     def __init__(self, path: Location, names: Sequence[str], dialect: Dialect) -> None:
-        self.path, self.encoding = path, dialect.encoding
-        self.lines_above, self.delimiter, self.header = self._find_header(names, dialect.delimiter)
+        self.path = path
+        self.encoding = dialect.encoding
+        self.header_line, delimiter, self.header = self._find_header(names, dialect.delimiter)
         self.columns = locate_all(names, self.header, path)
-        self.quoting = dialect.quoting
-        if self.quoting is None:
-            self.quoting = self.delimiter != "\t" or self._tsv_is_quoted()
+        quoting = dialect.quoting
+        if quoting is None:
+            quoting = delimiter != "\t" or self._tsv_is_quoted()
+        self.syntax = CsvSyntax(delimiter, quoting, self._header_is_padded(delimiter))
 
     @contextmanager
-    def _lines(self, skip: int = 0) -> Iterator[Iterator[str]]:
+    def _lines(self, first: int) -> Iterator[Iterator[str]]:
         with open_text(self.path, self.encoding, newline="") as stream:
-            yield islice(bounded_lines(stream, self.path), skip, None)
+            yield islice(bounded_lines(stream, self.path), first - 1, None)
 
-    def _find_header(self, names: Sequence[str], given: str | None) -> tuple[int, str, list[str]]:
-        """The first line that names the most of the wanted columns; titles may stand above it."""
-        found = []
-        with self._lines() as lines:
-            for index, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1)):
-                if line.strip():
-                    delimiter = given or _sniff(line)
-                    cells = next(
-                        csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
-                    )
-                    named = count_named(names, cells)
-                    found.append(((named, len(cells) > 1), (index, delimiter, cells)))
-                    if named == len(names):
-                        break
-        if not found:
+    def _find_header(
+        self, names: Sequence[str], known_delimiter: str | None
+    ) -> tuple[int, str, list[str]]:
+        """Return the number, delimiter and cells of the first line that has the most `names`."""
+        best, best_rank = None, (-1, False)
+        with self._lines(1) as lines:
+            for number, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1), 1):
+                if not line.strip():
+                    continue
+                delimiter = known_delimiter or _sniff_delimiter(line)
+                start = line[:MAX_HEADER_CHARACTERS]
+                cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True))
+                named = count_named(names, cells)
+                rank = (named, len(cells) > 1)
+                if rank > best_rank:
+                    best, best_rank = (number, delimiter, cells), rank
+                if named == len(names):
+                    break
+        if best is None:
             raise CflError(f"{self.path} is empty.")
-        return max(found, key=lambda entry: entry[0])[1]
+        return best
+
+    def _header_is_padded(self, delimiter: str) -> bool:
+        """Say whether the header has a space after every delimiter, as a typed file may."""
+        with self._lines(self.header_line) as lines:
+            return all(cell.startswith(" ") for cell in next(lines).split(delimiter)[1:])
 
     def _tsv_is_quoted(self) -> bool:
         """Spreadsheets quote a TSV's fields, and most programs write their quotes as plain text.
@@ -81,100 +89,130 @@ class DelimitedFile:
         A file counts as quoted if a quoting writer could have written it and needed to.
         """
         shows_quoting = False
-        with self._lines(self.lines_above) as lines:
-            for number, line in enumerate(lines):
+        with self._lines(self.header_line) as lines:
+            for index, line in enumerate(lines):
                 if '"' not in line:
                     continue
                 fields = line.rstrip("\r\n").split("\t")
                 if len(fields) != len(self.header):
                     return True
-                for field in (field for field in fields if field.startswith('"')):
-                    if not QUOTED_FIELD.fullmatch(field):
-                        # An open quote at the end of the line may run on into the next.
-                        return field is fields[-1] and self._runs_on(field, lines)
-                    shows_quoting |= number == 0 or '""' in field[1:-1]
+                for place, field in enumerate(fields, 1):
+                    if not field.startswith('"'):
+                        continue
+                    if not re.fullmatch(QUOTED_FIELD, field):
+                        return place == len(fields) and self._continues_below(field, lines)
+                    shows_quoting |= index == 0 or '""' in field[1:-1]
         return shows_quoting
 
-    def _runs_on(self, field: str, lines: Iterator[str]) -> bool:
-        is_open = QUOTED_FIELD.fullmatch(field + '"') is not None
-        following = next((line for line in lines if line.strip()), None)
-        return is_open and following is not None and following.count("\t") < len(self.header) - 1
-
-    def __iter__(self) -> Iterator[Row | Block]:
-        """The line on which each row starts, and its wanted cells."""
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
-        line, pads = self.lines_above + 1, self._pads_cells()
-        is_plain = not (pads or any(column.within for column in self.columns))
-        dialect = len(self.header), self.delimiter, bool(self.quoting)
-        with open_text(self.path, self.encoding, newline="") as stream:
-            for _ in range(self.lines_above):
-                next_line(stream)
-            while text := next_stretch(stream):
-                if is_plain and (columns := columns_of(text, *dialect)):
-                    line = yield from self._at_once(columns, lines_taken(columns, text), line)
-                else:
-                    line = yield from self._one_by_one(text, stream, line, pads)
-
-    def _at_once(
-        self, columns: list[pa.Array], taken: NDArray[np.int64], first: int
-    ) -> Generator[Block, None, int]:
-        """Returns the number of the next line."""
-        lines, kept = first + np.cumsum(taken) - taken, np.ones(len(taken), dtype=bool)
-        for row in doubtful_rows(columns, self.header):
-            kept[row] = self._is_data([column[row].as_py() for column in columns], lines[row])
-        yield Block(lines[kept], [columns[one.place].filter(kept) for one in self.columns])
-        return first + int(taken.sum())
-
-    def _one_by_one(
-        self, text: str, rest: TextIO, first: int, pads: bool
-    ) -> Generator[Row, None, int]:
-        """Likewise. The stretch's last record may run on into the rest."""
-        stretch = io.StringIO(text, newline="")
-        line, end = first, first + sum(1 for _ in stretch)
-        stretch.seek(0)
-        reader = csv.reader(
-            chain(bounded_lines(stretch, self.path, first), bounded_lines(rest, self.path, end)),
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE,
-            skipinitialspace=pads,
-            strict=True,
-        )
-        try:
-            while line < end:
-                if self._is_data(cells := next(reader), line):
-                    yield line, pick(self.columns, cells, self.path, "line", line)
-                line = first + reader.line_num
-        except csv.Error as error:
-            raise CflError(
-                f"{self.path}, line {line}: {error}. A quote may be left open; if quotes are "
-                "plain text in this file, add --no-quoting."
-            ) from None
-        return line
-
-    def _pads_cells(self) -> bool:
-        """Whether the header has a space after every delimiter, as a typed file may."""
-        with self._lines(self.lines_above) as lines:
-            return all(cell.startswith(" ") for cell in next(lines).split(self.delimiter)[1:])
-
-    def _is_data(self, cells: list[str], line: int) -> bool:
-        if not any(cell.strip() for cell in cells):
+    def _continues_below(self, field: str, lines: Iterator[str]) -> bool:
+        """Say whether a line's last field is open, and the next line is no row of its own."""
+        next_line = next((line for line in lines if line.strip()), None)
+        if next_line is None or not re.fullmatch(OPEN_FIELD, field):
             return False
-        # Files that were joined end to end repeat their header.
-        if line == self.lines_above + 1 or [c.lstrip("\ufeff") for c in cells] == self.header:
-            return False
-        width = len(self.header)
-        needed = max((i + 1 for i, name in enumerate(self.header) if name.strip()), default=0)
-        if len(cells) < needed or any(cell.strip() for cell in cells[width:]):
-            raise CflError(
-                f"{self.path}, line {line}: {len(cells)} fields, where the header has {width}. "
-                f"Quote any text that holds {self.delimiter!r} or a line break, or check "
-                "--delimiter."
+        return next_line.count("\t") < len(self.header) - 1
+
+    def blocks(self) -> Iterator[Block]:
+        """Yield the named columns, with the line on which each row starts as its number."""
+        first_line = self.header_line
+        with self._lines(first_line) as lines:
+            while True:
+                text, line_count = self._next_rows(lines, first_line)
+                if not text:
+                    return
+                records = self.syntax.parse(text, len(self.header))
+                numbers = first_line + records.line_offsets(line_count)
+                is_data = self._is_data(records, numbers)
+                places = {column.place for column in self.columns}
+                cells = {place: records.columns[place].filter(is_data) for place in places}
+                yield select_block(self.columns, cells, numbers[is_data], f"{self.path}, line")
+                first_line += line_count
+
+    def _next_rows(self, lines: Iterator[str], first_line: int) -> tuple[str, int]:
+        """Return the text of a block of whole rows, and the number of its lines."""
+        block, size = [], 0
+        for line in lines:
+            block.append(line)
+            size += len(line)
+            if size >= BLOCK_CHARACTERS:
+                break
+        text, line_count = "".join(block), len(block)
+        while not self.syntax.has_whole_rows(text):
+            room = MAX_BLOCK_CHARACTERS - len(text)
+            more = []
+            if room > 0 and self.syntax.ends_inside_quotes(text):
+                more = _lines_to_closing_quote(lines, room)
+            if not more:
+                raise self._quoting_error(first_line)
+            text += "".join(more)
+            line_count += len(more)
+        return text, line_count
+
+    def _quoting_error(self, first_line: int) -> CflError:
+        """Read the file again from this line with Python's parser, which can say what is wrong."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+        syntax, line = self.syntax, first_line
+        with self._lines(first_line) as lines:
+            reader = csv.reader(
+                lines, delimiter=syntax.delimiter, skipinitialspace=syntax.is_padded, strict=True
             )
-        return True
+            try:
+                for _ in reader:
+                    line = first_line + reader.line_num
+            except csv.Error as error:
+                return CflError(
+                    f"{self.path}, line {line}: {error}. A quote may be left open; if quotes are "
+                    "plain text in this file, add --no-quoting."
+                )
+        return CflError(f"{self.path} has a row too long to read, at or below line {first_line}.")
+
+    def _is_data(self, records: Records, numbers: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Say which rows are neither empty nor the header, and refuse any of the wrong width."""
+        width = len(self.header)
+        has_surplus = ~_is_empty(records.surplus)
+        is_empty = ~has_surplus
+        # Files that were joined end to end repeat their header, each with its byte order mark.
+        is_header = records.field_counts == width
+        for column, name in zip(records.columns, self.header, strict=True):
+            if is_empty.any():
+                is_empty &= _is_empty(column)
+            if is_header.any():
+                is_header &= np.logical_or(_equals(column, name), _equals(column, "\ufeff" + name))
+        is_data = ~is_empty & ~is_header & (numbers != self.header_line)
+
+        # A row may stop before the columns that have no name.
+        needed = max((k for k, name in enumerate(self.header, 1) if name.strip()), default=0)
+        is_wrong = is_data & (has_surplus | (records.field_counts < needed))
+        if is_wrong.any():
+            row = is_wrong.argmax()
+            raise CflError(
+                f"{self.path}, line {numbers[row]}: {records.field_counts[row]} fields, where the "
+                f"header has {width}. Quote any text that holds {self.syntax.delimiter!r} or a "
+                "line break, or check --delimiter."
+            )
+        return is_data
 
 
-def _sniff(line: str) -> str:
+def _sniff_delimiter(line: str) -> str:
     try:
         return csv.Sniffer().sniff(line[:SNIFFED_CHARACTERS], DELIMITERS).delimiter
     except csv.Error:
         return ","
+
+
+def _lines_to_closing_quote(lines: Iterator[str], max_characters: int) -> list[str]:
+    """Take lines up to the first with an odd number of quotes, which may close an open field."""
+    taken = []
+    for line in lines:
+        max_characters -= len(line)
+        taken.append(line)
+        if line.count('"') % 2 or max_characters < 0:
+            break
+    return taken
+
+
+def _equals(column: pa.Array, text: str) -> NDArray[np.bool_]:
+    return pc.equal(column, text).to_numpy(zero_copy_only=False)
+
+
+def _is_empty(column: pa.Array) -> NDArray[np.bool_]:
+    return _equals(column, "") | pc.utf8_is_space(column).to_numpy(zero_copy_only=False)

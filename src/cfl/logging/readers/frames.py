@@ -1,11 +1,13 @@
 """A pandas DataFrame."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
-from cfl.logging.readers.columns import locate_all, pick
-from cfl.logging.readers.protocol import Cells, Dialect
+import pandas as pd
+
+from cfl.logging.readers.columns import LocatedColumn, locate_all, select_cells
+from cfl.logging.readers.protocol import Cells, Dialect, NumberedRow
 from cfl.records import Location
 from cfl.storage.in_memory import InMemoryTable
 
@@ -13,14 +15,16 @@ SUFFIXES = ()
 
 
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
-    """Rows count from 0, as `iloc` does."""
+    """Read the named columns of a frame in memory. Its rows count from 0, as `iloc` does."""
     frame = cast(InMemoryTable, path).frame
-    located = locate_all(names, list(map(str, frame.columns)), path)
-    wanted = frame.iloc[:, [one.place for one in located]].astype(object)
-    wanted = wanted.where(wanted.notna(), None)
-    columns = [replace(one, place=place) for place, one in enumerate(located)]
-    rows = (
-        [cell.tolist() if hasattr(cell, "tolist") else cell for cell in row]
-        for row in wanted.itertuples(index=False, name=None)
-    )
-    return Cells(((k, pick(columns, row, path, "row", k)) for k, row in enumerate(rows)), "row")
+    columns = locate_all(names, [str(title) for title in frame.columns], path)
+    return Cells(_rows(frame, columns, f"{path}, row"), "row")
+
+
+def _rows(frame: pd.DataFrame, columns: list[LocatedColumn], where: str) -> Iterator[NumberedRow]:
+    frame = frame.iloc[:, [column.place for column in columns]].astype(object)
+    frame = frame.where(frame.notna(), None)
+    columns = [replace(column, place=place) for place, column in enumerate(columns)]
+    for number, row in enumerate(frame.itertuples(index=False, name=None)):
+        cells: list[Any] = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in row]
+        yield number, select_cells(columns, cells, number, where)

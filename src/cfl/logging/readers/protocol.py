@@ -1,4 +1,4 @@
-"""What an importer is given, and what it gives."""
+"""What a reader of one format is given, and what it gives."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.records import Location
+
+NumberedRow = tuple[int, Sequence[Any]]
+"""A row's number in its file, and its cells in the order in which they were asked for."""
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,20 @@ class Block:
 
 @dataclass(frozen=True)
 class Cells:
-    rows: Iterable[tuple[int, Sequence[Any]] | Block]
-    """Each row's number, and its cells in the order that they were asked for."""
+    """The named columns of one file, as a stream of single rows or of blocks."""
+
+    rows: Iterable[NumberedRow] | Iterable[Block]
     unit: str = "line"
-    """What those numbers count, for error messages."""
+    """What the rows' numbers count, for error messages."""
     decimal_comma_is_usual: bool = False
+    """Whether 1,234 is a little over one in this file."""
     carried: Sequence[str] = ()
     """Columns of a log's own schema, whose cells follow the named ones."""
 
 
 class FileReader(Protocol):
+    """A module that reads one format."""
+
     SUFFIXES: Sequence[str]
 
     def read(self, path: Location, names: Sequence[str], dialect: Dialect) -> Cells:

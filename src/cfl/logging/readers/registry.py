@@ -8,7 +8,7 @@ from cfl.logging.readers.protocol import FileReader
 from cfl.records import Location
 from cfl.storage.in_memory import InMemoryTable
 
-# Each module is an `FileReader`. A file whose suffix none of them knows is read as CSV.
+# Each module is a `FileReader`. A file whose suffix none of them knows is read as CSV.
 READERS = {
     "csv": "cfl.logging.readers.delimited",
     "jsonl": "cfl.logging.readers.json_objects",
@@ -18,14 +18,18 @@ READERS = {
 COMPRESSIONS = ("gz", "bz2", "xz")
 
 
-def importer_for(path: Location, format: str | None) -> FileReader:
+def reader_for(path: Location, format: str | None) -> FileReader:
+    """Return the reader of the format that the user named, or else of the file's suffix."""
     if isinstance(path, InMemoryTable):
         return resolve_name("cfl.logging.readers.frames")
-    importers: dict[str, FileReader] = {name: resolve_name(to) for name, to in READERS.items()}
     if format is not None:
-        if format.lower() not in importers:
-            raise CflError(f"--format must be one of {', '.join(importers)}, not {format!r}.")
-        return importers[format.lower()]
-    name = without_secrets(os.fspath(path)).lower()
-    *_, suffix = (part for part in name.split(".") if part not in COMPRESSIONS)
-    return next((one for one in importers.values() if suffix in one.SUFFIXES), importers["csv"])
+        if format.lower() not in READERS:
+            raise CflError(f"--format must be one of {', '.join(READERS)}, not {format!r}.")
+        return resolve_name(READERS[format.lower()])
+    parts = without_secrets(os.fspath(path)).lower().split(".")
+    suffix = [part for part in parts if part not in COMPRESSIONS][-1]
+    for module in READERS.values():
+        reader = resolve_name(module)
+        if suffix in reader.SUFFIXES:
+            return reader
+    return resolve_name(READERS["csv"])

@@ -1,25 +1,21 @@
-"""The quick ways of reading whole columns must say what the plain ways say of each cell."""
+"""Converting whole columns, which must agree with what the server makes of single values."""
 
-import csv
-import io
 import math
 import subprocess
 import sys
 from functools import partial
-from random import Random
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 import cfl
 from cfl.logging.importing import cells, columnwise, merging
-from cfl.logging.importing.kept import KeptColumn
-from cfl.logging.readers import delimited, regular_csv
-from cfl.logging.readers.protocol import Block, Dialect
+from cfl.logging.importing.kept_kinds import KeptColumn
+from cfl.logging.readers import delimited
 from cfl.logging.store import Log
 
-PIECES = ["a", "b", "é", " ", "", ",", ";", "\t", '"', "\n", "\r\n", "\u00a0", "x", "\ufeff"]
 CELLS = [
     *(
         "0",
@@ -55,67 +51,17 @@ def outcome(work):
         return str(error)
 
 
-def untidy_table(random):
-    delimiter, rows = random.choice(",;\t"), [["x", "y"]]
-    for _ in range(random.randint(1, 12)):
-        row = ["".join(random.choices(PIECES, k=random.randint(0, 3))) for _ in "xy"]
-        rows.append(random.choice([row] * 8 + [["x", "y"], ["", " "], []]))
-    text = io.StringIO()
-    ending = random.choice(["\n", "\r\n"])
-    csv.writer(text, delimiter=delimiter, lineterminator=ending).writerows(rows)
-    place, slip = (
-        random.randint(4, len(text.getvalue())),
-        random.choice(['"', "\r", "\0", *[""] * 6]),
-    )
-    spoiled = text.getvalue()[:place] + slip + text.getvalue()[place:]
-    return spoiled.removesuffix(random.choice(["", ending])), delimiter
-
-
-def test_arrow_reads_a_file_as_the_strict_parser_does(tmp_path, monkeypatch):
-    random, path, blocks = Random(0), tmp_path / "in.csv", []
-
-    def rows(dialect):
-        found = []
-        for item in delimited.read(path, ["y", "x"], dialect).rows:
-            if isinstance(item, Block):
-                blocks.append(item)
-                columns = zip(*(column.to_pylist() for column in item.columns), strict=True)
-                found += zip(item.numbers.tolist(), map(list, columns), strict=True)
-            else:
-                found.append((int(item[0]), item[1]))
-        return found
-
-    for _ in range(400):
-        text, delimiter = untidy_table(random)
-        path.write_bytes(text.encode())
-        read = partial(rows, Dialect(delimiter=delimiter, quoting=random.random() < 0.8))
-        with monkeypatch.context() as patch:
-            patch.setattr(delimited, "columns_of", lambda *_: None)
-            expected = outcome(read)
-        with monkeypatch.context() as patch:
-            patch.setattr(regular_csv, "STRETCH_CHARACTERS", random.choice([3, 20, 1000]))
-            assert outcome(read) == expected, text
-    assert len(blocks) > 300
-
-
 @pytest.mark.parametrize(
     ("whole", "single"),
     [
         (columnwise.texts, cells.as_text),
         (lambda column: columnwise.ids([column]), cells.as_id),
         (partial(columnwise.messages, role="user"), partial(cells.as_message, role="user")),
-        (columnwise.measures, partial(cells.as_measure, decimal_comma=True)),
         *(
             (partial(columnwise.rewards, scale=s, decimal_comma=False), lambda c, s=s: s(c, False))
             for s in SCALES
         ),
-        *(
-            (
-                partial(columnwise.log_propensities, is_logarithm=is_logarithm, shown=None),
-                partial(cells.as_log_propensity, is_logarithm=is_logarithm),
-            )
-            for is_logarithm in (False, True)
-        ),
+        (columnwise.numbers, lambda c: None if cells.is_blank(c) else cells.as_number(c, True)),
     ],
 )
 def test_a_column_means_what_its_cells_do(whole, single):
@@ -131,18 +77,55 @@ def test_a_bad_cell_among_plain_and_repeated_ones_is_found():
     assert caught.value.row == 4
 
 
-@pytest.mark.parametrize("cell", [cell for cell in CELLS if cell])
-def test_an_ordinary_number_has_the_form_that_it_would_have_alone(cell):
-    whole, single = KeptColumn("n"), KeptColumn("n")
-    whole.add(pa.array([cell, None]), False)
-    single._add_form(cell.strip(), False)
-    assert whole.seen == single.seen
+@pytest.mark.parametrize(
+    ("cell", "is_logarithm", "if_shown", "if_not_shown"),
+    [
+        ("0,5", False, math.log(0.5), math.log(0.5)),
+        ("25 %", False, math.log(0.25), math.log(0.25)),
+        ("1.0000001", False, 0, 0),
+        ("1e-7", True, 0, 0),
+        ("0", False, "outside", -math.inf),
+        ("-Inf", True, "not a finite number", -math.inf),
+        ("NA", False, "empty", math.nan),
+        ("0.5", True, "use --propensity", "use --propensity"),
+        ("-1", False, "use --log-propensity", "use --log-propensity"),
+        ("high", False, "not a number", "not a number"),
+    ],
+)
+def test_only_a_shown_output_needs_a_propensity(cell, is_logarithm, if_shown, if_not_shown):
+    column = pa.array(["-1" if is_logarithm else "1", cell])
+    for was_shown, expected in ((True, if_shown), (False, if_not_shown)):
+        shown = np.array([True, was_shown])
+        if isinstance(expected, str):
+            with pytest.raises(columnwise.BadCell, match=expected) as caught:
+                columnwise.log_propensities(column, is_logarithm, shown)
+            assert caught.value.row == 1
+        else:
+            values = columnwise.log_propensities(column, is_logarithm, shown)
+            np.testing.assert_equal(values[1].as_py(), float(expected))
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (["1", "0.125", "-3e-05", "0,5", " 7 ", "NA", None], "number"),
+        (["1.10", "0.50"], "number"),
+        (["1.10", "1.9"], "text"),
+        (["1", "007"], "text"),
+        (["1", "1" * 16], "text"),
+        (["NA", ""], "text"),
+    ],
+)
+def test_a_kept_column_is_text_if_a_float_would_lose_something(values, kind):
+    column = KeptColumn("n")
+    column.add(pa.array(values), decimal_comma=False)
+    assert column.kind_in(None) == kind
 
 
 @pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
 def test_threads_keep_the_rows_in_order_and_the_shards_even(tmp_path, monkeypatch, name):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    monkeypatch.setattr(regular_csv, "STRETCH_CHARACTERS", 100)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
     monkeypatch.setattr("cfl.logging.readers.parquet.BATCH_ROWS", 7)
     monkeypatch.setattr(merging, "SHARD_ROWS", 40)
     frame = pd.DataFrame({"x": [f"s{row}" for row in range(130)], "y": "a\nb", "r": 1})
