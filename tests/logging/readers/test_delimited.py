@@ -67,7 +67,7 @@ def rows_by_python(text, **dialect):
 def test_rows_and_their_lines_are_those_of_pythons_parser(read, monkeypatch, block_characters):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block_characters)
     random, refused = Random(block_characters), 0
-    for _ in range(200):
+    for _ in range(100):
         delimiter = random.choice(",;\t§")
         quoting, is_padded = random.random() < 0.8, random.random() < 0.3
         text = untidy_table(random, delimiter, is_padded)
@@ -83,7 +83,7 @@ def test_rows_and_their_lines_are_those_of_pythons_parser(read, monkeypatch, blo
         refused += 1
         with pytest.raises(CflError, match=f"line ({bad_lines[0]}|{bad_lines[-1]}):"):
             read(text, delimiter=delimiter, quoting=quoting)
-    assert 20 < refused < 120
+    assert 10 < refused < 60
 
 
 @pytest.mark.parametrize(

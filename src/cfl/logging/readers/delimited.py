@@ -1,10 +1,12 @@
 """CSV and TSV files, as programs and spreadsheets save them."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +23,7 @@ from cfl.logging.readers.columns import (
 from cfl.logging.readers.csv_records import OPEN_FIELD, QUOTED_FIELD, CsvSyntax, Records
 from cfl.logging.readers.protocol import Block, Cells, Dialect
 from cfl.records import Location
-from cfl.storage.text_files import MAX_LINE_CHARACTERS, bounded_lines, open_text
+from cfl.storage.text_files import MAX_LINE_CHARACTERS, bounded_lines, next_line, open_text
 
 SUFFIXES = ("csv", "tsv")
 DELIMITERS = ",;\t|"
@@ -106,46 +108,41 @@ class DelimitedFile:
 
     def _continues_below(self, field: str, lines: Iterator[str]) -> bool:
         """Say whether a line's last field is open, and the next line is no row of its own."""
-        next_line = next((line for line in lines if line.strip()), None)
-        if next_line is None or not re.fullmatch(OPEN_FIELD, field):
+        following = next((line for line in lines if line.strip()), None)
+        if following is None or not re.fullmatch(OPEN_FIELD, field):
             return False
-        return next_line.count("\t") < len(self.header) - 1
+        return following.count("\t") < len(self.header) - 1
 
     def blocks(self) -> Iterator[Block]:
         """Yield the named columns, with the line on which each row starts as its number."""
         first_line = self.header_line
-        with self._lines(first_line) as lines:
-            while True:
-                text, line_count = self._next_rows(lines, first_line)
-                if not text:
-                    return
+        places = {column.place for column in self.columns}
+        with open_text(self.path, self.encoding, newline="") as stream:
+            for _ in range(first_line - 1):
+                next_line(stream)
+            while text := self._next_rows(stream, first_line):
+                line_count = _count_lines(text)
                 records = self.syntax.parse(text, len(self.header))
                 numbers = first_line + records.line_offsets(line_count)
                 is_data = self._is_data(records, numbers)
-                places = {column.place for column in self.columns}
                 cells = {place: records.columns[place].filter(is_data) for place in places}
                 yield select_block(self.columns, cells, numbers[is_data], f"{self.path}, line")
                 first_line += line_count
 
-    def _next_rows(self, lines: Iterator[str], first_line: int) -> tuple[str, int]:
-        """Return the text of a block of whole rows, and the number of its lines."""
-        block, size = [], 0
-        for line in lines:
-            block.append(line)
-            size += len(line)
-            if size >= BLOCK_CHARACTERS:
-                break
-        text, line_count = "".join(block), len(block)
+    def _next_rows(self, stream: TextIO, first_line: int) -> str:
+        """Read the text of a block of whole rows."""
+        text = stream.read(BLOCK_CHARACTERS) + next_line(stream)
         while not self.syntax.has_whole_rows(text):
-            room = MAX_BLOCK_CHARACTERS - len(text)
-            more = []
-            if room > 0 and self.syntax.ends_inside_quotes(text):
-                more = _lines_to_closing_quote(lines, room)
+            more = ""
+            if self.syntax.ends_inside_quotes(text):
+                more = _read_to_closing_quote(stream, MAX_BLOCK_CHARACTERS - len(text))
             if not more:
                 raise self._quoting_error(first_line)
-            text += "".join(more)
-            line_count += len(more)
-        return text, line_count
+            text += more
+        if "\0" in text or _may_have_long_line(text):
+            # Reading line by line is slow, but it raises the error with the line's number.
+            list(bounded_lines(io.StringIO(text, newline=""), self.path, first_line))
+        return text
 
     def _quoting_error(self, first_line: int) -> CflError:
         """Read the file again from this line with Python's parser, which can say what is wrong."""
@@ -199,15 +196,29 @@ def _sniff_delimiter(line: str) -> str:
         return ","
 
 
-def _lines_to_closing_quote(lines: Iterator[str], max_characters: int) -> list[str]:
-    """Take lines up to the first with an odd number of quotes, which may close an open field."""
-    taken = []
-    for line in lines:
+def _read_to_closing_quote(stream: TextIO, max_characters: int) -> str:
+    """Read lines up to the first with an odd number of quotes, which may close an open field."""
+    lines = []
+    while max_characters > 0 and (line := next_line(stream)):
+        lines.append(line)
         max_characters -= len(line)
-        taken.append(line)
-        if line.count('"') % 2 or max_characters < 0:
+        if line.count('"') % 2:
             break
-    return taken
+    return "".join(lines)
+
+
+def _may_have_long_line(text: str) -> bool:
+    """A line over the limit would cover one whole window of half that length."""
+    window = MAX_LINE_CHARACTERS // 2
+    starts = range(0, len(text) - window + 1, window)
+    return any(text.find("\n", start, start + window) < 0 for start in starts)
+
+
+def _count_lines(text: str) -> int:
+    line_breaks = text.count("\n")
+    if "\r" in text:
+        line_breaks += text.count("\r") - text.count("\r\n")
+    return line_breaks if text.endswith(("\n", "\r")) else line_breaks + 1
 
 
 def _equals(column: pa.Array, text: str) -> NDArray[np.bool_]:
