@@ -24,6 +24,7 @@ from cfl.storage.formats import REVIEW_FILE
 ROLES = ["x", "y", "reward", "rater", "system", "shown", "score"]
 ROLES += [role for kind in STORED_KINDS for role in kind.roles]
 NEED_Y = ("reward", "correction", "spans", "propensity", "log_propensity", "system", "shown")
+NEED_REWARD = ("reward_range", "reward_map", "clip_rewards")
 
 
 @checks_arguments
@@ -78,11 +79,16 @@ def _check_options(settings: ImportSettings) -> None:
             "--score and --candidate-feature need a row for each candidate, and --shown. To store "
             "a number of the shown output alone, use --keep."
         )
-    transforms = settings.reward_range or settings.reward_map or settings.clip_rewards
-    if transforms and not settings.reward:
-        warn("Without --reward, there is nothing for its range, its map or clipping to apply to.")
+    if not settings.reward and (flags := settings.given(*NEED_REWARD)):
+        raise CflError(
+            f"{flags[0]} says how to read ratings. Name their column with --reward, or leave out "
+            f"{flags[0]}."
+        )
     if settings.rater and not has_feedback:
-        warn("--rater says who gave the feedback. Without any, it has no effect.")
+        raise CflError(
+            "--rater says who gave the feedback. Name that with --reward, --correction, --spans "
+            "or --chosen, or leave out --rater. To store the column as it is, use --keep."
+        )
     if settings.given("offsets") and not settings.spans:
         raise CflError("--offsets says what the --spans count. Give that column too.")
 

@@ -123,11 +123,16 @@ def test_ratings_stay_raw_beside_their_rater_and_exports_may_overlap(load):
     assert stored(["reward"])[3:] == [(0.9,)]
 
 
-def test_a_rater_without_a_reward_is_accepted(run):
+@pytest.mark.parametrize(
+    "words",
+    [["--rater", "who"], ["--reward-range", 1, 5], ["--reward-map", "a=1"], ["--clip-rewards"]],
+    ids=lambda words: words[0],
+)
+def test_an_option_for_feedback_that_is_not_imported_is_refused(run, words):
     write_lines(Path("shown.csv"), ["x,y,who", "a,b,kim"])
-    said = run("import", "shown.csv", x="x", y="y", rater="who", out="log").stderr
-    assert "no effect" in said
-    assert Log("log").rows == 1
+    refusal = run("import", "shown.csv", *words, x="x", y="y", out="log", fails="--reward,")
+    assert f"or leave out {words[0]}" in refusal.stderr
+    assert not Path("log").exists()
 
 
 @pytest.mark.parametrize(
