@@ -1,5 +1,6 @@
 """How many real corrections the screen loses, and how much junk it lets through."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
@@ -11,43 +12,67 @@ from cfl.feedback.base import ImplausibleFeedback
 from cfl.feedback.corrections import SPAM, Corrections
 from cfl.logging.store import Log
 
+ROWS = 2000
+OTHER_SETS = ("maia", "mtpedocs", "sap-term-postedits", "wmt-ape-it", "wmt24-chat")
+HEADERS = ["left out", "real", "spam", "the source", "a third language", "another row's"]
 
-def lost(rows: list[tuple[str, str]], given: list[str], counted: range) -> str:
-    (kind := Corrections()).study(rows, zip(rows, given, strict=True))
 
-    def is_lost(row: int) -> bool:
+def share_left_out(rows: list[tuple[str, str]], corrections: list[str], counted: range) -> str:
+    """Screen the corrections of some (source, output) rows, and report on the counted ones."""
+    kind = Corrections()
+    kind.study(rows, zip(rows, corrections, strict=True))
+
+    def is_left_out(row: int) -> bool:
         try:
-            return not kind.feedback_items(rows[row], given[row])
+            kind.feedback_items(rows[row], corrections[row])
         except ImplausibleFeedback:
             return True
+        return False
 
-    return f"{np.mean(list(map(is_lost, counted))):.1%}"
+    return f"{np.mean([is_left_out(row) for row in counted]):.1%}"
 
 
 def measure(name: str, frame: pd.DataFrame, foreign: list[str]) -> list[str]:
-    """The frame has the source, the output and the correction. Junk replaces every fifth."""
-    sources, outputs, real = (frame[column].tolist() for column in frame)
-    rows, draw = list(zip(sources, outputs, strict=True)), Random(0)
-    junk = [draw.choices(SPAM, k=len(rows)), sources, foreign, draw.sample(real, len(real))]
-    spoiled = range(0, len(rows), 5)
-    mixed = [[bad[k] if k in spoiled else text for k, text in enumerate(real)] for bad in junk]
-    return [name, lost(rows, real, range(len(rows))), *(lost(rows, m, spoiled) for m in mixed)]
+    """Return a line of the table. Each kind of junk in turn replaces every fifth correction."""
+    sources, real = frame["source"].tolist(), frame["correction"].tolist()
+    rows = list(zip(sources, frame["output"], strict=True))
+    random = Random(0)
+    spam, shuffled = random.choices(SPAM, k=len(rows)), random.sample(real, len(real))
+    line = [name, share_left_out(rows, real, range(len(rows)))]
+    junk_rows = range(0, len(rows), 5)
+    for junk in (spam, sources, foreign, shuffled):
+        mixed = [junk[row] if row in junk_rows else text for row, text in enumerate(real)]
+        line.append(share_left_out(rows, mixed, junk_rows))
+    return line
+
+
+def post_edits(data: Path) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield the first rows of each pair of MLQE-PE, and of one engine of each other set."""
+    frame = pd.read_parquet(data / "mlqe-pe-postedits/mlqe-pe-postedits.parquet")
+    for pair, rows in frame.rename(columns={"post_edit": "correction"}).groupby("pair"):
+        yield f"mlqe-pe, {pair}", rows[:ROWS]
+    for name in OTHER_SETS:
+        frame = pd.read_parquet(data / name / f"{name}.parquet")
+        frame = frame.dropna(subset=["output", "correction"])
+        (pair, _), rows = next(iter(frame.groupby(["pair", "system"])))
+        yield f"{name}, {pair}", rows[:ROWS]
 
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--demo", type=Path, help="a folder from cfl demo --out")
-    given = arguments.parse_args()
-    edits = pd.read_parquet(given.data / "mlqe-pe-postedits/mlqe-pe-postedits.parquet")
-    french = (given.data / "news/train.fr").read_text().splitlines()
-    found = [
-        measure(f"post-edits, {pair}", rows[["source", "output", "post_edit"]][:2000], french)
-        for pair, rows in edits.groupby("pair")
+    options = arguments.parse_args()
+    french = (options.data / "news/train.fr").read_text().splitlines()
+    german = (options.data / "multi30k/train.de").read_text().splitlines()
+    lines = [
+        measure(name, frame, german if name.endswith("fr") else french)
+        for name, frame in post_edits(options.data)
     ]
-    if given.demo:
-        frame = pd.concat(table.to_pandas() for table in Log(given.demo / "log").tables(["x", "y"]))
-        frame["reference"] = (given.demo / "train.fr").read_text().splitlines()
-        german = (given.data / "multi30k/train.de").read_text().splitlines()
-        cut = [text[: len(y)] for text, y in zip(german, frame["y"], strict=False)]
-        found.append(measure("the demo's references", frame, cut))
-    show(found, ["left out", "real", "spam", "the source", "a third language", "another row's"])
+    if options.demo:
+        tables = Log(options.demo / "log").tables(["x", "y"])
+        frame = pd.concat(table.to_pandas() for table in tables)
+        frame = frame.rename(columns={"x": "source", "y": "output"})
+        frame["correction"] = (options.demo / "train.fr").read_text().splitlines()
+        cut = [text[: len(output)] for text, output in zip(german, frame["output"], strict=False)]
+        lines.append(measure("the demo's references", frame, cut))
+    show(lines, HEADERS)
