@@ -47,11 +47,17 @@ class RatedLogs:
     stand_in: FeedbackKind | None
     """The kind of feedback that the ratings then come from."""
 
-    def __init__(self, locations: Location | Sequence[Location], where: Sequence[str] = ()) -> None:
-        if isinstance(locations, str | os.PathLike):
-            locations = [locations]
+    def __init__(
+        self, locations: Log | Location | Sequence[Location], where: Sequence[str] = ()
+    ) -> None:
+        if isinstance(locations, Log):
+            opened = [locations]
+        elif isinstance(locations, str | os.PathLike):
+            opened = [open_log(locations)]
+        else:
+            opened = [open_log(location) for location in locations]
         self.where = where
-        self.logs = [selected(open_log(location), where) for location in locations]
+        self.logs = [selected(log, where) for log in opened]
         for index, log in enumerate(self.logs):
             if where and not (log.rated or kinds_in(log)):
                 raise CflError(f"{log} has no rated rows where {in_words(where)}.")

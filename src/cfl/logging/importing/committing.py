@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from cfl.errors import CflError
 from cfl.logging.feedback.merging import Repeats
 from cfl.logging.importing.incoming import IncomingRows
-from cfl.logging.importing.manifest import check_rows_fit, manifest_with
+from cfl.logging.importing.manifest_update import check_rows_fit, manifest_with
 from cfl.logging.importing.merging import Merger
 from cfl.logging.journal import summaries
 from cfl.logging.schema import REPLACED

@@ -36,6 +36,7 @@ MAX_BLOCK_CHARACTERS = 4 * BLOCK_CHARACTERS
 
 
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
+    """Read the named columns of a CSV or TSV file. What `dialect` leaves open is detected."""
     file = DelimitedFile(path, names, dialect)
     return Cells(file.blocks(), decimal_comma_is_usual=file.syntax.delimiter == ";")
 

@@ -19,6 +19,7 @@ NumberedValues = Iterator[tuple[int, Any]]
 
 
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
+    """Read the named keys of each object, whether they stand on lines or in an array."""
     with open_text(path, dialect.encoding) as stream:
         is_array = stream.read(4096).lstrip().startswith("[")
     if is_array:

@@ -20,6 +20,7 @@ BATCH_ROWS = 16_384
 
 
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
+    """Read the named columns of a Parquet file. Its rows count from 1."""
     with _opened(path) as file:
         header = file.schema.names
     # Rows that were saved from a log bring along what no option could name.
