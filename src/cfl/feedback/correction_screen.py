@@ -1,9 +1,9 @@
 """Telling a correction from spam, a comment or a text in another language, by the log alone."""
 
 import re
-from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from random import Random
 
 import numpy as np
 
@@ -20,7 +20,7 @@ CLOSE = 0.5
 COPIED = 0.8
 # The correction of so few words may share nothing with them, or be the source, as a name is.
 SHORT_WORDS = 3
-# A rewrite that is given for this many different sources is spam.
+# A rewrite whose text is given for this many different sources is spam.
 SPAM_SOURCES = 3
 # A text is foreign if more of its trigrams are new than an output's are, by this share and this
 # number. Without the outputs' own share or the number, a small log loses real corrections.
@@ -35,8 +35,9 @@ class CorrectionScreen:
     """Judges corrections by a sample of a log's rows and by all of its corrections."""
 
     def __init__(self, sample: Sequence[Texts], corrections: Iterable[tuple[Texts, str]]) -> None:
-        outputs = sorted({output for _, output in sample}, key=lambda text: (len(text), text))
-        self._outputs = outputs
+        outputs = sorted({output for _, output in sample})
+        others = Random(0).sample(outputs, min(OTHER_OUTPUTS, len(outputs)))
+        self._other_outputs = [_trigrams(output) for output in others]
         self._words = {word for text in outputs for word in TOKEN.findall(text.casefold())}
         counts = Counter(trigram for output in outputs for trigram in _trigrams(output))
         self._known_trigrams = set(counts)
@@ -47,9 +48,8 @@ class CorrectionScreen:
         self._is_translation = np.median(overlaps) < CLOSE
 
         sources: dict[int, set[int]] = defaultdict(set)
-        for (source, shown), correction in corrections:
-            if _overlap(_trigrams(correction), _trigrams(shown)) < CLOSE:
-                sources[_hash(correction)].add(_hash(source))
+        for (source, _), correction in corrections:
+            sources[_hash(correction)].add(_hash(source))
         self._repeated = {key for key, seen in sources.items() if len(seen) >= SPAM_SOURCES}
 
     def check(self, source: str, shown: str, correction: str) -> None:
@@ -58,15 +58,17 @@ class CorrectionScreen:
             raise ImplausibleFeedback(SPAM)
 
         trigrams = _trigrams(correction)
-        source_trigrams, shown_trigrams = _trigrams(source), _trigrams(shown)
+        shown_trigrams = _trigrams(shown)
         overlap = _overlap(trigrams, shown_trigrams)
         is_short = len(TOKEN.findall(shown)) <= SHORT_WORDS
-        copies_source = _overlap(trigrams, source_trigrams) > max(overlap, COPIED)
+        # An output may rightly be near its source, and a small edit of it then is too.
+        copies_source = _overlap(trigrams, _trigrams(source)) > max(overlap, COPIED)
         if copies_source and self._is_translation and not is_short:
             raise ImplausibleFeedback(FOREIGN)
 
         # The output may have the wrong length itself, so the source says what to expect too.
         expected_lengths = [len(shown), self._length_ratio * len(source)]
+        # The added characters are for short outputs, whose corrections can have any length.
         shortest, longest = 0.4 * min(expected_lengths) - 5, 2 * max(expected_lengths) + 10
         if not shortest <= len(correction) <= longest:
             raise ImplausibleFeedback(UNRELATED)
@@ -79,19 +81,15 @@ class CorrectionScreen:
         is_stock = len(words) <= SHORT_WORDS and self._words.issuperset(words)
         if _hash(correction) in self._repeated and not is_stock:
             raise ImplausibleFeedback(SPAM)
-        new_trigrams = trigrams - self._known_trigrams - source_trigrams - shown_trigrams
+        new_trigrams = trigrams - self._known_trigrams - shown_trigrams
         if len(new_trigrams) > NEW_TRIGRAMS + len(trigrams) * (self._usual_new_share + NEW_SHARE):
             raise ImplausibleFeedback(FOREIGN)
-        if not is_short and overlap <= self._chance_overlap(trigrams, shown):
+        if not is_short and overlap <= self._chance_overlap(trigrams):
             raise ImplausibleFeedback(UNRELATED)
 
-    def _chance_overlap(self, trigrams: set[str], shown: str) -> float:
+    def _chance_overlap(self, trigrams: set[str]) -> float:
         """Return how close a correction comes to outputs that have nothing to do with its own."""
-        start = max(bisect(self._outputs, len(shown), key=len) - OTHER_OUTPUTS // 2, 0)
-        others = [_trigrams(text) for text in self._outputs[start : start + OTHER_OUTPUTS]]
-        shown_trigrams = _trigrams(shown)
-        others = [other for other in others if _overlap(shown_trigrams, other) < CLOSE]
-        overlaps = sorted(_overlap(trigrams, other) for other in others)
+        overlaps = sorted(_overlap(trigrams, other) for other in self._other_outputs)
         return max(overlaps[:-CHANCE_MATCHES], default=0.0)
 
 
