@@ -1,7 +1,5 @@
 """`cfl fit-dm`."""
 
-from itertools import product
-
 import numpy as np
 
 from cfl.checks import checks_arguments
@@ -24,43 +22,45 @@ from cfl.storage.jobs import claim_output, finished_result
 def fit_dm(settings: FitDmSettings) -> FitDmResult:
     """Fit the reward model on logs, and save it."""
     logs = RatedLogs(settings.logs, settings.where)
-    other = logs.open_other(settings.test) if settings.test else None
-    test = other.newest if other else None
-    for log, column in product([*logs, *filter(None, [test])], settings.features):
-        log.kind_of(column)
-    job = settings.job("fit-dm", logs.fingerprint, test.fingerprint if test else None)
+    test_logs = logs.open_other(settings.test) if settings.test else None
+    for column in settings.features:
+        # This raises if a log lacks the column.
+        logs.is_numeric(column)
+        if test_logs:
+            test_logs.is_numeric(column)
+    test_fingerprint = test_logs.newest.fingerprint if test_logs else None
+    job = settings.job("fit-dm", logs.fingerprint, test_fingerprint)
     if done := finished_result(settings.out, job, FitDmResult):
         return done
     with claim_output(settings.out, job) as claim:
         kind, fit = fit_reward_model(logs, settings.pick(FitOptions))
-        tested = _accuracy(fit.model, test) if test else None
+        test = _accuracy(fit.model, test_logs.newest) if test_logs else None
         save_reward_model(claim.folder, kind, fit, job, rows_of(logs))
         note_saved(claim.folder)
+        measured_on = test_logs or logs
+        agreements = [agreement(screened, fit.model) for screened in measured_on.screened_feedback]
+        other_counts = [screened.counts for screened in logs.screened_feedback]
+        can_learn = logs.newest.can_start_learning
         result = FitDmResult(
-            str(claim.folder),
-            logs.rated,
-            fit.out_of_fold,
-            dict(fit.importances),
-            tested,
-            logs.scale,
-            to_learn(arguments_for(logs), logs.newest.can_start_learning, "--dm", settings.out),
-            accuracy_within_sources(fit.model, other or logs),
-            None if settings.encoder is None else str(settings.encoder),
-            list(
-                filter(
-                    None,
-                    (
-                        agreement(screened, fit.model)
-                        for screened in (other or logs).screened_feedback
-                    ),
-                )
-            ),
-            [*rating_counts(logs, True), *(screened.counts for screened in logs.screened_feedback)],
+            out=str(claim.folder),
+            rated=logs.rated,
+            out_of_fold=fit.out_of_fold,
+            importances=dict(fit.importances),
+            test=test,
+            scale=logs.scale,
+            next_command=to_learn(arguments_for(logs), can_learn, "--dm", settings.out),
+            within_source=accuracy_within_sources(fit.model, measured_on),
+            encoder=None if settings.encoder is None else str(settings.encoder),
+            agreements=list(filter(None, agreements)),
+            feedback=[*rating_counts(logs, True), *other_counts],
         )
         claim.finish(result)
     return result
 
 
 def _accuracy(model: RewardModel, log: Log) -> Accuracy:
-    pairs = [(model.of_logged(rows), rows.rewards) for rows in log.rated_rows()]
-    return Accuracy.of(*map(np.concatenate, zip(*pairs, strict=True)))
+    predictions, rewards = [], []
+    for rows in log.rated_rows():
+        predictions.append(model.of_logged(rows))
+        rewards.append(rows.rewards)
+    return Accuracy.of(np.concatenate(predictions), np.concatenate(rewards))

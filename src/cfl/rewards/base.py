@@ -18,7 +18,7 @@ from cfl.storage.formats import UNKNOWN_CONTENT
 
 # The two columns of `RewardModel.predict`.
 FULL, BLIND = 0, 1
-# Fewer are not worth a model.
+# Fewer ratings are not worth a model.
 MIN_RATINGS = 50
 # About the standard deviation of grades, by which they are put on the ratings' scale.
 GRADE_DEVIATION = 0.25
@@ -32,33 +32,36 @@ class RewardModel(ABC):
 
     @property
     def shares_threads(self) -> bool:
-        """Whether several threads may ask it at once."""
+        """Whether several threads may call it at once."""
         return False
 
     def of_outputs(
         self, features: Features, rows: Sequence[int], outputs: Sequence[str]
     ) -> NDArray[np.float64]:
-        """As a call on these rows of the inputs, whose features may be known already."""
+        """Predict the reward of each output for its row of `features.inputs`.
+
+        This equals a call of the model, but can use the features that are cached.
+        """
         return self([features.inputs[row] for row in rows], outputs)
 
     def predict(self, features: Features, listed: bool = True) -> NDArray[np.float64]:
-        """[N, 2]: each candidate's FULL prediction, and one that is BLIND to the held-out rows.
+        """Return [N, 2]: each candidate's FULL prediction, and one BLIND to the held-out rows.
 
         Unless `listed`, a candidate is judged by its text alone, and not by its place in a list.
         """
-        owners = [features.inputs[row] for row in features.row]
-        rewards = self(owners, [candidate.text for candidate in features.candidates])
+        inputs = [features.inputs[row] for row in features.row]
+        rewards = self(inputs, [candidate.text for candidate in features.candidates])
         return np.stack([rewards, rewards], 1)
 
     def of_logged(self, rows: "RatedRows") -> NDArray[np.float64]:
-        """The predictions for what a real system showed, whether or not its lists are known."""
+        """Predict the rewards of what a real system showed, whether or not its lists are known."""
         return self(rows.inputs, rows.texts)
 
     def run_on(self, device: str) -> None:  # noqa: B027
-        """Say where any network of its own is to run."""
+        """Set the device for any network that the model has."""
 
     def fingerprint(self) -> str:
-        """Equal for models that predict alike."""
+        """Return a text that is equal for models that predict alike."""
         return UNKNOWN_CONTENT
 
     def write_weights(self, folder: Folder) -> dict[str, Any]:
@@ -77,6 +80,8 @@ class GivenReward(RewardModel):
 
 
 class RatedRows(Protocol):
+    """B rows of a log: the inputs, the outputs that were shown, and their ratings."""
+
     @property
     def inputs(self) -> Sequence[Input]: ...
 
@@ -95,7 +100,7 @@ class GradedLists:
     grades: NDArray[np.float64]
     """[N], with NaN for the ungraded. Only differences within a list count."""
     weights: NDArray[np.float64]
-    """[B]."""
+    """[B]: how much each list counts."""
     are_listed: bool
     """Whether these are the lists of the log, and not bare texts."""
 
@@ -114,13 +119,13 @@ class Ratings(Protocol):
     def sample(self, share: float, seed: int) -> Iterator[RatedRows]: ...
 
     def comparisons(self, limit: int, seed: int) -> Iterator[GradedLists]:
-        """From at most about `limit` rows of each other kind of feedback."""
+        """Yield the lists that are graded by at most about `limit` rows of each other feedback."""
 
 
 @dataclass(frozen=True)
 class FitOptions:
     features: Sequence[str] = ()
-    """Kept columns to use."""
+    """The kept columns that the model may use."""
     trees: int = 50
     max_rows: int = 50_000
     seed: int = 0
@@ -131,11 +136,13 @@ class FitOptions:
 
 
 class TooFewSources(CflError):
-    pass
+    """The rated sources do not fill enough folds to cross-fit a model."""
 
 
 @dataclass(frozen=True)
 class Accuracy:
+    """How well predictions match ratings. `rmse_of_mean` is the error of a constant prediction."""
+
     rows: int
     rmse: float
     rmse_of_mean: float
@@ -146,10 +153,10 @@ class Accuracy:
     def of(cls, predictions: NDArray[np.float64], rewards: NDArray[np.float64]) -> "Accuracy":
         varies = min(np.ptp(predictions), np.ptp(rewards)) > 1e-9
         return cls(
-            len(rewards),
-            float(np.sqrt(np.mean((predictions - rewards) ** 2))),
-            float(rewards.std()),
-            float(np.corrcoef(predictions, rewards)[0, 1]) if varies else None,
+            rows=len(rewards),
+            rmse=float(np.sqrt(np.mean((predictions - rewards) ** 2))),
+            rmse_of_mean=float(rewards.std()),
+            correlation=float(np.corrcoef(predictions, rewards)[0, 1]) if varies else None,
         )
 
 

@@ -22,11 +22,12 @@ from cfl.storage.formats import digest
 
 # As shares of the encoder's depth. Its last layer knows the meaning, and the middle the wording.
 ALIGNED_DEPTHS = (2 / 6, 3 / 6, 4 / 6, 5 / 6, 1.0)
-EMBEDDED = 2
-MAX_KEPT_PAIRS = 250_000
+# Which of those depths gives the texts' embeddings.
+EMBEDDING_DEPTH = 2
+MAX_CACHED_PAIRS = 250_000
 MEASURES = (
     "sentence_cosine",
-    *(f"{side}_{how}_match" for side in ("source", "output") for how in ("mean", "worst", "poor")),
+    *(f"{text}_{how}_match" for text in ("source", "output") for how in ("mean", "worst", "poor")),
     "mutual_matches",
 )
 NAMES = [f"encoder:{name}@{depth:.0%}" for depth in ALIGNED_DEPTHS for name in MEASURES]
@@ -37,6 +38,8 @@ CACHE_VERSION = 1
 
 @dataclass
 class Encoder:
+    """A Hugging Face encoder, which is loaded only if some pair is not in the cache."""
+
     name: str
     revision: str | None = None
     device: str = "auto"
@@ -65,19 +68,23 @@ class Encoder:
         return {"name": self._checkpoint.name, "revision": self._checkpoint.revision}
 
     def __call__(self, lists: Lists) -> NDArray[np.float16]:
-        """[N, A + 3H]: `NAMES`, the source's embedding, and how the output's differs."""
-        pairs = [(lists.source_texts[r], y) for r, y in zip(lists.row, lists.texts, strict=True)]
+        """Return [N, A + 3H]: the A `NAMES`, the source's embedding, and the difference of the
+        output's embedding from that, with and without its sign.
+        """
+        sources = [lists.source_texts[row] for row in lists.row]
         # Neighbours in this order share their source, and need little padding.
-        order = sorted(range(len(pairs)), key=lambda k: (len(pairs[k][0]), pairs[k][0]))
-        key = digest([CACHE_VERSION, self.fingerprint, self._checkpoint.device.type])[:32]
+        order = sorted(range(len(lists)), key=lambda k: (len(sources[k]), sources[k]))
+        pairs = [(sources[k], lists.texts[k]) for k in order]
+        name = digest([CACHE_VERSION, self.fingerprint, self._checkpoint.device.type])[:32]
+        cache = Cache(f"encoder/{name}.sqlite", MAX_CACHED_PAIRS)
         with progress_bar("encoding", len(pairs), "output") as bar:
 
             def compute(places: list[int]) -> list[bytes]:
                 bar.update(len(places))
-                return [row.tobytes() for row in self._features([pairs[order[k]] for k in places])]
+                return [row.tobytes() for row in self._features([pairs[k] for k in places])]
 
-            keys, sources = [digest(pairs[k])[:32] for k in order], [pairs[k][0] for k in order]
-            rows = Cache(f"encoder/{key}.sqlite", MAX_KEPT_PAIRS).computed(keys, sources, compute)
+            keys = [digest(pair)[:32] for pair in pairs]
+            rows = cache.computed(keys, [source for source, _ in pairs], compute)
         stored = np.stack([np.frombuffer(row, np.float16) for row in rows])
         source, output = np.split(stored[:, len(NAMES) :], 2, 1)
         # As a difference, the output's embedding takes no credit for what the source's explains.
@@ -87,17 +94,18 @@ class Encoder:
     @torch.no_grad()
     def _features(self, pairs: Sequence[tuple[str, str]]) -> NDArray[np.float16]:
         texts = list(dict.fromkeys(text for pair in pairs for text in pair))
-        states = dict(zip(texts, self._states(texts), strict=True))
-        return torch.stack([_compared(states[x], states[y]) for x, y in pairs]).half().cpu().numpy()
+        states = self._states(texts)
+        return torch.stack([_compare(states[x], states[y]) for x, y in pairs]).half().cpu().numpy()
 
-    def _states(self, texts: Sequence[str]) -> list[Tensor]:
-        """For each text, [L, 1 + T, H] of unit length: its mean, and then its own tokens."""
+    def _states(self, texts: Sequence[str]) -> dict[str, Tensor]:
+        """Return for each text [depths, 1 + T, H] of unit length: its mean, and then its tokens."""
         tokenizer, device = self._checkpoint.tokenizer, self._checkpoint.device
         limit = min(MAX_TOKENS, tokenizer.model_max_length)
         encoded = tokenizer(
             texts, truncation=True, max_length=limit, return_special_tokens_mask=True
         )
-        ids, found = [torch.tensor(one or [0]) for one in encoded["input_ids"]], {}
+        ids = [torch.tensor(text_ids or [0]) for text_ids in encoded["input_ids"]]
+        states = {}
         for batch in length_batches(list(map(len, ids)), BATCH_TOKENS[summing_device(device).type]):
             padded = pad_sequence([ids[k] for k in batch], True, tokenizer.pad_token_id or 0)
             mask = pad_sequence([torch.ones_like(ids[k]) for k in batch], True)
@@ -106,23 +114,24 @@ class Encoder:
                 attention_mask=mask.to(device),
                 output_hidden_states=True,
             ).hidden_states
-            layers = torch.stack([hidden[round(d * (len(hidden) - 1))] for d in ALIGNED_DEPTHS], 1)
-            for k, own in zip(batch, layers, strict=True):
-                words = [
-                    t for t, special in enumerate(encoded["special_tokens_mask"][k]) if not special
-                ]
-                mean = own[:, : len(ids[k])].mean(1, keepdim=True)
-                found[k] = normalize(torch.cat([mean, own[:, words or [0]]], 1), dim=-1)
-        return [found[k] for k in range(len(texts))]
+            aligned = [hidden[round(depth * (len(hidden) - 1))] for depth in ALIGNED_DEPTHS]
+            for k, layers in zip(batch, torch.stack(aligned, 1), strict=True):
+                is_special = encoded["special_tokens_mask"][k]
+                words = [place for place, special in enumerate(is_special) if not special]
+                mean = layers[:, : len(ids[k])].mean(1, keepdim=True)
+                states[texts[k]] = normalize(torch.cat([mean, layers[:, words or [0]]], 1), dim=-1)
+        return states
 
 
-def _compared(source: Tensor, output: Tensor) -> Tensor:
-    """From two texts' states to their `MEASURES` at each depth and their embeddings, [A + 2H]."""
+def _compare(source: Tensor, output: Tensor) -> Tensor:
+    """Turn two texts' states into their `MEASURES` at each depth and their embeddings, [A + 2H]."""
     cosines = source @ output.mT
-    tokens, measures = cosines[:, 1:, 1:], [cosines[:, 0, 0]]
-    (forth, partner), (back, returned) = tokens.max(2), tokens.max(1)
-    for best in (forth, back):
+    token_cosines, measures = cosines[:, 1:, 1:], [cosines[:, 0, 0]]
+    source_best, output_token = token_cosines.max(2)
+    output_best, source_token = token_cosines.max(1)
+    for best in (source_best, output_best):
         measures += [best.mean(1), best.amin(1), best.quantile(0.25, dim=1)]
-    places = torch.arange(tokens.shape[1], device=tokens.device)
-    measures.append((returned.gather(1, partner) == places).float().mean(1))
-    return torch.cat([torch.stack(measures, 1).flatten(), source[EMBEDDED, 0], output[EMBEDDED, 0]])
+    places = torch.arange(token_cosines.shape[1], device=cosines.device)
+    measures.append((source_token.gather(1, output_token) == places).float().mean(1))
+    embeddings = [source[EMBEDDING_DEPTH, 0], output[EMBEDDING_DEPTH, 0]]
+    return torch.cat([torch.stack(measures, 1).flatten(), *embeddings])

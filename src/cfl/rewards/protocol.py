@@ -9,4 +9,4 @@ from cfl.records import Input
 @runtime_checkable
 class Reward(Protocol):
     def __call__(self, inputs: Sequence[Input], outputs: Sequence[str], /) -> Collection[float]:
-        """One number in [0, 1] for each pair; higher is better."""
+        """Return one number in [0, 1] for each pair; higher is better."""

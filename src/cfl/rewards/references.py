@@ -11,19 +11,23 @@ from cfl.errors import CflError, first_line
 from cfl.records import Reference
 from cfl.texts import canonical
 
-HAN, KANA_OR_HANGUL = re.compile("[\u4e00-\u9fff]"), re.compile("[\u3040-\u30ff\uac00-\ud7a3]")
-SURVEYED_REFERENCES, UNSPACED_SHARE = 200, 0.25
+HAN = re.compile("[\u4e00-\u9fff]")
+KANA_OR_HANGUL = re.compile("[\u3040-\u30ff\uac00-\ud7a3]")
+# A script counts as written without spaces from this share of so many references' characters.
+UNSPACED_SHARE, SAMPLED_REFERENCES = 0.25, 200
 
 
 def each_of(reference: Reference) -> tuple[str, ...]:
+    """Return the texts of a sentence's reference, which may be one or several."""
     return (reference,) if isinstance(reference, str) else reference
 
 
-def comparable(reference: Reference) -> list[str]:
+def canonical_references(reference: Reference) -> list[str]:
     return list(map(canonical, each_of(reference)))
 
 
 def new_bleu(tokenize: str, **options: Any) -> Any:
+    """Return sacrebleu's BLEU, or say what to install if its tokeniser cannot be loaded."""
     try:
         return BLEU(tokenize=tokenize, **options)
     except (RuntimeError, ImportError, OSError) as error:
@@ -33,11 +37,14 @@ def new_bleu(tokenize: str, **options: Any) -> Any:
         ) from None
 
 
-def tokenizer_for(given: str | None, references: Iterable[Reference]) -> str:
-    """By default 13a, which splits at spaces, unless the first references are written without."""
-    if given is not None:
-        return given
-    text = "".join(each_of(one)[0] for one in islice(references, SURVEYED_REFERENCES))
+def tokenizer_for(requested: str | None, references: Iterable[Reference]) -> str:
+    """Return the name of sacrebleu's tokeniser to use, by default one that suits the script.
+
+    That is 13a, which splits at spaces, unless the first references are written without any.
+    """
+    if requested is not None:
+        return requested
+    text = "".join(each_of(reference)[0] for reference in islice(references, SAMPLED_REFERENCES))
     han, others = len(HAN.findall(text)), len(KANA_OR_HANGUL.findall(text))
     if han + others <= UNSPACED_SHARE * len(text):
         return "13a"

@@ -23,31 +23,31 @@ from cfl.rewards.protocol import Reward
 from cfl.storage.folder import Folder
 from cfl.storage.formats import REWARD_MODEL
 
-# Each module is a `Kind`. Ratings are offered to the last one first.
+# Each module is a `RewardModelModule`. Ratings are offered to the last one first.
 REWARD_MODELS = {
     "forest": "cfl.rewards.forest",
 }
 
 
-class Kind(Protocol):
+class RewardModelModule(Protocol):
     def fit(self, ratings: Ratings, options: FitOptions) -> Fit | None:
-        """None leaves these ratings and options to another kind."""
+        """Fit a model, or return None to leave these ratings and options to another kind."""
 
     def read(self, folder: Folder, header: Mapping[str, Any]) -> RewardModel:
         """Open what `RewardModel.write_weights` wrote."""
 
 
 def fit_reward_model(ratings: Ratings, options: FitOptions) -> tuple[str, Fit]:
-    """The name of the kind that took the ratings, and its fit."""
+    """Fit the first kind of model that takes these ratings, and return its name and its fit."""
     for name in reversed(REWARD_MODELS):
-        kind: Kind = resolve_name(REWARD_MODELS[name])
-        if fit := kind.fit(ratings, options):
+        module: RewardModelModule = resolve_name(REWARD_MODELS[name])
+        if fit := module.fit(ratings, options):
             return name, fit
     raise CflError("No kind of reward model takes these options.")
 
 
 def default_reward_model(ratings: Ratings, seed: int) -> RewardModel | None:
-    """For commands that can do without one where the ratings are too few."""
+    """Fit a model that only judges, or return None where the ratings or sources are too few."""
     if ratings.rated < MIN_RATINGS:
         return None
     try:
@@ -59,6 +59,7 @@ def default_reward_model(ratings: Ratings, seed: int) -> RewardModel | None:
 def save_reward_model(
     folder: Folder, kind: str, fit: Fit, made_by: Mapping[str, Any], trained_on: TrainedOn
 ) -> None:
+    """Write a fitted model with its accuracy, the job that made it and the rows that it saw."""
     figures = {"out_of_fold": asdict(fit.out_of_fold), "importances": fit.importances}
     stored = fit.model.write_weights(folder) | trained_on.write(folder)
     REWARD_MODEL.write(folder, {"kind": kind, **stored, "made_by": made_by, **figures})
@@ -69,15 +70,17 @@ def load_reward_model(location: Location) -> RewardModel:
     """Open a folder that `fit-dm` wrote."""
     folder = Folder(location)
     with REWARD_MODEL.read(folder) as header:
-        if (name := header.get("kind", "forest")) not in REWARD_MODELS:
+        name = header.get("kind", "forest")
+        if name not in REWARD_MODELS:
             raise CflError(f"{folder} is of the unknown kind {name!r}. Upgrade cfl.")
-        kind: Kind = resolve_name(REWARD_MODELS[name])
-        return kind.read(folder, header)
+        module: RewardModelModule = resolve_name(REWARD_MODELS[name])
+        return module.read(folder, header)
 
 
-def open_reward_model(given: Location | Reward, device: str = "auto") -> RewardModel:
-    if isinstance(given, str | os.PathLike):
-        model = load_reward_model(given)
+def open_reward_model(reward: Location | Reward, device: str = "auto") -> RewardModel:
+    """Turn what `--dm` takes, a folder or a function or a model, into a model."""
+    if isinstance(reward, str | os.PathLike):
+        model = load_reward_model(reward)
         model.run_on(device)
         return model
-    return given if isinstance(given, RewardModel) else GivenReward(given)
+    return reward if isinstance(reward, RewardModel) else GivenReward(reward)

@@ -1,7 +1,7 @@
 """Feedback simulated from references. No learner imports this module."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
@@ -15,7 +15,7 @@ from sacrebleu.metrics import CHRF
 
 from cfl.errors import CflError
 from cfl.records import Input, Location, Reference
-from cfl.rewards.references import comparable, new_bleu, tokenizer_for
+from cfl.rewards.references import canonical_references, new_bleu, tokenizer_for
 from cfl.storage.text_files import iter_lines
 from cfl.texts import canonical
 
@@ -23,66 +23,77 @@ MAX_ORDER, SMOOTHING = 4, "add-k"
 
 
 class SentenceMetric:
-    """Scores one output against its reference, in [0, 1]."""
+    """Scores one output against its reference in [0, 1], by "bleu", "chrf" or "ggleu"."""
 
     def __init__(self, name: str, tokenize: str = "13a", references: int = 1) -> None:
-        self._settings = name, tokenize, references
+        self._name, self._tokenize, self._reference_count = name, tokenize, references
         self._bleu = new_bleu(tokenize, smooth_method=SMOOTHING, effective_order=True)
-        metric = CHRF() if name == "chrf" else self._bleu
+        self._metric = CHRF() if name == "chrf" else self._bleu
         # sacrebleu knows its signature only once it has seen a reference.
-        metric.sentence_score("a", ["a"] * references)
-        self.signature = f"{name}|{metric.get_signature()}"
-        self._score: Callable[[str, list[str]], float] = self._sentence_bleu
+        self._metric.sentence_score("a", ["a"] * references)
+        self.signature = f"{name}|{self._metric.get_signature()}"
         if name == "ggleu":
             self.signature = f"ggleu|order:{MAX_ORDER}|tok:{tokenize}"
-            self._score = lambda output, truths: max(self._ggleu(output, one) for one in truths)
-        elif name == "chrf":
-            self._score = lambda output, truths: metric.sentence_score(output, truths).score / 100
 
     def __reduce__(self) -> tuple[type, tuple[str, str, int]]:
-        return SentenceMetric, self._settings
+        return SentenceMetric, (self._name, self._tokenize, self._reference_count)
 
     def __call__(self, output: str, reference: Reference) -> float:
-        output, truths = canonical(output), comparable(reference)
-        if output.split() in map(str.split, truths):
+        output, references = canonical(output), canonical_references(reference)
+        if output.split() in map(str.split, references):
             return 1.0
+        if self._name == "chrf":
+            score = self._metric.sentence_score(output, references).score / 100
+        else:
+            of_words = _ggleu if self._name == "ggleu" else self._sentence_bleu
+            score = of_words(self._words(output), list(map(self._words, references)))
         # Rounding keeps a perfect match under the tokeniser at exactly 1.
-        return round(self._score(output, truths), 12)
+        return round(score, 12)
 
-    def _sentence_bleu(self, output: str, truths: list[str]) -> float:
+    def _sentence_bleu(self, words: list[str], references: list[list[str]]) -> float:
         """As sacrebleu's `sentence_score`, whose counting would take most of a log's time."""
-        ours, theirs = self._words(output), list(map(self._words, truths))
-        closest = min((abs(len(one) - len(ours)), len(one)) for one in theirs)[1]
-        counts = _matches(ours, theirs), _totals(ours), len(ours), closest
-        return float(self._bleu.compute_bleu(*counts, SMOOTHING, effective_order=True).score) / 100
-
-    def _ggleu(self, output: str, reference: str) -> float:
-        ours, theirs = self._words(output), self._words(reference)
-        return sum(_matches(ours, [theirs])) / max(sum(_totals(ours)), sum(_totals(theirs)), 1)
+        closest = min(sorted(map(len, references)), key=lambda length: abs(length - len(words)))
+        matches, totals = _matches(words, references), _totals(words)
+        bleu = self._bleu.compute_bleu(
+            matches, totals, len(words), closest, SMOOTHING, effective_order=True
+        )
+        return float(bleu.score) / 100
 
     def _words(self, text: str) -> list[str]:
-        # Within a line, 13a looks at no more than a spaced piece, and it remembers each.
-        pieces = text.split() if self._settings[1] == "13a" and "\n" not in text else [text]
-        return " ".join(map(self._bleu.tokenizer, pieces)).split()
+        # Within a line, 13a looks at no more than a spaced chunk, and it caches each.
+        chunks = text.split() if self._tokenize == "13a" and "\n" not in text else [text]
+        return " ".join(map(self._bleu.tokenizer, chunks)).split()
+
+
+def _ggleu(words: list[str], references: list[list[str]]) -> float:
+    return max(
+        sum(_matches(words, [reference])) / max(sum(_totals(words)), sum(_totals(reference)), 1)
+        for reference in references
+    )
 
 
 def _totals(words: list[str]) -> list[int]:
     return [max(len(words) - shorter, 0) for shorter in range(MAX_ORDER)]
 
 
-def _matches(words: list[str], truths: list[list[str]]) -> list[int]:
-    """For each order, the n-grams that a truth has too, each at most as often as one has it."""
-    ours, *theirs = ([one[start:] for start in range(MAX_ORDER)] for one in (words, *truths))
+def _matches(words: list[str], references: list[list[str]]) -> list[int]:
+    """Count for each order the n-grams that a reference has too, at most as often as it does."""
+    shifted, shifted_references = _shifts(words), list(map(_shifts, references))
     matches = []
     for order in range(1, MAX_ORDER + 1):
-        grams = list(zip(*ours[:order], strict=False))
-        others = [zip(*one[:order], strict=False) for one in theirs]
-        distinct = set(grams)
-        if len(distinct) < len(grams):
-            matches.append((Counter(grams) & reduce(or_, map(Counter, others))).total())
+        ngrams = list(zip(*shifted[:order], strict=False))
+        wanted = [zip(*shifts[:order], strict=False) for shifts in shifted_references]
+        distinct = set(ngrams)
+        if len(distinct) < len(ngrams):
+            matches.append((Counter(ngrams) & reduce(or_, map(Counter, wanted))).total())
         else:
-            matches.append(len(distinct.intersection(chain(*others))))
+            matches.append(len(distinct.intersection(chain(*wanted))))
     return matches
+
+
+def _shifts(words: list[str]) -> list[list[str]]:
+    """Zipping the first n of these gives the n-grams."""
+    return [words[start:] for start in range(MAX_ORDER)]
 
 
 @dataclass(frozen=True)
@@ -120,6 +131,7 @@ class Simulation:
     seed: int = 0
 
     def rater(self) -> Rater | None:
+        """Return what rates an output against its reference, or None without references."""
         if self.reference is not None:
             files = self.reference if isinstance(self.reference, tuple) else (self.reference,)
             tokenize = tokenizer_for(self.tokenize, iter_lines(cast(Location, files[0])))
