@@ -20,7 +20,7 @@ from cfl.evaluation.seen_rows import SeenRows
 from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.features.space import Features
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.learners.engines import choice, contrasts, regression
+from cfl.learners.engines import choice, ratings, regression
 from cfl.learners.engines.learner import EngineLearner
 from cfl.runtime.devices import CPU
 
@@ -58,13 +58,14 @@ FURTHER = {
     "sets with marks: the marks": Setting(way="spans"),
     "sets with marks: both": Setting(way="rating and spans"),
 }
-# Whether an engine counts by how far the outputs differ, and then the fields of `Beliefs`.
+PRIORS = ("AGREEMENT_MEAN", "LENGTH_MEAN", "ENGINE_SPREAD", "SPREAD_DOUBT")
+# Whether an engine counts by how far the outputs differ, and then the PRIORS.
 GRID = list(product((False, True), (0.06, 0.09), (0.0, 0.015), (0.1, 0.2), (0.6, 1.2)))
 
 
 @cache
 def all_sets(data: str) -> list[TestSet]:
-    """The first TUNED_SETS may tune the beliefs. The others have had no say in anything."""
+    """The first TUNED_SETS may tune the priors. The others have had no say in anything."""
     others = (chrf_sets(Path(data), name) for name in ("wmt24-chat", "wmt25-terminology"))
     return [*mqm_sets(Path(data)), *(one for some in others for one in some)]
 
@@ -155,11 +156,12 @@ def gain(test: TestSet, lines: np.ndarray, chosen: Any) -> float:
 
 
 @contextmanager
-def believing(point: int | None) -> Iterator[None]:
+def priors_at(point: int | None) -> Iterator[None]:
     with ExitStack() as patches:
         if point is not None:
-            weighs_difference, *beliefs = GRID[point]
-            patches.enter_context(patch.object(regression, "BELIEFS", regression.Beliefs(*beliefs)))
+            weighs_difference, *values = GRID[point]
+            priors = dict(zip(PRIORS, values, strict=True))
+            patches.enter_context(patch.multiple(regression, **priors))
             if not weighs_difference:
                 patches.enter_context(patch.object(choice, "typical_difference", lambda _: None))
         yield
@@ -169,17 +171,16 @@ def tuning_trial(data: str, number: int, name: str, draw: int) -> list[float]:
     """The gain at each point of the grid, of the regression alone."""
     traffic, lines = draw_trial(all_sets(data)[number], SETTINGS[name], [0, number, draw])
     tested, gains, gathered = Features(requests(traffic.test, lines, False)), [], {}
-    with scratch() as home, patch.object(contrasts, "MAX_WORD_ENTRIES", 0):
+    with scratch() as home, patch.object(ratings, "MAX_WORD_ENTRIES", 0):
         study = Study(RatedLogs(traffic.imported("choice", home / "log")), StudyOptions())
         for point, (variant, *_) in enumerate(GRID):
-            with believing(point):
+            with priors_at(point):
                 if variant not in gathered:
                     made = choice.EngineChoice(study, Incumbent(""), SeenRows(), CPU, 0)
-                    measures = EngineLearner(made, None, None).gather()[0]
-                    gathered[variant] = made.space, measures, made.space.dense(tested)
-                space, measures, dense = gathered[variant]
-                nothing = np.zeros((len(space.names),) * 2), np.zeros(len(space.names))
-                effects = regression.fit_effects(measures, nothing, regression.Prior.of(space))
+                    rows = EngineLearner(made, None, None).read_feedback()[0]
+                    gathered[variant] = made.space, rows, made.space.dense(tested)
+                space, rows, dense = gathered[variant]
+                effects = regression.fit_effects(rows, [], regression.prior_for(space))
             chosen = (dense @ effects.dense).reshape(len(lines), -1).argmax(1)
             gains.append(gain(traffic.test, lines, chosen))
     return gains
@@ -189,7 +190,7 @@ def trial(data: str, number: int, name: str, draw: int, point: int | None) -> di
     setting = (SETTINGS | FURTHER)[name]
     traffic, lines = draw_trial(all_sets(data)[number], setting, [1, number, draw])
     test, inputs = traffic.test, requests(traffic.test, lines, setting.way == "estimates")
-    with scratch() as home, believing(point):
+    with scratch() as home, priors_at(point):
         policy = cfl.load_policy(traffic.learned(setting.way, home).out)
     chosen = [test.engines.index(listed[0].system) for listed in policy.candidates(inputs)]
     agreement = Features(inputs).engine_columns([])["consensus"].reshape(len(lines), -1)
@@ -230,7 +231,7 @@ def tuned_points(data: str, draws: int, keep: Path | None) -> dict[int, int]:
     points = {number: int(gains.drop(number).sum().idxmax()) for number in gains.index}
     rows = [["all", *GRID[gains.sum().idxmax()]]]
     rows += [[f"all but {all_sets(data)[k].name}", *GRID[point]] for k, point in points.items()]
-    show(rows, ["tuned on", "weighs differences", *vars(regression.Beliefs())])
+    show(rows, ["tuned on", "weighs differences", *map(str.lower, PRIORS)])
     return points
 
 

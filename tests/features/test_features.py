@@ -8,6 +8,7 @@ import torch
 from scipy.sparse import random_array
 
 from cfl import Candidate, Input
+from cfl.features.contrasts import contrast_matrix
 from cfl.features.space import Features
 from cfl.features.tokens import TOKEN
 from cfl.policies.sparse_rows import as_tensors, product
@@ -60,6 +61,13 @@ def test_an_output_is_found_at_its_first_place_in_its_own_list():
     lists = [[Candidate(text) for text in texts] for texts in ("ab", "bcb")]
     features = Features([Input("x", listed) for listed in lists])
     assert features.entries_of([1, 0, 0, 1], ["b ", "b", "c", "c"]).tolist() == [2, 1, -1, 3]
+
+
+def test_a_contrast_is_an_entry_less_the_weighted_mean_of_its_own_list():
+    lists = Features([Input("x", list(map(Candidate, texts))) for texts in ("ab", "c", "def")])
+    values, baseline = np.array([1, 5, 7, 10, 20, 40]), np.array([3, 1, 0, 0, 2, 2])
+    contrasts = contrast_matrix(lists, np.array([3, 0, 1]), baseline, np.array([1, 1, 4]))
+    assert (contrasts @ values).tolist() == [10 - 30, 1 - 2, 2 * (5 - 2)]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

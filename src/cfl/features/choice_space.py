@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from cfl.errors import warn
 from cfl.features.dense import DECODER_PREFIX, FAULTS, Columns, place_features
-from cfl.features.engines import ENGINE_PREFIX, engine_shares
+from cfl.features.engines import ENGINE_PREFIX, engine_indicators, mean_similarity
 from cfl.features.lists import Lists
 from cfl.features.space import Features, FeatureSpace
 from cfl.features.sparse import engine_word_features
@@ -20,6 +20,7 @@ from cfl.texts import field_key, field_number
 
 CONTEXT_PREFIX = "context:"
 MIN_DIFFERENCE = 0.01
+MAX_CONTEXT_DEVIATIONS = 3
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,19 @@ class Context:
     column: str | None
     """A kept column; None stands for the source's length."""
     value: str | None = None
-    """Of a column of texts."""
+    """For a column of texts, the value that this context tests for."""
     mean: float = 0.0
     deviation: float = 1.0
 
     def of(self, inputs: Sequence[Input]) -> NDArray[np.float64]:
-        """Standardised, and NaN where the request does not say."""
+        """Return each request's standardised value, or NaN where it has none, as [B]."""
         return (np.array(list(map(self._raw, inputs)), dtype=float) - self.mean) / self.deviation
 
     def _raw(self, item: Input) -> float:
         if self.column is None:
             return float(np.log1p(len(item.text)))
-        if (cell := item.context.get(self.column)) is None:
+        cell = item.context.get(self.column)
+        if cell is None:
             return np.nan
         if self.value is not None:
             return field_key(cell) == field_key(self.value)
@@ -55,16 +57,16 @@ class ChoiceSpace(FeatureSpace):
     contexts: Sequence[Context] = ()
     reads_outputs: bool = True
     typical_difference: float | None = None
-    """Among a list's outputs. Models in format version 3 have none."""
+    """How much two outputs for one source differ. Models in format version 3 lack it."""
     left_out: Sequence[str] = ()
     """The engines that need not be called. Their outputs are passed over."""
     max_deviations = 4.0
     follows_scores = False
 
     def called(self, lists: Lists) -> NDArray[np.bool_] | None:
-        """An engine that it does not know has earned no trust, and is passed over too."""
-        trusted = set(self.engines) - set(self.left_out)
-        is_called = np.array([one.system in trusted for one in lists.candidates], dtype=bool)
+        """Unknown engines are passed over like those left out, unless a list has no other."""
+        called = set(self.engines) - set(self.left_out)
+        is_called = np.array([c.system in called for c in lists.candidates], dtype=bool)
         is_called |= lists.list_mean(is_called) == 0
         return None if is_called.all() else is_called
 
@@ -73,42 +75,40 @@ class ChoiceSpace(FeatureSpace):
         return 1.0 if is_scaled else super()._deviation(name, values)
 
     def _columns(self, features: Features, listed: bool = True) -> Columns:
-        wrote = engine_shares(features, self.engines)
+        wrote = engine_indicators(features, self.engines)
         columns = {ENGINE_PREFIX + name: wrote[:, k] for k, name in enumerate(self.engines)}
         if self.reads_outputs:
-            columns |= self._of_outputs(features, wrote)
+            columns |= self._output_columns(features, wrote)
         for number, context in enumerate(self.contexts):
-            values = np.nan_to_num(context.of(features.inputs)).clip(-3, 3)[features.row]
+            values = np.nan_to_num(context.of(features.inputs))[features.row]
+            values = values.clip(-MAX_CONTEXT_DEVIATIONS, MAX_CONTEXT_DEVIATIONS)
             for k, name in enumerate(self.engines):
                 columns[f"{CONTEXT_PREFIX}{number}:{name}"] = values * wrote[:, k]
         return {name: _centred(features, values) for name, values in columns.items()}
 
-    def _of_outputs(self, features: Features, wrote: NDArray[np.float64]) -> Columns:
+    def _output_columns(self, features: Features, wrote: NDArray[np.float64]) -> Columns:
         text, length = features.text_columns, np.log1p(features.text_columns["characters"])
-        usual = pd.Series(length).groupby(features.row).transform("median").to_numpy()
+        median = pd.Series(length).groupby(features.row).transform("median").to_numpy()
         columns = {name: text[name] for name in (*FAULTS, "copied_1grams")}
-        columns |= {"length": length, "odd_length": np.abs(length - usual)}
+        columns |= {"length": length, "odd_length": np.abs(length - median)}
         columns |= features.engine_columns(self.engines) | self.outside_scores(features)
         difference = (1 - columns.pop("list_agreement")).clip(min=0)
         if self.typical_difference is not None:
-            columns["consensus"] = features.similarities.sum(1) / np.maximum(
-                features.sizes[features.row] - 1, 1
-            )
+            columns["consensus"] = mean_similarity(features, features.similarities)
             # Which engine wrote an output matters as far as the outputs differ.
-            stake = np.sqrt(difference / self.typical_difference)
-            for k, name in enumerate(self.engines):
-                own = ENGINE_PREFIX + name
-                columns[own] = columns[own] + (stake - 1) * wrote[:, k]
+            weight = np.sqrt(difference / self.typical_difference)
+            for k, engine in enumerate(self.engines):
+                name = ENGINE_PREFIX + engine
+                columns[name] = columns[name] + (weight - 1) * wrote[:, k]
         return columns | place_features(features)
 
     def outside_scores(self, lists: Lists) -> Columns:
-        given = {
-            DECODER_PREFIX + name: np.array(
-                [c.features.get(name, np.nan) for c in lists.candidates]
-            )
-            for name in self.decoder
-        }
-        return {"score": lists.scores, **given}
+        """Return the scores and features [N] that came with the candidates, with NaN for gaps."""
+        columns = {"score": lists.scores}
+        for name in self.decoder:
+            values = [candidate.features.get(name, np.nan) for candidate in lists.candidates]
+            columns[DECODER_PREFIX + name] = np.array(values)
+        return columns
 
     def sparse(self, features: Features, lengths: NDArray[np.generic]) -> csr_array:
         by_engine = engine_word_features(features)
@@ -123,17 +123,20 @@ class ChoiceSpace(FeatureSpace):
 
 
 def typical_difference(sample: Features) -> float:
-    """The mean of 1 less the similarity of two outputs for one source."""
+    """Return the mean of 1 less the similarity of two outputs for one source."""
     return max(1 - float(sample.engine_columns(())["list_agreement"].mean()), MIN_DIFFERENCE)
 
 
 def read_space(stored: Mapping[str, Any]) -> FeatureSpace:
+    """Rebuild either kind of space from its stored fields."""
     if "contexts" not in stored:
         return FeatureSpace(**stored)
-    return ChoiceSpace(**{**stored, "contexts": [Context(**one) for one in stored["contexts"]]})
+    contexts = [Context(**fields) for fields in stored["contexts"]]
+    return ChoiceSpace(**{**stored, "contexts": contexts})
 
 
 def _centred(lists: Lists, values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """An unknown value takes the mean of its list's known ones."""
-    known, filled = np.isfinite(values), np.nan_to_num(values)
-    return (filled - lists.list_mean(filled) / lists.list_mean(known).clip(min=1e-9)) * known
+    """Subtract the mean of each list's known values. An unknown value becomes 0."""
+    is_known, filled = np.isfinite(values), np.nan_to_num(values)
+    mean = lists.list_mean(filled) / lists.list_mean(is_known).clip(min=1e-9)
+    return (filled - mean) * is_known

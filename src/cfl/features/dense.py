@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cfl.features.grams import Grams
 from cfl.features.lists import Lists
+from cfl.features.ngrams import NgramCounts
 from cfl.texts import field_number
 
 Columns = dict[str, NDArray[np.float64]]
@@ -17,11 +17,11 @@ PLACES = ("first", "place")
 
 
 def text_features(lists: Lists) -> Columns:
-    """What the source and the output say by themselves."""
-    outputs, row = lists.outputs, lists.row
-    words, source_words = outputs.lengths.astype(float), lists.sources.lengths[row].astype(float)
+    """Return the features [N] of a source and one output alone: lengths, copies and faults."""
+    words = lists.outputs.lengths.astype(float)
+    source_words = lists.sources.lengths[lists.row].astype(float)
     characters = lists.characters
-    source_characters = np.array(list(map(len, lists.source_texts)), dtype=float)[row]
+    source_characters = np.array(list(map(len, lists.source_texts)), dtype=float)[lists.row]
     word_ratio = np.log((words + 1) / (source_words + 1))
     character_ratio = np.log((characters + 1) / (source_characters + 1))
     columns = {
@@ -36,34 +36,40 @@ def text_features(lists: Lists) -> Columns:
         "character_mismatch": np.abs(character_ratio),
     }
     for order in (1, 2):
-        grams, count = lists.grams(order), np.maximum(words - order + 1, 1)
-        copied = grams.times * grams.among(*lists.sources.ngrams(order))
-        columns[f"copied_{order}grams"] = lists.total(copied, grams) / count
-        columns[f"repeated_{order}grams"] = lists.total(grams.times - 1, grams) / count
-    return columns | dict(zip(FAULTS, _faults(lists), strict=True))
+        ngrams = lists.ngram_counts(order)
+        total = np.maximum(words - order + 1, 1)
+        copied = ngrams.counts * ngrams.is_among(*lists.sources.ngrams(order))
+        repeated = ngrams.counts - 1
+        columns[f"copied_{order}grams"] = lists.sum_by_candidate(copied, ngrams) / total
+        columns[f"repeated_{order}grams"] = lists.sum_by_candidate(repeated, ngrams) / total
+    return columns | _fault_counts(lists)
 
 
-def _faults(lists: Lists) -> list[NDArray[np.float64]]:
-    """Counts of what raters notice at once, in the order of FAULTS."""
-    sources, outputs, written = lists.sources, lists.outputs, lists.grams(1)
-    # Plain words should not reach the output, and names and numbers should.
-    is_plain = lists.source_words.each(lambda word: len(word) > 2 and word.islower())
-    is_name = lists.source_words.each(lambda word: word[0].isupper() or word[0].isdigit())
-    is_name &= sources.positions > 0
-    is_long = lists.output_words.each(lambda word: len(word) > 3)
-    hashes, rows = sources.ngrams(1)
-    plain, names = (written.among(hashes[some], rows[some]) for some in (is_plain, is_name))
-    wanted = Grams.of(hashes[is_name], rows[is_name], np.arange(len(lists.inputs))).owner
-    long_words = Grams.of(outputs.hashes[is_long], outputs.owner[is_long], lists.row)
-    return [
-        lists.total(plain, written),
-        lists.total(long_words.times - 1, long_words),
-        np.bincount(wanted, minlength=len(lists.inputs))[lists.row] - lists.total(names, written),
-    ]
+def _fault_counts(lists: Lists) -> Columns:
+    """Count what raters notice at once. Plain words should be translated, and names copied."""
+    outputs, unigrams = lists.outputs, lists.ngram_counts(1)
+    hashes, rows = lists.sources.ngrams(1)
+
+    is_plain = lists.source_words.apply(lambda word: len(word) > 2 and word.islower())
+    is_untranslated = unigrams.is_among(hashes[is_plain], rows[is_plain])
+
+    is_long = lists.output_words.apply(lambda word: len(word) > 3)
+    long_words = NgramCounts.count(outputs.hashes[is_long], outputs.owner[is_long], lists.row)
+
+    is_name = lists.source_words.apply(lambda word: word[0].isupper() or word[0].isdigit())
+    is_name &= lists.sources.positions > 0
+    names = NgramCounts.count(hashes[is_name], rows[is_name], np.arange(len(lists.inputs)))
+    source_names = np.bincount(names.owner, minlength=len(lists.inputs))[lists.row]
+    is_copied_name = unigrams.is_among(hashes[is_name], rows[is_name])
+    return {
+        "untranslated_words": lists.sum_by_candidate(is_untranslated, unigrams),
+        "repeated_words": lists.sum_by_candidate(long_words.counts - 1, long_words),
+        "dropped_names": source_names - lists.sum_by_candidate(is_copied_name, unigrams),
+    }
 
 
 def list_features(lists: Lists) -> Columns:
-    """How a candidate stands among the others of its list."""
+    """Return the features [N] that compare a candidate with the others of its list."""
     outputs, row, scores = lists.outputs, lists.row, lists.scores
     log_words = np.log1p(outputs.lengths)
     log_characters = np.log1p(lists.characters)
@@ -75,9 +81,9 @@ def list_features(lists: Lists) -> Columns:
         "characters_above_mean": log_characters - lists.list_mean(log_characters),
     }
     for order in (1, 2, 3, 4):
-        grams = lists.grams(order)
-        covered = lists.total(grams.holders, grams) / lists.sizes[row]
-        distinct = np.bincount(grams.owner, minlength=len(lists))
+        ngrams = lists.ngram_counts(order)
+        covered = lists.sum_by_candidate(ngrams.candidates_containing, ngrams) / lists.sizes[row]
+        distinct = np.bincount(ngrams.owner, minlength=len(lists))
         columns[f"agreement_{order}grams"] = covered / np.maximum(distinct, 1)
         if order <= 2:
             columns[f"coverage_{order}grams"] = covered / np.maximum(lists.list_mean(covered), 1e-9)
@@ -85,20 +91,21 @@ def list_features(lists: Lists) -> Columns:
 
 
 def place_features(lists: Lists) -> Columns:
-    return dict(zip(PLACES, (1.0 * (lists.rank == 0), np.log1p(lists.rank)), strict=True))
+    return {"first": (lists.rank == 0).astype(float), "place": np.log1p(lists.rank)}
 
 
-def order_is_news(lists: Lists) -> bool:
-    """Whether a candidate's place says something that its score and its engine do not."""
+def order_is_informative(lists: Lists) -> bool:
+    """Say whether a candidate's place tells something that its score and its engine do not."""
     first_engines = {item.candidates[0].system for item in lists.inputs}
     if len(first_engines) == 1 and None not in first_engines:
         return False
     seconds = np.flatnonzero(lists.rank == 1)
-    return bool(2 * (lists.scores[seconds - 1] > lists.scores[seconds]).sum() < len(seconds))
+    follows_score = lists.scores[seconds - 1] > lists.scores[seconds]
+    return bool(follows_score.sum() < len(seconds) / 2)
 
 
 def decoder_features(lists: Lists, names: Sequence[str]) -> Columns:
-    """The decoder's own features. Decoders leave out those that are zero."""
+    """Return these features [N] of the decoder. One that a candidate lacks is zero."""
     return {
         DECODER_PREFIX + name: np.array([c.features.get(name, 0.0) for c in lists.candidates])
         for name in names
@@ -106,9 +113,9 @@ def decoder_features(lists: Lists, names: Sequence[str]) -> Columns:
 
 
 def column_features(lists: Lists, names: Sequence[str]) -> Columns:
-    """Numeric columns of the log; NaN where a row has no number."""
-
-    def values(name: str) -> list[float | None]:
-        return [field_number(item.context.get(name)) for item in lists.inputs]
-
-    return {COLUMN_PREFIX + name: np.array(values(name), dtype=float)[lists.row] for name in names}
+    """Return these numeric columns of the log as features [N], with NaN where a row has none."""
+    columns = {}
+    for name in names:
+        numbers = [field_number(item.context.get(name)) for item in lists.inputs]
+        columns[COLUMN_PREFIX + name] = np.array(numbers, dtype=float)[lists.row]
+    return columns

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfl.features.grams import Grams
+from cfl.features.ngrams import NgramCounts
 from cfl.features.tokens import Indices, Tokens
 from cfl.features.words import Words
 from cfl.records import Input
@@ -15,7 +15,7 @@ from cfl.texts import canonical
 
 
 class Lists:
-    """Candidate i is entry `rank[i]` of the list of input `row[i]`."""
+    """B inputs with N candidates. Candidate i has place `rank[i]` in the list of input `row[i]`."""
 
     def __init__(self, inputs: Sequence[Input]) -> None:
         self.inputs = inputs
@@ -24,7 +24,7 @@ class Lists:
         self.starts: Indices = np.cumsum(self.sizes) - self.sizes
         self.row: Indices = np.repeat(np.arange(len(inputs)), self.sizes)
         self.rank: Indices = np.arange(len(self.row)) - self.starts[self.row]
-        self._grams: dict[int, Grams] = {}
+        self._ngram_counts: dict[int, NgramCounts] = {}
 
     def __len__(self) -> int:
         return len(self.candidates)
@@ -47,11 +47,11 @@ class Lists:
 
     @cached_property
     def source_words(self) -> Words:
-        return Words.of(self.source_texts)
+        return Words.from_texts(self.source_texts)
 
     @cached_property
     def output_words(self) -> Words:
-        return Words.of(self.texts)
+        return Words.from_texts(self.texts)
 
     @cached_property
     def sources(self) -> Tokens:
@@ -65,34 +65,34 @@ class Lists:
     def outputs(self) -> Tokens:
         return self.output_words.hashed()
 
-    def grams(self, order: int) -> Grams:
-        if order not in self._grams:
-            self._grams[order] = Grams.of(*self.outputs.ngrams(order), self.row)
-        return self._grams[order]
+    def ngram_counts(self, order: int) -> NgramCounts:
+        if order not in self._ngram_counts:
+            hashes, owner = self.outputs.ngrams(order)
+            self._ngram_counts[order] = NgramCounts.count(hashes, owner, self.row)
+        return self._ngram_counts[order]
 
-    def total(self, values: NDArray[Any], grams: Grams) -> NDArray[np.float64]:
-        """For each candidate, the sum of the values of its n-grams."""
-        return np.bincount(grams.owner, values, len(self)).astype(float, copy=False)
+    def sum_by_candidate(self, values: NDArray[Any], ngrams: NgramCounts) -> NDArray[np.float64]:
+        """Add up a value for each entry of `ngrams` into one for each candidate, [N]."""
+        return np.bincount(ngrams.owner, values, len(self)).astype(float, copy=False)
 
     def list_mean(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        """For each candidate, the mean of `values` over its list."""
+        """Return for each candidate the mean of `values` [N] over its list."""
         return (np.bincount(self.row, values, len(self.inputs)) / self.sizes)[self.row]
 
     def best_entries(self, scores: NDArray[np.float64]) -> Indices:
-        """[N] to [B]: the first entry of each list that has its highest score."""
+        """Return the first candidate of each list that has the highest of `scores` [N], as [B]."""
         return np.lexsort((-scores, self.row))[self.starts]
 
     def matches(self, outputs: Sequence[str]) -> NDArray[np.bool_]:
-        """Which candidates spell their row's output; a text may be listed twice."""
-        wanted, pairs = (
-            list(map(canonical, outputs)),
-            zip(self.texts, self.row.tolist(), strict=True),
-        )
+        """Say which candidates [N] spell their row's output. A text may be listed twice."""
+        wanted = list(map(canonical, outputs))
+        pairs = zip(self.texts, self.row.tolist(), strict=True)
         return np.array([text == wanted[row] for text, row in pairs], dtype=bool)
 
     def entries_of(self, rows: Sequence[int], outputs: Sequence[str]) -> Indices:
-        """Where each output first stands in the list of its row, or -1."""
-        keys = zip(reversed(self.row.tolist()), reversed(self.texts), strict=True)
-        first = dict(zip(keys, reversed(range(len(self))), strict=True))
+        """Return for each output the first candidate of its row that spells it, or -1."""
+        keys = list(zip(self.row.tolist(), self.texts, strict=True))
+        # Going backwards, the first of two equal keys is written last.
+        first = dict(zip(reversed(keys), reversed(range(len(self))), strict=True))
         wanted = zip(rows, map(canonical, outputs), strict=True)
         return np.array([first.get(key, -1) for key in wanted], dtype=np.int64)

@@ -18,7 +18,7 @@ from cfl.features.dense import (
     column_features,
     decoder_features,
     list_features,
-    order_is_news,
+    order_is_informative,
     place_features,
     text_features,
 )
@@ -31,7 +31,11 @@ MAX_DENSE_DECODER_FEATURES = 64
 
 
 class Features(Lists):
-    """Lists that keep their features, so that a policy and a reward model share the work."""
+    """Lists that cache their features, so that a policy and a reward model share the work."""
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        super().__init__(inputs)
+        self._engine_columns: dict[tuple[str, ...], Columns] = {}
 
     @cached_property
     def text_columns(self) -> Columns:
@@ -42,13 +46,10 @@ class Features(Lists):
         return list_features(self)
 
     def engine_columns(self, engines: Sequence[str]) -> Columns:
-        if (key := tuple(engines)) not in self._by_engines:
-            self._by_engines[key] = engine_features(self, self.similarities, engines)
-        return self._by_engines[key]
-
-    @cached_property
-    def _by_engines(self) -> dict[tuple[str, ...], Columns]:
-        return {}
+        key = tuple(engines)
+        if key not in self._engine_columns:
+            self._engine_columns[key] = engine_features(self, self.similarities, engines)
+        return self._engine_columns[key]
 
     @cached_property
     def words(self) -> csr_array:
@@ -59,23 +60,27 @@ class Features(Lists):
         return similarities(self)
 
     def only(self, wanted: NDArray[np.bool_]) -> "Features":
-        """The lists with only the `wanted` of their N entries, and what is known of those."""
-        keeps = iter(wanted.tolist())
-        fewer = Features(
-            [replace(i, candidates=[c for c in i.candidates if next(keeps)]) for i in self.inputs]
-        )
-        entries, known = np.flatnonzero(wanted), vars(self)
-        if "text_columns" in known:
-            fewer.text_columns = {name: own[entries] for name, own in self.text_columns.items()}
-        if "similarities" in known:
+        """Return the lists with only the `wanted` [N] candidates, and their cached features."""
+        is_wanted, inputs = iter(wanted.tolist()), []
+        for item in self.inputs:
+            inputs.append(replace(item, candidates=[c for c in item.candidates if next(is_wanted)]))
+        fewer, entries = Features(inputs), np.flatnonzero(wanted)
+        if "text_columns" in vars(self):
+            fewer.text_columns = {
+                name: values[entries] for name, values in self.text_columns.items()
+            }
+        if "similarities" in vars(self):
             fewer.similarities = self.similarities[entries][:, entries]
         return fewer
 
 
 @dataclass(frozen=True)
 class FeatureSpace:
+    """A model's features. It is stored with the model, under the names of these fields."""
+
     uses_lists: bool
     decoder: Sequence[str] = ()
+    """The decoder's features that are common enough to be dense."""
     numeric_columns: Sequence[str] = ()
     category_columns: Sequence[str] = ()
     typical_length: float = 1.0
@@ -94,22 +99,23 @@ class FeatureSpace:
         uses_lists: bool = True,
         numeric_columns: Sequence[str] = (),
         category_columns: Sequence[str] = (),
-        **more: Any,
+        **fields: Any,
     ) -> Self:
+        """Choose the features and their scales from a sample. `fields` sets any other fields."""
         counts = Counter(name for candidate in sample.candidates for name in candidate.features)
         common = counts.most_common(MAX_DENSE_DECODER_FEATURES if uses_lists else 0)
         decoder = sorted(name for name, count in common if 2 * count >= len(sample))
         length = float(sample.outputs.lengths.mean())
-        more.setdefault("engines", sorted({c.system for c in sample.candidates if c.system}))
-        space = cls(uses_lists, decoder, numeric_columns, category_columns, length, **more)
-        unwanted = () if order_is_news(sample) else PLACES
-        columns = space._columns(sample)
-        known = {name: v[np.isfinite(v)] for name, v in columns.items() if name not in unwanted}
-        return replace(
-            space,
-            means={name: float(v.mean()) if len(v) else 0.0 for name, v in known.items()},
-            deviations={name: space._deviation(name, v) for name, v in known.items()},
-        )
+        fields.setdefault("engines", sorted({c.system for c in sample.candidates if c.system}))
+        space = cls(uses_lists, decoder, numeric_columns, category_columns, length, **fields)
+        unwanted = () if order_is_informative(sample) else PLACES
+        means, deviations = {}, {}
+        for name, column in space._columns(sample).items():
+            if name not in unwanted:
+                values = column[np.isfinite(column)]
+                means[name] = float(values.mean()) if len(values) else 0.0
+                deviations[name] = space._deviation(name, values)
+        return replace(space, means=means, deviations=deviations)
 
     def _deviation(self, name: str, values: NDArray[np.float64]) -> float:
         return float(values.std()) if len(values) and np.ptp(values) > 1e-12 else 1.0
@@ -119,11 +125,14 @@ class FeatureSpace:
         return list(self.means)
 
     def called(self, lists: Lists) -> NDArray[np.bool_] | None:
-        """[N]: the entries that a policy chooses among, unless it is all of them."""
+        """Say which candidates [N] a policy may choose, or return None for all of them."""
         return None
 
     def dense(self, features: Features, listed: bool = True) -> NDArray[np.float32]:
-        """Standardised features, [N, D]. One that is unknown takes its mean."""
+        """Return the standardised features, [N, D]. One that is unknown takes its mean.
+
+        Unless the candidates are `listed`, so do all that compare one with its list.
+        """
         columns = self._columns(features, listed)
         matrix = np.zeros((len(features), len(self.means)), dtype=np.float32)
         for index, name in enumerate(self.means):
@@ -132,29 +141,34 @@ class FeatureSpace:
         return np.nan_to_num(matrix).clip(-self.max_deviations, self.max_deviations)
 
     def sparse(self, features: Features, lengths: NDArray[np.generic]) -> csr_array:
-        """Word features count by their share of `lengths`, as one wrong word does in a rating."""
+        """Return the hashed features, [N, SPARSE_SIZE].
+
+        Word features count by their share of `lengths` [N], as one wrong word does in a rating.
+        """
         scale = np.sqrt(self.typical_length + 1) / (lengths.astype(np.float32) + 1)
         words = features.words
         values = words.data * np.repeat(scale, np.diff(words.indptr)).astype(np.float32)
         scaled = csr_array((values, words.indices, words.indptr), shape=words.shape)
         decoder = frozenset(self.decoder) if self.uses_lists else None
         named = named_features(features, decoder, self.category_columns)
-        return scaled + 0.3 * named if named.nnz else scaled
+        return scaled + named if named.nnz else scaled
 
-    @property
-    def of_source(self) -> list[int]:
-        """The places of the dense features that are the same whatever the output."""
-        return [
-            i for i, name in enumerate(self.means) if name.startswith(("source_", COLUMN_PREFIX))
-        ]
+    def sparse_within_lists(self, features: Features) -> csr_array:
+        """As `sparse`, with one scale for a whole list, so that its shared words cancel."""
+        return self.sparse(features, features.list_mean(features.outputs.lengths))
+
+    def source_dense(self, features: Features, dense: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Return for each input the columns of `dense` [N, D] that do not depend on the output."""
+        is_of_source = [name.startswith(("source_", COLUMN_PREFIX)) for name in self.means]
+        return dense[features.starts][:, is_of_source]
 
     def source_sparse(self, features: Features) -> csr_array:
-        """One row an input: the source's words, its categories and its rater."""
+        """Return [B, SPARSE_SIZE]: each source's words, its categories and its rater."""
         scale = np.sqrt(self.typical_length + 1) / (features.sources.lengths + 1)
         return source_features(features, scale, [*self.category_columns, RATER])
 
     def knows_decoder_of(self, inputs: Sequence[Input]) -> bool:
-        """Whether these lists carry most of the decoder features that the model was fitted on."""
+        """Say whether these lists have most of the decoder's features that the model knows."""
         present = {name for item in inputs for c in item.candidates for name in c.features}
         return not present or 2 * len(present.intersection(self.decoder)) >= len(self.decoder)
 
@@ -170,5 +184,6 @@ class FeatureSpace:
         if self.uses_lists and listed:
             columns |= features.list_columns | decoder_features(features, self.decoder)
             columns |= place_features(features)
-            columns |= features.engine_columns(self.engines) if self.engines else {}
+            if self.engines:
+                columns |= features.engine_columns(self.engines)
         return columns

@@ -26,8 +26,8 @@ def hash_token(token: str) -> int:
     return zlib.crc32(token.encode("utf-8", "replace"))
 
 
-def combine(left: NDArray[np.integer], right: NDArray[np.integer] | int) -> Hashes:
-    """An order-sensitive hash of two arrays, well mixed in every bit."""
+def combine_hashes(left: NDArray[np.integer], right: NDArray[np.integer] | int) -> Hashes:
+    """Hash each pair of numbers into one. Their order matters, and every bit is well mixed."""
     mixed = left.astype(np.uint64)
     mixed += np.uint64(1)
     mixed *= _MULTIPLIER
@@ -38,8 +38,8 @@ def combine(left: NDArray[np.integer], right: NDArray[np.integer] | int) -> Hash
     return mixed
 
 
-def runs(starts: Indices, counts: Indices) -> Indices:
-    """Each start and the places after it, so many in all, end to end."""
+def joined_ranges(starts: Indices, counts: Indices) -> Indices:
+    """Return `range(start, start + count)` for each start and count, end to end."""
     return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
 
 
@@ -52,7 +52,7 @@ class Tokens:
     lengths: Indices
 
     @classmethod
-    def of(cls, texts: Sequence[Sequence[str]]) -> "Tokens":
+    def from_words(cls, texts: Sequence[Sequence[str]]) -> "Tokens":
         lengths = np.fromiter(map(len, texts), np.int64)
         hashes = np.fromiter(map(hash_token, chain.from_iterable(texts)), np.uint64)
         return cls(hashes, np.repeat(np.arange(len(texts)), lengths), lengths)
@@ -66,34 +66,28 @@ class Tokens:
         return np.arange(len(self.hashes)) - self.starts[self.owner]
 
     def ngrams(self, order: int) -> tuple[Hashes, Indices]:
-        """The hash of every n-gram, and the text that it is in."""
+        """Return the hash of every n-gram, and the number of the text that it is in."""
         count = max(len(self.hashes) - order + 1, 0)
-        hashes, owner = combine(self.hashes[:count], order), self.owner[:count]
+        hashes, owner = combine_hashes(self.hashes[:count], order), self.owner[:count]
         for offset in range(1, order):
-            hashes = combine(hashes, self.hashes[offset : offset + count])
+            hashes = combine_hashes(hashes, self.hashes[offset : offset + count])
         within = owner == self.owner[order - 1 :]
         return hashes[within], owner[within]
 
     def with_boundaries(self) -> "Tokens":
-        """The same texts, each between two boundary marks."""
+        """Return the same texts, each between two boundary marks."""
         lengths = self.lengths + 2
         hashes = np.zeros(lengths.sum(), dtype=np.uint64)
         hashes[np.arange(len(self.hashes)) + 2 * self.owner + 1] = self.hashes
         return Tokens(hashes, np.repeat(np.arange(len(lengths)), lengths), lengths)
 
-    def mean(self, values: NDArray[np.generic], owner: Indices) -> NDArray[np.float64]:
-        """The mean of `values` in each text, or 0 where a text has none."""
-        count = np.bincount(owner, minlength=len(self.lengths))
-        total = np.bincount(owner, values.astype(np.float64), minlength=len(self.lengths))
-        return total / np.maximum(count, 1)
-
 
 def gravity_of_pieces(
     pieces: Sequence[tuple[int, int]], spans: Sequence[Span]
 ) -> NDArray[np.float64]:
-    """For a text's words or tokens, given in order by their ends: the gravest span on each.
+    """Return the gravity of the worst marked span on each of a text's words or tokens.
 
-    What is missing counts against the piece that came in its place.
+    `pieces` has the start and end of each, in order. An omission counts against the next one.
     """
     starts, ends = np.array(pieces, dtype=np.int64).reshape(-1, 2).T
     gravity = np.zeros(len(starts))

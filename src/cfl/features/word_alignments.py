@@ -1,69 +1,82 @@
-"""Which word on one side goes with which on the other, learned from a log's texts alone."""
+"""Which word of one language goes with which of the other, learned from a log's texts alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from cfl.features.tokens import TOKEN, Hashes, Tokens, combine
+from cfl.features.tokens import TOKEN, Hashes, Tokens, combine_hashes
 
 # Words that start alike count as one, so that their forms share evidence.
 STEM_LENGTH = 4
 MAX_STEMS = 60
-# The log-odds that a word which the other side merely repeats stands for.
+# The log-odds that a word which the other text merely repeats stands for.
 COPY_EVIDENCE = 3.0
 
 
 def stems(texts: Sequence[str]) -> Tokens:
-    """Each text's different stems."""
-    found = (dict.fromkeys(w[:STEM_LENGTH] for w in TOKEN.findall(t.lower())) for t in texts)
-    return Tokens.of([list(some)[:MAX_STEMS] for some in found])
+    """Return the distinct stems of each text, in lower case."""
+    by_text = []
+    for text in texts:
+        distinct = dict.fromkeys(word[:STEM_LENGTH] for word in TOKEN.findall(text.lower()))
+        by_text.append(list(distinct)[:MAX_STEMS])
+    return Tokens.from_words(by_text)
 
 
 @dataclass(frozen=True)
 class WordAlignments:
-    """For each stem, sorted: its likeliest partner, and the log-odds of seeing or missing that."""
+    """Each stem, in sorted order, with its likeliest partner in the other language."""
 
     stem: Hashes
     partner: Hashes
     if_present: NDArray[np.float64]
     if_absent: NDArray[np.float64]
+    """The log-odds that a text is the translation, if it has the partner and if it lacks it."""
 
     @classmethod
-    def learn(cls, ours: Tokens, theirs: Tokens) -> "WordAlignments":
-        (names, here), (others, there) = _incidence(ours), _incidence(theirs)
-        counts, other_counts, together = here.sum(0), there.sum(0), (here.T @ there).tocoo()
-        repeated = together.data > 1
-        stem, other, both = (part[repeated] for part in (together.row, together.col, together.data))
-        order = np.lexsort((-both / (counts[stem] + other_counts[other]), stem))
+    def learn(cls, texts: Tokens, translations: Tokens) -> "WordAlignments":
+        """Pair each stem with the one that occurs with it most, by Dice's coefficient."""
+        stem_hashes, has_stem = _incidence(texts)
+        partner_hashes, has_partner = _incidence(translations)
+        stem_counts, partner_counts = has_stem.sum(0), has_partner.sum(0)
+        pairs = (has_stem.T @ has_partner).tocoo()
+        recurs = pairs.data > 1
+        stem, partner, together = pairs.row[recurs], pairs.col[recurs], pairs.data[recurs]
+        order = np.lexsort((-together / (stem_counts[stem] + partner_counts[partner]), stem))
         best = order[np.diff(stem[order], prepend=-1) != 0]
-        stem, other, both = stem[best], other[best], both[best]
-        # One meeting is discounted, since the best of many partners was chosen.
-        given = (both - 0.5) / counts[stem]
-        anyway = np.minimum(other_counts[other] / (len(ours.lengths) + 1), given)
-        odds = np.log(given / anyway), np.log((1 - given) / (1 - anyway))
-        return cls(names[stem], others[other], *odds)
+        stem, partner, together = stem[best], partner[best], together[best]
+        # The count is discounted, since the best of many partners was chosen.
+        with_stem = (together - 0.5) / stem_counts[stem]
+        by_chance = np.minimum(partner_counts[partner] / (len(texts.lengths) + 1), with_stem)
+        if_present = np.log(with_stem / by_chance)
+        if_absent = np.log((1 - with_stem) / (1 - by_chance))
+        return cls(stem_hashes[stem], partner_hashes[partner], if_present, if_absent)
 
-    def evidence(self, ours: Tokens, theirs: Tokens) -> NDArray[np.float64]:
-        """[N, 3]: the log-odds that each pair belongs together, and the shares found and copied."""
-        there = combine(theirs.hashes, theirs.owner)
-        copied = np.isin(combine(ours.hashes, ours.owner), there)
-        is_known = np.isin(ours.hashes, self.stem)
-        entry = np.searchsorted(self.stem, ours.hashes[is_known])
-        present = np.isin(combine(self.partner[entry], ours.owner[is_known]), there)
-        odds, possible = COPY_EVIDENCE * copied, COPY_EVIDENCE * copied
-        odds[is_known] = np.where(present, self.if_present[entry], self.if_absent[entry])
-        possible[is_known] = self.if_present[entry]
-        total, found, most = (
-            np.bincount(ours.owner, part, len(ours.lengths))
-            for part in (odds, odds.clip(min=0), possible)
-        )
-        return np.c_[total, (found + 1) / (most + 2), ours.mean(copied, ours.owner)]
+    def evidence(self, texts: Tokens, translations: Tokens) -> NDArray[np.float64]:
+        """Return [N, 3]: the log-odds that each pair belongs together, the share of the possible
+        evidence that it has, and the share of its stems that are copied.
+        """
+        translated = combine_hashes(translations.hashes, translations.owner)
+        is_copied = np.isin(combine_hashes(texts.hashes, texts.owner), translated)
+        is_known = np.isin(texts.hashes, self.stem)
+        entry = np.searchsorted(self.stem, texts.hashes[is_known])
+        is_present = np.isin(combine_hashes(self.partner[entry], texts.owner[is_known]), translated)
+        odds, best_odds = COPY_EVIDENCE * is_copied, COPY_EVIDENCE * is_copied
+        odds[is_known] = np.where(is_present, self.if_present[entry], self.if_absent[entry])
+        best_odds[is_known] = self.if_present[entry]
+
+        def by_text(values: NDArray[Any]) -> NDArray[Any]:
+            return np.bincount(texts.owner, values, len(texts.lengths))
+
+        share_found = (by_text(odds.clip(min=0)) + 1) / (by_text(best_odds) + 2)
+        share_copied = by_text(is_copied) / np.maximum(texts.lengths, 1)
+        return np.c_[by_text(odds), share_found, share_copied]
 
 
 def _incidence(texts: Tokens) -> tuple[Hashes, csr_array]:
-    names, column = np.unique(texts.hashes, return_inverse=True)
-    shape = (len(texts.lengths), len(names))
-    return names, csr_array((np.ones(len(column), np.float32), (texts.owner, column)), shape)
+    hashes, column = np.unique(texts.hashes, return_inverse=True)
+    shape = (len(texts.lengths), len(hashes))
+    return hashes, csr_array((np.ones(len(column), np.float32), (texts.owner, column)), shape)

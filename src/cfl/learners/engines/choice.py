@@ -1,4 +1,4 @@
-"""A policy that chooses among a log's engines, or routes to one, and is given its effects."""
+"""A policy that chooses among a log's engines or routes to one, with weights set from effects."""
 
 import random
 from collections.abc import Sequence
@@ -15,88 +15,82 @@ from cfl.evaluation.study.study import Study
 from cfl.features.choice_space import ChoiceSpace, typical_difference
 from cfl.features.engines import ENGINE_PREFIX
 from cfl.features.space import Features
-from cfl.learners.engines.contexts import contexts_of
+from cfl.learners.engines.contexts import choose_contexts
 from cfl.learners.engines.pruning import leave_out_idle_engines
-from cfl.learners.engines.regression import Effects, Prior
+from cfl.learners.engines.regression import Effects, prior_for
 from cfl.learners.engines.shown import ShownReader, ShownRows
-from cfl.policies.gibbs import DENSE_SCALE, SCORE_SPREAD, GibbsRanker, GibbsRouter
+from cfl.learners.engines.tasks import task_for
+from cfl.policies.gibbs import DENSE_SCALE, SCORE_SPREAD
 from cfl.policies.policy import Policy
 from cfl.records import Input
+from cfl.ridge import Vector
 
-SURVEYED_ROWS, SAMPLED_LISTS = 2000, 256
+# These rows decide which kept columns count, and these lists the scales and the engines to call.
+SAMPLED_ROWS, SAMPLED_LISTS = 2000, 256
 
 
 class EngineChoice:
+    """The policy with its features, and the reader of the rows that it learns from."""
+
     def __init__(
         self, study: Study, incumbent: Incumbent, seen: SeenRows, device: torch.device, seed: int
     ) -> None:
-        logs, self.incumbent = study.logs, incumbent
-        routes = not logs.has_candidates
+        logs = study.logs
         if study.availability is None:
             raise CflError(f"Every row is from {logs.systems[0]}, so there is no engine to choose.")
-        if routes and any(log.has_candidates for log in logs):
-            raise CflError("Only some of these logs hold every engine's output. Give one kind.")
-        self.gone = study.availability.gone
-        self.ranker: GibbsRanker
-        if routes:
-            self.ranker = router = GibbsRouter(logs.systems, device=device)
-            self.policy = Policy(router=router)
-        else:
-            self.ranker = GibbsRanker(device=device)
-            self.policy = Policy(ranker=self.ranker)
-        self.read = ShownReader(
-            study, self.policy, adjust_engines(study), PrequentialOrder.of(study, seen), seed
-        )
-        surveyed = ShownRows.joined(list(self.read(logs, SURVEYED_ROWS)))
-        self.sample = Features(_some_lists(surveyed.rows.inputs, logs.systems, self.gone))
+        self.incumbent, self._gone = incumbent, study.availability.gone
+        self.task = task_for(logs, device)
+        self.policy, self.ranker = self.task.policy, self.task.ranker
+        order = PrequentialOrder.of(study, seen)
+        self.reader = ShownReader(study, self.policy, adjust_engines(study), order, seed)
+        shown = ShownRows.concatenate(list(self.reader.read(logs, SAMPLED_ROWS)))
+        self._sample = Features(_sample_lists(shown.rows.inputs, {*logs.systems} - {*self._gone}))
+        reads_outputs = self.task.reads_outputs
         self.space = ChoiceSpace.fit(
-            self.sample,
+            self._sample,
             engines=logs.systems,
-            contexts=contexts_of(study, surveyed),
-            reads_outputs=not routes,
-            typical_difference=None if routes else typical_difference(self.sample),
+            contexts=choose_contexts(study, shown),
+            reads_outputs=reads_outputs,
+            typical_difference=typical_difference(self._sample) if reads_outputs else None,
         )
-        self._dense = self.space.dense(self.sample)
+        self._dense = self.space.dense(self._sample)
         self.ranker.use(self.space)
 
     def adopt(self, effects: Effects) -> None:
-        """With only those engines that are worth calling under these effects."""
-        expected = self._dense @ effects.dense
+        """Make the policy choose by these effects, among the engines that are worth calling."""
+        sample, expected = self._sample, self._dense @ effects.dense
         if effects.words is not None:
-            lengths = self.sample.list_mean(self.sample.outputs.lengths)
-            expected = expected + self.space.sparse(self.sample, lengths) @ effects.words
-        self._set_weights(effects)
-        leave_out_idle_engines(self.ranker, self.sample, expected, self.gone, self.incumbent.engine)
+            expected = expected + self.space.sparse_within_lists(sample) @ effects.words
+        self._set_weights(effects.dense, effects.words)
+        leave_out_idle_engines(self.ranker, sample, expected, self._gone, self.incumbent.engine)
 
     def restarted(self) -> Policy:
-        """Choose as the incumbent does where a policy can, and else by the engines' agreement."""
-        names, engine = self.space.names, self.incumbent.engine
-        effects = Prior.of(self.space).effects
+        """Make the policy choose as the incumbent does if it can, and otherwise by the prior."""
+        names, engine = np.array(self.space.names), self.incumbent.engine
         if self.incumbent.is_first_candidate and "first" not in names:
-            engine = self.sample.candidates[0].system
-        if engine or self.incumbent.is_first_candidate:
-            favoured = f"{ENGINE_PREFIX}{engine}" if engine else "first"
-            effects = Effects(1.0 * (np.array(names) == favoured), effects.error)
-        self._set_weights(effects)
-        others = [name for name in self.space.engines if name != engine]
-        self.ranker.leave_out(others if engine else self.gone)
+            engine = self._sample.candidates[0].system
+        effects, left_out = prior_for(self.space).mean, self._gone
+        if engine:
+            effects = (names == ENGINE_PREFIX + engine).astype(float)
+            left_out = [name for name in self.space.engines if name != engine]
+        elif self.incumbent.is_first_candidate:
+            effects = (names == "first").astype(float)
+        self._set_weights(effects, None)
+        self.ranker.leave_out(left_out)
         return self.policy
 
     @torch.no_grad()
-    def _set_weights(self, effects: Effects) -> None:
-        """Their size sets only how much the policy explores when it samples."""
-        scale = SCORE_SPREAD / max((self._dense @ effects.dense).std(), 0.01)
-        self.ranker.dense_weights.copy_(torch.tensor(effects.dense * scale / DENSE_SCALE))
+    def _set_weights(self, dense: Vector, words: Vector | None) -> None:
+        # The scale sets only how much the policy explores when it samples.
+        scale = SCORE_SPREAD / max((self._dense @ dense).std(), 0.01)
+        self.ranker.dense_weights.copy_(torch.tensor(dense * scale / DENSE_SCALE))
         self.ranker.sparse_weights.zero_()
-        if effects.words is not None:
-            self.ranker.sparse_weights.copy_(torch.tensor(effects.words * scale))
+        if words is not None:
+            self.ranker.sparse_weights.copy_(torch.tensor(words * scale))
 
 
-def _some_lists(
-    inputs: Sequence[Input], engines: Sequence[str], gone: Sequence[str]
-) -> list[Input]:
-    """A sample of the lists, from those that hold all of today's engines if any do."""
-    present = set(engines) - set(gone)
-    whole = [item for item in inputs if present <= {one.system for one in item.candidates}]
-    usable = whole if len(whole) >= SAMPLED_LISTS // 8 else list(inputs)
+def _sample_lists(inputs: Sequence[Input], engines: set[str]) -> list[Input]:
+    """Sample the lists that have all these engines, or all lists if too few do."""
+    complete = [item for item in inputs if engines <= {c.system for c in item.candidates}]
+    usable = complete if len(complete) >= SAMPLED_LISTS // 8 else list(inputs)
     return random.Random(0).sample(usable, min(len(usable), SAMPLED_LISTS))

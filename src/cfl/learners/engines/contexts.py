@@ -9,55 +9,59 @@ from numpy.typing import NDArray
 from cfl.errors import warn
 from cfl.evaluation.study.study import Study
 from cfl.features.choice_space import Context
-from cfl.features.engines import engine_shares
+from cfl.features.engines import engine_indicators
 from cfl.features.lists import Lists
 from cfl.learners.engines.shown import ShownRows
 from cfl.logging.schema import Rows
 
 MAX_CONTEXT_FEATURES = 600
 # A column's value gets features of its own from this share of the rows.
-COMMON = 0.02
+MIN_VALUE_SHARE = 0.02
 # A column that follows the rating, or the choice of the engine, so closely came after them.
-MAX_CORRELATION, MAX_ERRORS = 0.7, 5.0
+MAX_CORRELATION, MAX_STANDARD_ERRORS = 0.7, 5.0
 
 
-def contexts_of(study: Study, shown: ShownRows) -> list[Context]:
-    """From a sample of the rows. No later request will have one of their dates."""
-    logs, sample, lists = study.logs, shown.rows, Lists(shown.rows.inputs)
-    found = _standardised([Context(None)], sample)
-    by_entry = engine_shares(lists, logs.systems) * shown.excess[:, None]
-    luck = np.add.reduceat(by_entry, lists.starts) * shown.weights[:, None]
+def choose_contexts(study: Study, sample: ShownRows) -> list[Context]:
+    """Return the source's length, and the kept columns that are known before the choice.
+
+    The time is left out, since no later request will have one of the log's dates.
+    """
+    logs, rows = study.logs, sample.rows
+    contexts = _standardised([Context(None)], rows)
+    by_engine = sample.contrasts @ engine_indicators(Lists(rows.inputs), logs.systems)
+    by_engine *= sample.weights[:, None]
     for column in logs.newest.manifest.kept:
         if column == study.columns.time or not all(column in log.manifest.kept for log in logs):
             continue
-        cells = pd.Series([item.context[column] for item in sample.inputs])
-        kinds = [Context(column)]
+        of_column = [Context(column)]
         if not logs.is_numeric(column):
+            cells = pd.Series([item.context[column] for item in rows.inputs])
             shares = cells.astype("string").value_counts() / len(cells)
-            kinds = [Context(column, value) for value in shares.index[shares >= COMMON]]
-        kinds = _standardised(kinds, sample)
-        if any(_came_later(kind, sample, luck) for kind in kinds):
+            of_column = [Context(column, text) for text in shares.index[shares >= MIN_VALUE_SHARE]]
+        of_column = _standardised(of_column, rows)
+        if any(_came_later(context, rows, by_engine) for context in of_column):
             warn(f"The column {column} follows the engine or the rating, so no choice rests on it.")
         else:
-            found += kinds
-    return found[: MAX_CONTEXT_FEATURES // len(logs.systems)]
+            contexts += of_column
+    return contexts[: MAX_CONTEXT_FEATURES // len(logs.systems)]
 
 
-def _standardised(contexts: list[Context], sample: Rows) -> list[Context]:
-    known = (
-        (one, values[np.isfinite(values)]) for one in contexts for values in [one.of(sample.inputs)]
-    )
-    return [
-        replace(one, mean=float(values.mean()), deviation=float(values.std()))
-        for one, values in known
-        if len(values) and np.ptp(values) > 0
-    ]
+def _standardised(contexts: list[Context], rows: Rows) -> list[Context]:
+    """Give each context its scale in these rows, and drop those that do not vary."""
+    varying = []
+    for context in contexts:
+        values = context.of(rows.inputs)
+        values = values[np.isfinite(values)]
+        if len(values) and np.ptp(values) > 0:
+            mean, deviation = float(values.mean()), float(values.std())
+            varying.append(replace(context, mean=mean, deviation=deviation))
+    return varying
 
 
-def _came_later(context: Context, sample: Rows, luck: NDArray[np.float64]) -> bool:
-    """`luck` [B, E] is 1 under the engine that was shown, less the chance that each had."""
-    values, ratings = np.nan_to_num(context.of(sample.inputs)), sample.rewards
-    if ratings.std() and abs(np.corrcoef(values, ratings)[0, 1]) > MAX_CORRELATION:
+def _came_later(context: Context, rows: Rows, by_engine: NDArray[np.float64]) -> bool:
+    """`by_engine` [B, E] is 1 under the engine that was shown, less the chance that each had."""
+    values = np.nan_to_num(context.of(rows.inputs))
+    if rows.rewards.std() and abs(np.corrcoef(values, rows.rewards)[0, 1]) > MAX_CORRELATION:
         return True
-    terms = values[:, None] * luck
-    return bool((abs(terms.sum(0)) > MAX_ERRORS * np.linalg.norm(terms, axis=0)).any())
+    terms = values[:, None] * by_engine
+    return bool((abs(terms.sum(0)) > MAX_STANDARD_ERRORS * np.linalg.norm(terms, axis=0)).any())

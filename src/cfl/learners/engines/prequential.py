@@ -2,51 +2,47 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfl.evaluation.dependence import prequential_p_value
-from cfl.learners.engines.contrasts import Contrasts
-from cfl.learners.engines.graded import Graded
-from cfl.learners.engines.regression import (
-    Effects,
-    Prior,
-    Vector,
-    fit_effects,
-    residuals_of,
-    unexplained,
-)
+from cfl.learners.engines.graded import GradeSums
+from cfl.learners.engines.ratings import RatingContrasts
+from cfl.learners.engines.regression import Effects, Prior, fit_effects, unexplained
+from cfl.ridge import Vector
 
 BLOCKS = 10
-# Where each block of turns starts. The first holds the rows that cannot judge.
-STARTS = [-1.0, *(np.arange(BLOCKS) / BLOCKS).tolist()]
+# Where each block of the order starts. The first has the rows that cannot judge.
+BLOCK_STARTS = np.r_[-1, np.arange(BLOCKS) / BLOCKS]
 # Words count only where ratings that they were not fitted on bear them out this clearly.
+# A model without them is much faster to serve.
 WORDS_P_VALUE = 0.02
 MAX_TRUST_IN_WORDS = 4.0
 
 
 @dataclass(frozen=True)
 class Step:
-    """The effects from all the turns before `start`, which the turns up to `end` can judge."""
+    """The effects from all the rows before `start`, which the rows up to `end` can judge."""
 
     start: float
     end: float
     effects: Effects
     share: float
-    """Of the feedback, in those earlier turns."""
+    """The share of all the feedback that comes before `start`."""
 
 
 @dataclass(frozen=True)
-class FitsInTurn:
+class PrequentialFit:
     steps: list[Step]
     final: Effects
-    """From all the rows."""
+    """The effects from all the rows."""
     p_value: float
-    """Of the evidence that feedback follows what earlier feedback favours."""
+    """It is small where feedback follows what earlier feedback favours."""
 
 
-class _Record:
+class _Predictions:
     """Predictions of rows from the rows before them, with what they were to predict."""
 
     def __init__(self) -> None:
@@ -63,50 +59,45 @@ class _Record:
 
 
 def fit_in_turn(
-    measures: Sequence[Contrasts], graded: Sequence[Graded], prior: Prior
-) -> FitsInTurn:
-    """`measures` holds the rows of each kind of rating."""
-    whole, of_words, steps = _Record(), _Record(), []
-    residuals = list(map(residuals_of, measures))
-    turns = np.concatenate(
-        [np.zeros(0), *(one.turns for one in measures), *(one.turns for one in graded)]
-    )
-    for start, end in zip(STARTS[1:], [*STARTS[2:], 1.0], strict=True):
-        fitted = _fitted_before(start, measures, graded, prior)
-        effects = _with_trust(fitted, of_words)
-        steps.append(Step(start, end, effects, float((turns < start).sum() / max(len(turns), 1))))
-        for rows, residual in zip(measures, residuals, strict=True):
-            is_next = (rows.turns >= start) & (rows.turns < end)
-            own, root = rows.take(is_next), np.sqrt(rows.weights[is_next])
-            by_features, so_far = rows.dense @ fitted.dense, rows.turns < end
-            predicted = by_features[is_next] + _by_words(own, effects)
-            whole.add(root * predicted, root * residual[is_next], own.units)
-            left = unexplained(residual[so_far], by_features[so_far])[is_next[so_far]]
-            of_words.add(root * _by_words(own, fitted), root * left, own.units)
-        for lists in graded:
-            is_next = (lists.turns >= start) & (lists.turns < end)
-            scores = lists.news[is_next] @ fitted.dense
-            whole.add(scores, np.ones(len(scores)), lists.units[is_next])
-    final = _with_trust(_fitted_before(1.0, measures, graded, prior), of_words)
-    return FitsInTurn(steps, final, whole.p_value)
+    ratings: Sequence[RatingContrasts], grades: Sequence[GradeSums], prior: Prior
+) -> PrequentialFit:
+    """Fit the effects before each block of the prequential order (Dawid 1984), and on all rows.
+
+    `ratings` and `grades` have one item for each kind of feedback.
+    """
+    by_all, by_words, steps = _Predictions(), _Predictions(), []
+    residuals = [rows.residuals() for rows in ratings]
+    kinds: list[RatingContrasts | GradeSums] = [*ratings, *grades]
+    positions = np.concatenate([np.zeros(0), *(kind.positions for kind in kinds)])
+    for start, end in pairwise([*BLOCK_STARTS[1:].tolist(), 1.0]):
+        fitted = fit_effects(ratings, grades, prior, start)
+        effects = _with_proven_words(fitted, by_words)
+        share = np.count_nonzero(positions < start) / max(len(positions), 1)
+        steps.append(Step(start, end, effects, share))
+        for rows, targets in zip(ratings, residuals, strict=True):
+            so_far = rows.positions < end
+            is_next = so_far & (rows.positions >= start)
+            block, roots = rows.take(is_next), np.sqrt(rows.weights[is_next])
+            by_dense = rows.dense @ fitted.dense
+            predicted = by_dense[is_next] + _word_scores(block, effects)
+            by_all.add(roots * predicted, roots * targets[is_next], block.units)
+            remaining = unexplained(targets[so_far], by_dense[so_far])[is_next[so_far]]
+            by_words.add(roots * _word_scores(block, fitted), roots * remaining, block.units)
+        for sums in grades:
+            is_next = (sums.positions >= start) & (sums.positions < end)
+            scores = sums.change_moments[is_next] @ fitted.dense
+            by_all.add(scores, np.ones(len(scores)), sums.units[is_next])
+    final = _with_proven_words(fit_effects(ratings, grades, prior), by_words)
+    return PrequentialFit(steps, final, by_all.p_value)
 
 
-def _fitted_before(
-    turn: float, measures: Sequence[Contrasts], graded: Sequence[Graded], prior: Prior
-) -> Effects:
-    gram, pull = np.zeros((len(prior.mean), len(prior.mean))), np.zeros(len(prior.mean))
-    for own_gram, own_pull in (lists.before(turn) for lists in graded):
-        gram, pull = gram + own_gram, pull + own_pull
-    return fit_effects([rows.take(rows.turns < turn) for rows in measures], (gram, pull), prior)
-
-
-def _by_words(rows: Contrasts, effects: Effects) -> Vector:
+def _word_scores(rows: RatingContrasts, effects: Effects) -> Vector:
     return np.zeros(len(rows.rewards)) if effects.words is None else rows.words @ effects.words
 
 
-def _with_trust(effects: Effects, of_words: _Record) -> Effects:
-    """The words count by the slope that their earlier predictions have had."""
-    if effects.words is None or of_words.p_value >= WORDS_P_VALUE:
+def _with_proven_words(effects: Effects, by_words: _Predictions) -> Effects:
+    """Drop the words' effects, or scale them by the slope that their predictions have had."""
+    if effects.words is None or by_words.p_value >= WORDS_P_VALUE:
         return replace(effects, words=None)
-    slope = of_words.predicted @ of_words.observed / (of_words.predicted @ of_words.predicted)
+    slope = by_words.predicted @ by_words.observed / (by_words.predicted @ by_words.predicted)
     return replace(effects, words=min(float(slope), MAX_TRUST_IN_WORDS) * effects.words)

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from cfl.features.engines import engine_shares
+from cfl.features.engines import engine_indicators
 from cfl.features.space import Features
 from cfl.policies.gibbs import GibbsRanker
+from cfl.ridge import Vector
 
-Values = NDArray[np.float64]
 # What each engine that is left out may be worth, in deviations of a rating.
-NEXT_TO_NOTHING = 0.002
+NEGLIGIBLE_GAIN = 0.002
 
 
 @torch.no_grad()
 def leave_out_idle_engines(
-    ranker: GibbsRanker, lists: Features, expected: Values, gone: Sequence[str], in_use: str | None
+    ranker: GibbsRanker, lists: Features, expected: Vector, gone: Sequence[str], in_use: str | None
 ) -> None:
-    """`expected` [N] has each entry's rating, in deviations. The `gone` cannot be called at all.
+    """Make the ranker pass over the engines that are `gone`, and those that add next to nothing.
 
+    `expected` [N] has the rating that each candidate of the `lists` would get, in deviations.
     An engine that is never chosen may still settle which others agree, so each smaller set of
     engines makes its choices anew. If the one engine `in_use` today will do, it stays.
     """
@@ -30,11 +30,11 @@ def leave_out_idle_engines(
         ranker.leave_out([*gone, *left_out])
         return float(expected[lists.best_entries(ranker.logits(lists).cpu().numpy())].mean())
 
-    whole = value_without([])
+    full_value = value_without([])
     order = _least_useful_first(lists, ranker.engines, ranker.logits(lists).cpu().numpy(), expected)
 
     def are_missed(left_out: Sequence[str]) -> bool:
-        return whole - value_without(left_out) > NEXT_TO_NOTHING * len(left_out)
+        return full_value - value_without(left_out) > NEGLIGIBLE_GAIN * len(left_out)
 
     others = [name for name in order if name != in_use]
     if in_use in order and not are_missed(others):
@@ -45,16 +45,17 @@ def leave_out_idle_engines(
 
 
 def _least_useful_first(
-    lists: Features, engines: Sequence[str], scores: Values, expected: Values
+    lists: Features, engines: Sequence[str], scores: Vector, expected: Vector
 ) -> list[str]:
-    """Each in turn is the one whose loss costs least, were the others' scores to stay."""
-    wrote, remaining, order = engine_shares(lists, engines), list(range(len(engines))), []
+    """Order the engines by what losing each in turn would cost, were the others' scores to stay."""
+    wrote = engine_indicators(lists, engines)
     usual = wrote.T @ (expected - lists.list_mean(expected)) / np.maximum(wrote.sum(0), 1)
     scores = np.where(wrote.any(1), scores, -np.inf)
+    remaining, order = list(range(len(engines))), []
     while remaining:
         best = lists.best_entries(scores)
-        is_rival = (wrote[best][lists.row] * wrote).sum(1) == 0
-        second = lists.best_entries(np.where(is_rival, scores, -np.inf))
+        is_by_other_engine = (wrote[best][lists.row] * wrote).sum(1) == 0
+        second = lists.best_entries(np.where(is_by_other_engine, scores, -np.inf))
         costs = np.round(wrote[best].T @ (expected[best] - expected[second]), 9)
         cheapest = min(remaining, key=lambda engine: (costs[engine], usual[engine]))
         remaining.remove(cheapest)

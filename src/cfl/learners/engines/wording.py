@@ -1,7 +1,5 @@
 """What a choice among engines prefers, in words."""
 
-from collections.abc import Iterator
-
 from cfl.features.choice_space import CONTEXT_PREFIX, ChoiceSpace, Context
 from cfl.features.dense import DECODER_PREFIX
 from cfl.features.engines import ENGINE_PREFIX
@@ -9,6 +7,8 @@ from cfl.learners.engines.regression import Effects
 
 # An effect is named from this many of its own standard errors.
 CLEAR = 2.0
+# A context is named where it moves two engines apart by so many errors, and so many deviations.
+CONTEXT_ERRORS, CONTEXT_GAP = 1.5, 0.1
 ENGINES_NAMED, CONTEXTS_NAMED = 8, 5
 MORE_AND_LESS = {
     "consensus": ("that agree with the other engines'", "that differ from the other engines'"),
@@ -24,41 +24,51 @@ MORE_AND_LESS = {
 }
 
 
-def preferences(space: ChoiceSpace, effects: Effects) -> list[str]:
+def describe_preferences(space: ChoiceSpace, effects: Effects) -> list[str]:
+    """Return sentences on the order of the engines, and on each other effect that is clear."""
     effect = dict(zip(space.names, effects.dense.tolist(), strict=True))
     error = dict(zip(space.names, effects.error.tolist(), strict=True))
     called = [name for name in space.engines if name not in space.left_out]
     if len(called) == 1:
         return [f"It keeps to {called[0]}."]
-    ranked = sorted(called, key=lambda name: -effect[ENGINE_PREFIX + name])
-    order = ", ".join(ranked[:ENGINES_NAMED]) + " and others" * (len(ranked) > ENGINES_NAMED)
-    best, worst = (ENGINE_PREFIX + name for name in (ranked[0], ranked[-1]))
-    is_clear = effect[best] - effect[worst] > CLEAR * error[best]
-    lead = "It favours the engines" if is_clear else "Other things equal, it leans to the engines"
-    said = [f"{lead} in this order: {order}."]
+    sentences = [_on_engines(called, effect, error)]
     for name in sorted(effect, key=lambda name: -abs(effect[name])):
-        feature = name.removeprefix(DECODER_PREFIX)
         if name.startswith((ENGINE_PREFIX, CONTEXT_PREFIX)):
             continue
         if abs(effect[name]) > (1 if name == "consensus" else CLEAR) * error[name]:
-            sides = MORE_AND_LESS.get(name, (f"with a higher {feature}", f"with a lower {feature}"))
-            said.append(f"It prefers outputs {sides[effect[name] < 0]}.")
-    said += [text for _, text in sorted(_by_context(space, called, effect, error))[:CONTEXTS_NAMED]]
+            feature = name.removeprefix(DECODER_PREFIX)
+            default = f"with a higher {feature}", f"with a lower {feature}"
+            more, less = MORE_AND_LESS.get(name, default)
+            sentences.append(f"It prefers outputs {more if effect[name] > 0 else less}.")
+    sentences += _on_contexts(space, called, effect, error)
     if effects.words is not None:
-        said.append(
-            f"It weighs particular words of the source{' and the output' * space.reads_outputs}."
-        )
-    return said
+        texts = "the source and the output" if space.reads_outputs else "the source"
+        sentences.append(f"It weighs particular words of {texts}.")
+    return sentences
 
 
-def _by_context(
+def _on_engines(called: list[str], effect: dict[str, float], error: dict[str, float]) -> str:
+    ranked = sorted(called, key=lambda name: -effect[ENGINE_PREFIX + name])
+    order = ", ".join(ranked[:ENGINES_NAMED])
+    if len(ranked) > ENGINES_NAMED:
+        order += " and others"
+    best, worst = ENGINE_PREFIX + ranked[0], ENGINE_PREFIX + ranked[-1]
+    if effect[best] - effect[worst] > CLEAR * error[best]:
+        return f"It favours the engines in this order: {order}."
+    return f"Other things equal, it leans to the engines in this order: {order}."
+
+
+def _on_contexts(
     space: ChoiceSpace, called: list[str], effect: dict[str, float], error: dict[str, float]
-) -> Iterator[tuple[float, str]]:
+) -> list[str]:
+    gaps = {}
     for number, context in enumerate(space.contexts):
-        names = {f"{CONTEXT_PREFIX}{number}:{engine}": engine for engine in called}
-        best, worst = max(names, key=effect.__getitem__), min(names, key=effect.__getitem__)
-        if (gap := effect[best] - effect[worst]) > 1.5 * error[best] and gap > 0.1:
-            yield -gap, f"Where {_condition(context)}, it leans toward {names[best]}."
+        engines = {f"{CONTEXT_PREFIX}{number}:{engine}": engine for engine in called}
+        best = max(engines, key=effect.__getitem__)
+        gap = effect[best] - min(effect[name] for name in engines)
+        if gap > max(CONTEXT_ERRORS * error[best], CONTEXT_GAP):
+            gaps[f"Where {_condition(context)}, it leans toward {engines[best]}."] = gap
+    return sorted(gaps, key=lambda sentence: (-gaps[sentence], sentence))[:CONTEXTS_NAMED]
 
 
 def _condition(context: Context) -> str:

@@ -1,7 +1,7 @@
 """The direct-method reward model, cross-fitted by source."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,29 @@ from numpy.typing import NDArray
 from cfl.checks import check, check_records
 from cfl.features.space import Features, FeatureSpace
 from cfl.features.word_alignments import WordAlignments
-from cfl.records import Candidate, Input
+from cfl.records import Input
 from cfl.rewards.base import BLIND, FULL, RatedRows, RewardModel
-from cfl.rewards.encoder import NAMES, Encoder
+from cfl.rewards.encoder import Encoder
+from cfl.rewards.forest.examples import build_examples, folds_of, without_lists
 from cfl.rewards.forest.plausibility import Norms, Plausibility
-from cfl.rewards.forest.regressor import Blend, Examples, Forest, Linear, Reading, Regressor
+from cfl.rewards.forest.regressor import Blend, EncoderLinear, Forest, Linear, Regressor
 from cfl.storage.folder import Folder
-from cfl.storage.folds import FOLDS, HELD_OUT_FOLD, source_buckets
+from cfl.storage.folds import FOLDS, HELD_OUT_FOLD
 from cfl.storage.formats import digest, read_arrays, write_arrays
 
 ARRAYS = "regressors.safetensors"
+# The class of each field of a `Regressor` or a `Plausibility`.
+PART_CLASSES: dict[str, Any] = {
+    "forest": Forest,
+    "linear": Linear,
+    "blend": Blend,
+    "source_forest": Forest,
+    "source_linear": Linear,
+    "reading": EncoderLinear,
+    "forward": WordAlignments,
+    "backward": WordAlignments,
+    "norms": Norms,
+}
 
 
 @dataclass(frozen=True)
@@ -53,50 +66,49 @@ class ForestModel(RewardModel):
         self, features: Features, rows: Sequence[int], outputs: Sequence[str]
     ) -> NDArray[np.float64]:
         entries, predictions = features.entries_of(rows, outputs), np.zeros(len(outputs))
-        listed = entries >= 0
-        if unlisted := np.flatnonzero(~listed).tolist():
-            alone = [
-                replace(features.inputs[rows[k]], candidates=[Candidate(outputs[k])])
-                for k in unlisted
-            ]
-            predictions[unlisted] = self._full(Features(alone), np.arange(len(alone)), listed=False)
-        if listed.any():
-            predictions[listed] = self._full(
-                *_lists_holding(features, entries[listed]), listed=True
-            )
+        is_listed = entries >= 0
+        if unlisted := np.flatnonzero(~is_listed).tolist():
+            inputs = [features.inputs[rows[k]] for k in unlisted]
+            alone = Features(without_lists(inputs, [outputs[k] for k in unlisted]))
+            predictions[unlisted] = self._predict_full(alone, np.arange(len(alone)), listed=False)
+        if is_listed.any():
+            lists, entries = _lists_containing(features, entries[is_listed])
+            predictions[is_listed] = self._predict_full(lists, entries, listed=True)
         return predictions
 
-    def _full(
+    def predict(self, features: Features, listed: bool = True) -> NDArray[np.float64]:
+        return self._predict(features, np.ones(len(features), bool), listed, with_blind=True)
+
+    def _predict_full(
         self, features: Features, entries: NDArray[np.intp], listed: bool
     ) -> NDArray[np.float64]:
-        wanted, place = np.unique(entries, return_inverse=True)
-        return self._predict(features, wanted, listed, with_blind=False)[place, FULL]
-
-    def predict(self, features: Features, listed: bool = True) -> NDArray[np.float64]:
-        return self._predict(features, np.arange(len(features)), listed, with_blind=True)
+        wanted = np.bincount(entries, minlength=len(features)) > 0
+        return self._predict(features, wanted, listed, with_blind=False)[entries, FULL]
 
     def _predict(
-        self, features: Features, entries: NDArray[np.intp], listed: bool, with_blind: bool
+        self, features: Features, wanted: NDArray[np.bool_], listed: bool, with_blind: bool
     ) -> NDArray[np.float64]:
-        is_familiar = self.space.uses_lists and self.space.knows_decoder_of(features.inputs)
-        dense = self.space.dense(features, listed and is_familiar)
-        examples = examples_of(self.space, features, dense, self.encoder)
-        folds = (source_buckets(i.text for i in features.inputs) % FOLDS)[features.row[entries]]
-        predictions = np.zeros((len(entries), 2))
-        for fold in np.unique(folds).tolist():
-            some = examples.take(entries[wanted := folds == fold])
-            predictions[wanted] = self.regressors[fold].predict(some)[:, None]
+        """Return [N, 2], in which only the `wanted` candidates are filled in."""
+        knows_lists = self.space.uses_lists and self.space.knows_decoder_of(features.inputs)
+        dense = self.space.dense(features, listed and knows_lists)
+        examples, sources = build_examples(self.space, features, dense, self.encoder)
+        folds = folds_of(features.inputs)
+        predictions = np.zeros((len(features), 2))
+        for fold in np.unique(folds[features.row[wanted]]).tolist():
+            in_fold = folds == fold
+            chosen = wanted & in_fold[features.row]
+            row = (np.cumsum(in_fold) - 1)[features.row[chosen]]
+            arguments = examples.take(chosen), sources.take(in_fold), row
+            predictions[chosen] = self.regressors[fold].predict(*arguments)[:, None]
             if with_blind and fold != HELD_OUT_FOLD:
-                predictions[wanted, BLIND] = self.blind[fold].predict(some)
+                predictions[chosen, BLIND] = self.blind[fold].predict(*arguments)
         if self.plausibility is not None:
-            predictions *= self.plausibility.discount(features, listed, is_familiar)[entries, None]
+            predictions *= self.plausibility.discount(features, listed, knows_lists)[:, None]
         return predictions.clip(max=1)
 
     def of_logged(self, rows: RatedRows) -> NDArray[np.float64]:
-        if self.space.uses_lists:
-            return super().of_logged(rows)
-        pairs = zip(rows.inputs, rows.texts, strict=True)
-        return self([replace(item, candidates=[Candidate(y)]) for item, y in pairs], rows.texts)
+        inputs = rows.inputs if self.space.uses_lists else without_lists(rows.inputs, rows.texts)
+        return self(inputs, rows.texts)
 
     def run_on(self, device: str) -> None:
         if self.encoder:
@@ -106,17 +118,16 @@ class ForestModel(RewardModel):
         return digest([asdict(self.space), [digest(a.tobytes()) for a in self._arrays().values()]])
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
-        wholes: dict[str, Any] = {
-            f"{group}.{fold}": regressor
-            for group, regressors in (("full", self.regressors), ("blind", self.blind))
-            for fold, regressor in enumerate(regressors)
-        }
-        wholes |= {"plausibility": self.plausibility} if self.plausibility else {}
+        """Name each array as in `full.0.forest.roots`."""
+        owners: dict[str, Any] = {f"full.{k}": part for k, part in enumerate(self.regressors)}
+        owners |= {f"blind.{k}": part for k, part in enumerate(self.blind)}
+        if self.plausibility:
+            owners["plausibility"] = self.plausibility
         return {
-            f"{whole}.{part}.{name}": array
-            for whole, parts in wholes.items()
-            for part, named in asdict(parts).items()
-            for name, array in (named or {}).items()
+            f"{prefix}.{part}.{name}": array
+            for prefix, owner in owners.items()
+            for part, arrays in asdict(owner).items()
+            for name, array in (arrays or {}).items()
         }
 
     def write_weights(self, folder: Folder) -> dict[str, Any]:
@@ -128,47 +139,30 @@ class ForestModel(RewardModel):
     def read(cls, folder: Folder, header: Mapping[str, Any]) -> "ForestModel":
         arrays = read_arrays(folder, ARRAYS, header["sha256"])
 
-        def parts(whole: str, *kinds: tuple[str, Any]) -> dict[str, Any]:
-            return {
-                part: kind(*(arrays[f"{whole}.{part}.{item.name}"] for item in fields(kind)))
-                for part, kind in kinds
-                if f"{whole}.{part}.{fields(kind)[0].name}" in arrays
-            }
+        def parts(prefix: str) -> dict[str, Any]:
+            stored = {}
+            for part, part_class in PART_CLASSES.items():
+                keys = [f"{prefix}.{part}.{field.name}" for field in fields(part_class)]
+                if keys[0] in arrays:
+                    stored[part] = part_class(*[arrays[key] for key in keys])
+            return stored
 
-        kinds = [("forest", Forest), ("linear", Linear), ("blend", Blend)]
-        kinds += [("source_forest", Forest), ("source_linear", Linear), ("reading", Reading)]
-        full, blind = (
-            [Regressor(**parts(f"{group}.{fold}", *kinds)) for fold in range(FOLDS)]
-            for group in ("full", "blind")
+        plausibility = parts("plausibility")
+        return cls(
+            space=FeatureSpace(**header["features"]),
+            regressors=[Regressor(**parts(f"full.{fold}")) for fold in range(FOLDS)],
+            blind=[Regressor(**parts(f"blind.{fold}")) for fold in range(FOLDS)],
+            plausibility=Plausibility(**plausibility) if plausibility else None,
+            encoder=Encoder(**header["encoder"]) if header.get("encoder") else None,
         )
-        guard = parts(
-            "plausibility",
-            ("forward", WordAlignments),
-            ("backward", WordAlignments),
-            ("forest", Forest),
-            ("norms", Norms),
-        )
-        space = FeatureSpace(**header["features"])
-        encoder = Encoder(**header["encoder"]) if header.get("encoder") else None
-        return cls(space, full, blind, Plausibility(**guard) if guard else None, encoder)
 
 
-def _lists_holding(
+def _lists_containing(
     features: Features, entries: NDArray[np.intp]
 ) -> tuple[Features, NDArray[np.intp]]:
-    """Only the lists that hold these entries, and the entries' places among them."""
+    """Return only the lists that contain these entries, and the entries' places among them."""
     used, row = np.unique(features.row[entries], return_inverse=True)
     if len(used) == len(features.inputs):
         return features, entries
     fewer = Features([features.inputs[k] for k in used])
     return fewer, fewer.starts[row] + features.rank[entries]
-
-
-def examples_of(
-    space: FeatureSpace, features: Features, dense: NDArray[np.float32], encoder: Encoder | None
-) -> Examples:
-    sparse = space.sparse(features, features.outputs.lengths)
-    of_source = dense[features.starts][:, space.of_source]
-    encoded = encoder(features) if encoder else np.zeros((len(features), 0), np.float16)
-    dense = np.hstack([dense, encoded[:, : len(NAMES)]])
-    return Examples(dense, sparse, of_source, space.source_sparse(features), features.row, encoded)

@@ -18,6 +18,7 @@ SHORT = 0.5
 # And below this share of the chance that its list's likeliest has of being real.
 UNLIKELY = 0.25
 # Within the range of real outputs the discount is gentle, since some of those look odd too.
+# Without it, an output that is cut in half often outscores the whole.
 SLOPE = 0.35
 
 
@@ -29,8 +30,9 @@ class Norms:
     chance: NDArray[np.float64]
     """The mean chance of being real that the forest gives them."""
     least_chance: NDArray[np.float64]
+    """Very few of them have a lower chance."""
     least_ratio: NDArray[np.float64]
-    """These two are what very few of them fall below. The ratio is of their lengths."""
+    """Very few of them have a lower ratio of their length to the source's."""
 
 
 @dataclass(frozen=True)
@@ -38,52 +40,62 @@ class Plausibility:
     forward: WordAlignments
     backward: WordAlignments
     forest: Forest
-    """Tells logged pairs from spoiled ones."""
+    """It tells logged pairs from corrupted ones."""
     norms: Norms
 
-    def discount(self, lists: Lists, listed: bool, is_familiar: bool) -> NDArray[np.float64]:
-        """[N] factors, which are near 1 for outputs like those in the log.
+    def discount(self, lists: Lists, listed: bool, knows_lists: bool) -> NDArray[np.float64]:
+        """Return a factor for each candidate, [N], which is near 1 for outputs like the log's.
 
         `listed` outputs come from a real system, so they are measured only against their list:
-        by their length and, unless the model `is_familiar` with such lists, by their words.
+        by their length and, unless the model was fitted on such lists, by their words.
         """
-        size, source_size = lengths(lists.texts), lengths(lists.source_texts)[lists.row]
-        _, usual, least_chance, least_ratio = (
-            np.interp(source_size, self.norms.length, norm) for norm in vars(self.norms).values()
-        )
-        least_size = least_ratio * source_size
+        norms = self.norms
+        length, source_length = lengths(lists.texts), lengths(lists.source_texts)[lists.row]
+        least_length = source_length * np.interp(source_length, norms.length, norms.least_ratio)
         if listed:
-            least_size = np.minimum(least_size, SHORT * lists.list_mean(size))
-        factor = np.minimum(size / least_size, 1) ** 2
-        if listed and is_familiar:
+            least_length = np.minimum(least_length, SHORT * lists.list_mean(length))
+        factor = np.minimum(length / least_length, 1) ** 2
+        if listed and knows_lists:
             return factor
         sources = [lists.source_texts[row] for row in lists.row]
-        chance = self.forest.predict(clues(self.forward, self.backward, sources, lists.texts))
+        pairs = list(zip(sources, lists.texts, strict=True))
+        chance = self.forest.predict(pair_features(self.forward, self.backward, pairs))
         if listed:
             least_chance = UNLIKELY * np.maximum.reduceat(chance, lists.starts)[lists.row]
+        else:
+            least_chance = np.interp(source_length, norms.length, norms.least_chance)
         factor = np.minimum(factor, (chance + 0.01) / (least_chance + 0.01))
-        return factor if listed else factor * (1 + SLOPE * (chance - usual) / usual.clip(min=0.5))
+        if listed:
+            return factor
+        usual = np.interp(source_length, norms.length, norms.chance)
+        return factor * (1 + SLOPE * (chance - usual) / usual.clip(min=0.5))
 
 
-def clues(
-    forward: WordAlignments,
-    backward: WordAlignments,
-    sources: Sequence[str],
-    outputs: Sequence[str],
+def pair_features(
+    forward: WordAlignments, backward: WordAlignments, pairs: Sequence[tuple[str, str]]
 ) -> NDArray[np.float32]:
-    """[N, 11]: how well each pair's words, lengths and last characters agree."""
-    ours, theirs = stems(sources), stems(outputs)
-    there, back = forward.evidence(ours, theirs), backward.evidence(theirs, ours)
-    sizes = np.log(lengths(sources)), np.log(lengths(outputs))
-    closed = [[not text.rstrip()[-1:].isalnum() for text in side] for side in (sources, outputs)]
-    others = [
-        there[:, 0] + back[:, 0],
-        *sizes,
-        sizes[1] - sizes[0],
-        np.diff(np.array(closed, float), axis=0)[0],
+    """Return [N, 11]: how well each source and output agree in words, length and last character."""
+    sources, outputs = [source for source, _ in pairs], [output for _, output in pairs]
+    source_stems, output_stems = stems(sources), stems(outputs)
+    of_source = forward.evidence(source_stems, output_stems)
+    of_output = backward.evidence(output_stems, source_stems)
+    source_length, output_length = np.log(lengths(sources)), np.log(lengths(outputs))
+    columns = [
+        of_source,
+        of_output,
+        of_source[:, 0] + of_output[:, 0],
+        source_length,
+        output_length,
+        output_length - source_length,
+        _ends_in_punctuation(outputs) - _ends_in_punctuation(sources),
     ]
-    return np.column_stack([there, back, *others]).astype(np.float32)
+    return np.column_stack(columns).astype(np.float32)
 
 
 def lengths(texts: Sequence[str]) -> NDArray[np.float64]:
+    """Count each text's characters, plus one so that no length is zero."""
     return np.array([len(text.strip()) + 1 for text in texts], dtype=float)
+
+
+def _ends_in_punctuation(texts: Sequence[str]) -> NDArray[np.float64]:
+    return np.array([not text.rstrip()[-1:].isalnum() for text in texts], dtype=float)

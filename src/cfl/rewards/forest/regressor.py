@@ -1,4 +1,4 @@
-"""A fitted forest with its n-gram correction, held as plain arrays."""
+"""A fitted regressor as plain arrays, which are stored under the names of these classes' fields."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from cfl.features.sparse import SPARSE_SIZE
+from cfl.rewards.forest.examples import Examples, Sources
 
 LEAF = -1
 # So many paths fit in the processor's cache, with their trees.
 PATHS_AT_ONCE = 32_768
-# Between looks at which paths have ended.
+# Paths go down so many levels before those that have ended are dropped.
 LEVELS_AT_ONCE = 4
 
 
@@ -38,7 +39,7 @@ class Forest:
 
     @cached_property
     def _steps(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The features and the children, where a leaf leads to itself."""
+        """Each node's feature, and its two children end to end. A leaf leads to itself."""
         is_leaf = self.feature == LEAF
         children = np.where(is_leaf[:, None], np.arange(len(is_leaf))[:, None], self.children)
         return self.feature.clip(min=0).astype(np.intp), children.astype(np.intp).ravel()
@@ -46,8 +47,9 @@ class Forest:
     def _descend(
         self, node: NDArray[np.intp], start: NDArray[np.intp], cells: NDArray[np.float64]
     ) -> NDArray[np.intp]:
-        """The leaf under each node, for the row whose features begin at `start` in `cells`."""
-        (feature, children), leaves, moving = self._steps, node.copy(), np.arange(len(node))
+        """Return the leaf under each node, for the row that begins at `start` in `cells`."""
+        feature, children = self._steps
+        leaves, moving = node.copy(), np.arange(len(node))
         while len(moving):
             for _ in range(LEVELS_AT_ONCE):
                 right = cells.take(start + feature.take(node)) > self.value.take(node)
@@ -60,6 +62,8 @@ class Forest:
 
 @dataclass(frozen=True)
 class Linear:
+    """A linear function of dense and hashed features. Of the latter, it lists those that count."""
+
     intercept: NDArray[np.float64]
     dense: NDArray[np.float64]
     sparse_columns: NDArray[np.int32]
@@ -76,7 +80,7 @@ class Linear:
 
 
 @dataclass(frozen=True)
-class Reading:
+class EncoderLinear:
     """A linear function of an encoder's features."""
 
     intercept: NDArray[np.float64]
@@ -101,49 +105,27 @@ class Blend:
 
 
 @dataclass(frozen=True)
-class Examples:
-    """The features of N outputs, and those of the B inputs that they answer."""
-
-    dense: NDArray[np.float32]
-    sparse: csr_array
-    source_dense: NDArray[np.float32]
-    source_sparse: csr_array
-    row: NDArray[np.int64]
-    """[N]: each output's input."""
-    encoded: NDArray[np.float16]
-    """[N, E], from a pretrained encoder. Without one, E is 0."""
-
-    def take(self, outputs: NDArray[np.intp]) -> "Examples":
-        inputs, row = np.unique(self.row[outputs], return_inverse=True)
-        return Examples(
-            self.dense[outputs],
-            self.sparse[outputs],
-            self.source_dense[inputs],
-            self.source_sparse[inputs],
-            row,
-            self.encoded[outputs],
-        )
-
-
-@dataclass(frozen=True)
 class Regressor:
-    """The source's part comes first, and the output's part explains only what that leaves."""
+    """A sum of parts. Those of the source were fitted first, so they explain what they can."""
 
     forest: Forest
     linear: Linear
     blend: Blend
     source_forest: Forest | None = None
     source_linear: Linear | None = None
-    """A model in format version 1 has neither."""
-    reading: Reading | None = None
+    """A model in format version 1 has no parts for the source."""
+    reading: EncoderLinear | None = None
 
-    def predict(self, examples: Examples) -> NDArray[np.float64]:
+    def predict(
+        self, examples: Examples, sources: Sources, row: NDArray[np.int64]
+    ) -> NDArray[np.float64]:
+        """Return the rewards [N] of outputs, each of which answers its `row` of the sources."""
         forest = self.forest.predict(examples.dense)
         linear = self.linear.predict(examples.dense, examples.sparse)
-        if self.source_forest and self.source_linear:
-            dense, sparse = examples.source_dense, examples.source_sparse
-            forest += self.source_forest.predict(dense)[examples.row]
-            linear += self.source_linear.predict(dense, sparse)[examples.row]
+        if self.source_forest:
+            forest += self.source_forest.predict(sources.dense)[row]
+        if self.source_linear:
+            linear += self.source_linear.predict(sources.dense, sources.sparse)[row]
         if self.reading:
             linear += self.reading.predict(examples.encoded)
         return self.blend.reward(forest, linear)

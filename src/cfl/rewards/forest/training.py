@@ -1,4 +1,4 @@
-"""Fitting a regressor with scikit-learn."""
+"""Fitting one regressor: a random forest by scikit-learn, and ridge regressions for the rest."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,34 +11,34 @@ from scipy.sparse import csr_array, hstack, vstack
 from sklearn.ensemble import RandomForestRegressor
 from threadpoolctl import threadpool_limits
 
-from cfl.features.sparse import without_empty_columns
-from cfl.rewards.base import GRADE_DEVIATION
-from cfl.rewards.forest.differences import Differences
-from cfl.rewards.forest.reading import fit_reading
-from cfl.rewards.forest.regressor import LEAF, Blend, Examples, Forest, Linear, Regressor
-from cfl.rewards.forest.ridge import solve_closely, solve_roughly
+from cfl.rewards.base import GRADE_DEVIATION, FitOptions
+from cfl.rewards.encoder import NAMES
+from cfl.rewards.forest.examples import Differences, Examples, Sources
+from cfl.rewards.forest.regressor import LEAF, Blend, EncoderLinear, Forest, Linear, Regressor
+from cfl.rewards.forest.ridge import solve_closely
+from cfl.ridge import MANY_ROWS, Vector, dense_ridge, sparse_ridge
 from cfl.runtime.threads import thread_count
 
-# Sentence BLEU follows the words closely; people's ratings are noisier, and need more penalty.
-# Each penalty that is tried maps to a lighter one to use: only the error across sources can be
-# measured, and the ranking within a source gains from words that this error would shrink away.
+# Sentence BLEU follows the words closely. Thumbs are far noisier, and need the heavier penalty.
+# Each penalty that is tried maps to a lighter one to use.
 RIDGE_PENALTIES = {5.0: 2.0, 60.0: 24.0}
-# Against word features, a dense feature is penalised as if it were this large.
+ENCODER_PENALTIES = 10.0 * 3.0 ** np.arange(8)
+# A dense feature is penalised as if it were this large, or it would fit the noise in few ratings.
 DENSE_SCALE = 0.2
-# Beyond so many rows, a tree takes a sample of them, and the linear part is solved roughly.
-# Neither ranks candidates worse, and each saves most of its time.
-MANY_ROWS = 6000
-ROWS_WORTH_THREADS = 2000
+# Each of the encoder's matches is penalised as if it had this deviation, and each embedding 1.
+MATCH_SCALE = 0.5
 # Trees rank one source's candidates more noisily than the linear part does.
 FOREST_SHARE = 0.25
+MIN_LEAF_ROWS = 10
+# A tree takes a sample of at most so many rows, which saves time and ranks no worse.
+MAX_TREE_ROWS = 6000
+ROWS_WORTH_THREADS = 2000
 MIN_SKEW_REMOVED = 0.2
-# A feature of this size is hardly penalised.
-CONSTANT = 3.0
 
 
 @contextmanager
 def fitting() -> Iterator[None]:
-    """Settings of the whole process, under which the functions here are to run."""
+    """Set up the whole process for the functions of this module."""
     # BLAS's threads would add in an order that depends on their number, and the solver stops
     # early enough for that to show. A learner then magnifies it into another model.
     with threadpool_limits(1, "blas"), warnings.catch_warnings():
@@ -49,51 +49,65 @@ def fitting() -> Iterator[None]:
 
 def fit_regressor(
     examples: Examples,
-    rewards: NDArray[np.float64],
+    sources: Sources,
+    rewards: Vector,
+    differences: Differences | None,
     penalty: float,
-    trees: int,
-    seed: int,
-    compared: Differences | None = None,
-) -> tuple[Regressor, NDArray[np.float64]]:
-    """From one output an input. Also returns the dense features' importances to the output."""
+    options: FitOptions,
+) -> tuple[Regressor, Vector]:
+    """Fit each part of a regressor to what the parts before it leave of B rows' `rewards`.
+
+    Also return the importance of each dense feature to the forest.
+    """
     exponent = choose_exponent(rewards)
-    left, parts = rewards ** (1 / exponent), []
-    reading, to_ratings = None, left.std() / GRADE_DEVIATION
+    targets = residuals = rewards ** (1 / exponent)
+    if differences:
+        grades = differences.grades * targets.std() / GRADE_DEVIATION
+        differences = replace(differences, grades=grades)
+
+    encoder_linear = None
     if examples.encoded.size:
-        reading, left = fit_reading(examples.encoded, left)
-    if compared:
-        explained = compared.encoded @ reading.weights if reading else 0
-        compared = replace(compared, grades=to_ratings * compared.grades - explained)
-    stages = (
-        (examples.source_dense, examples.source_sparse, max(trees // 2, 10), 30, 1.0, None),
-        (examples.dense, examples.sparse, trees, 10, DENSE_SCALE, compared),
+        encoder_linear, residuals = _fit_encoder_linear(examples.encoded, targets)
+        if differences:
+            explained = differences.encoded @ encoder_linear.weights
+            differences = replace(differences, grades=differences.grades - explained)
+
+    source_forest = fit_trees(
+        sources.dense, residuals, max(options.trees // 2, 10), options.seed, 30
     )
-    for dense, sparse, count, leaf, scale, further in stages:
-        forest = fit_trees(dense, left, count, leaf, seed)
-        left = left - FOREST_SHARE * forest.oob_prediction_
-        linear = _fit_linear(dense, sparse, left, penalty, scale, further)
-        left = left - linear.predict(dense, sparse)
-        parts.append((forest, linear))
-    blend = Blend(*np.array([[FOREST_SHARE], [exponent], [0.0]]))
+    residuals = residuals - FOREST_SHARE * source_forest.oob_prediction_
+    source_linear = _fit_linear(sources.dense, sources.sparse, residuals, penalty, dense_scale=1)
+    residuals = residuals - source_linear.predict(sources.dense, sources.sparse)
+
+    forest = fit_trees(examples.dense, residuals, options.trees, options.seed)
+    residuals = residuals - FOREST_SHARE * forest.oob_prediction_
+    linear = _fit_linear(examples.dense, examples.sparse, residuals, penalty, differences)
+    residuals = residuals - linear.predict(examples.dense, examples.sparse)
+
+    offset = 0.0
     if exponent != 1:
         # The square of a mean root falls short of the mean, by the roots' variance.
-        fitted = (rewards ** (1 / exponent) - left).clip(0, 1) ** exponent
-        blend = replace(blend, offset=(rewards - fitted).mean(keepdims=True))
-    (source_forest, source_linear), (forest, linear) = parts
+        offset = np.mean(rewards - (targets - residuals).clip(0, 1) ** exponent)
     regressor = Regressor(
-        export_forest(forest), linear, blend, export_forest(source_forest), source_linear, reading
+        forest=export_forest(forest),
+        linear=linear,
+        blend=Blend(np.array([FOREST_SHARE]), np.array([exponent]), np.array([offset])),
+        source_forest=export_forest(source_forest),
+        source_linear=source_linear,
+        reading=encoder_linear,
     )
     return regressor, forest.feature_importances_
 
 
 def fit_trees(
-    dense: NDArray[np.float32], targets: NDArray[np.float64], trees: int, leaf: int, seed: int
+    dense: NDArray[np.float32], targets: Vector, trees: int, seed: int, leaf: int = MIN_LEAF_ROWS
 ) -> RandomForestRegressor:
+    """Fit a random forest on features [B, D], with its out-of-bag predictions."""
     forest = RandomForestRegressor(
         trees,
         min_samples_leaf=leaf,
         max_features=1 / 3,
-        max_samples=min(len(targets), MANY_ROWS),
+        max_samples=min(len(targets), MAX_TREE_ROWS),
         oob_score=True,
         random_state=seed,
         n_jobs=thread_count() if len(targets) > ROWS_WORTH_THREADS else 1,
@@ -101,35 +115,33 @@ def fit_trees(
     return forest.fit(dense, targets)
 
 
-def choose_exponent(rewards: NDArray[np.float64]) -> float:
-    """2 where a few high rewards would dominate the fit, as in BLEU, and their roots would not.
+def choose_exponent(rewards: Vector) -> float:
+    """Return 2 where a few high rewards would dominate the fit and their roots would not, or 1.
 
-    A root changes nothing about clicks, and makes ratings that are mostly high more lopsided.
+    Roots fit BLEU better. They change nothing for clicks, and skew mostly high ratings further.
     """
 
-    def skew(values: NDArray[np.float64]) -> float:
+    def skew(values: Vector) -> float:
         return abs(np.mean(((values - values.mean()) / max(values.std(), 1e-9)) ** 3))
 
     return 2.0 if skew(rewards) - skew(np.sqrt(rewards)) > MIN_SKEW_REMOVED else 1.0
 
 
-def choose_penalty(
-    dense: NDArray[np.float32],
-    sparse: csr_array,
-    rewards: NDArray[np.float64],
-    fitted: NDArray[np.intp],
-    tested: NDArray[np.intp],
-) -> float:
+def choose_penalty(examples: Examples, rewards: Vector, is_tested: NDArray[np.bool_]) -> float:
+    """Return the penalty under which the other rows predict the tested ones best."""
+    if examples.encoded.size:
+        _, rewards = _fit_encoder_linear(examples.encoded, rewards)
+    fitted, tested = examples.take(~is_tested), examples.take(is_tested)
+
     def error(penalty: float) -> float:
-        linear = _fit_linear(dense[fitted], sparse[fitted], rewards[fitted], penalty)
-        return float(
-            np.square(linear.predict(dense[tested], sparse[tested]) - rewards[tested]).sum()
-        )
+        linear = _fit_linear(fitted.dense, fitted.sparse, rewards[~is_tested], penalty)
+        return np.square(linear.predict(tested.dense, tested.sparse) - rewards[is_tested]).sum()
 
     return RIDGE_PENALTIES[min(RIDGE_PENALTIES, key=error)]
 
 
 def export_forest(forest: RandomForestRegressor) -> Forest:
+    """Copy a fitted forest into plain arrays, which are stored and run without scikit-learn."""
     trees = [estimator.tree_ for estimator in forest.estimators_]
     sizes = np.array([tree.node_count for tree in trees])
     roots = np.cumsum(sizes) - sizes
@@ -147,27 +159,43 @@ def export_forest(forest: RandomForestRegressor) -> Forest:
 def _fit_linear(
     dense: NDArray[np.float32],
     sparse: csr_array,
-    targets: NDArray[np.float64],
+    targets: Vector,
     penalty: float,
-    scale: float = DENSE_SCALE,
-    compared: Differences | None = None,
+    differences: Differences | None = None,
+    dense_scale: float = DENSE_SCALE,
 ) -> Linear:
-    constant = np.zeros((len(targets), 0))
-    if compared:
-        # A difference has no intercept, so the ratings get theirs as a feature.
-        constant = np.r_[np.full(len(targets), CONSTANT), np.zeros(len(compared.grades))][:, None]
-        dense, sparse = np.r_[dense, compared.dense], vstack([sparse, compared.sparse], "csr")
-        targets = np.r_[targets, compared.grades]
-    used, columns = without_empty_columns(sparse)
-    parts = [csr_array(dense * scale), used, csr_array(constant)]
-    solve, kind = (solve_roughly, "f4") if len(targets) > MANY_ROWS else (solve_closely, "f8")
-    weights, intercept = solve(hstack(parts, "csr", kind), targets, penalty, not compared)
-    dense_weights, sparse_weights, offset = np.split(
-        weights, np.cumsum([dense.shape[1], len(columns)])
-    )
+    rated = len(targets)
+    if differences:
+        dense = np.r_[dense, differences.dense]
+        sparse = vstack([sparse, differences.sparse], "csr")
+        targets = np.r_[targets, differences.grades]
+    design = hstack([csr_array(dense * dense_scale), sparse], "csr")
+    if differences or rated > MANY_ROWS:
+        # In a difference, the intercept cancels.
+        weights, intercept = sparse_ridge(design, targets, penalty, np.arange(len(targets)) < rated)
+    else:
+        weights, intercept = solve_closely(design, targets, penalty)
+    dense_weights, sparse_weights = np.split(weights, [dense.shape[1]])
+    columns = np.flatnonzero(sparse_weights != 0).astype(np.int32)
     return Linear(
-        np.array([intercept + CONSTANT * offset.sum()]),
-        dense_weights * scale,
-        columns,
-        sparse_weights.astype(np.float32),
+        intercept=np.array([intercept]),
+        dense=dense_weights * dense_scale,
+        sparse_columns=columns,
+        sparse=sparse_weights[columns].astype(np.float32),
     )
+
+
+def _fit_encoder_linear(
+    encoded: NDArray[np.float16], targets: Vector
+) -> tuple[EncoderLinear, Vector]:
+    """Also return each row's error when it is left out."""
+    design = encoded.astype(np.float32)
+    means = design.mean(0)
+    match_variances, variances = np.split(design.var(0) + 1e-8, [len(NAMES)])
+    embedding_variances = np.repeat(variances.reshape(3, -1).sum(1), len(variances) // 3)
+    scales = np.r_[MATCH_SCALE * match_variances**-0.5, embedding_variances**-0.5]
+    design = (design - means) * scales.astype(np.float32)
+    weights, errors = dense_ridge(design, targets, ENCODER_PENALTIES)
+    weights *= scales
+    intercept = targets.mean() - means @ weights
+    return EncoderLinear(np.array([intercept]), weights.astype(np.float32)), errors

@@ -1,0 +1,68 @@
+"""The two ways to choose among engines, and all that differs between them."""
+
+from abc import ABC, abstractmethod
+
+import torch
+
+from cfl.errors import CflError
+from cfl.evaluation.doubts import reason_for_no_verdict
+from cfl.feedback.rated_logs import RatedLogs
+from cfl.feedback.screened import ScreenedFeedback
+from cfl.policies.gibbs import GibbsRanker, GibbsRouter
+from cfl.policies.policy import Policy
+
+
+class EngineTask(ABC):
+    name: str
+    """What a result gives as its estimator."""
+    reads_outputs: bool
+    ranker: GibbsRanker
+    policy: Policy
+
+    @abstractmethod
+    def feedback(self, logs: RatedLogs) -> tuple[list[RatedLogs], list[ScreenedFeedback]]:
+        """Return the logs under each kind of rating that it takes, and what grades whole lists."""
+
+
+class OutputChoice(EngineTask):
+    """Every engine is called, and the policy shows one of their outputs."""
+
+    name, reads_outputs = "engines", True
+
+    def __init__(self, device: torch.device) -> None:
+        self.ranker = GibbsRanker(device=device)
+        self.policy = Policy(ranker=self.ranker)
+
+    def feedback(self, logs: RatedLogs) -> tuple[list[RatedLogs], list[ScreenedFeedback]]:
+        grading = [screened.on(logs.logs) for screened in logs.screened_feedback]
+        return _usable([logs]), grading
+
+
+class Routing(EngineTask):
+    """The policy picks the one engine to call, so other feedback counts as implied ratings."""
+
+    name, reads_outputs = "router", False
+
+    def __init__(self, logs: RatedLogs, device: torch.device) -> None:
+        self.ranker = GibbsRouter(logs.systems, device=device)
+        self.policy = Policy(router=self.ranker)
+
+    def feedback(self, logs: RatedLogs) -> tuple[list[RatedLogs], list[ScreenedFeedback]]:
+        others = [other for other in logs.screened_feedback if other.kind is not logs.stand_in]
+        usable = _usable([logs, *map(logs.rated_by, others)])
+        if not usable:
+            raise CflError(f"{logs.newest} cannot teach a router. {reason_for_no_verdict(logs)}")
+        return usable, []
+
+
+def task_for(logs: RatedLogs, device: torch.device) -> EngineTask:
+    """Return a choice among outputs if the logs have every engine's, and otherwise routing."""
+    if logs.has_candidates:
+        return OutputChoice(device)
+    if any(log.has_candidates for log in logs):
+        raise CflError("Only some of these logs hold every engine's output. Give one kind.")
+    return Routing(logs, device)
+
+
+def _usable(ratings: list[RatedLogs]) -> list[RatedLogs]:
+    return [logs for logs in ratings if logs.rated and not logs.hold_only_faults]

@@ -1,0 +1,99 @@
+"""What the forest and its linear part read: the features of outputs, and of their differences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from cfl.features.contrasts import RowArrays, contrast_matrix
+from cfl.features.space import Features, FeatureSpace
+from cfl.records import Candidate, Input
+from cfl.rewards.base import GradedLists
+from cfl.rewards.encoder import NAMES, Encoder
+from cfl.storage.folds import FOLDS, source_buckets
+
+
+@dataclass(frozen=True)
+class Examples(RowArrays):
+    """The features of N outputs."""
+
+    dense: NDArray[np.float32]
+    sparse: csr_array
+    encoded: NDArray[np.float16]
+    """[N, E], from a pretrained encoder. Without one, E is 0."""
+
+
+@dataclass(frozen=True)
+class Sources(RowArrays):
+    """The features of B inputs, whatever their outputs."""
+
+    dense: NDArray[np.float32]
+    sparse: csr_array
+
+
+@dataclass(frozen=True)
+class Differences(RowArrays):
+    """How M graded outputs differ from the first of their list, times the root of their weight."""
+
+    dense: NDArray[np.float32]
+    sparse: csr_array
+    encoded: NDArray[np.float32]
+    grades: NDArray[np.float64]
+    folds: NDArray[np.int64]
+
+
+def folds_of(inputs: Sequence[Input]) -> NDArray[np.int64]:
+    return source_buckets(item.text for item in inputs) % FOLDS
+
+
+def without_lists(inputs: Sequence[Input], outputs: Sequence[str]) -> list[Input]:
+    """Return the inputs, each with its output as its only candidate."""
+    pairs = zip(inputs, outputs, strict=True)
+    return [replace(item, candidates=[Candidate(output)]) for item, output in pairs]
+
+
+def build_examples(
+    space: FeatureSpace, lists: Features, dense: NDArray[np.float32], encoder: Encoder | None
+) -> tuple[Examples, Sources]:
+    """Complete the `dense` features [N, D] of these lists with all the others."""
+    encoded = encoder(lists) if encoder else np.zeros((len(lists), 0), np.float16)
+    with_matches = np.hstack([dense, encoded[:, : len(NAMES)]])
+    examples = Examples(with_matches, space.sparse(lists, lists.outputs.lengths), encoded)
+    return examples, Sources(space.source_dense(lists, dense), space.source_sparse(lists))
+
+
+def shown_examples(
+    space: FeatureSpace, inputs: Sequence[Input], outputs: Sequence[str], encoder: Encoder | None
+) -> tuple[Examples, Sources]:
+    """Return the features of one output for each input, which must be in its list."""
+    lists = Features(inputs)
+    shown = lists.entries_of(range(len(inputs)), outputs)
+    assert (shown >= 0).all()
+    pairs = zip(inputs, shown.tolist(), strict=True)
+    alone = Features([replace(item, candidates=[lists.candidates[k]]) for item, k in pairs])
+    return build_examples(space, alone, space.dense(lists)[shown], encoder)
+
+
+def build_differences(
+    space: FeatureSpace, graded: GradedLists, encoder: Encoder | None
+) -> Differences:
+    """Turn corrections, marks or preferences into further rows of the ridge regression."""
+    lists = Features(graded.inputs)
+    examples, _ = build_examples(space, lists, space.dense(lists, graded.are_listed), encoder)
+    is_graded = np.isfinite(graded.grades)
+    is_first = np.zeros(len(lists), dtype=bool)
+    is_first[lists.best_entries(is_graded.astype(float))] = True
+    entries = np.flatnonzero(is_graded & ~is_first)
+    row = lists.row[entries]
+    # The entries of one list repeat each other's differences, so k of them count as √k.
+    weights = graded.weights[row] / np.sqrt(np.bincount(row)[row])
+    contrasts = contrast_matrix(lists, entries, is_first, weights).astype(np.float32)
+    return Differences(
+        dense=contrasts @ examples.dense,
+        sparse=contrasts @ space.sparse_within_lists(lists),
+        encoded=contrasts @ examples.encoded.astype(np.float32),
+        grades=contrasts @ np.nan_to_num(graded.grades),
+        folds=folds_of(graded.inputs)[row],
+    )

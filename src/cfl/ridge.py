@@ -1,0 +1,77 @@
+"""Ridge regression: the weights that minimise ‖Xw + intercept − y‖² + penalty · ‖w‖².
+
+The solvers are SciPy's and NumPy's. scikit-learn's are slower here, and take a second to import.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, diags_array
+from scipy.sparse.linalg import LinearOperator, cg
+
+Vector = NDArray[np.float64]
+
+# Beyond so many rows it is solved roughly, in float32. That saves most of the time, and leaves the
+# predictions within about 1% of their spread from the exact ones.
+MANY_ROWS = 6000
+TOLERANCE, ROUGH_TOLERANCE = 1e-4, 3e-3
+
+
+def sparse_ridge(
+    design: csr_array, targets: Vector, penalty: float, has_intercept: bool | NDArray[np.bool_]
+) -> tuple[Vector, float]:
+    """Return the weights [D] and the intercept for a design [B, D], by conjugate gradients.
+
+    `has_intercept` [B] may say which rows share the intercept. Most columns may be empty.
+    """
+    is_rough = len(targets) > MANY_ROWS
+    dtype: Any = np.float32 if is_rough else np.float64
+    matrix, columns = _without_empty_columns(design, dtype)
+    transposed = matrix.T
+    constant = np.full(len(targets), has_intercept, dtype)
+    count = max(float(constant.sum()), 1)
+    means, mean_target = transposed @ constant / count, float(constant @ targets) / count
+
+    def normal_equations(weights: Vector) -> Vector:
+        centred = matrix @ weights - constant * (means @ weights)
+        return transposed @ centred - means * (constant @ centred) + penalty * weights
+
+    # Without this preconditioner, common words would take most of the steps.
+    squares = np.bincount(matrix.indices, matrix.data**2, len(columns)) - count * means**2
+    weights, _ = cg(
+        LinearOperator((len(columns), len(columns)), normal_equations, dtype=dtype),
+        transposed @ (targets - constant * mean_target).astype(dtype),
+        rtol=ROUGH_TOLERANCE if is_rough else TOLERANCE,
+        M=diags_array((squares.clip(min=0) + penalty) ** -0.5, dtype=dtype),
+    )
+    all_weights = np.zeros(design.shape[1])
+    all_weights[columns] = weights
+    return all_weights, mean_target - float(means @ weights)
+
+
+def dense_ridge(
+    design: NDArray[np.floating], targets: Vector, penalties: Vector
+) -> tuple[Vector, Vector]:
+    """Return the weights [D] and the leave-one-out errors [B] for a centred design [B, D].
+
+    Of the `penalties`, it takes the one whose errors are least. The intercept is the mean target.
+    """
+    centred = (targets - targets.mean()).astype(design.dtype)
+    eigenvalues, axes = np.linalg.eigh((design.T @ design).astype(float))
+    rotated = design @ axes.astype(design.dtype)
+    shrinkage = (1 / (eigenvalues[:, None] + penalties)).astype(design.dtype)
+    weights = (rotated.T @ centred)[:, None] * shrinkage
+    errors = (centred[:, None] - rotated @ weights) / (1 - rotated**2 @ shrinkage)
+    best = np.square(errors).sum(0).argmin()
+    return axes @ weights[:, best], errors[:, best].astype(float)
+
+
+def _without_empty_columns(matrix: csr_array, dtype: Any) -> tuple[csr_array, NDArray[np.intp]]:
+    """Also return the numbers that the remaining columns had."""
+    numbers = np.zeros(matrix.shape[1], dtype=np.int32)
+    numbers[matrix.indices] = 1
+    used = np.flatnonzero(numbers)
+    numbers[used] = np.arange(len(used))
+    arrays = matrix.data.astype(dtype, copy=False), numbers.take(matrix.indices), matrix.indptr
+    return csr_array(arrays, (matrix.shape[0], len(used))), used
