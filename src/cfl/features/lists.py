@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfl.features.ngrams import NgramCounts
-from cfl.features.tokens import Indices, Tokens
-from cfl.features.words import Words
+from cfl.features.tokens import Indices, Tokens, Words
 from cfl.records import Input
 from cfl.texts import canonical
 

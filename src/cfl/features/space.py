@@ -157,10 +157,10 @@ class FeatureSpace:
         """As `sparse`, with one scale for a whole list, so that its shared words cancel."""
         return self.sparse(features, features.list_mean(features.outputs.lengths))
 
-    def source_dense(self, features: Features, dense: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Return for each input the columns of `dense` [N, D] that do not depend on the output."""
-        is_of_source = [name.startswith(("source_", COLUMN_PREFIX)) for name in self.means]
-        return dense[features.starts][:, is_of_source]
+    @property
+    def source_columns(self) -> list[bool]:
+        """Which dense features are the same whatever the output."""
+        return [name.startswith(("source_", COLUMN_PREFIX)) for name in self.means]
 
     def source_sparse(self, features: Features) -> csr_array:
         """Return [B, SPARSE_SIZE]: each source's words, its categories and its rater."""

@@ -2,13 +2,14 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from cfl.records import Span
 
@@ -67,10 +68,10 @@ class Tokens:
 
     def ngrams(self, order: int) -> tuple[Hashes, Indices]:
         """Return the hash of every n-gram, and the number of the text that it is in."""
-        count = max(len(self.hashes) - order + 1, 0)
-        hashes, owner = combine_hashes(self.hashes[:count], order), self.owner[:count]
+        total = max(len(self.hashes) - order + 1, 0)
+        hashes, owner = combine_hashes(self.hashes[:total], order), self.owner[:total]
         for offset in range(1, order):
-            hashes = combine_hashes(hashes, self.hashes[offset : offset + count])
+            hashes = combine_hashes(hashes, self.hashes[offset : offset + total])
         within = owner == self.owner[order - 1 :]
         return hashes[within], owner[within]
 
@@ -80,6 +81,47 @@ class Tokens:
         hashes = np.zeros(lengths.sum(), dtype=np.uint64)
         hashes[np.arange(len(self.hashes)) + 2 * self.owner + 1] = self.hashes
         return Tokens(hashes, np.repeat(np.arange(len(lengths)), lengths), lengths)
+
+
+@dataclass(frozen=True)
+class Words:
+    """Word i is `vocabulary[codes[i]]`, and stands in the text `owner[i]`.
+
+    Whatever Python does to a word is then done once for each distinct one.
+    """
+
+    vocabulary: Sequence[str]
+    codes: Indices
+    owner: Indices
+    lengths: Indices
+
+    @classmethod
+    def from_texts(cls, texts: Sequence[str]) -> "Words":
+        # No word contains a space, so the slow pattern need only see each spaced chunk once.
+        chunks, chunk_codes, chunks_per_text = _numbered(map(str.split, texts))
+        vocabulary, word_codes, words_per_chunk = _numbered(map(TOKEN.findall, chunks))
+        chunk_starts = np.cumsum(words_per_chunk) - words_per_chunk
+        counts = words_per_chunk[chunk_codes]
+        codes = word_codes[joined_ranges(chunk_starts[chunk_codes], counts)]
+        owner = np.repeat(np.repeat(np.arange(len(texts)), chunks_per_text), counts)
+        return cls(vocabulary, codes, owner, np.bincount(owner, minlength=len(texts)))
+
+    def apply(self, function: Callable[[str], Any], dtype: DTypeLike = bool) -> NDArray[Any]:
+        """Return the function's value for every word of every text."""
+        return np.fromiter(map(function, self.vocabulary), dtype)[self.codes]
+
+    def hashed(self, spelling: Callable[[str], str] = str) -> Tokens:
+        hashes = self.apply(lambda word: hash_token(spelling(word)), np.uint64)
+        return Tokens(hashes, self.owner, self.lengths)
+
+
+def _numbered(groups: Iterable[list[str]]) -> tuple[list[str], Indices, Indices]:
+    """Return the distinct strings, each string's number among them, and each group's size."""
+    listed = list(groups)
+    flat = list(chain.from_iterable(listed))
+    numbers = dict(zip(dict.fromkeys(flat), count()))
+    codes = np.fromiter(map(numbers.__getitem__, flat), np.int64, len(flat))
+    return list(numbers), codes, np.fromiter(map(len, listed), np.int64)
 
 
 def gravity_of_pieces(

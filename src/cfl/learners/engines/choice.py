@@ -18,7 +18,7 @@ from cfl.features.space import Features
 from cfl.learners.engines.contexts import choose_contexts
 from cfl.learners.engines.pruning import leave_out_idle_engines
 from cfl.learners.engines.regression import Effects, prior_for
-from cfl.learners.engines.shown import ShownReader, ShownRows
+from cfl.learners.engines.shown import ShownReader
 from cfl.learners.engines.tasks import task_for
 from cfl.policies.gibbs import DENSE_SCALE, SCORE_SPREAD
 from cfl.policies.policy import Policy
@@ -43,8 +43,9 @@ class EngineChoice:
         self.policy, self.ranker = self.task.policy, self.task.ranker
         order = PrequentialOrder.of(study, seen)
         self.reader = ShownReader(study, self.policy, adjust_engines(study), order, seed)
-        shown = ShownRows.concatenate(list(self.reader.read(logs, SAMPLED_ROWS)))
-        self._sample = Features(_sample_lists(shown.rows.inputs, {*logs.systems} - {*self._gone}))
+        shown = list(self.reader.read(logs, SAMPLED_ROWS))
+        inputs = [item for block in shown for item in block.rows.inputs]
+        self._sample = Features(_sample_lists(inputs, {*logs.systems} - {*self._gone}))
         reads_outputs = self.task.reads_outputs
         self.space = ChoiceSpace.fit(
             self._sample,

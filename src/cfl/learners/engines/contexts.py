@@ -1,5 +1,6 @@
 """Which of a log's kept columns a choice among engines may depend on."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,15 +22,15 @@ MIN_VALUE_SHARE = 0.02
 MAX_CORRELATION, MAX_STANDARD_ERRORS = 0.7, 5.0
 
 
-def choose_contexts(study: Study, sample: ShownRows) -> list[Context]:
+def choose_contexts(study: Study, sample: Sequence[ShownRows]) -> list[Context]:
     """Return the source's length, and the kept columns that are known before the choice.
 
     The time is left out, since no later request will have one of the log's dates.
     """
-    logs, rows = study.logs, sample.rows
+    logs, blocks = study.logs, [shown.rows for shown in sample]
+    rows = Rows.head_of(blocks, sum(map(len, blocks)))
+    by_engine = np.concatenate([_engine_contrasts(shown, logs.systems) for shown in sample])
     contexts = _standardised([Context(None)], rows)
-    by_engine = sample.contrasts @ engine_indicators(Lists(rows.inputs), logs.systems)
-    by_engine *= sample.weights[:, None]
     for column in logs.newest.manifest.kept:
         if column == study.columns.time or not all(column in log.manifest.kept for log in logs):
             continue
@@ -46,6 +47,12 @@ def choose_contexts(study: Study, sample: ShownRows) -> list[Context]:
     return contexts[: MAX_CONTEXT_FEATURES // len(logs.systems)]
 
 
+def _engine_contrasts(shown: ShownRows, engines: Sequence[str]) -> NDArray[np.float64]:
+    """Return [B, E]: 1 under the engine that was shown, less the chance that each had."""
+    wrote = engine_indicators(Lists(shown.rows.inputs), engines)
+    return shown.contrasts @ wrote * shown.weights[:, None]
+
+
 def _standardised(contexts: list[Context], rows: Rows) -> list[Context]:
     """Give each context its scale in these rows, and drop those that do not vary."""
     varying = []
@@ -59,7 +66,6 @@ def _standardised(contexts: list[Context], rows: Rows) -> list[Context]:
 
 
 def _came_later(context: Context, rows: Rows, by_engine: NDArray[np.float64]) -> bool:
-    """`by_engine` [B, E] is 1 under the engine that was shown, less the chance that each had."""
     values = np.nan_to_num(context.of(rows.inputs))
     if rows.rewards.std() and abs(np.corrcoef(values, rows.rewards)[0, 1]) > MAX_CORRELATION:
         return True

@@ -1,12 +1,12 @@
 """Rated rows with the candidate that each showed, and the chance that every candidate had."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.sparse import block_diag, csr_array
+from scipy.sparse import csr_array
 
 from cfl.evaluation.adjustment import Adjustment
 from cfl.evaluation.prequential_order import PrequentialOrder
@@ -37,17 +37,6 @@ class ShownRows:
     """[B]: each row's place in the prequential order."""
     units: NDArray[np.int64]
     """[B]: the bucket that gave it that place."""
-
-    @classmethod
-    def concatenate(cls, blocks: Sequence["ShownRows"]) -> "ShownRows":
-        rows = [block.rows for block in blocks]
-        return cls(
-            rows=Rows.head_of(rows, sum(map(len, rows))),
-            contrasts=block_diag([block.contrasts for block in blocks], "csr"),
-            weights=np.concatenate([block.weights for block in blocks]),
-            positions=np.concatenate([block.positions for block in blocks]),
-            units=np.concatenate([block.units for block in blocks]),
-        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The two ways to choose among engines, and all that differs between them."""
 
-from abc import ABC, abstractmethod
-
 import torch
 
 from cfl.errors import CflError
@@ -11,20 +9,11 @@ from cfl.feedback.screened import ScreenedFeedback
 from cfl.policies.gibbs import GibbsRanker, GibbsRouter
 from cfl.policies.policy import Policy
 
-
-class EngineTask(ABC):
-    name: str
-    """What a result gives as its estimator."""
-    reads_outputs: bool
-    ranker: GibbsRanker
-    policy: Policy
-
-    @abstractmethod
-    def feedback(self, logs: RatedLogs) -> tuple[list[RatedLogs], list[ScreenedFeedback]]:
-        """Return the logs under each kind of rating that it takes, and what grades whole lists."""
+Feedback = tuple[list[RatedLogs], list[ScreenedFeedback]]
+"""The logs under each kind of rating, and each kind of feedback that grades whole lists."""
 
 
-class OutputChoice(EngineTask):
+class OutputChoice:
     """Every engine is called, and the policy shows one of their outputs."""
 
     name, reads_outputs = "engines", True
@@ -33,12 +22,12 @@ class OutputChoice(EngineTask):
         self.ranker = GibbsRanker(device=device)
         self.policy = Policy(ranker=self.ranker)
 
-    def feedback(self, logs: RatedLogs) -> tuple[list[RatedLogs], list[ScreenedFeedback]]:
+    def feedback(self, logs: RatedLogs) -> Feedback:
         grading = [screened.on(logs.logs) for screened in logs.screened_feedback]
         return _usable([logs]), grading
 
 
-class Routing(EngineTask):
+class Routing:
     """The policy picks the one engine to call, so other feedback counts as implied ratings."""
 
     name, reads_outputs = "router", False
@@ -47,7 +36,7 @@ class Routing(EngineTask):
         self.ranker = GibbsRouter(logs.systems, device=device)
         self.policy = Policy(router=self.ranker)
 
-    def feedback(self, logs: RatedLogs) -> tuple[list[RatedLogs], list[ScreenedFeedback]]:
+    def feedback(self, logs: RatedLogs) -> Feedback:
         others = [other for other in logs.screened_feedback if other.kind is not logs.stand_in]
         usable = _usable([logs, *map(logs.rated_by, others)])
         if not usable:
@@ -55,7 +44,7 @@ class Routing(EngineTask):
         return usable, []
 
 
-def task_for(logs: RatedLogs, device: torch.device) -> EngineTask:
+def task_for(logs: RatedLogs, device: torch.device) -> OutputChoice | Routing:
     """Return a choice among outputs if the logs have every engine's, and otherwise routing."""
     if logs.has_candidates:
         return OutputChoice(device)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
@@ -16,7 +15,6 @@ from cfl.rewards.encoder import NAMES, Encoder
 from cfl.rewards.forest.examples import (
     Differences,
     Examples,
-    Sources,
     build_differences,
     shown_examples,
     without_lists,
@@ -25,6 +23,7 @@ from cfl.rewards.forest.model import ForestModel
 from cfl.rewards.forest.plausibility_training import fit_plausibility
 from cfl.rewards.forest.regressor import Regressor
 from cfl.rewards.forest.training import choose_penalty, fit_regressor, fitting
+from cfl.ridge import Vector
 from cfl.runtime.progress import tracked
 from cfl.runtime.threads import in_threads
 from cfl.storage.folds import FOLDS, HELD_OUT_FOLD, source_buckets
@@ -34,18 +33,6 @@ MIN_FOLDS_WITH_ROWS = 3
 SCALING_ROWS = 512
 # A graded list takes about as much memory as this many rated rows.
 ROWS_A_GRADED_LIST = 5
-
-
-@dataclass(frozen=True)
-class TrainingRows:
-    """B rated rows, and the differences that other feedback gives."""
-
-    examples: Examples
-    sources: Sources
-    rewards: NDArray[np.float64]
-    pairs: Sequence[tuple[str, str]]
-    """Each row's source and output."""
-    differences: Differences | None
 
 
 def fit_forest(ratings: Ratings, options: FitOptions) -> Fit:
@@ -60,25 +47,27 @@ def fit_forest(ratings: Ratings, options: FitOptions) -> Fit:
     space = FeatureSpace.fit(head, ratings.has_candidates, numeric, categories)
     encoder = Encoder(os.fspath(options.encoder), None, options.device) if options.encoder else None
 
-    rows = _read_rows(ratings, options, space, encoder)
-    folds = source_buckets(source for source, _ in rows.pairs) % FOLDS
+    examples, rewards, pairs = _read_rated_rows(ratings, options, space, encoder)
+    folds = source_buckets(source for source, _ in pairs) % FOLDS
     if len(np.unique(folds)) < MIN_FOLDS_WITH_ROWS:
         raise TooFewSources(
             f"The log's {len(folds)} rated rows have too few different sources to "
             "cross-fit a reward model. Log more sources."
         )
+    graded = ratings.comparisons(options.max_rows // ROWS_A_GRADED_LIST, options.seed)
+    blocks = [build_differences(space, block, encoder) for block in graded]
+    differences = Differences.concatenate(blocks) if blocks else None
+
     predictions = np.zeros(len(folds))
     with fitting():
-        full, blind, importances = _cross_fit(rows, folds, options)
-        plausibility = fit_plausibility(rows.pairs, options.seed)
+        full, blind, importances = _cross_fit(examples, rewards, folds, differences, options)
+        plausibility = fit_plausibility(pairs, options.seed)
         for fold, regressor in enumerate(full):
-            in_fold = folds == fold
-            examples, sources = rows.examples.take(in_fold), rows.sources.take(in_fold)
-            predictions[in_fold] = regressor.predict(examples, sources, np.arange(in_fold.sum()))
+            predictions[folds == fold] = regressor.predict(examples.take(folds == fold))
     names = [*space.names, *NAMES]
     ranked = {names[k]: float(importances[k]) for k in np.argsort(-importances, kind="stable")}
     model = ForestModel(space, full, blind, plausibility, encoder)
-    return Fit(model, Accuracy.of(predictions, rows.rewards), ranked)
+    return Fit(model, Accuracy.of(predictions, rewards), ranked)
 
 
 def _sampled_blocks(
@@ -90,48 +79,41 @@ def _sampled_blocks(
         yield inputs if ratings.has_candidates else without_lists(inputs, block.texts), block
 
 
-def _read_rows(
+def _read_rated_rows(
     ratings: Ratings, options: FitOptions, space: FeatureSpace, encoder: Encoder | None
-) -> TrainingRows:
-    def featurise(task: tuple[Sequence[Input], RatedRows]) -> tuple[Examples, Sources, RatedRows]:
+) -> tuple[Examples, Vector, list[tuple[str, str]]]:
+    """Return the rows' features, their rewards, and each one's source and output."""
+
+    def featurise(task: tuple[Sequence[Input], RatedRows]) -> tuple[Examples, RatedRows]:
         inputs, block = task
-        examples, sources = shown_examples(space, inputs, block.texts, encoder)
-        return examples, sources, block
+        return shown_examples(space, inputs, block.texts, encoder), block
 
     map_blocks = map if encoder else in_threads
-    examples, sources, rewards, pairs = [], [], [], list[tuple[str, str]]()
-    for of_outputs, of_sources, block in map_blocks(featurise, _sampled_blocks(ratings, options)):
-        examples.append(of_outputs)
-        sources.append(of_sources)
+    examples, rewards, pairs = [], [], list[tuple[str, str]]()
+    for of_block, block in map_blocks(featurise, _sampled_blocks(ratings, options)):
+        examples.append(of_block)
         rewards.append(block.rewards)
         pairs += zip([item.text for item in block.inputs], block.texts, strict=True)
-    graded = ratings.comparisons(options.max_rows // ROWS_A_GRADED_LIST, options.seed)
-    differences = [build_differences(space, block, encoder) for block in graded]
-    return TrainingRows(
-        examples=Examples.concatenate(examples),
-        sources=Sources.concatenate(sources),
-        rewards=np.concatenate(rewards),
-        pairs=pairs,
-        differences=Differences.concatenate(differences) if differences else None,
-    )
+    return Examples.concatenate(examples), np.concatenate(rewards), pairs
 
 
 def _cross_fit(
-    rows: TrainingRows, folds: NDArray[np.int64], options: FitOptions
-) -> tuple[list[Regressor], list[Regressor], NDArray[np.float64]]:
+    examples: Examples,
+    rewards: Vector,
+    folds: NDArray[np.int64],
+    differences: Differences | None,
+    options: FitOptions,
+) -> tuple[list[Regressor], list[Regressor], Vector]:
     """Return each fold's full and blind regressor, and the dense features' mean importances."""
     # The held-out fold has no say in the penalty either.
     usable = folds != HELD_OUT_FOLD
-    is_tested = folds[usable] == folds.max()
-    penalty = choose_penalty(rows.examples.take(usable), rows.rewards[usable], is_tested)
+    penalty = choose_penalty(examples.take(usable), rewards[usable], folds[usable] == folds.max())
 
-    def fit_without(unseen: frozenset[int]) -> tuple[Regressor, NDArray[np.float64]]:
-        is_seen, differences = ~np.isin(folds, list(unseen)), rows.differences
+    def fit_without(unseen: frozenset[int]) -> tuple[Regressor, Vector]:
+        is_seen, graded = ~np.isin(folds, list(unseen)), None
         if differences:
-            differences = differences.take(~np.isin(differences.folds, list(unseen)))
-        examples, sources = rows.examples.take(is_seen), rows.sources.take(is_seen)
-        rewards = rows.rewards[is_seen]
-        return fit_regressor(examples, sources, rewards, differences, penalty, options)
+            graded = differences.take(~np.isin(differences.folds, list(unseen)))
+        return fit_regressor(examples.take(is_seen), rewards[is_seen], graded, penalty, options)
 
     full = [frozenset({fold}) for fold in range(FOLDS)]
     blind = full if options.only_judges else [unseen | {HELD_OUT_FOLD} for unseen in full]

@@ -23,14 +23,9 @@ class Examples(RowArrays):
     sparse: csr_array
     encoded: NDArray[np.float16]
     """[N, E], from a pretrained encoder. Without one, E is 0."""
-
-
-@dataclass(frozen=True)
-class Sources(RowArrays):
-    """The features of B inputs, whatever their outputs."""
-
-    dense: NDArray[np.float32]
-    sparse: csr_array
+    source_dense: NDArray[np.float32]
+    source_sparse: csr_array
+    """These two describe each output's request, and not the output."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +39,6 @@ class Differences(RowArrays):
     folds: NDArray[np.int64]
 
 
-def folds_of(inputs: Sequence[Input]) -> NDArray[np.int64]:
-    return source_buckets(item.text for item in inputs) % FOLDS
-
-
 def without_lists(inputs: Sequence[Input], outputs: Sequence[str]) -> list[Input]:
     """Return the inputs, each with its output as its only candidate."""
     pairs = zip(inputs, outputs, strict=True)
@@ -56,17 +47,21 @@ def without_lists(inputs: Sequence[Input], outputs: Sequence[str]) -> list[Input
 
 def build_examples(
     space: FeatureSpace, lists: Features, dense: NDArray[np.float32], encoder: Encoder | None
-) -> tuple[Examples, Sources]:
+) -> Examples:
     """Complete the `dense` features [N, D] of these lists with all the others."""
     encoded = encoder(lists) if encoder else np.zeros((len(lists), 0), np.float16)
-    with_matches = np.hstack([dense, encoded[:, : len(NAMES)]])
-    examples = Examples(with_matches, space.sparse(lists, lists.outputs.lengths), encoded)
-    return examples, Sources(space.source_dense(lists, dense), space.source_sparse(lists))
+    return Examples(
+        dense=np.hstack([dense, encoded[:, : len(NAMES)]]),
+        sparse=space.sparse(lists, lists.outputs.lengths),
+        encoded=encoded,
+        source_dense=dense[:, space.source_columns],
+        source_sparse=space.source_sparse(lists)[lists.row],
+    )
 
 
 def shown_examples(
     space: FeatureSpace, inputs: Sequence[Input], outputs: Sequence[str], encoder: Encoder | None
-) -> tuple[Examples, Sources]:
+) -> Examples:
     """Return the features of one output for each input, which must be in its list."""
     lists = Features(inputs)
     shown = lists.entries_of(range(len(inputs)), outputs)
@@ -81,7 +76,7 @@ def build_differences(
 ) -> Differences:
     """Turn corrections, marks or preferences into further rows of the ridge regression."""
     lists = Features(graded.inputs)
-    examples, _ = build_examples(space, lists, space.dense(lists, graded.are_listed), encoder)
+    examples = build_examples(space, lists, space.dense(lists, graded.are_listed), encoder)
     is_graded = np.isfinite(graded.grades)
     is_first = np.zeros(len(lists), dtype=bool)
     is_first[lists.best_entries(is_graded.astype(float))] = True
@@ -95,5 +90,5 @@ def build_differences(
         sparse=contrasts @ space.sparse_within_lists(lists),
         encoded=contrasts @ examples.encoded.astype(np.float32),
         grades=contrasts @ np.nan_to_num(graded.grades),
-        folds=folds_of(graded.inputs)[row],
+        folds=source_buckets(item.text for item in graded.inputs)[row] % FOLDS,
     )

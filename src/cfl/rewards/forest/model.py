@@ -13,11 +13,11 @@ from cfl.features.word_alignments import WordAlignments
 from cfl.records import Input
 from cfl.rewards.base import BLIND, FULL, RatedRows, RewardModel
 from cfl.rewards.encoder import Encoder
-from cfl.rewards.forest.examples import build_examples, folds_of, without_lists
+from cfl.rewards.forest.examples import build_examples, without_lists
 from cfl.rewards.forest.plausibility import Norms, Plausibility
 from cfl.rewards.forest.regressor import Blend, EncoderLinear, Forest, Linear, Regressor
 from cfl.storage.folder import Folder
-from cfl.storage.folds import FOLDS, HELD_OUT_FOLD
+from cfl.storage.folds import FOLDS, HELD_OUT_FOLD, source_buckets
 from cfl.storage.formats import digest, read_arrays, write_arrays
 
 ARRAYS = "regressors.safetensors"
@@ -91,17 +91,15 @@ class ForestModel(RewardModel):
         """Return [N, 2], in which only the `wanted` candidates are filled in."""
         knows_lists = self.space.uses_lists and self.space.knows_decoder_of(features.inputs)
         dense = self.space.dense(features, listed and knows_lists)
-        examples, sources = build_examples(self.space, features, dense, self.encoder)
-        folds = folds_of(features.inputs)
+        examples = build_examples(self.space, features, dense, self.encoder)
+        folds = source_buckets(item.text for item in features.inputs)[features.row] % FOLDS
         predictions = np.zeros((len(features), 2))
-        for fold in np.unique(folds[features.row[wanted]]).tolist():
-            in_fold = folds == fold
-            chosen = wanted & in_fold[features.row]
-            row = (np.cumsum(in_fold) - 1)[features.row[chosen]]
-            arguments = examples.take(chosen), sources.take(in_fold), row
-            predictions[chosen] = self.regressors[fold].predict(*arguments)[:, None]
+        for fold in np.unique(folds[wanted]).tolist():
+            chosen = wanted & (folds == fold)
+            of_fold = examples.take(chosen)
+            predictions[chosen] = self.regressors[fold].predict(of_fold)[:, None]
             if with_blind and fold != HELD_OUT_FOLD:
-                predictions[chosen, BLIND] = self.blind[fold].predict(*arguments)
+                predictions[chosen, BLIND] = self.blind[fold].predict(of_fold)
         if self.plausibility is not None:
             predictions *= self.plausibility.discount(features, listed, knows_lists)[:, None]
         return predictions.clip(max=1)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from cfl.features.sparse import SPARSE_SIZE
-from cfl.rewards.forest.examples import Examples, Sources
+from cfl.rewards.forest.examples import Examples
 
 LEAF = -1
 # So many paths fit in the processor's cache, with their trees.
@@ -116,16 +116,14 @@ class Regressor:
     """A model in format version 1 has no parts for the source."""
     reading: EncoderLinear | None = None
 
-    def predict(
-        self, examples: Examples, sources: Sources, row: NDArray[np.int64]
-    ) -> NDArray[np.float64]:
-        """Return the rewards [N] of outputs, each of which answers its `row` of the sources."""
+    def predict(self, examples: Examples) -> NDArray[np.float64]:
         forest = self.forest.predict(examples.dense)
         linear = self.linear.predict(examples.dense, examples.sparse)
         if self.source_forest:
-            forest += self.source_forest.predict(sources.dense)[row]
+            sources, row = np.unique(examples.source_dense, axis=0, return_inverse=True)
+            forest += self.source_forest.predict(sources)[row.ravel()]
         if self.source_linear:
-            linear += self.source_linear.predict(sources.dense, sources.sparse)[row]
+            linear += self.source_linear.predict(examples.source_dense, examples.source_sparse)
         if self.reading:
             linear += self.reading.predict(examples.encoded)
         return self.blend.reward(forest, linear)

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from cfl.rewards.base import GRADE_DEVIATION, FitOptions
 from cfl.rewards.encoder import NAMES
-from cfl.rewards.forest.examples import Differences, Examples, Sources
+from cfl.rewards.forest.examples import Differences, Examples
 from cfl.rewards.forest.regressor import LEAF, Blend, EncoderLinear, Forest, Linear, Regressor
 from cfl.rewards.forest.ridge import solve_closely
 from cfl.ridge import MANY_ROWS, Vector, dense_ridge, sparse_ridge
@@ -49,7 +49,6 @@ def fitting() -> Iterator[None]:
 
 def fit_regressor(
     examples: Examples,
-    sources: Sources,
     rewards: Vector,
     differences: Differences | None,
     penalty: float,
@@ -72,12 +71,14 @@ def fit_regressor(
             explained = differences.encoded @ encoder_linear.weights
             differences = replace(differences, grades=differences.grades - explained)
 
+    source_dense, source_sparse = examples.source_dense, examples.source_sparse
+
     source_forest = fit_trees(
-        sources.dense, residuals, max(options.trees // 2, 10), options.seed, 30
+        source_dense, residuals, max(options.trees // 2, 10), options.seed, 30
     )
     residuals = residuals - FOREST_SHARE * source_forest.oob_prediction_
-    source_linear = _fit_linear(sources.dense, sources.sparse, residuals, penalty, dense_scale=1)
-    residuals = residuals - source_linear.predict(sources.dense, sources.sparse)
+    source_linear = _fit_linear(source_dense, source_sparse, residuals, penalty, dense_scale=1)
+    residuals = residuals - source_linear.predict(source_dense, source_sparse)
 
     forest = fit_trees(examples.dense, residuals, options.trees, options.seed)
     residuals = residuals - FOREST_SHARE * forest.oob_prediction_
