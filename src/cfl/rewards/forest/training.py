@@ -15,8 +15,7 @@ from cfl.rewards.base import GRADE_DEVIATION, FitOptions
 from cfl.rewards.encoder import NAMES
 from cfl.rewards.forest.examples import Differences, Examples
 from cfl.rewards.forest.regressor import LEAF, Blend, EncoderLinear, Forest, Linear, Regressor
-from cfl.rewards.forest.ridge import solve_closely
-from cfl.ridge import MANY_ROWS, Vector, dense_ridge, sparse_ridge
+from cfl.ridge import Vector, dense_ridge, sparse_ridge
 from cfl.runtime.threads import thread_count
 
 # Sentence BLEU follows the words closely. Thumbs are far noisier, and need the heavier penalty.
@@ -171,11 +170,8 @@ def _fit_linear(
         sparse = vstack([sparse, differences.sparse], "csr")
         targets = np.r_[targets, differences.grades]
     design = hstack([csr_array(dense * dense_scale), sparse], "csr")
-    if differences or rated > MANY_ROWS:
-        # In a difference, the intercept cancels.
-        weights, intercept = sparse_ridge(design, targets, penalty, np.arange(len(targets)) < rated)
-    else:
-        weights, intercept = solve_closely(design, targets, penalty)
+    # In a difference, the intercept cancels.
+    weights, intercept = sparse_ridge(design, targets, penalty, np.arange(len(targets)) < rated)
     dense_weights, sparse_weights = np.split(weights, [dense.shape[1]])
     columns = np.flatnonzero(sparse_weights != 0).astype(np.int32)
     return Linear(
