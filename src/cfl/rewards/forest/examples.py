@@ -82,9 +82,7 @@ def build_differences(
     is_first[lists.best_entries(is_graded.astype(float))] = True
     entries = np.flatnonzero(is_graded & ~is_first)
     row = lists.row[entries]
-    # The entries of one list repeat each other's differences, so k of them count as √k.
-    weights = graded.weights[row] / np.sqrt(np.bincount(row)[row])
-    contrasts = contrast_matrix(lists, entries, is_first, weights).astype(np.float32)
+    contrasts = contrast_matrix(lists, entries, is_first, graded.weights[row]).astype(np.float32)
     return Differences(
         dense=contrasts @ examples.dense,
         sparse=contrasts @ space.sparse_within_lists(lists),
