@@ -24,7 +24,7 @@ SLOPE = 0.35
 
 @dataclass(frozen=True)
 class Norms:
-    """What logged outputs are like, for sources of each of some lengths."""
+    """What logged outputs are like. Older models have norms for each of several source lengths."""
 
     length: NDArray[np.float64]
     chance: NDArray[np.float64]

@@ -13,8 +13,6 @@ from cfl.texts import canonical
 
 Pairs = Sequence[tuple[str, str]]
 MAX_PAIRS, TREES = 4000, 20
-# Short sources say less about their outputs, so each band of lengths has norms of its own.
-BANDS = 8
 # The share of real outputs that fall below the norms' least values.
 RARE = 0.002
 
@@ -27,27 +25,23 @@ def fit_plausibility(pairs: Pairs, seed: int) -> Plausibility:
     random = np.random.default_rng(seed)
     sample = [pairs[row] for row in random.permutation(len(pairs))[:MAX_PAIRS]]
     pairs = [(canonical(source), canonical(output)) for source, output in sample]
-    # With neighbours of like length, an unrelated output is not given away by its length alone.
-    pairs = sorted(pairs, key=lambda pair: len(pair[0]))
     folds = source_buckets(source for source, _ in pairs) % FOLDS
-    features, is_real, real_pairs = [], [], []
+    features, is_real = [], []
     for fold in np.unique(folds):
         real = list(compress(pairs, folds == fold))
         corrupted = _corrupted(real, random)
         forward, backward = _alignments(list(compress(pairs, folds != fold)))
         features.append(pair_features(forward, backward, real + corrupted))
         is_real += [True] * len(real) + [False] * len(corrupted)
-        real_pairs += real
     forest = training.fit_trees(np.concatenate(features), np.array(is_real, float), TREES, seed)
     chances = forest.oob_prediction_[is_real]
-    source_lengths = lengths([source for source, _ in real_pairs])
-    ratios = lengths([output for _, output in real_pairs]) / source_lengths
-    bands = np.array_split(np.argsort(source_lengths), min(BANDS, 1 + len(real_pairs) // 200))
+    source_lengths = lengths([source for source, _ in pairs])
+    ratios = lengths([output for _, output in pairs]) / source_lengths
     norms = Norms(
-        length=np.array([np.median(source_lengths[band]) for band in bands]),
-        chance=np.array([chances[band].mean() for band in bands]),
-        least_chance=np.array([np.quantile(chances[band], RARE) for band in bands]),
-        least_ratio=np.array([np.quantile(ratios[band], RARE) for band in bands]),
+        length=np.median(source_lengths, keepdims=True),
+        chance=chances.mean(keepdims=True),
+        least_chance=np.quantile(chances, [RARE]),
+        least_ratio=np.quantile(ratios, [RARE]),
     )
     forward, backward = _alignments(pairs)
     return Plausibility(forward, backward, training.export_forest(forest), norms)
@@ -62,8 +56,8 @@ def _alignments(pairs: Pairs) -> tuple[WordAlignments, WordAlignments]:
 def _corrupted(pairs: Pairs, random: np.random.Generator) -> list[tuple[str, str]]:
     """Pair each source with its output cut short, and with another source's output."""
     corrupted = []
-    for row, (source, output) in enumerate(pairs):
-        _, unrelated = pairs[row - 1 if row % 2 else int(random.integers(len(pairs)))]
+    for source, output in pairs:
+        _, unrelated = pairs[int(random.integers(len(pairs)))]
         start = output[: max(int(len(output) * random.uniform(-0.1, 0.8)), 0)]
         whole_words = start.rpartition(" ")[0] or start
         corrupted += [(source, y) for y in (whole_words, unrelated) if y.strip() != output.strip()]
