@@ -193,6 +193,21 @@ def test_a_router_picks_the_engine_before_any_is_called(run, load, learn, sign):
     assert server.respond(new["source"][0], context={"topic": "law"}).system == "poor"
 
 
+def test_rare_grave_errors_count_in_full_where_sources_recur(run, load, learn):
+    frame = table(400).query("engine != 'poor'").drop(columns=["request", "shown", "p"])
+    draw = np.random.default_rng(0)
+    is_usually_better = frame["engine"] == "fair"
+    fails = is_usually_better & (np.arange(len(frame)) // 2 % 20 == 0)
+    ease = draw.normal(0, 0.05, 400).repeat(2)
+    frame["right"] = np.where(fails, 0, 0.8 + ease + 0.015 * is_usually_better).clip(max=1)
+    shown = 2 * draw.integers(400, size=12_000) + draw.integers(2, size=12_000)
+    frame = frame.iloc[shown].assign(request=range(12_000), shown=True, p=0.5).reset_index()
+    load(frame, frame["right"], routes=True)
+    learn()
+    routed = run("translate", policy="model", nbest="log").stdout.split()
+    assert frame["right"][frame["engine"] == routed].mean() > 0.79
+
+
 def test_a_column_that_tells_what_was_shown_is_not_chosen_by(run, load):
     frame = table(300)
     load(frame.assign(paid=frame["engine"]), frame["right"], keep="paid")

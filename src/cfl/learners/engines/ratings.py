@@ -26,13 +26,6 @@ from cfl.ridge import Vector, dense_ridge
 MAX_WORD_ENTRIES = 20_000_000
 REQUEST_PENALTY = 30.0
 MIN_CLIP = 1.5
-DESCRIBES_LIST = (
-    "words",
-    "dropped_names",
-    "untranslated_words",
-    "copied_1grams",
-    "character_ratio",
-)
 
 
 @dataclass(frozen=True)
@@ -58,12 +51,12 @@ class RatingContrasts(RowArrays):
         """
         group_means = [_mean_of_others(self.rewards, group) for group in self.groups.T]
         known = _standardised(np.column_stack([self.of_request, *group_means]))
-        residuals = self.rewards - _explained(known, self.rewards, REQUEST_PENALTY)
-        # A long text draws larger penalties, and one grave error would outweigh a hundred ratings.
-        sizes = _explained(known, abs(residuals), 3 * REQUEST_PENALTY)
-        sizes = sizes.clip(min=max(0.4 * abs(residuals).mean(), 1e-6))
+        weights, _ = dense_ridge(known, self.rewards, np.array([REQUEST_PENALTY]))
+        residuals = _standardised(self.rewards - known @ weights)
+        # One grave error would outweigh a hundred ratings. The limit widens with the log, so that
+        # in the end the mean rating is what counts.
         limit = max(MIN_CLIP, np.sqrt(len(residuals)) / 30)
-        return _standardised(_standardised(residuals / sizes).clip(-limit, limit))
+        return _standardised(residuals.clip(-limit, limit))
 
 
 def read_contrasts(
@@ -122,21 +115,15 @@ def _request_features(
     lists: Features, space: ChoiceSpace, model: RewardModel | None
 ) -> NDArray[np.float64]:
     length = np.log1p(list(map(len, lists.source_texts)))
-    columns = [length, length**2, *(context.of(lists.inputs) for context in space.contexts[1:])]
-    of_candidates = []
+    columns = [length, *(context.of(lists.inputs) for context in space.contexts if context.column)]
+    of_candidates: list[Vector] = []
     if space.reads_outputs:
-        of_candidates += [lists.text_columns[name] for name in DESCRIBES_LIST]
         of_candidates += space.outside_scores(lists).values()
         of_candidates.append(lists.engine_columns(space.engines)["list_agreement"])
     if model is not None:
         of_candidates.append(model.predict(lists)[:, BLIND])
     columns += [lists.list_mean(values)[lists.starts] for values in of_candidates]
     return np.stack(columns, 1)
-
-
-def _explained(known: NDArray[np.float64], values: Vector, penalty: float) -> Vector:
-    weights, _ = dense_ridge(known, values, np.array([penalty]))
-    return values.mean() + known @ weights
 
 
 def _mean_of_others(values: Vector, groups: NDArray[np.int64]) -> Vector:
