@@ -58,9 +58,9 @@ FURTHER = {
     "sets with marks: the marks": Setting(way="spans"),
     "sets with marks: both": Setting(way="rating and spans"),
 }
-PRIORS = ("AGREEMENT_MEAN", "LENGTH_MEAN", "ENGINE_SPREAD", "SPREAD_DOUBT")
+PRIORS = ("AGREEMENT_MEAN", "ENGINE_SPREAD", "SPREAD_DOUBT")
 # Whether an engine counts by how far the outputs differ, and then the PRIORS.
-GRID = list(product((False, True), (0.06, 0.09), (0.0, 0.015), (0.1, 0.2), (0.6, 1.2)))
+GRID = list(product((False, True), (0.06, 0.09), (0.1, 0.2), (0.6, 1.2)))
 
 
 @cache

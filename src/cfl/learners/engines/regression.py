@@ -18,10 +18,9 @@ from cfl.ridge import Vector, sparse_ridge
 Matrix = NDArray[np.float64]
 # As a multiple of a typical row's sum of squares.
 WORD_PENALTY = 3.0
-# The priors are in deviations of a rating. benchmarks/engines.py tunes the first four.
+# The priors are in deviations of a rating. benchmarks/engines.py tunes the first three.
 # With few ratings, the belief that agreeing with the other engines is good makes better choices.
 AGREEMENT_MEAN = 0.06
-LENGTH_MEAN = 0.015
 ENGINE_SPREAD = 0.2
 # The deviation of the logarithm of any group's spread.
 SPREAD_DOUBT = 1.2
@@ -53,8 +52,6 @@ def prior_for(space: ChoiceSpace) -> Prior:
         mean, spread, group = 0.0, OTHER_SPREAD, "text"
         if name == "consensus":
             mean, spread, group = AGREEMENT_MEAN, AGREEMENT_MEAN * 2 / 3, name
-        elif name == "length":
-            mean = LENGTH_MEAN
         elif name.startswith(ENGINE_PREFIX):
             spread, group = ENGINE_SPREAD, "engines"
         elif name.startswith(CONTEXT_PREFIX):
@@ -82,8 +79,7 @@ def fit_effects(
     ratings = [rows for rows in earlier if len(rows.rewards) > 1]
     residuals = [rows.residuals() for rows in ratings]
     for rows, targets in zip(ratings, residuals, strict=True):
-        weights = rows.weights * rows.weights.sum() / max(rows.weights @ rows.weights, 1e-12)
-        weighted = rows.dense.T * weights
+        weighted = rows.dense.T * rows.weights
         gram += weighted @ rows.dense
         moment += weighted @ targets
     dense, error = _posterior(gram, moment - gram @ prior.mean, prior)
@@ -107,7 +103,10 @@ def unexplained(residuals: Vector, predicted: Vector) -> Vector:
 
 
 def _posterior(gram: Matrix, moment: Vector, prior: Prior) -> tuple[Vector, Vector]:
-    """Return each effect's mean and deviation, where each group's spread is the likeliest."""
+    """Return each effect's mean and deviation, where each group's spread is the likeliest.
+
+    With fixed spreads, a kept column that plainly decides between engines would count too little.
+    """
 
     def posterior(log_scales: Vector) -> tuple[Vector, Vector, Matrix]:
         spread = prior.spread * np.exp(log_scales)[prior.group]
