@@ -17,9 +17,8 @@ BLOCKS = 10
 # Where each block of the order starts. The first has the rows that cannot judge.
 BLOCK_STARTS = np.r_[-1, np.arange(BLOCKS) / BLOCKS]
 # Words count only where ratings that they were not fitted on bear them out this clearly.
-# A model without them is much faster to serve.
+# Otherwise they would fit noise, and make the model slower to serve.
 WORDS_P_VALUE = 0.02
-MAX_TRUST_IN_WORDS = 4.0
 
 
 @dataclass(frozen=True)
@@ -96,8 +95,11 @@ def _word_scores(rows: RatingContrasts, effects: Effects) -> Vector:
 
 
 def _with_proven_words(effects: Effects, by_words: _Predictions) -> Effects:
-    """Drop the words' effects, or scale them by the slope that their predictions have had."""
+    """Drop the words' effects, or scale them by the slope that their predictions have had.
+
+    The penalty shrinks them, and that slope gives a strong effect its true size back.
+    """
     if effects.words is None or by_words.p_value >= WORDS_P_VALUE:
         return replace(effects, words=None)
     slope = by_words.predicted @ by_words.observed / (by_words.predicted @ by_words.predicted)
-    return replace(effects, words=min(float(slope), MAX_TRUST_IN_WORDS) * effects.words)
+    return replace(effects, words=slope * effects.words)

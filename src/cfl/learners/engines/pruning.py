@@ -49,15 +49,14 @@ def _least_useful_first(
 ) -> list[str]:
     """Order the engines by what losing each in turn would cost, were the others' scores to stay."""
     wrote = engine_indicators(lists, engines)
-    usual = wrote.T @ (expected - lists.list_mean(expected)) / np.maximum(wrote.sum(0), 1)
     scores = np.where(wrote.any(1), scores, -np.inf)
     remaining, order = list(range(len(engines))), []
     while remaining:
         best = lists.best_entries(scores)
         is_by_other_engine = (wrote[best][lists.row] * wrote).sum(1) == 0
         second = lists.best_entries(np.where(is_by_other_engine, scores, -np.inf))
-        costs = np.round(wrote[best].T @ (expected[best] - expected[second]), 9)
-        cheapest = min(remaining, key=lambda engine: (costs[engine], usual[engine]))
+        costs = wrote[best].T @ (expected[best] - expected[second])
+        cheapest = min(remaining, key=lambda engine: costs[engine])
         remaining.remove(cheapest)
         order.append(engines[cheapest])
         scores = np.where(wrote[:, cheapest] > 0, -np.inf, scores)
