@@ -11,17 +11,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from cfl.errors import CflError
-from cfl.features.dense import (
-    COLUMN_PREFIX,
-    PLACES,
-    Columns,
-    column_features,
-    decoder_features,
-    list_features,
-    order_is_informative,
-    place_features,
-    text_features,
-)
+from cfl.features import dense
+from cfl.features.dense import COLUMN_PREFIX, PLACES, Columns
 from cfl.features.engines import engine_features, similarities
 from cfl.features.lists import Lists
 from cfl.features.sparse import named_features, source_features, word_features
@@ -39,11 +30,11 @@ class Features(Lists):
 
     @cached_property
     def text_columns(self) -> Columns:
-        return text_features(self)
+        return dense.text_features(self)
 
     @cached_property
     def list_columns(self) -> Columns:
-        return list_features(self)
+        return dense.list_features(self)
 
     def engine_columns(self, engines: Sequence[str]) -> Columns:
         key = tuple(engines)
@@ -66,9 +57,7 @@ class Features(Lists):
             inputs.append(replace(item, candidates=[c for c in item.candidates if next(is_wanted)]))
         fewer, entries = Features(inputs), np.flatnonzero(wanted)
         if "text_columns" in vars(self):
-            fewer.text_columns = {
-                name: values[entries] for name, values in self.text_columns.items()
-            }
+            fewer.text_columns = {name: cells[entries] for name, cells in self.text_columns.items()}
         if "similarities" in vars(self):
             fewer.similarities = self.similarities[entries][:, entries]
         return fewer
@@ -108,7 +97,7 @@ class FeatureSpace:
         length = float(sample.outputs.lengths.mean())
         fields.setdefault("engines", sorted({c.system for c in sample.candidates if c.system}))
         space = cls(uses_lists, decoder, numeric_columns, category_columns, length, **fields)
-        unwanted = () if order_is_informative(sample) else PLACES
+        unwanted = () if dense.order_is_informative(sample) else PLACES
         means, deviations = {}, {}
         for name, column in space._columns(sample).items():
             if name not in unwanted:
@@ -180,10 +169,10 @@ class FeatureSpace:
             )
 
     def _columns(self, features: Features, listed: bool = True) -> Columns:
-        columns = features.text_columns | column_features(features, self.numeric_columns)
+        columns = features.text_columns | dense.column_features(features, self.numeric_columns)
         if self.uses_lists and listed:
-            columns |= features.list_columns | decoder_features(features, self.decoder)
-            columns |= place_features(features)
+            columns |= features.list_columns | dense.decoder_features(features, self.decoder)
+            columns |= dense.place_features(features)
             if self.engines:
                 columns |= features.engine_columns(self.engines)
         return columns

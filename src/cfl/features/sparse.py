@@ -63,9 +63,8 @@ def engine_word_features(lists: Lists) -> sparse.csr_array:
 
 def _source_words(lists: Lists, value: float | NDArray[np.float64]) -> sparse.csr_array:
     words = lists.lowered_sources
-    return _matrix(
-        [(combine_hashes(words.hashes, SOURCE_SALT), words.owner, value)], len(lists.inputs)
-    )
+    hashes = combine_hashes(words.hashes, SOURCE_SALT)
+    return _matrix([(hashes, words.owner, value)], len(lists.inputs))
 
 
 def named_features(
@@ -90,7 +89,7 @@ def named_features(
             owners += [entry, entry]
             values += [1.0, 0.5]
     hashes = np.fromiter(map(hash_token, names), np.uint64)
-    return NAMED_VALUE * _matrix([(hashes, np.array(owners), np.array(values))], len(lists))
+    return _matrix([(hashes, np.array(owners), NAMED_VALUE * np.array(values))], len(lists))
 
 
 def _ngrams(outputs: Tokens) -> Iterator[Entries]:
@@ -110,11 +109,8 @@ def _word_pairs(lists: Lists) -> Iterator[Entries]:
         position = diagonal + offset
         inside = (position >= 0) & (position < source_length)
         source_hashes = sources.hashes[(source_start + position)[inside]]
-        yield (
-            combine_hashes(outputs.hashes[inside], source_hashes),
-            outputs.owner[inside],
-            PAIR_VALUE,
-        )
+        hashes = combine_hashes(outputs.hashes[inside], source_hashes)
+        yield hashes, outputs.owner[inside], PAIR_VALUE
 
 
 def _word_pieces(lists: Lists) -> Entries:

@@ -15,7 +15,6 @@ from cfl.learners.engines.graded import GradeSums
 from cfl.learners.engines.ratings import RatingContrasts
 from cfl.ridge import Vector, sparse_ridge
 
-Matrix = NDArray[np.float64]
 # As a multiple of a typical row's sum of squares.
 WORD_PENALTY = 3.0
 # The priors are in deviations of a rating. benchmarks/engines.py tunes the first three.
@@ -102,13 +101,13 @@ def unexplained(residuals: Vector, predicted: Vector) -> Vector:
     return residuals - np.clip(slope, 0, 1) * predicted
 
 
-def _posterior(gram: Matrix, moment: Vector, prior: Prior) -> tuple[Vector, Vector]:
+def _posterior(gram: NDArray, moment: Vector, prior: Prior) -> tuple[Vector, Vector]:
     """Return each effect's mean and deviation, where each group's spread is the likeliest.
 
     With fixed spreads, a kept column that plainly decides between engines would count too little.
     """
 
-    def posterior(log_scales: Vector) -> tuple[Vector, Vector, Matrix]:
+    def posterior(log_scales: Vector) -> tuple[Vector, Vector, NDArray]:
         spread = prior.spread * np.exp(log_scales)[prior.group]
         precision = gram * np.outer(spread, spread) + np.eye(len(spread))
         covariance = np.linalg.inv(precision).astype(float)

@@ -37,9 +37,9 @@ ROWS_A_GRADED_LIST = 5
 
 def fit_forest(ratings: Ratings, options: FitOptions) -> Fit:
     """Fit a regressor for each fold of sources on the other folds, and the plausibility check."""
-    if ratings.rated > options.max_rows:
-        sample = f"about {options.max_rows:,} of {ratings.rated:,} rows"
-        warn(f"The reward model fits on a sample: {sample}.")
+    rated = ratings.rated
+    if rated > options.max_rows:
+        warn(f"The reward model fits on a sample: about {options.max_rows:,} of {rated:,} rows.")
     inputs = chain.from_iterable(inputs for inputs, _ in _sampled_blocks(ratings, options))
     head = Features(list(islice(inputs, SCALING_ROWS)))
     numeric = [name for name in options.features if ratings.is_numeric(name)]

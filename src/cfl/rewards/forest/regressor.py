@@ -98,11 +98,6 @@ class Blend:
     exponent: NDArray[np.float64]
     offset: NDArray[np.float64]
 
-    def reward(
-        self, forest: NDArray[np.float64], linear: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
-        return ((self.share * forest + linear).clip(0, 1) ** self.exponent + self.offset).clip(0, 1)
-
 
 @dataclass(frozen=True)
 class Regressor:
@@ -126,4 +121,5 @@ class Regressor:
             linear += self.source_linear.predict(examples.source_dense, examples.source_sparse)
         if self.reading:
             linear += self.reading.predict(examples.encoded)
-        return self.blend.reward(forest, linear)
+        total = (self.blend.share * forest + linear).clip(0, 1)
+        return (total**self.blend.exponent + self.blend.offset).clip(0, 1)
