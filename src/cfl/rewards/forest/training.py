@@ -19,7 +19,8 @@ from cfl.ridge import Vector, dense_ridge, sparse_ridge
 from cfl.runtime.threads import thread_count
 
 # Sentence BLEU follows the words closely. Thumbs are far noisier, and need the heavier penalty.
-# Each penalty that is tried maps to a lighter one to use.
+# Each penalty that is tried maps to a lighter one to use: only the error across sources can be
+# measured, and a learner gains from the words that this error would shrink away.
 RIDGE_PENALTIES = {5.0: 2.0, 60.0: 24.0}
 ENCODER_PENALTIES = 10.0 * 3.0 ** np.arange(8)
 # A dense feature is penalised as if it were this large, or it would fit the noise in few ratings.
