@@ -29,7 +29,7 @@ DENSE_SCALE = 0.2
 MATCH_SCALE = 0.5
 # Trees rank one source's candidates more noisily than the linear part does.
 FOREST_SHARE = 0.25
-MIN_LEAF_ROWS = 10
+LEAF_ROWS, SOURCE_LEAF_ROWS = 10, 30
 # A tree takes a sample of at most so many rows, which saves time and ranks no worse.
 MAX_TREE_ROWS = 6000
 ROWS_WORTH_THREADS = 2000
@@ -61,6 +61,7 @@ def fit_regressor(
     exponent = choose_exponent(rewards)
     targets = residuals = rewards ** (1 / exponent)
     if differences:
+        # On their own scale, grades would count too little beside thumbs.
         grades = differences.grades * targets.std() / GRADE_DEVIATION
         differences = replace(differences, grades=grades)
 
@@ -71,11 +72,10 @@ def fit_regressor(
             explained = differences.encoded @ encoder_linear.weights
             differences = replace(differences, grades=differences.grades - explained)
 
+    # The request's parts come first, so that a mild rater or an easy source is no output's merit.
     source_dense, source_sparse = examples.source_dense, examples.source_sparse
-
-    source_forest = fit_trees(
-        source_dense, residuals, max(options.trees // 2, 10), options.seed, 30
-    )
+    source_trees = max(options.trees // 2, 10)
+    source_forest = fit_trees(source_dense, residuals, source_trees, options.seed, SOURCE_LEAF_ROWS)
     residuals = residuals - FOREST_SHARE * source_forest.oob_prediction_
     source_linear = _fit_linear(source_dense, source_sparse, residuals, penalty, dense_scale=1)
     residuals = residuals - source_linear.predict(source_dense, source_sparse)
@@ -101,7 +101,7 @@ def fit_regressor(
 
 
 def fit_trees(
-    dense: NDArray[np.float32], targets: Vector, trees: int, seed: int, leaf: int = MIN_LEAF_ROWS
+    dense: NDArray[np.float32], targets: Vector, trees: int, seed: int, leaf: int = LEAF_ROWS
 ) -> RandomForestRegressor:
     """Fit a random forest on features [B, D], with its out-of-bag predictions."""
     forest = RandomForestRegressor(
