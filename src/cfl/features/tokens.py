@@ -2,13 +2,14 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from cfl.records import Span
 
@@ -26,8 +27,8 @@ def hash_token(token: str) -> int:
     return zlib.crc32(token.encode("utf-8", "replace"))
 
 
-def combine(left: NDArray[np.integer], right: NDArray[np.integer] | int) -> Hashes:
-    """An order-sensitive hash of two arrays, well mixed in every bit."""
+def combine_hashes(left: NDArray[np.integer], right: NDArray[np.integer] | int) -> Hashes:
+    """Hash each pair of numbers into one. Their order matters, and every bit is well mixed."""
     mixed = left.astype(np.uint64)
     mixed += np.uint64(1)
     mixed *= _MULTIPLIER
@@ -38,8 +39,8 @@ def combine(left: NDArray[np.integer], right: NDArray[np.integer] | int) -> Hash
     return mixed
 
 
-def runs(starts: Indices, counts: Indices) -> Indices:
-    """Each start and the places after it, so many in all, end to end."""
+def joined_ranges(starts: Indices, counts: Indices) -> Indices:
+    """Return `range(start, start + count)` for each start and count, end to end."""
     return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
 
 
@@ -52,7 +53,7 @@ class Tokens:
     lengths: Indices
 
     @classmethod
-    def of(cls, texts: Sequence[Sequence[str]]) -> "Tokens":
+    def from_words(cls, texts: Sequence[Sequence[str]]) -> "Tokens":
         lengths = np.fromiter(map(len, texts), np.int64)
         hashes = np.fromiter(map(hash_token, chain.from_iterable(texts)), np.uint64)
         return cls(hashes, np.repeat(np.arange(len(texts)), lengths), lengths)
@@ -66,34 +67,69 @@ class Tokens:
         return np.arange(len(self.hashes)) - self.starts[self.owner]
 
     def ngrams(self, order: int) -> tuple[Hashes, Indices]:
-        """The hash of every n-gram, and the text that it is in."""
-        count = max(len(self.hashes) - order + 1, 0)
-        hashes, owner = combine(self.hashes[:count], order), self.owner[:count]
+        """Return the hash of every n-gram, and the number of the text that it is in."""
+        total = max(len(self.hashes) - order + 1, 0)
+        hashes, owner = combine_hashes(self.hashes[:total], order), self.owner[:total]
         for offset in range(1, order):
-            hashes = combine(hashes, self.hashes[offset : offset + count])
+            hashes = combine_hashes(hashes, self.hashes[offset : offset + total])
         within = owner == self.owner[order - 1 :]
         return hashes[within], owner[within]
 
     def with_boundaries(self) -> "Tokens":
-        """The same texts, each between two boundary marks."""
+        """Return the same texts, each between two boundary marks."""
         lengths = self.lengths + 2
         hashes = np.zeros(lengths.sum(), dtype=np.uint64)
         hashes[np.arange(len(self.hashes)) + 2 * self.owner + 1] = self.hashes
         return Tokens(hashes, np.repeat(np.arange(len(lengths)), lengths), lengths)
 
-    def mean(self, values: NDArray[np.generic], owner: Indices) -> NDArray[np.float64]:
-        """The mean of `values` in each text, or 0 where a text has none."""
-        count = np.bincount(owner, minlength=len(self.lengths))
-        total = np.bincount(owner, values.astype(np.float64), minlength=len(self.lengths))
-        return total / np.maximum(count, 1)
+
+@dataclass(frozen=True)
+class Words:
+    """Word i is `vocabulary[codes[i]]`, and stands in the text `owner[i]`.
+
+    Whatever Python does to a word is then done once for each distinct one.
+    """
+
+    vocabulary: Sequence[str]
+    codes: Indices
+    owner: Indices
+    lengths: Indices
+
+    @classmethod
+    def from_texts(cls, texts: Sequence[str]) -> "Words":
+        # No word contains a space, so the slow pattern need only see each spaced chunk once.
+        chunks, chunk_codes, chunks_per_text = _numbered(map(str.split, texts))
+        vocabulary, word_codes, words_per_chunk = _numbered(map(TOKEN.findall, chunks))
+        chunk_starts = np.cumsum(words_per_chunk) - words_per_chunk
+        counts = words_per_chunk[chunk_codes]
+        codes = word_codes[joined_ranges(chunk_starts[chunk_codes], counts)]
+        owner = np.repeat(np.repeat(np.arange(len(texts)), chunks_per_text), counts)
+        return cls(vocabulary, codes, owner, np.bincount(owner, minlength=len(texts)))
+
+    def apply(self, function: Callable[[str], Any], dtype: DTypeLike = bool) -> NDArray[Any]:
+        """Return the function's value for every word of every text."""
+        return np.fromiter(map(function, self.vocabulary), dtype)[self.codes]
+
+    def hashed(self, spelling: Callable[[str], str] = str) -> Tokens:
+        hashes = self.apply(lambda word: hash_token(spelling(word)), np.uint64)
+        return Tokens(hashes, self.owner, self.lengths)
+
+
+def _numbered(groups: Iterable[list[str]]) -> tuple[list[str], Indices, Indices]:
+    """Return the distinct strings, each string's number among them, and each group's size."""
+    listed = list(groups)
+    flat = list(chain.from_iterable(listed))
+    numbers = dict(zip(dict.fromkeys(flat), count()))
+    codes = np.fromiter(map(numbers.__getitem__, flat), np.int64, len(flat))
+    return list(numbers), codes, np.fromiter(map(len, listed), np.int64)
 
 
 def gravity_of_pieces(
     pieces: Sequence[tuple[int, int]], spans: Sequence[Span]
 ) -> NDArray[np.float64]:
-    """For a text's words or tokens, given in order by their ends: the gravest span on each.
+    """Return the gravity of the worst marked span on each of a text's words or tokens.
 
-    What is missing counts against the piece that came in its place.
+    `pieces` has the start and end of each, in order. An omission counts against the next one.
     """
     starts, ends = np.array(pieces, dtype=np.int64).reshape(-1, 2).T
     gravity = np.zeros(len(starts))
