@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,8 @@ from cfl.feedback.correction_screen import FOREIGN, SPAM, UNRELATED, CorrectionS
 from cfl.feedback.marks import Marks
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.offline.dataset import Dataset
-from cfl.learners.offline.feedback_losses.networks import NetworkFeedbackLoss
-from cfl.learners.offline.learner import OfflineLearner
+from cfl.learners.offline.feedback_losses.networks import token_example
 from cfl.learners.offline.objective import Objective
-from cfl.policies.policy import Policy
 from cfl.records import Marked, Span
 
 SHARES = {"corrections": "corrected", "marked outputs": "marked", "preferences": "compared"}
@@ -34,7 +33,7 @@ def learn(run):
 
 
 @pytest.fixture
-def lessons_alone(monkeypatch):
+def without_ratings_objective(monkeypatch):
     monkeypatch.setattr(Objective, "backward", lambda *_: {})
 
 
@@ -78,7 +77,7 @@ def test_simulated_users_give_their_shares_and_make_their_mistakes(run, toy):
     assert np.mean([p["chosen"].count("good") >= p["rejected"].count("good") for p in pairs]) > 0.9
 
 
-@pytest.mark.usefixtures("lessons_alone")
+@pytest.mark.usefixtures("without_ratings_objective")
 @pytest.mark.parametrize("kind", SHARES)
 def test_a_reranker_learns_from_each_kind_alone(run, toy, kind):
     run("log", **toy.train, rated=0, **{SHARES[kind]: 1}, out="log")
@@ -185,7 +184,7 @@ def test_a_log_of_corrections_goes_with_one_of_ratings(run, toy, logs):
         ("llama", "preferences"),
     ],
 )
-@pytest.mark.usefixtures("lessons_alone")
+@pytest.mark.usefixtures("without_ratings_objective")
 def test_a_network_learns_from_each_kind(run, tiny_models, letters, model, kind):
     draw = random.Random(0)
     frame = pd.DataFrame({"x": letters["source"].read_text().splitlines()})
@@ -223,14 +222,12 @@ def test_a_network_learns_from_each_kind(run, tiny_models, letters, model, kind)
 
 
 def test_only_the_first_token_of_an_error_is_pushed_down(tiny_models):
-    policy = tiny_policy(tiny_models["t5"], max_length=9)
-    feedback_loss = NetworkFeedbackLoss(Policy(policy), policy, 100)
-    feedback_loss._typical_length = 1
+    network = tiny_policy(tiny_models["t5"], max_length=9).network
 
     def weights(marked):
-        (target,) = policy.network.encode_targets([marked.text])
-        exercise = feedback_loss._tokenwise(marked, [2], target, 1.0)
-        return (exercise.right - exercise.wrong.sign()).tolist()
+        (target,) = network.encode_targets([marked.text])
+        example = token_example(network, marked, [2], target, weight=1.0)
+        return (example.right - example.wrong.sign()).tolist()
 
     # After the text itself comes its start with the error left out.
     assert weights(Marked("a  b c a", [Span(3, 6)])) == [1, -1, 0, 1, 0, 0, -1]
@@ -295,19 +292,29 @@ def test_no_rater_decides_alone_and_one_who_mostly_spams_is_ignored(run):
     assert block.weights[108:].sum() / block.weights.sum() == pytest.approx(0.25)
 
 
-@pytest.mark.parametrize(("corrected", "rate"), [(0, 2e-3), (0.5, 1e-3)])
-def test_an_adapters_steps_are_doubled_for_marks_but_not_beside_corrections(
-    run, tiny_models, letters, monkeypatch, corrected, rate
+@pytest.mark.parametrize(("beside", "rate"), [(None, 2e-3), ("correction", 1e-3), ("reward", 1e-3)])
+def test_an_adapters_steps_are_doubled_where_marks_alone_teach(
+    run, tiny_models, letters, beside, rate
 ):
-    def stop(learner, _):
-        raise cfl.CflError(f"rate {learner.plan.schedule.learning_rate}")
-
-    monkeypatch.setattr(OfflineLearner, "select", stop)
-    monkeypatch.setattr("cfl.learners.offline.planning.ANCHORING_ROWS", 50)
     frame = pd.DataFrame({"x": letters["source"].read_text().splitlines()})
-    fixed = ["a a" if row < corrected * len(frame) else None for row in frame.index]
     frame["y"] = [["a b", "b a", "a a"][row % 3] for row in frame.index]
-    spans = [[{"start": y.find("b"), "end": y.find("b") + 1}] * ("b" in y) for y in frame["y"]]
-    join(run, frame.assign(spans=spans, **{"correction": fixed} if corrected else {}))
-    options = {"policy": tiny_models["t5"], "family": "neural", "lora_rank": 2, **DECODING}
-    run("learn", "log", **options, out="model", fails=f"rate {rate}")
+    frame["spans"] = [
+        [{"start": y.find("b"), "end": y.find("b") + 1}] if "b" in y else [] for y in frame["y"]
+    ]
+    if beside == "correction":
+        frame["correction"] = ["a a" if row % 2 else None for row in frame.index]
+    if beside == "reward":
+        frame["reward"] = 1.0 * (frame["y"] == "a a")
+    join(run, frame)
+
+    def dm(_, texts):
+        # Only the real ratings are to show a signal, and not those that the marks imply.
+        return [1.0 * (text == "a a") if beside == "reward" else 0.5 for text in texts]
+
+    def losses(out, **rate):
+        options = {"policy": tiny_models["t5"], "family": "neural", "steps": 2, "refit": False}
+        cfl.learn(cfl.LearnSettings(logs="log", dm=dm, **options, **DECODING, **rate, out=out))
+        rows = map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines())
+        return [row["feedback_loss"] for row in rows if row["step"]]
+
+    assert losses("default") == losses("given", learning_rate=rate)

@@ -12,22 +12,24 @@ def outputs(policy, **files):
     return list(cfl.translate(cfl.TranslateSettings(policy=policy, **files)))
 
 
-def share_kept(before, after):
+def share_unchanged(before, after):
     return sum(map(str.__eq__, before, after)) / len(before)
+
+
+def unrated_log_of_another_domain(toy, sources, seed, out):
+    """That domain shares only the decoder's score with the toy's."""
+    files = toy.write(f"elsewhere-{seed}", sources, seed)
+    del files["reference"]
+    for file in files.values():
+        file.write_text(file.read_text().replace("good", "fine").replace("bad", "poor"))
+    cfl.log(cfl.LogSettings(**files, out=out))
+    return out
 
 
 @pytest.fixture(scope="module")
 def elsewhere(toy, tmp_path_factory):
-    """Two unrated logs of another domain, which shares only the decoder's score with the toy's."""
-    made = []
-    for seed in (3, 4):
-        files = toy.write(f"elsewhere-{seed}", 300, seed)
-        del files["reference"]
-        for file in files.values():
-            file.write_text(file.read_text().replace("good", "fine").replace("bad", "poor"))
-        made.append(tmp_path_factory.mktemp("elsewhere") / "log")
-        cfl.log(cfl.LogSettings(**files, out=made[-1]))
-    return made
+    folder = tmp_path_factory.mktemp("elsewhere")
+    return [unrated_log_of_another_domain(toy, 300, seed, folder / str(seed)) for seed in (3, 4)]
 
 
 @pytest.mark.parametrize("command", ["learn", "bandit"])
@@ -40,35 +42,32 @@ def test_a_reranker_keeps_its_choices_in_another_domain(
             return cfl.learn(cfl.LearnSettings(**given, **options, out=tmp_path / name))
         return cfl.bandit(cfl.BanditSettings(**toy.train, epochs=3, **options, out=tmp_path / name))
 
-    free, held = learned("free"), learned("held", anchor=elsewhere[0])
+    free, anchored = learned("free"), learned("anchored", anchor=elsewhere[0])
     unseen = {"nbest": elsewhere[1], "source": toy.folder / "elsewhere-4.source"}
     first = outputs(elsewhere[1], **unseen)
     assert free.anchor is None
-    assert share_kept(first, outputs(free.out, **unseen)) < 0.9
-    assert share_kept(first, outputs(held.out, **unseen)) > 0.95
-    assert (held.anchor.sources, held.anchor.checked) == (300, 200)
-    assert held.anchor.unchanged > 190
-    assert not held.anchor.are_held_out
+    assert share_unchanged(first, outputs(free.out, **unseen)) < 0.9
+    assert share_unchanged(first, outputs(anchored.out, **unseen)) > 0.95
+    assert (anchored.anchor.sources, anchored.anchor.checked) == (300, 200)
+    assert anchored.anchor.unchanged > 190
+    assert not anchored.anchor.are_held_out
     systems = cfl.compare(
-        cfl.CompareSettings(policies=[elsewhere[1], free.out, held.out], **toy.test)
+        cfl.CompareSettings(policies=[elsewhere[1], free.out, anchored.out], **toy.test)
     )
-    start, loose, anchored = (one.bleu.value for one in systems.systems)
-    assert anchored - start > (loose - start) / 2
+    start, free_bleu, anchored_bleu = (one.bleu.value for one in systems.systems)
+    assert anchored_bleu - start > (free_bleu - start) / 2
 
 
-def test_spare_sources_are_held_out_to_check_on(
-    logs, reward_models, elsewhere, monkeypatch, tmp_path
-):
-    monkeypatch.setattr(anchor, "MAX_SOURCES", 2)
-    monkeypatch.setattr(anchor, "CHECKED_SOURCES", 298)
-    given = {"logs": logs["stochastic"], "dm": reward_models["stochastic"], "anchor": elsewhere[0]}
-    result = cfl.learn(cfl.LearnSettings(**given, out=tmp_path / "held"))
-    start = cfl.load_policy(elsewhere[0])
-    spare = anchor.anchor_sources(elsewhere[0], start)[2:]
+def test_spare_sources_are_held_out_to_check_on(toy, logs, reward_models, tmp_path):
+    log = unrated_log_of_another_domain(toy, 1250, 5, tmp_path / "log")
+    given = {"logs": logs["deterministic"], "dm": reward_models["deterministic"], "anchor": log}
+    result = cfl.learn(cfl.LearnSettings(**given, steps=3, out=tmp_path / "model"))
+    start = cfl.load_policy(log)
+    spare = anchor.anchor_sources(log, start)[1000:]
     unchanged = sum(map(str.__eq__, start.best(spare), cfl.load_policy(result.out).best(spare)))
-    assert result.anchor == anchor.AnchorResult(2, 298, unchanged, are_held_out=True)
-    assert unchanged < 298
-    assert f"{unchanged} unchanged, of 298 held out" in "\n".join(result.sections())
+    assert result.anchor == anchor.AnchorResult(1000, 200, unchanged, are_held_out=True)
+    assert unchanged < 200
+    assert f"{unchanged} unchanged, of 200 held out" in "\n".join(result.sections())
 
 
 @pytest.mark.parametrize("kind", ["t5", "gru"])
@@ -76,30 +75,28 @@ def test_a_network_keeps_its_distribution(kind, tiny_models, letters, tmp_path):
     old = ["d " * count for count in range(1, 7)]
     given = {"policy": tiny_models[kind], "family": "gru" if kind == "gru" else "neural"}
     given |= letters | FORGETFUL
-    free, held = (
+    free, anchored = (
         cfl.bandit(cfl.BanditSettings(**given, anchor=sources, out=tmp_path / name))
-        for name, sources in (("free", None), ("held", old))
+        for name, sources in (("free", None), ("anchored", old))
     )
 
     def change(result, *asked):
         return log_prob_change(tiny_models[kind], result.out, *asked)
 
-    kept, rewarded = [old[2]], ("a b c", "a a")
-    assert abs(change(held, *kept)) < -change(free, *kept) / 4
-    assert change(held, *rewarded) > change(free, *rewarded) / 2 > 0
-    assert held.anchor.checked == 6
+    old_pair, rewarded = [old[2]], ("a b c", "a a")
+    assert abs(change(anchored, *old_pair)) < -change(free, *old_pair) / 4
+    assert change(anchored, *rewarded) > change(free, *rewarded) / 2 > 0
+    assert anchored.anchor.checked == 6
 
 
-def test_the_sources_are_distinct_and_drawn_from_the_whole_file(monkeypatch, tmp_path, tiny_models):
-    monkeypatch.setattr(anchor, "MAX_SOURCES", 15)
-    monkeypatch.setattr(anchor, "CHECKED_SOURCES", 5)
-    lines, start = [f"line {k}" for k in range(100)], cfl.load_policy(tiny_models["gru"])
+def test_the_sources_are_distinct_and_drawn_from_the_whole_file(tmp_path, tiny_models):
+    lines, start = [f"line {k}" for k in range(3000)], cfl.load_policy(tiny_models["gru"])
     found = [
         [item.text for item in anchor.anchor_sources(write_lines(tmp_path / "f", some), start)]
         for some in (lines, ["", *lines[::-1], " ", *lines])
     ]
     assert found[0] == found[1]
-    assert len(set(found[0])) == 20
+    assert len(set(found[0])) == 1200
 
 
 def test_an_anchor_that_cannot_serve_is_refused(run, logs, toy, tmp_path):

@@ -11,20 +11,11 @@ from support.toy import write_lines
 import cfl
 from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS
 from cfl.evaluation.held_out import held_out_lines, is_held_out
-from cfl.evaluation.seen_rows import SeenRows
 from cfl.features.space import Features
-from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.offline.batches import Batching, Preparer
-from cfl.learners.offline.dataset import Dataset, prepare_logs
-from cfl.learners.offline.learner import OfflineLearner
+from cfl.learners.offline.dataset import Dataset
 from cfl.learners.offline.objective import Objective
-from cfl.learners.offline.safeguards import Safeguards, make_plan
-from cfl.learners.recipes import TrainingOptions
-from cfl.learners.starting import learning_reranker
 from cfl.logging.store import Log
-from cfl.rewards.base import FitOptions
-from cfl.rewards.registry import fit_reward_model
-from cfl.runtime.workers import Workers
 from cfl.storage.folds import source_buckets
 
 
@@ -168,20 +159,18 @@ def test_one_long_list_costs_only_its_own_candidates():
     assert policy.best(inputs) == ["y0"] * 4
 
 
-def test_no_held_out_rating_reaches_the_policy_that_those_rows_judge(run, logs):
+def test_no_held_out_rating_reaches_the_policy_that_those_rows_judge(run, logs, monkeypatch):
     frame, objectives = pd.read_parquet(logs["deterministic"]), []
-    held = frame[is_held_out(frame["bucket"])]
-    held.assign(reward=1 - held["reward"])[["id", "reward"]].to_csv("flipped.csv")
+    held_out = frame[is_held_out(frame["bucket"])]
+    held_out.assign(reward=1 - held_out["reward"])[["id", "reward"]].to_csv("flipped.csv")
     for name in ("plain", "flipped"):
         shutil.copytree(logs["deterministic"], name)
     run("import", "flipped.csv", id="id", reward="reward", repeats="last", out="flipped")
+    # Flipped ratings hide the signal, without which no step would be taken.
+    monkeypatch.setattr(Dataset, "dependence", lambda _: 0.0)
     for name in ("plain", "flipped"):
-        model = fit_reward_model(RatedLogs(name), FitOptions(trees=10))[1].model
-        policy = cfl.load_policy(name)
-        learning_reranker(policy, next(Log(name).rated_rows()).inputs, TrainingOptions())
-        data = prepare_logs(RatedLogs(name), policy, model, Batching(), Workers(), None, SeenRows())
-        plan = make_plan(ESTIMATORS["dc"], data, TrainingOptions(steps=1), Safeguards(kl=0.01))
-        objectives.append(OfflineLearner(data, plan).select(None).metrics[-1]["objective"])
+        run("learn", name, "--no-refit", steps=1, kl=0.01, out=f"{name}-model")
+        objectives.append(metrics(f"{name}-model")[1]["objective"])
     assert objectives[0] == pytest.approx(objectives[1], abs=1e-9)
 
 

@@ -15,28 +15,32 @@ class FitEvidence:
     has_signal: bool
     """Whether the feedback was shown to depend on the output."""
     p_value: float
-    """Of that test."""
+    """The p-value of that test."""
     gain: float | None
-    """On feedback that it has not learned from. None where there is no such feedback."""
+    """The gain on feedback that it has not learned from, or None if there is none."""
     rival: str
     """What that gain is over."""
     verdict: str = CANNOT_TELL
     flaw: str | None = None
+    """A reason to refuse the model, whatever its gain."""
 
 
-def why_to_keep(found: FitEvidence) -> str | None:
-    """None accepts the model. Only a verdict of "better" claims that it is proved."""
-    if found.flaw:
-        return found.flaw
-    if found.verdict == WORSE:
+def why_to_keep(evidence: FitEvidence) -> str | None:
+    """Give the reason to stay with what there was, or None to accept the model.
+
+    Only a verdict of "better" claims that an accepted model's gain is proved.
+    """
+    if evidence.flaw:
+        return evidence.flaw
+    if evidence.verdict == WORSE:
         return RATED_WORSE
-    if found.verdict == BETTER:
+    if evidence.verdict == BETTER:
         return None
-    if not found.has_signal:
+    if not evidence.has_signal:
         return (
             "Nothing shows that the ratings depend on the output, and not only on the source "
-            f"(p = {found.p_value:.2g})"
+            f"(p = {evidence.p_value:.2g})"
         )
-    if found.gain is not None and found.gain <= 0:
-        return f"Nothing that was learned beat {found.rival} on feedback that it had not seen"
+    if evidence.gain is not None and evidence.gain <= 0:
+        return f"Nothing that was learned beat {evidence.rival} on feedback that it had not seen"
     return None

@@ -33,6 +33,7 @@ class Checkpoints:
         self._saved_at = time.monotonic()
 
     def load(self, name: str) -> tuple[dict[str, Tensor], Any] | None:
+        """Give the tensors and the notes that `save` stored, or None if there are none to use."""
         if not self.folder.has(name):
             return None
         try:

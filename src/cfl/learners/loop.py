@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cfl.errors import CflError
 from cfl.learners.checkpoint import Checkpoints
+from cfl.learners.recipes import Schedule
 from cfl.runtime import ranks
 from cfl.runtime.devices import seeded
 from cfl.runtime.progress import progress_bar
@@ -19,37 +20,13 @@ Metrics = dict[str, float]
 Step = Callable[[int], Metrics]
 """Leaves the gradient of the loss at this step in each parameter's `grad`."""
 Validator = Callable[[], Metrics]
-"""Measures the current parameters. The iterate with the highest `score` is kept."""
-
-
-@dataclass(frozen=True)
-class Schedule:
-    steps: int
-    learning_rate: float
-    validate_every: int
-    seed: int = 0
-    betas: tuple[float, float] = (0.9, 0.999)
-    epsilon: float = 1e-8
-    max_gradient_norm: float | None = None
-    warmup_steps: int = 0
-    decays: bool = False
-    """Whether the rate falls linearly to nothing at the last step."""
-    patience: int | None = None
-    """Stop after this many validations in a row bring no new best."""
-    stops_at: int | None = None
-    """Ends the run early, without changing the rate at any step."""
-    keeps_last: bool = False
-    """Keep the last iterate that beats the start, where scores are too noisy to rank the others."""
-    pull_to_start: float = 0.0
-    """Weight decay toward the starting parameters. None can move further than about 1 / this."""
-
-    def rate_at(self, step: int) -> float:
-        rising = min(1.0, (step + 1) / (self.warmup_steps + 1))
-        return self.learning_rate * rising * (1 - step / self.steps if self.decays else 1)
+"""Measures the current parameters. The iterate with the highest `score` is selected."""
 
 
 @dataclass
 class History:
+    """What a run has done so far, and which of its iterates is selected."""
+
     steps: int = 0
     best_step: int = 0
     best_score: float = -math.inf
@@ -63,16 +40,21 @@ class _Run:
         self, parameters: Sequence[Tensor], schedule: Schedule, state: dict[str, Tensor]
     ) -> None:
         self.parameters, self.schedule, self.state = parameters, schedule, state
+        self.recipe = schedule.recipe
         self.history = History()
         self.best: list[Tensor] = []
-        self.start = snapshot(parameters) if schedule.pull_to_start else []
+        self.start = snapshot(parameters) if self.recipe.pull_to_start else []
         self.optimiser = torch.optim.Adam(
-            parameters, schedule.learning_rate, schedule.betas, schedule.epsilon, fused=True
+            parameters,
+            self.recipe.learning_rate,
+            self.recipe.betas,
+            self.recipe.epsilon,
+            fused=True,
         )
 
     @property
     def is_over(self) -> bool:
-        stale = self.history.validations_since_best >= (self.schedule.patience or math.inf)
+        stale = self.history.validations_since_best >= (self.recipe.patience or math.inf)
         return stale or self.history.steps >= (self.schedule.stops_at or self.schedule.steps)
 
     def advance(self, step: Step) -> None:
@@ -84,11 +66,13 @@ class _Run:
         if not all(map(math.isfinite, metrics.values())):
             raise CflError(f"Learning diverged at step {index + 1}. Lower --learning-rate.")
         ranks.sum_in_place([gradient_of(parameter) for parameter in self.parameters])
-        if self.schedule.max_gradient_norm is not None:
-            torch.nn.utils.clip_grad_norm_(self.parameters, self.schedule.max_gradient_norm)
-        self.optimiser.param_groups[0]["lr"] = rate = self.schedule.rate_at(index)
-        for parameter, first in zip(self.parameters, self.start, strict=False):
-            parameter.detach().lerp_(first, min(1.0, rate * self.schedule.pull_to_start))
+        if self.recipe.max_gradient_norm is not None:
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.recipe.max_gradient_norm)
+        rate = self.schedule.rate_at(index)
+        self.optimiser.param_groups[0]["lr"] = rate
+        if self.recipe.pull_to_start:
+            for parameter, start in zip(self.parameters, self.start, strict=True):
+                parameter.detach().lerp_(start, min(1.0, rate * self.recipe.pull_to_start))
         self.optimiser.step()
         self.history.steps += 1
         self.history.metrics.append({"step": self.history.steps, **metrics})
@@ -98,11 +82,11 @@ class _Run:
         history = self.history
         history.metrics[-1] |= validator()
         history.validations_since_best += 1
-        bar = history.best_score
-        if self.schedule.keeps_last and history.steps:
-            bar = history.metrics[0]["score"]
-        if history.metrics[-1]["score"] > bar:
-            history.best_score, history.best_step = history.metrics[-1]["score"], history.steps
+        score, score_to_beat = history.metrics[-1]["score"], history.best_score
+        if self.schedule.prefers_last and history.steps:
+            score_to_beat = history.metrics[0]["score"]
+        if score > score_to_beat:
+            history.best_score, history.best_step = score, history.steps
             history.validations_since_best = 0
             self.best = snapshot(self.parameters)
 
@@ -120,9 +104,10 @@ class _Run:
         self.best = [tensors[f"best.{index}"] for index in indices if f"best.{index}" in tensors]
         restore(list(self.state.values()), [tensors[f"state.{key}"] for key in self.state])
         adam = self.optimiser.state_dict()
-        for key in (key for key in tensors if key.startswith("adam.")):
-            _, index, moment = key.split(".")
-            adam["state"].setdefault(int(index), {})[moment] = tensors[key]
+        for key, tensor in tensors.items():
+            if key.startswith("adam."):
+                _, index, moment = key.split(".")
+                adam["state"].setdefault(int(index), {})[moment] = tensor
         self.optimiser.load_state_dict(adam)
 
 
@@ -141,8 +126,10 @@ def optimise(
     """
     run = _Run(parameters, schedule, state or {})
     name = checkpoints.next_name() if checkpoints else ""
-    if checkpoints and (stored := ranks.from_first(lambda: checkpoints.load(name))):
-        run.resume(stored[0], History(**stored[1]))
+    stored = ranks.from_first(lambda: checkpoints.load(name)) if checkpoints else None
+    if stored:
+        tensors, history = stored
+        run.resume(tensors, History(**history))
     else:
         run.history.metrics.append({"step": 0})
         if validator:
@@ -166,24 +153,26 @@ def optimise(
 
 
 def gradient_of(parameter: Tensor) -> Tensor:
-    """Zeros where no row reached the parameter, as on a rank that had none this step."""
+    """Give its `grad`, made of zeros if no row reached it, as on a rank that had none."""
     if parameter.grad is None:
         parameter.grad = torch.zeros_like(parameter)
     return parameter.grad
 
 
 def snapshot(parameters: Sequence[Tensor]) -> list[Tensor]:
+    """Copy the present values, for `restore`."""
     return [parameter.detach().clone() for parameter in parameters]
 
 
 @torch.no_grad()
 def restore(parameters: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+    """Overwrite the parameters in place, so that an optimiser still has them."""
     for parameter, value in zip(parameters, values, strict=True):
         parameter.copy_(value)
 
 
 class Epochs:
-    """Deals `items` out over `steps_per_epoch` steps, in a new order each epoch."""
+    """Spreads the indices of so many `items` over an epoch's steps, in a new order each epoch."""
 
     def __init__(self, items: int, steps_per_epoch: int, seed: int) -> None:
         self.items, self.seed = items, seed
@@ -195,5 +184,6 @@ class Epochs:
         if epoch != self._epoch:
             self._epoch = epoch
             self._order = np.random.default_rng([self.seed, epoch]).permutation(self.items)
-        start, end = (self.items * p // self.steps_per_epoch for p in (position, position + 1))
+        start = self.items * position // self.steps_per_epoch
+        end = self.items * (position + 1) // self.steps_per_epoch
         return sorted(self._order[start:end].tolist())

@@ -11,8 +11,7 @@ from cfl.evaluation.judge import EngineGain
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.feedback.screened import FeedbackCounts
 from cfl.learners.anchor import AnchorResult
-from cfl.learners.offline.drift import Drift
-from cfl.learners.offline.start_comparison import StartComparison
+from cfl.learners.offline.diagnostics import Drift, StartComparison
 from cfl.logging.scale import Scale
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
@@ -28,10 +27,10 @@ class FitSummary:
     """REGRESSION or GRADIENT_STEPS."""
     estimator: str
     step: int
-    """The step that was kept; 0 means the starting policy."""
+    """The step that was selected; 0 means the starting policy."""
     kl: float = 0.0
     held_out_gain: float | None = None
-    """In the selection objective, which on a deterministic log is only a heuristic."""
+    """The held-out estimate at that step. On a deterministic log it is only a heuristic."""
     valid_bleu: float | None = None
     degeneracy: str | None = None
     drift: Drift | None = None
@@ -42,19 +41,21 @@ class FitSummary:
     feedback: list[FeedbackCounts] = field(default_factory=list)
     """How much of each kind was used, the ratings first."""
     edits: Edits | None = None
-    """On held-out corrections, before any refit."""
+    """The edit distance to held-out corrections, before any refit."""
     anchor: AnchorResult | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class LearnOutcome(FitSummary):
+    """The fields of `learn`'s result, which are stored with the model too."""
+
     out: str = ""
     fit_chosen_by: str | None = None
     """The option that asked for gradient steps, where the log would have had a regression."""
     family: str
     rows: int
     held_out_rows: int
-    """Those that judged a model which had not learned from them."""
+    """The rows that judged a model which had not learned from them."""
     improved: bool | None
     """Whether the model was accepted. None where nothing was there to judge by."""
     verdict: str
@@ -69,7 +70,7 @@ class LearnOutcome(FitSummary):
     ratings_needed: int | None = None
     best_engine: EngineGain | None = None
     engines: list[str] = field(default_factory=list)
-    """Those that the saved model needs."""
+    """The engines that the saved model needs."""
     engines_left_out: list[str] = field(default_factory=list)
     assumed: str = ""
     """What was read from the log about how it was collected."""
@@ -80,7 +81,10 @@ class LearnOutcome(FitSummary):
 
 
 def learned_from(model: Folder, logs: RatedLogs, options: Mapping[str, Any]) -> LearnOutcome | None:
-    """What `learn` reported, if it made this model from these very rows, with any such options."""
+    """Give what `learn` reported, if it made this model from these very rows.
+
+    Each of the `options` that is not None must also have had that value then.
+    """
     if not model.has(POLICY.header):
         return None
     with POLICY.read(model) as header:

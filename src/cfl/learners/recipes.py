@@ -1,10 +1,10 @@
 """Default settings for each way of learning and each kind of policy."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
 from cfl.errors import CflError
-from cfl.learners.loop import Schedule
 from cfl.policies.trainable import Trainable
 
 # Tokens in one forward pass of a network.
@@ -13,7 +13,7 @@ FORWARD_TOKENS = {"cpu": 4096, "cuda": 16_384}
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    """What the user chose; None leaves a choice to the recipe."""
+    """The user's options for any training. None leaves a choice to the recipe."""
 
     steps: int | None = None
     epochs: float | None = None
@@ -28,105 +28,103 @@ class TrainingOptions:
         if self.steps and self.epochs:
             raise CflError("Give --steps or --epochs, not both.")
 
-    def tokens_a_pass(self, policy: Trainable) -> int:
-        return self.batch_tokens or FORWARD_TOKENS[policy.device.type]
+    def tokens_per_pass(self, model: Trainable) -> int:
+        return self.batch_tokens or FORWARD_TOKENS[model.device.type]
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """Adam's settings for one way of learning and one kind of parameters."""
+
     learning_rate: float
     batch_rows: int
     epochs: int
+    validations: int
     min_steps: int = 1
-    validations: int = 10
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-8
     max_gradient_norm: float | None = 1.0
-    warmup_steps: int = 10
+    max_warmup_steps: int = 10
     decays: bool = True
-    patience: int | None = None
+    """Whether the rate falls linearly to nothing at the last step."""
+
+    # Online learning only.
     pull_to_start: float = 0.0
+    """Weight decay toward the starting parameters. None can move further than about 1 / this."""
     temperature: float = 1.0
-    """Of an online network's samples."""
     samples: int = 1
-    """For each source, where `el` has the baseline."""
+    """How many outputs are rated for each source, where `el` has the baseline."""
     duels: bool = True
     """Whether a pair is two samples of the policy, in place of one from p⁺ and one from p⁻."""
+
+    # Supervised learning only.
+    patience: int | None = None
+    """Stop after this many validations in a row bring no new best."""
     dropout: bool = False
     sorts_by_length: bool = False
-    """These two suit long training on references, and slow a short adaptation down."""
 
-    def with_overrides(self, user: TrainingOptions) -> "Recipe":
-        return replace(
-            self,
-            learning_rate=user.learning_rate or self.learning_rate,
-            batch_rows=user.batch_size or self.batch_rows,
-        )
+    def steps(self, rows: int, options: TrainingOptions) -> int:
+        steps_per_epoch = math.ceil(rows / self.batch_rows)
+        if options.epochs:
+            return max(1, round(options.epochs * steps_per_epoch))
+        return options.steps or max(self.min_steps, self.epochs * steps_per_epoch)
 
-    def as_published(self) -> "Recipe":
-        return replace(self, samples=1, duels=False, pull_to_start=0.0)
-
-    def schedule(self, rows: int, user: TrainingOptions) -> Schedule:
-        steps_per_epoch = -(-rows // self.batch_rows)
-        steps = max(self.min_steps, self.epochs * steps_per_epoch)
-        if user.epochs:
-            steps = max(1, round(user.epochs * steps_per_epoch))
-        steps = user.steps or steps
-        return Schedule(
-            steps,
-            self.learning_rate,
-            -(-steps // self.validations),
-            user.seed,
-            self.betas,
-            self.epsilon,
-            self.max_gradient_norm,
-            min(self.warmup_steps, steps // 10),
-            self.decays,
-            self.patience,
-            pull_to_start=self.pull_to_start,
-        )
+    def schedule(self, steps: int, seed: int, prefers_last: bool = False) -> "Schedule":
+        warmup_steps = min(self.max_warmup_steps, steps // 10)
+        validate_every = math.ceil(steps / self.validations)
+        return Schedule(self, steps, warmup_steps, validate_every, seed, prefers_last)
 
 
-_LINEAR = Recipe(0.2, 65_536, 2, max_gradient_norm=None, warmup_steps=0, decays=False)
-_AT_LENGTH = partial(Recipe, dropout=True, sorts_by_length=True)
-# By the way of learning, and by `Trainable.trains`.
+@dataclass(frozen=True)
+class Schedule:
+    """A recipe, laid out for one run of so many steps."""
+
+    recipe: Recipe
+    steps: int
+    warmup_steps: int
+    validate_every: int
+    seed: int
+    prefers_last: bool
+    """Select the last iterate that beats the start, where scores are too noisy to rank them."""
+    stops_at: int | None = None
+    """Ends the run early, without changing the rate at any step."""
+
+    def rate_at(self, step: int) -> float:
+        warmup = min(1.0, (step + 1) / (self.warmup_steps + 1))
+        decay = 1 - step / self.steps if self.recipe.decays else 1
+        return self.recipe.learning_rate * warmup * decay
+
+
+_reranker = partial(Recipe, max_gradient_norm=None, max_warmup_steps=0, decays=False)
+# Dropout and batches of one length suit long training, and slow a short adaptation down.
+_long_training = partial(Recipe, dropout=True, sorts_by_length=True)
+# By the way of learning and by `Trainable.trains`: the rate, rows a batch, epochs and validations.
 RECIPES = {
-    ("offline", "gibbs"): replace(_LINEAR, min_steps=40, validations=5, betas=(0.8, 0.99)),
-    ("offline", "adapter"): Recipe(1e-3, 16, 1, min_steps=20, validations=2),
-    ("offline", "network"): Recipe(1e-4, 16, 1, min_steps=20, validations=2),
-    ("offline", "gru"): Recipe(3e-4, 32, 1, min_steps=20, validations=5),
-    ("online", "gru"): Recipe(
-        1e-3, 64, 1, validations=5, temperature=0.8, samples=4, pull_to_start=12
+    ("offline", "gibbs"): _reranker(0.2, 65_536, 2, 5, min_steps=40, betas=(0.8, 0.99)),
+    ("offline", "adapter"): Recipe(1e-3, 16, 1, 2, min_steps=20),
+    ("offline", "network"): Recipe(1e-4, 16, 1, 2, min_steps=20),
+    ("offline", "gru"): Recipe(3e-4, 32, 1, 5, min_steps=20),
+    ("online", "gibbs"): _reranker(0.05, 32, 10, 5, epsilon=1e-4, duels=False),
+    ("online", "adapter"): Recipe(1e-3, 16, 2, 5),
+    ("online", "network"): Recipe(1e-4, 16, 2, 5),
+    ("online", "gru"): Recipe(1e-3, 64, 1, 5, temperature=0.8, samples=4, pull_to_start=12),
+    ("supervised", "adapter"): Recipe(2e-3, 16, 2, 4, min_steps=50),
+    ("supervised", "network"): Recipe(5e-4, 16, 2, 4, min_steps=50),
+    ("supervised", "gru"): _long_training(1e-3, 64, 3, 12, min_steps=100, patience=4),
+    ("supervised", "new cpu gru"): _long_training(
+        3e-3, 128, 4, 16, min_steps=1000, betas=(0.9, 0.98), max_warmup_steps=200, patience=5
     ),
-    ("supervised", "gru"): _AT_LENGTH(1e-3, 64, 3, min_steps=100, validations=12, patience=4),
-    ("supervised", "new cpu gru"): _AT_LENGTH(
-        3e-3,
-        128,
-        4,
-        min_steps=1000,
-        validations=16,
-        betas=(0.9, 0.98),
-        warmup_steps=200,
-        patience=5,
+    ("supervised", "new paper gru"): _long_training(
+        1e-4, 20, 30, 60, max_warmup_steps=0, decays=False, patience=6
     ),
-    ("supervised", "new paper gru"): _AT_LENGTH(
-        1e-4, 20, 30, validations=60, warmup_steps=0, decays=False, patience=6
-    ),
-    ("online", "gibbs"): replace(
-        _LINEAR,
-        learning_rate=0.05,
-        batch_rows=32,
-        epochs=10,
-        epsilon=1e-4,
-        validations=5,
-        duels=False,
-    ),
-    ("online", "adapter"): Recipe(1e-3, 16, 2, validations=5),
-    ("online", "network"): Recipe(1e-4, 16, 2, validations=5),
-    ("supervised", "adapter"): Recipe(2e-3, 16, 2, min_steps=50, validations=4),
-    ("supervised", "network"): Recipe(5e-4, 16, 2, min_steps=50, validations=4),
 }
 
 
-def recipe_for(way: str, policy: Trainable, user: TrainingOptions) -> Recipe:
-    return RECIPES[way, policy.trains].with_overrides(user)
+def recipe_for(way: str, model: Trainable, options: TrainingOptions) -> Recipe:
+    """Give the defaults for this way of learning, with any rate and batch size of the user's."""
+    recipe = RECIPES[way, model.trains]
+    return replace(
+        recipe,
+        learning_rate=options.learning_rate or recipe.learning_rate,
+        batch_rows=options.batch_size or recipe.batch_rows,
+    )

@@ -19,44 +19,44 @@ from cfl.storage.formats import is_log
 
 
 def default_family(start: Policy) -> str:
-    """A network that has learned before goes on learning, and anything else is reranked."""
+    """Give the family that learns by default: a network that has learned before, or a reranker."""
     if start.scorer is None and start.neural_decoder and start.neural_decoder.network.has_learned:
         return start.family
     return GibbsRanker.family
 
 
 def learning_reranker(
-    start: Policy, inputs: Sequence[Input], user: TrainingOptions, alpha: float | None = None
+    start: Policy, inputs: Sequence[Input], options: TrainingOptions, alpha: float | None = None
 ) -> tuple[Policy, Sequence[Input]]:
-    """A policy with a Gibbs ranker that is ready to learn, and the inputs with their lists."""
-    if user.lora_rank is not None:
+    """Give a policy with a Gibbs ranker that is ready to learn, and the inputs with their lists."""
+    if options.lora_rank is not None:
         raise CflError("--lora-rank is for networks. Add --family neural.")
-    policy, listed = with_ranker(start, start.with_candidates(inputs), alpha)
+    policy, inputs = with_ranker(start, start.with_candidates(inputs), alpha)
     policy.draw = Exploration()
     ranker = gibbs_of(policy)
     if ranker.space is None:
-        ranker.use(FeatureSpace.fit(Features(listed[:CALIBRATION_INPUTS])))
-    return policy, listed
+        ranker.use(FeatureSpace.fit(Features(inputs[:CALIBRATION_INPUTS])))
+    return policy, inputs
 
 
 def learning_network(
-    start: Policy, family: str, user: TrainingOptions
+    start: Policy, family: str, options: TrainingOptions
 ) -> tuple[Policy, NeuralDecoder]:
-    """A policy that is the start's network alone, and that network, ready to learn."""
-    network = start.neural_decoder
-    if network is None:
+    """Give a policy that is the start's network alone, and its decoder, ready to learn."""
+    decoder = start.neural_decoder
+    if decoder is None:
         raise CflError(start.decoder.without_network.format(family=family))
-    if network.family != family:
+    if decoder.family != family:
         raise CflError(
-            f"This network is of the family {network.family}. Use --family {network.family}."
+            f"This network is of the family {decoder.family}. Use --family {decoder.family}."
         )
-    with seeded(user.seed, network.device):
-        network.network.unfreeze(user.lora_rank)
-    return decoder_alone(start), network
+    with seeded(options.seed, decoder.device):
+        decoder.network.unfreeze(options.lora_rank)
+    return decoder_alone(start), decoder
 
 
-def with_known_lists(given: object, start: Policy, inputs: Sequence[Input]) -> Sequence[Input]:
-    """Where the policy was `given` as a log, spare decoding the sources that the log holds."""
-    if not is_log(given) or all(item.candidates for item in inputs):
+def with_known_lists(name: object, start: Policy, inputs: Sequence[Input]) -> Sequence[Input]:
+    """Give the inputs the lists that a log has for them, if the start's `name` is a log."""
+    if not is_log(name) or all(item.candidates for item in inputs):
         return inputs
-    return list(with_logged_lists(lambda: inputs, open_log(cast(Location, given)), start))
+    return list(with_logged_lists(lambda: inputs, open_log(cast(Location, name)), start))

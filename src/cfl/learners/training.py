@@ -1,24 +1,27 @@
 """What surrounds every training run: its folder, its ranks, its validation set and its saving."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from cfl.errors import CflError
+from cfl.features.space import Features
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import Validator
-from cfl.learners.offline.selection import best_outputs
 from cfl.logging.corpus import Corpus
+from cfl.logging.store import BLOCK_ROWS
+from cfl.policies.gibbs import GibbsRanker
 from cfl.policies.loading import check_lists_are_used
 from cfl.policies.policy import Policy
 from cfl.policies.saved_models import note_saved
-from cfl.records import Location
+from cfl.records import Input, Location
 from cfl.rewards.corpus_metrics import CorpusMetric
 from cfl.rewards.references import tokenizer_for
 from cfl.runtime import ranks
 from cfl.runtime.devices import choose_device, mixed_precision
+from cfl.runtime.progress import chunks
 from cfl.storage.folder import Folder
 from cfl.storage.formats import digest
 from cfl.storage.jobs import Claim, Job, claim_output
@@ -31,50 +34,53 @@ class RunOptions:
     """Where a run takes place, and what it is validated on."""
 
     out: Location
-    device: str = "auto"
-    mixed_precision: bool = False
-    checkpoint_seconds: float = 60.0
-    valid_source: Location | None = None
-    valid_reference: Location | Sequence[Location] | None = None
-    valid_nbest: Location | None = None
-    tokenize: str | None = None
+    device: str
+    mixed_precision: bool
+    checkpoint_seconds: float
+    valid_source: Location | None
+    valid_reference: Location | Sequence[Location] | None
+    valid_nbest: Location | None
+    tokenize: str | None
 
-    @property
-    def validation(self) -> Corpus | None:
-        files = (self.valid_source, self.valid_reference, self.valid_nbest)
-        if not any(files):
+    def validation_set(self) -> Corpus | None:
+        if not (self.valid_source or self.valid_reference or self.valid_nbest):
             return None
         if self.valid_reference is None or not (self.valid_source or self.valid_nbest):
             raise CflError("A validation set needs both --valid-source and --valid-reference.")
-        return Corpus(*files)
+        return Corpus(self.valid_source, self.valid_reference, self.valid_nbest)
 
     def fingerprint(self) -> str:
-        """The number of ranks decides the batches, so it is part of the job."""
-        return digest([self.validation and self.validation.fingerprint(), ranks.launched()])
+        """Hash the validation set, and the number of ranks, which decides the batches."""
+        corpus = self.validation_set()
+        return digest([corpus.fingerprint() if corpus else None, ranks.launched()])
 
 
 class Training:
-    def __init__(self, claim: Claim, run_options: RunOptions) -> None:
-        self.claim, self.folder, self.run_options = claim, claim.folder, run_options
+    """A run that has claimed its output folder. `start_training` makes one."""
+
+    def __init__(self, claim: Claim, options: RunOptions) -> None:
+        self.claim, self.folder, self.options = claim, claim.folder, options
         # A command that comes back with other settings cannot use these checkpoints.
-        own = claim.work / digest(claim.job)[:16]
-        self.checkpoints = Checkpoints(own, run_options.checkpoint_seconds)
-        self._validation = run_options.validation and run_options.validation.read()
+        job_folder = claim.work / digest(claim.job)[:16]
+        self.checkpoints = Checkpoints(job_folder, options.checkpoint_seconds)
+        corpus = options.validation_set()
+        self._validation_set = corpus.read() if corpus else None
 
     def bleu_validator(self, policy: Policy) -> Validator | None:
-        """Corpus BLEU on the validation set, if there is one. The learner sees the number alone."""
-        if not self._validation:
+        """Give a validator that scores by corpus BLEU, if there is a validation set."""
+        if self._validation_set is None:
             return None
-        check_lists_are_used(policy, self.run_options.valid_nbest)
-        if self.run_options.valid_nbest is None and policy.needs_lists:
+        check_lists_are_used(policy, self.options.valid_nbest)
+        if self.options.valid_nbest is None and policy.needs_lists:
             raise CflError("Give the validation set's lists too, with --valid-nbest FILE.")
-        inputs, references = self._validation
-        metric = CorpusMetric("bleu", tokenizer_for(self.run_options.tokenize, references))
-        best = best_outputs(policy, policy.with_fixed_lists(inputs))
-        return lambda: {"score": metric.score(metric.statistics(best(), references))}
+        inputs, references = self._validation_set
+        metric = CorpusMetric("bleu", tokenizer_for(self.options.tokenize, references))
+        outputs = best_outputs(policy, policy.with_fixed_lists(inputs))
+        return lambda: {"score": metric.score(metric.statistics(outputs(), references))}
 
     def finish(self, policy: Policy, metrics: Sequence[Mapping[str, Any]], result: Any) -> None:
-        if ranks.rank():
+        """Save the policy with its steps' metrics and the command's result."""
+        if ranks.rank() != 0:
             return
         self.folder.write(METRICS_FILE, "".join(json.dumps(row) + "\n" for row in metrics).encode())
         policy.save(self.folder, {"made_by": self.claim.job, "result": asdict(result)})
@@ -84,12 +90,33 @@ class Training:
 
 
 @contextmanager
-def start_training(run_options: RunOptions, job: Job) -> Iterator[Training]:
-    with (
-        ranks.joined(choose_device(run_options.device)),
-        mixed_precision(run_options.mixed_precision),
-    ):
-        # Rank 0 alone writes.
-        onlooker = nullcontext(Claim(Folder(run_options.out), job))
-        with onlooker if ranks.rank() else claim_output(run_options.out, job) as claim:
-            yield Training(claim, run_options)
+def start_training(options: RunOptions, job: Job) -> Iterator[Training]:
+    """Join torchrun's other ranks, and claim the output folder, which only rank 0 writes."""
+    with ranks.joined(choose_device(options.device)), mixed_precision(options.mixed_precision):
+        if ranks.rank() == 0:
+            with claim_output(options.out, job) as claim:
+                yield Training(claim, options)
+        else:
+            yield Training(Claim(Folder(options.out), job), options)
+
+
+def best_outputs(policy: Policy, inputs: Sequence[Input]) -> Callable[[], list[str]]:
+    """Give a function for the policy's best outputs at the time of each call, from all ranks."""
+    blocks = chunks(inputs[ranks.share(len(inputs))], BLOCK_ROWS)
+    choosers = [_chooser(policy, block) for block in blocks]
+    return lambda: ranks.total([text for choose in choosers for text in choose()])
+
+
+def _chooser(policy: Policy, inputs: Sequence[Input]) -> Callable[[], list[str]]:
+    """A ranker's features do not change as it learns, so they are computed once."""
+    ranker = policy.ranker
+    if not isinstance(ranker, GibbsRanker) or policy.stages:
+        return lambda: policy.best(inputs)
+    features = Features(inputs)
+    encoded = ranker.encode(features)
+
+    def choose() -> list[str]:
+        logits, lists = ranker.encoded_logits(encoded)
+        return [features.candidates[entry].text for entry in lists.argmax(logits).tolist()]
+
+    return choose

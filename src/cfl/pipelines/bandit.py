@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import cast
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
-from cfl.evaluation.dependence import ERROR_RATE
 from cfl.evaluation.held_out import held_out_lines
-from cfl.learners.acceptance import FitEvidence, why_to_keep
-from cfl.learners.anchor import Anchor, anchor_sources, fingerprint_of
+from cfl.learners.acceptance import why_to_keep
+from cfl.learners.anchor import Anchor, anchor_fingerprint, anchor_sources
 from cfl.learners.loop import History
-from cfl.learners.online.bandit import BanditLearner, FeedbackValidator, held_out_p_value
+from cfl.learners.online.bandit import BanditLearner, BanditOptions, RatingValidator
 from cfl.learners.online.budget import RatingBudget, StoredRatings
 from cfl.learners.recipes import TrainingOptions, recipe_for
 from cfl.learners.starting import (
@@ -21,13 +19,12 @@ from cfl.learners.starting import (
     learning_reranker,
     with_known_lists,
 )
-from cfl.learners.training import RunOptions, start_training
+from cfl.learners.training import RunOptions, Training, start_training
 from cfl.logging.corpus import Corpus
 from cfl.policies.loading import check_lists_are_used, open_policy
 from cfl.policies.policy import Policy
 from cfl.records import Input
 from cfl.reports.commands.bandit import BanditResult
-from cfl.rewards.protocol import Reward
 from cfl.rewards.simulated import SimulatedFeedback, Simulation
 from cfl.settings.learning import BanditSettings
 from cfl.storage.formats import UNKNOWN_CONTENT
@@ -49,102 +46,116 @@ def bandit(settings: BanditSettings) -> BanditResult:
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
     start = open_policy(settings.policy, settings.device, settings.decoding)
     check_lists_are_used(start, settings.nbest)
-    fingerprints = corpus.fingerprint(), start.fingerprint(), run_options.fingerprint()
-    anchored = anchor_sources(settings.anchor, start)
-    rated_by = None if rater else UNKNOWN_CONTENT
-    job = settings.job("bandit", *fingerprints, rated_by, *fingerprint_of(anchored))
-    if done := finished_result(settings.out, job, BanditResult):
-        return done
+    anchor_inputs = anchor_sources(settings.anchor, start)
+    job = settings.job(
+        "bandit",
+        corpus.fingerprint(),
+        start.fingerprint(),
+        run_options.fingerprint(),
+        None if rater else UNKNOWN_CONTENT,
+        *anchor_fingerprint(anchor_inputs),
+    )
+    if finished := finished_result(settings.out, job, BanditResult):
+        return finished
+
     with start_training(run_options, job) as training:
         inputs, references = corpus.read()
-        # Simulated ratings cost nothing and repeat exactly, so only real ones are stored.
-        journal = None if rater else StoredRatings(training.claim.work / "ratings")
-        feedback = SimulatedFeedback(rater, references) if rater else settings.feedback
-        meter = RatingBudget(cast(Reward, feedback), settings.budget, journal)
-        policy, listed = _learning_policy(start, inputs, settings)
-        validator = by_bleu = training.bleu_validator(policy)
-        held = held_out_lines(listed, 0 if by_bleu else _held_out_size(len(listed), settings))
-        if held.any():
-            validator = FeedbackValidator(policy, list(compress(listed, held)), meter)
-        learner = BanditLearner(
-            policy,
-            settings.objective,
-            settings.control,
-            meter,
-            settings.pick(TrainingOptions),
-            settings.samples,
-            settings.published,
-        )
-        if meter.remaining < learner.ratings_a_row + 2 * held.sum() or held.all():
-            raise CflError("Nothing is left to learn from. Raise --budget, or lower --held-out.")
-        anchor = Anchor(policy, anchored, settings.seed) if anchored else None
-        taught = list(compress(listed, ~held))
-        history = learner.run(taught, validator, training.checkpoints, anchor)
-        found = _findings(learner, history, bool(held.any()), bool(by_bleu), settings)
-        if why := why_to_keep(found):
-            learner.signal.go_back()
-            history.best_step, history.best_score = 0, history.metrics[0].get("score", 0.0)
-        totals = meter.totals()
-        result = BanditResult(
-            str(training.folder),
-            policy.family,
-            settings.objective,
-            settings.control,
-            meter.paid,
-            round(totals["held_out_ratings"]),
-            totals["cumulative_reward"],
-            totals["cumulative_reward"] / totals["ratings"],
-            history.steps,
-            history.best_step,
-            history.best_score if validator and not by_bleu else None,
-            history.best_score if by_bleu else None,
-            anchor.outcome() if anchor else None,
-            why,
-            found.p_value,
-        )
-        if journal:
-            journal.keep_in(training.folder)
+        if rater:
+            # Simulated ratings cost nothing and repeat exactly, so they are not stored.
+            budget = RatingBudget(SimulatedFeedback(rater, references), settings.budget, None)
+        else:
+            assert settings.feedback is not None
+            stored = StoredRatings(training.claim.work / "ratings")
+            budget = RatingBudget(settings.feedback, settings.budget, stored)
+        policy, inputs = _learning_policy(start, inputs, settings)
+        learner, training_inputs = _learner(policy, inputs, budget, training, settings)
+        anchor = Anchor(policy, anchor_inputs, settings.seed) if anchor_inputs else None
+        history = learner.run(training_inputs, training.checkpoints, anchor)
+        evidence = learner.evidence(history)
+        why_unchanged = why_to_keep(evidence)
+        if why_unchanged:
+            learner.go_back()
+        result = _result(learner, history, anchor, why_unchanged, evidence.p_value, training)
+        if budget.stored:
+            budget.stored.export(training.folder)
         training.finish(policy, history.metrics, result)
-    if why:
-        warn(f"{why}, so the saved model is the starting policy.")
+    if why_unchanged:
+        warn(f"{why_unchanged}, so the saved model is the starting policy.")
     return result
-
-
-def _findings(
-    learner: BanditLearner,
-    history: History,
-    holds_out: bool,
-    has_references: bool,
-    settings: BanditSettings,
-) -> FitEvidence:
-    """Either the ratings that taught or those that were held out may show a signal."""
-    p_values = [learner.signal.p_value, *([held_out_p_value(history)] if holds_out else [])]
-    p_value = min(len(p_values) * min(p_values), 1.0)
-    is_waived = settings.published or settings.held_out == 0 or has_references
-    gain = None
-    if holds_out or has_references:
-        gain = history.best_score - history.metrics[0]["score"]
-    return FitEvidence(is_waived or p_value < ERROR_RATE, p_value, gain, "the starting policy")
 
 
 def _learning_policy(
     start: Policy, inputs: Sequence[Input], settings: BanditSettings
-) -> tuple[Policy, Sequence[Input]]:
-    user = settings.pick(TrainingOptions)
-    if not (inputs := [item for item in inputs if item.text.strip()]):
+) -> tuple[Policy, list[Input]]:
+    """Give the policy that learns, and the inputs that are not empty, with any lists it needs."""
+    options = settings.pick(TrainingOptions)
+    inputs = [item for item in inputs if item.text.strip()]
+    if not inputs:
         raise CflError(f"{settings.source} holds only empty lines.")
-    if (family := settings.family or default_family(start)) == "gibbs":
-        known = with_known_lists(settings.policy, start, inputs)
-        return learning_reranker(start, known, user, settings.alpha)
-    policy, network = learning_network(start, family, user)
-    if network.decoding.temperature == 1 and settings.temperature is None:
-        usual = recipe_for("online", network, user).temperature
-        network.decoding = replace(network.decoding, temperature=usual)
-    return policy, inputs
+    family = settings.family or default_family(start)
+    if family == "gibbs":
+        inputs = with_known_lists(settings.policy, start, inputs)
+        policy, inputs = learning_reranker(start, inputs, options, settings.alpha)
+    else:
+        policy, decoder = learning_network(start, family, options)
+        if decoder.decoding.temperature == 1 and settings.temperature is None:
+            temperature = recipe_for("online", decoder, options).temperature
+            decoder.decoding = replace(decoder.decoding, temperature=temperature)
+    return policy, list(inputs)
+
+
+def _learner(
+    policy: Policy,
+    inputs: Sequence[Input],
+    budget: RatingBudget,
+    training: Training,
+    settings: BanditSettings,
+) -> tuple[BanditLearner, list[Input]]:
+    """Give the learner, and the inputs that it learns from: those not held out to validate it."""
+    validator = training.bleu_validator(policy)
+    held_out = held_out_lines(inputs, 0 if validator else _held_out_size(len(inputs), settings))
+    if held_out.any():
+        validator = RatingValidator(policy, list(compress(inputs, held_out)), budget)
+    learner = BanditLearner(policy, budget, validator, settings.pick(BanditOptions))
+    if learner.affordable_rows() < 1 or held_out.all():
+        raise CflError("Nothing is left to learn from. Raise --budget, or lower --held-out.")
+    return learner, list(compress(inputs, ~held_out))
 
 
 def _held_out_size(sources: int, settings: BanditSettings) -> int:
     if settings.held_out is not None:
         return settings.held_out
-    size = min(MAX_HELD_OUT, sources // 10, (settings.budget or 20 * MAX_HELD_OUT) // 20)
+    size = min(MAX_HELD_OUT, sources // 10)
+    if settings.budget:
+        size = min(size, settings.budget // 20)
     return size if size >= MIN_HELD_OUT else 0
+
+
+def _result(
+    learner: BanditLearner,
+    history: History,
+    anchor: Anchor | None,
+    why_unchanged: str | None,
+    p_value: float,
+    training: Training,
+) -> BanditResult:
+    totals = learner.budget.totals()
+    step = 0 if why_unchanged else history.best_step
+    score = history.metrics[step].get("score")
+    return BanditResult(
+        out=str(training.folder),
+        family=learner.policy.family,
+        objective=learner.options.objective,
+        control=learner.options.control,
+        ratings=learner.budget.paid,
+        held_out_ratings=round(totals["held_out_ratings"]),
+        cumulative_reward=totals["cumulative_reward"],
+        mean_reward=totals["cumulative_reward"] / totals["ratings"],
+        steps=history.steps,
+        step=step,
+        held_out_gain=score if learner.paid_validator else None,
+        valid_bleu=None if learner.paid_validator else score,
+        anchor=anchor.result() if anchor else None,
+        why_unchanged=why_unchanged,
+        dependence_p_value=p_value,
+    )

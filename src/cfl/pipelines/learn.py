@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 
 from cfl.checks import checks_arguments
@@ -10,20 +10,19 @@ from cfl.errors import CflError, warn
 from cfl.estimators.names import DETERMINISTIC_TWIN
 from cfl.estimators.table import estimator_for
 from cfl.evaluation.incumbent import BaselineOptions, Incumbent, find_incumbent
-from cfl.evaluation.judge import Judge
+from cfl.evaluation.judge import Judge, Judgement
 from cfl.evaluation.seen_rows import SeenRows, share_in
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.verdict import BETTER
+from cfl.evaluation.verdict import BETTER, no_estimate
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.learners.anchor import anchor_sources, fingerprint_of
+from cfl.learners.anchor import anchor_fingerprint, anchor_sources
 from cfl.learners.engines.choice import EngineChoice
 from cfl.learners.engines.learner import EngineLearner
-from cfl.learners.offline.descent import GradientLearner, Setup
-from cfl.learners.offline.planning import LearnOptions, family_for
-from cfl.learners.offline.safeguards import Safeguards
+from cfl.learners.offline.learner import GradientSetup, prepare_gradient_learner
+from cfl.learners.offline.plan import OfflineOptions
+from cfl.learners.offline.planning import is_judged_by_samples
 from cfl.learners.outcome import REGRESSION
-from cfl.learners.recipes import TrainingOptions
-from cfl.learners.sequence import Learner, learn_and_judge
+from cfl.learners.sequence import Decision, Learner, accept_or_keep, judge_against_incumbent
 from cfl.learners.training import RunOptions, Training, start_training
 from cfl.policies.loading import open_policy
 from cfl.policies.policy import Policy
@@ -35,155 +34,65 @@ from cfl.rewards.registry import fit_reward_model, open_reward_model
 from cfl.runtime import ranks
 from cfl.runtime.workers import Workers
 from cfl.settings.learning import LearnSettings
-from cfl.storage.jobs import finished_result
+from cfl.storage.jobs import Job, finished_result
 
-STEP_OPTIONS = (
-    *("estimator", "family", "published", "kl", "clip", "refit", "direct", "direct_candidates"),
-    *("steps", "epochs", "learning_rate", "batch_size", "lora_rank", "valid_reference"),
-    "anchor",
-)
-# A choice among engines is fitted anew if the logs hold this share of what it learned from.
-MOST_ROWS = 0.5
+# Any of these asks for gradient steps, where a log of engines would have a regression.
+GRADIENT_OPTIONS = (
+    "estimator", "family", "published", "kl", "clip", "refit", "direct", "direct_candidates",
+    "steps", "epochs", "learning_rate", "batch_size", "lora_rank", "valid_reference", "anchor",
+)  # fmt: skip
+# A choice among engines is fitted anew if the logs contain this share of what it learned from.
+MIN_SHARE_TO_FIT_ANEW = 0.5
 
 
 @checks_arguments
 def learn(settings: LearnSettings) -> LearnResult:
     """Learn a better policy from logs, and save it."""
-    logs, run_options = RatedLogs(settings.logs, settings.where), settings.pick(RunOptions)
-    _check_choices(logs, settings)
+    logs = RatedLogs(settings.logs, settings.where)
+    _check_options(logs, settings)
     start = _open_start(logs, settings)
     study = Study(logs, settings.pick(StudyOptions))
-    opening = BaselineOptions(
-        settings.device,
-        settings.decoding,
-        start,
-        _is_judged_by_samples(start, logs, settings),
-        settings.seed,
-    )
-    incumbent = find_incumbent(study, settings.baseline, opening)
-    given = None if settings.dm is None else open_reward_model(settings.dm, settings.device)
-    inputs = logs.fingerprint, start.fingerprint(), given.fingerprint() if given else None
-    anchored = anchor_sources(settings.anchor, start)
-    job = settings.job("learn", *inputs, run_options.fingerprint(), *fingerprint_of(anchored))
-    if done := finished_result(settings.out, job, LearnResult):
-        return done
-    with start_training(run_options, job) as training:
-        seen = SeenRows.of(start.trained_on | incumbent.trained_on, logs)
-        learner, judge = _learner_and_judge(
-            logs, study, start, incumbent, seen, given, anchored, training, settings
-        )
-        policy, outcome, metrics = learn_and_judge(learner, judge, incumbent)
-        result = LearnResult(**vars(outcome))
-        following = _next_command(result, policy, logs, settings)
-        result = replace(result, out=str(training.folder), next_command=following)
-        if logs.systems and policy.needs_lists and (asked := settings.given(*STEP_OPTIONS)):
-            result = replace(result, fit_chosen_by=asked[0])
-        training.finish(policy, metrics, result)
-    if result.start and result.start.warning:
-        warn(result.start.warning)
-    if result.degeneracy:
-        warn(f"{result.estimator}: {result.degeneracy}")
-    if result.why_unchanged:
-        warn(f"{result.estimator}: {result.reason}")
+    incumbent = find_incumbent(study, settings.baseline, _baseline_options(start, logs, settings))
+
+    given_model = None if settings.dm is None else open_reward_model(settings.dm, settings.device)
+    anchor_inputs = anchor_sources(settings.anchor, start)
+    task = _Task(settings, study, start, incumbent, given_model, anchor_inputs)
+    job = _job(task)
+    if finished := finished_result(settings.out, job, LearnResult):
+        return finished
+
+    with start_training(settings.pick(RunOptions), job) as training:
+        # Each learner screens the feedback: only what depends on the output may teach.
+        learner, judge = _learner_and_judge(task, training)
+        evidence = learner.fit()
+        judgement = judge_against_incumbent(learner, judge, incumbent)
+        decision = accept_or_keep(learner, evidence, judgement.whole, incumbent, logs)
+        result = _result(task, judgement, decision, out=str(training.folder))
+        training.finish(decision.policy, decision.details.metrics, result)
+    _warn_about(result)
     return result
 
 
-def _open_start(logs: RatedLogs, settings: LearnSettings) -> Policy:
-    is_known = logs.newest.manifest.policy or not logs.newest.can_start_learning
-    named = settings.policy or (logs.newest.folder.url if is_known else None)
-    start = open_policy(named, settings.device, settings.decoding)
-    start.decoder.cache_lists()
-    return start
+@dataclass(frozen=True)
+class _Task:
+    """The settings, and what they name, opened."""
+
+    settings: LearnSettings
+    study: Study
+    start: Policy
+    incumbent: Incumbent
+    given_model: RewardModel | None
+    anchor_inputs: Sequence[Input]
 
 
-def _is_judged_by_samples(start: Policy, logs: RatedLogs, settings: LearnSettings) -> bool:
-    by_token = all(log.is_sampled_from_network for log in logs)
-    return by_token and family_for(start, logs, settings.pick(TrainingOptions)) != "gibbs"
-
-
-def _learner_and_judge(
-    logs: RatedLogs,
-    study: Study,
-    start: Policy,
-    incumbent: Incumbent,
-    seen: SeenRows,
-    given: RewardModel | None,
-    anchored: Sequence[Input],
-    training: Training,
-    settings: LearnSettings,
-) -> tuple[Learner, Judge]:
-    is_learned = bool(start.trained_on or start.engines)
-    chooses = bool(logs.systems) and (start.needs_lists or start.router is not None)
-    choice = partial(EngineChoice, study, incumbent, seen, start.device, settings.seed)
-    if chooses and _fits_by_regression(study, start, is_learned, settings):
-        model = _fitted(logs, settings) if settings.encoder else given
-        learner = EngineLearner(choice(), model, start if is_learned else None)
-        return learner, Judge.of(study, model, seen).of_engines()
-    if start.router:
-        raise CflError(
-            f"{logs.newest} does not name its engines, which a router needs. Import the rows into "
-            "a new log, with --system."
-        )
-
-    def open_start() -> Policy:
-        return choice().restarted() if chooses and not is_learned else _open_start(logs, settings)
-
-    def reward_model_of(part: RatedLogs) -> RewardModel:
-        # A stored model may have been fitted on the very rows that are to judge.
-        is_stored = isinstance(settings.dm, str | os.PathLike | RewardModel)
-        return given if given and not is_stored else _fitted(part, settings)
-
-    options = LearnOptions(
-        settings.pick(TrainingOptions),
-        settings.pick(Safeguards),
-        settings.estimator,
-        settings.direct,
-        settings.direct_candidates,
-        bool(settings.valid_reference),
-    )
-    setup = Setup(
-        study,
-        options,
-        training,
-        settings.pick(Workers),
-        anchored,
-        seen,
-        open_start,
-        reward_model_of,
-        samples=_is_judged_by_samples(start, logs, settings),
-        start_is_given=settings.policy is not None,
-        cache=settings.cache,
-    )
-    model = given or _fitted(logs, settings)
-    first = open_start() if chooses and not is_learned else start
-    return GradientLearner(setup, logs, first, model), Judge.of(study, model, seen)
-
-
-def _fits_by_regression(
-    study: Study, start: Policy, is_learned: bool, settings: LearnSettings
-) -> bool:
-    """Gradient steps can go on from a model whose own rows are gone, and need no exploration."""
-    if not study.logs.has_candidates or start.router or study.availability is None:
-        return True
-    if settings.given(*STEP_OPTIONS) or not study.availability.explores:
-        return False
-    if not is_learned or settings.where:
-        return True
-    return share_in(study.logs, start.trained_on) >= MOST_ROWS
-
-
-def _check_choices(logs: RatedLogs, settings: LearnSettings) -> None:
-    for checked_as_made in (TrainingOptions, Safeguards):
-        settings.pick(checked_as_made)
-    exploring = [str(log) for log in logs if log.is_stochastic]
-    if (
-        exploring
-        and not logs.are_stochastic
-        and (twin := DETERMINISTIC_TWIN.get(settings.estimator or ""))
-    ):
+def _check_options(logs: RatedLogs, settings: LearnSettings) -> None:
+    settings.pick(OfflineOptions)  # It refuses options that contradict each other.
+    stochastic_logs = [str(log) for log in logs if log.is_stochastic]
+    if stochastic_logs and not logs.are_stochastic and settings.estimator in DETERMINISTIC_TWIN:
         raise CflError(
             f"{settings.estimator} needs stochastic logs, and some of these are deterministic. "
-            f"Use --estimator {twin}, or give only {', '.join(exploring)}."
+            f"Use --estimator {DETERMINISTIC_TWIN[settings.estimator]}, or give only "
+            f"{', '.join(stochastic_logs)}."
         )
     estimator_for(settings.estimator, logs.are_stochastic)
     if settings.dm is not None and settings.encoder:
@@ -193,27 +102,158 @@ def _check_choices(logs: RatedLogs, settings: LearnSettings) -> None:
             "The published objectives take ratings alone. Other feedback only informs the "
             "reward model."
         )
-    routes = logs.systems and not logs.has_candidates and settings.policy is None
-    if routes and (given := settings.given(*STEP_OPTIONS, "dm", "encoder")):
+    teaches_router = logs.systems and not logs.has_candidates and settings.policy is None
+    flags = settings.given(*GRADIENT_OPTIONS, "dm", "encoder")
+    if teaches_router and flags:
         raise CflError(
-            f"This log teaches a router, to which {given[0]} does not apply. "
+            f"This log teaches a router, to which {flags[0]} does not apply. "
             "Leave it out, or name a model to improve with --policy."
         )
 
 
-def _fitted(logs: RatedLogs, settings: LearnSettings) -> RewardModel:
+def _open_start(logs: RatedLogs, settings: LearnSettings) -> Policy:
+    """Open --policy, or else the policy that wrote the newest log."""
+    name, newest = settings.policy, logs.newest
+    if not name and (newest.manifest.policy or not newest.can_start_learning):
+        name = newest.folder.url
+    start = open_policy(name, settings.device, settings.decoding)
+    start.decoder.cache_lists()
+    return start
+
+
+def _baseline_options(start: Policy, logs: RatedLogs, settings: LearnSettings) -> BaselineOptions:
+    samples = is_judged_by_samples(start, logs, settings.pick(OfflineOptions))
+    return BaselineOptions(settings.device, settings.decoding, start, samples, settings.seed)
+
+
+def _job(task: _Task) -> Job:
+    return task.settings.job(
+        "learn",
+        task.study.logs.fingerprint,
+        task.start.fingerprint(),
+        task.given_model.fingerprint() if task.given_model else None,
+        task.settings.pick(RunOptions).fingerprint(),
+        *anchor_fingerprint(task.anchor_inputs),
+    )
+
+
+def _learner_and_judge(task: _Task, training: Training) -> tuple[Learner, Judge]:
+    """Choose between a regression on the log's engines and gradient steps."""
+    settings, study, logs, start = task.settings, task.study, task.study.logs, task.start
+    seen = SeenRows.of(start.trained_on | task.incumbent.trained_on, logs)
+    new_choice = partial(EngineChoice, study, task.incumbent, seen, start.device, settings.seed)
+    chooses_engine = bool(logs.systems) and (start.needs_lists or start.router is not None)
+    if chooses_engine and _fits_by_regression(task):
+        model = _fit_reward_model(logs, settings) if settings.encoder else task.given_model
+        learner = EngineLearner(new_choice(), model, start if _has_learned(start) else None)
+        return learner, Judge.of(study, model, seen).of_engines()
+    if start.router:
+        raise CflError(
+            f"{logs.newest} does not name its engines, which a router needs. Import the rows into "
+            "a new log, with --system."
+        )
+
+    starts_as_incumbent = chooses_engine and not _has_learned(start)
+
+    def open_start() -> Policy:
+        return new_choice().restarted() if starts_as_incumbent else _open_start(logs, settings)
+
+    setup = GradientSetup(
+        study=study,
+        options=settings.pick(OfflineOptions),
+        training=training,
+        workers=settings.pick(Workers),
+        anchor_inputs=task.anchor_inputs,
+        seen=seen,
+        open_start=open_start,
+        reward_model_for=partial(_reward_model_for_part, task),
+        judges_samples=is_judged_by_samples(start, logs, settings.pick(OfflineOptions)),
+        start_is_given=settings.policy is not None,
+        cache=settings.cache,
+    )
+    model = task.given_model or _fit_reward_model(logs, settings)
+    if starts_as_incumbent:
+        start = open_start()
+    return prepare_gradient_learner(setup, logs, start, model), Judge.of(study, model, seen)
+
+
+def _has_learned(policy: Policy) -> bool:
+    return bool(policy.trained_on or policy.engines)
+
+
+def _fits_by_regression(task: _Task) -> bool:
+    """Gradient steps can go on from a model whose own rows are gone, and need no exploration."""
+    study, start = task.study, task.start
+    if not study.logs.has_candidates or start.router or study.availability is None:
+        return True
+    if task.settings.given(*GRADIENT_OPTIONS) or not study.availability.explores:
+        return False
+    if not _has_learned(start) or task.settings.where:
+        return True
+    return share_in(study.logs, start.trained_on) >= MIN_SHARE_TO_FIT_ANEW
+
+
+def _fit_reward_model(logs: RatedLogs, settings: LearnSettings) -> RewardModel:
     return ranks.from_first(lambda: fit_reward_model(logs, settings.pick(FitOptions))[1].model)
 
 
-def _next_command(
-    result: LearnResult, policy: Policy, logs: RatedLogs, settings: LearnSettings
-) -> str:
-    newest, engines = logs.newest, policy.engines or logs.systems
-    if result.verdict == BETTER:
-        return to_ship(settings.out, policy.needs_lists, engines)
-    if result.fit == REGRESSION:
+def _reward_model_for_part(task: _Task, part: RatedLogs) -> RewardModel:
+    """A stored model may have been fitted on the very rows that are to judge, so it is not used."""
+    is_stored = isinstance(task.settings.dm, str | os.PathLike | RewardModel)
+    if task.given_model and not is_stored:
+        return task.given_model
+    return _fit_reward_model(part, task.settings)
+
+
+def _result(task: _Task, judgement: Judgement, decision: Decision, out: str) -> LearnResult:
+    logs, policy, details = task.study.logs, decision.policy, decision.details
+    assessment, best_engine = judgement.whole, judgement.calling(policy.engines).best_engine
+    if decision.why_unchanged:
+        reason = f"{decision.why_unchanged}, so the saved model is the starting policy."
+        assessment, best_engine = no_estimate(reason), None
+    flags = task.settings.given(*GRADIENT_OPTIONS) if logs.systems and policy.needs_lists else []
+    return LearnResult(
+        **vars(details.summary),
+        out=out,
+        fit_chosen_by=flags[0] if flags else None,
+        family=policy.family,
+        rows=logs.rated,
+        held_out_rows=judgement.whole.rows or details.validation_rows,
+        improved=decision.is_accepted if details.is_checked else None,
+        verdict=assessment.verdict,
+        reason=assessment.reason,
+        why_unchanged=decision.why_unchanged,
+        dependence_p_value=decision.evidence.p_value,
+        baseline=task.incumbent.name,
+        difference=assessment.difference,
+        ratings_needed=assessment.ratings_needed,
+        best_engine=best_engine,
+        engines=list(policy.engines),
+        engines_left_out=sorted(set(logs.systems) - set(policy.engines or logs.systems)),
+        assumed=task.study.assumed(details.compared_within),
+        scale=logs.scale,
+        stand_in=logs.stand_in.name if logs.stand_in else None,
+        next_command=_next_command(task, decision, assessment.verdict),
+    )
+
+
+def _next_command(task: _Task, decision: Decision, verdict: str) -> str:
+    logs, policy, out = task.study.logs, decision.policy, task.settings.out
+    engines = policy.engines or logs.systems
+    if verdict == BETTER:
+        return to_ship(out, policy.needs_lists, engines)
+    if decision.details.summary.fit == REGRESSION:
         return command("evaluate", *arguments_for(logs), "--systems")
+    if decision.why_unchanged:
+        return to_add_ratings(str(logs.newest))
+    baseline = str(logs.newest) if logs.newest.manifest.policy else None
+    return to_review(out, baseline, policy.needs_lists, engines=engines)
+
+
+def _warn_about(result: LearnResult) -> None:
+    if result.start and result.start.warning:
+        warn(result.start.warning)
+    if result.degeneracy:
+        warn(f"{result.estimator}: {result.degeneracy}")
     if result.why_unchanged:
-        return to_add_ratings(str(newest))
-    baseline = str(newest) if newest.manifest.policy else None
-    return to_review(settings.out, baseline, policy.needs_lists, engines=engines)
+        warn(f"{result.estimator}: {result.reason}")

@@ -12,7 +12,7 @@ from cfl.learners.starting import (
     with_known_lists,
 )
 from cfl.learners.supervised.oracles import (
-    Trace,
+    SupervisedFit,
     maximise_expected_reward,
     maximise_likelihood,
     minimise_error_rate,
@@ -38,75 +38,73 @@ def train(settings: TrainSettings) -> TrainResult:
     """Train a policy on references, and save it."""
     if settings.reference is None:
         raise CflError("Training needs --reference FILE. To learn from feedback, use cfl learn.")
-    run_options, shape = settings.pick(RunOptions), settings.pick(GruOptions)
+    run_options, gru_options = settings.pick(RunOptions), settings.pick(GruOptions)
     from_scratch = settings.family == "gru" and settings.policy is None
-    for name in () if from_scratch else shape.given:
-        raise CflError(
-            f"--{name.replace('_', '-')} is for a new GRU: --family gru, and no --policy."
-        )
+    if gru_options.given and not from_scratch:
+        flag = "--" + next(iter(gru_options.given)).replace("_", "-")
+        raise CflError(f"{flag} is for a new GRU: --family gru, and no --policy.")
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
-    named = (
-        None
-        if from_scratch
-        else open_policy(settings.policy, run_options.device, settings.decoding)
-    )
-    lexicon = None if shape.lexicon is None else file_digest(shape.lexicon)
-    origin = named.fingerprint() if named else lexicon
+    if from_scratch:
+        start = None
+        origin = None if gru_options.lexicon is None else file_digest(gru_options.lexicon)
+    else:
+        start = open_policy(settings.policy, settings.device, settings.decoding)
+        origin = start.fingerprint()
     job = settings.job("train", corpus.fingerprint(), origin, run_options.fingerprint())
-    if done := finished_result(settings.out, job, TrainResult):
-        return done
+    if finished := finished_result(settings.out, job, TrainResult):
+        return finished
+
     with start_training(run_options, job) as training:
         inputs, references = corpus.read()
-        if (start := named) is None:
-            sources, device = [item.text for item in inputs], choose_device(run_options.device)
-            targets = [each_of(one)[0] for one in references]
-            start = Policy(new_gru(sources, targets, shape, device, settings.seed))
-            start.decoder.configure(settings.decoding)
+        start = start or _untrained_gru(inputs, references, settings)
         check_lists_are_used(start, settings.nbest)
-        policy, objective, trace = _learn(start, inputs, references, settings, training)
+        policy, fit = _fit(start, inputs, references, settings, training)
         validator = training.bleu_validator(policy)
         result = TrainResult(
-            str(training.folder),
-            policy.family,
-            objective,
-            len(inputs),
-            trace.skipped.get("empty", 0),
-            trace.skipped.get("too_long", 0),
-            trace.skipped.get("unwritable", 0),
-            trace.step,
-            validator()["score"] if validator else None,
+            out=str(training.folder),
+            family=policy.family,
+            objective=fit.objective,
+            rows=len(inputs),
+            skipped_empty=fit.skipped["empty"],
+            skipped_too_long=fit.skipped["too_long"],
+            skipped_unwritable=fit.skipped["unwritable"],
+            step=fit.step,
+            valid_bleu=validator()["score"] if validator else None,
         )
-        training.finish(policy, trace.metrics, result)
+        training.finish(policy, fit.metrics, result)
     return result
 
 
-def _learn(
+def _untrained_gru(
+    inputs: Sequence[Input], references: Sequence[Reference], settings: TrainSettings
+) -> Policy:
+    sources = [item.text for item in inputs]
+    targets = [each_of(reference)[0] for reference in references]
+    device = choose_device(settings.device)
+    decoder = new_gru(sources, targets, settings.pick(GruOptions), device, settings.seed)
+    decoder.configure(settings.decoding)
+    return Policy(decoder)
+
+
+def _fit(
     start: Policy,
     inputs: Sequence[Input],
     references: Sequence[Reference],
     settings: TrainSettings,
     training: Training,
-) -> tuple[Policy, str, Trace]:
-    """The policy that learned, its objective, and how that went."""
-    user = settings.pick(TrainingOptions)
-    if (family := settings.family or default_family(start)) != "gibbs":
+) -> tuple[Policy, SupervisedFit]:
+    options = settings.pick(TrainingOptions)
+    family = settings.family or default_family(start)
+    if family != "gibbs":
         if settings.objective:
             raise CflError("--objective is for --family gibbs. A network maximises likelihood.")
-        policy, network = learning_network(start, family, user)
-        pairs = [
-            (i, text) for i, some in zip(inputs, references, strict=True) for text in each_of(some)
-        ]
-        trace = maximise_likelihood(
-            network, [i for i, _ in pairs], [t for _, t in pairs], user, training
-        )
-        return policy, "likelihood", trace
-    known = with_known_lists(settings.policy, start, inputs)
-    policy, listed = learning_reranker(start, known, user, settings.alpha)
+        policy, decoder = learning_network(start, family, options)
+        return policy, maximise_likelihood(decoder, inputs, references, options, training)
+    inputs = with_known_lists(settings.policy, start, inputs)
+    policy, inputs = learning_reranker(start, inputs, options, settings.alpha)
+    tokenizer = tokenizer_for(settings.tokenize, references)
     if settings.objective == "mert":
-        bleu = CorpusMetric("bleu", tokenizer_for(settings.tokenize, references))
-        return policy, "mert", minimise_error_rate(policy, listed, references, bleu, user.seed)
-    truth = SimulatedFeedback(
-        SentenceMetric(settings.metric, tokenizer_for(settings.tokenize, references)), references
-    )
-    trace = maximise_expected_reward(policy, listed, truth, user, training)
-    return policy, "expected-reward", trace
+        bleu = CorpusMetric("bleu", tokenizer)
+        return policy, minimise_error_rate(policy, inputs, references, bleu, settings.seed)
+    true_reward = SimulatedFeedback(SentenceMetric(settings.metric, tokenizer), references)
+    return policy, maximise_expected_reward(policy, inputs, true_reward, options, training)

@@ -9,8 +9,8 @@ from support.tiny_models import DECODING, QUICKLY, chance_of_reference, tiny_pol
 from support.toy import write_lines
 
 import cfl
-from cfl.learners.offline import descent, planning
-from cfl.learners.offline.runaway_outputs import watch_for_running_on
+from cfl.learners.offline import learner
+from cfl.learners.offline.diagnostics import watch_for_running_on
 
 TEXTS = ("b c", "a a", "c b", "a c")
 
@@ -29,15 +29,14 @@ def learned(run, tiny_models, letters, tmp_path):
     return learned
 
 
-def test_imitation_makes_a_network_write_the_best_of_anothers_lists(learned, monkeypatch):
-    learned("writes")
-    monkeypatch.setattr(planning, "IMITATION", 0.0)
-    learned("ranks")
-    assert chance_of_reference("writes") > chance_of_reference("ranks") + 0.05
+def test_a_network_learns_to_write_the_best_of_anothers_lists(learned):
+    learned()
+    # Learning only to rank them reaches 0.57.
+    assert chance_of_reference("model") > 0.65
 
 
 def test_a_network_that_runs_on_is_not_saved(learned, tiny_models, monkeypatch):
-    monkeypatch.setattr(descent, "watch_for_running_on", lambda *_: lambda: True)
+    monkeypatch.setattr(learner, "watch_for_running_on", lambda *_: lambda: True)
     assert "runs on to the length limit" in learned()["why_unchanged"]
     asked = [cfl.Input("b c a")], [cfl.Output("a a")]
     saved, start = cfl.load_policy("model", "cpu"), tiny_policy(tiny_models["t5"], **DECODING)
@@ -51,7 +50,7 @@ def test_a_refit_that_runs_on_gives_way_to_the_weights_that_were_checked(learned
 
     learned("checked"), learned("refitted", "--refit")
     # Each fit is looked at twice: when it is chosen, and after its refit.
-    monkeypatch.setattr(descent, "watch_for_running_on", lambda *_: iter([False, True]).__next__)
+    monkeypatch.setattr(learner, "watch_for_running_on", lambda *_: iter([False, True]).__next__)
     assert learned("guarded", "--refit")["improved"]
     assert chance("guarded") == pytest.approx(chance("checked"), abs=1e-5)
     assert chance("guarded") != pytest.approx(chance("refitted"), abs=1e-5)

@@ -11,12 +11,12 @@ from support.tiny_models import DECODING, QUICKLY, chance_of_reference, stored_g
 
 import cfl
 from cfl.estimators.table import ESTIMATORS
-from cfl.evaluation import signals
 from cfl.learners import loop
-from cfl.learners.offline import learner
+from cfl.learners.checkpoint import Checkpoints
+from cfl.learners.offline import descent
 from cfl.learners.offline.batches import Batching, Preparer
 from cfl.learners.offline.dataset import Dataset
-from cfl.learners.offline.drift import measure_drift
+from cfl.learners.offline.diagnostics import measure_drift
 from cfl.learners.offline.objective import Objective
 from cfl.logging.lists import complete_lists
 from cfl.logging.store import Log
@@ -152,18 +152,18 @@ def test_an_interrupted_run_ends_as_the_unbroken_one(
     whole = json.loads(run(command, *words, "--json", **options, out="whole").stdout)
     # Weights from before the interruption would be equal whatever the resumed run did.
     assert whole["step"] >= 3
-    advance, taken = loop._Run.advance, []
+    save, steps_taken = Checkpoints.save, []
 
-    def die_once(self, step):
-        taken.append(self.history.steps)
-        if len(taken) == fatal_step:
+    def die_once(self, name, tensors, history):
+        steps_taken.append(history["steps"])
+        if len(steps_taken) == fatal_step:
             raise KeyboardInterrupt
-        advance(self, step)
+        save(self, name, tensors, history)
 
-    monkeypatch.setattr(loop._Run, "advance", die_once)
+    monkeypatch.setattr(Checkpoints, "save", die_once)
     run(command, *words, **options, out="broken", fails="Aborted")
     run(command, *words, **options, out="broken")
-    assert taken[fatal_step - 2 : fatal_step + 1] == [1, 2, 2]
+    assert steps_taken[fatal_step - 2 : fatal_step + 1] == [2, 3, 3]
     assert {file.name for file in Path("broken").iterdir()} - {"trained_on.safetensors"} == {
         "_done.json",
         "policy.json",
@@ -289,22 +289,22 @@ def test_a_baseline_takes_the_targets_settings_unless_it_has_its_own(run, tiny_m
 
 @pytest.fixture
 def runs(monkeypatch):
-    """The schedule of each run of the optimiser, and the parameters that it ended with."""
+    """The parameters that each run of the optimiser ended with."""
     seen = []
 
-    def optimise(parameters, step, schedule, *others):
-        history = loop.optimise(parameters, step, schedule, *others)
-        seen.append((schedule, loop.snapshot(parameters)))
+    def optimise(parameters, *others):
+        history = loop.optimise(parameters, *others)
+        seen.append(loop.snapshot(parameters))
         return history
 
-    monkeypatch.setattr(learner, "optimise", optimise)
+    monkeypatch.setattr(descent, "optimise", optimise)
     return seen
 
 
 def test_a_network_ends_midway_between_its_run_and_its_refit(run, tiny_logs, runs):
     log = tiny_logs["network"]
     run("learn", log, dm=log.with_name("dm"), **QUICKLY, out="model")
-    (_, chosen), (_, refitted) = runs
+    chosen, refitted = runs
     saved = torch.cat([p.flatten() for p in cfl.load_policy("model", "cpu").trainable.parameters()])
     chosen, refitted = (torch.cat([p.flatten() for p in one]) for one in (chosen, refitted))
     assert not torch.allclose(chosen, refitted, atol=1e-3)
@@ -312,15 +312,3 @@ def test_a_network_ends_midway_between_its_run_and_its_refit(run, tiny_logs, run
     rows = map(json.loads, Path("model/metrics.jsonl").read_text().splitlines())
     validated = [row for row in rows if "score" in row]
     assert [row["score"] for row in validated] == [row["held_out_gain"] for row in validated]
-
-
-@pytest.mark.parametrize(("p_value", "rate"), [(0.0, 1e-3), (1.0, 2e-3)])
-def test_an_adapter_takes_larger_steps_where_lessons_alone_teach(
-    run, tiny_models, letters, runs, monkeypatch, p_value, rate
-):
-    monkeypatch.setattr(Dataset, "dependence", lambda _: p_value)
-    run("log", policy=tiny_models["t5"], **letters, **DECODING, marked=1, out="log")
-    monkeypatch.setattr(signals, "marks_p_value", lambda *_: 0.0)
-    options = {"family": "neural", "steps": 1, "dm": lambda _, ys: [len(y) / 9 for y in ys]}
-    cfl.learn(cfl.LearnSettings(logs="log", **options, out="model"))
-    assert {schedule.learning_rate for schedule, _ in runs} == {rate}

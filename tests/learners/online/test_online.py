@@ -19,9 +19,10 @@ from support.tiny_models import (
 
 import cfl
 from cfl.features.space import Features
-from cfl.learners.loop import Schedule, optimise
-from cfl.learners.online.bandit import FeedbackValidator
+from cfl.learners.loop import optimise
+from cfl.learners.online.bandit import RatingValidator
 from cfl.learners.online.objectives import Control, duel, losses
+from cfl.learners.recipes import Recipe
 from cfl.policies.gibbs import GibbsRanker
 from cfl.policies.next_token import NextToken
 from cfl.policies.pairs import sample_pairs
@@ -190,7 +191,8 @@ def test_the_pull_to_the_start_bounds_how_far_any_weight_moves():
         moved.grad = torch.tensor([-5.0, 0.01, 0.0])
         return {}
 
-    optimise([moved], step, Schedule(300, 0.01, 300, pull_to_start=4))
+    recipe = Recipe(0.01, 1, 1, 1, max_gradient_norm=None, decays=False, pull_to_start=4)
+    optimise([moved], step, recipe.schedule(steps=300, seed=0))
     assert (moved - start).tolist() == pytest.approx([0.25, -0.25, 0], abs=1e-3)
 
 
@@ -247,18 +249,18 @@ def test_the_gibbs_policy_learns_online(run, toy, logs, objective, control):
     assert compared.systems[1].bleu.gain > 5
 
 
-@pytest.mark.parametrize(("family", "kept"), [("gru", 4), ("gibbs", 2)])
+@pytest.mark.parametrize(("family", "step"), [("gru", 4), ("gibbs", 2)])
 def test_a_network_keeps_its_last_step_that_gains_and_a_reranker_its_best(
-    tiny_models, tmp_path, monkeypatch, family, kept
+    tiny_models, tmp_path, monkeypatch, family, step
 ):
     gains = iter([0.0, 0.1, 0.3, 0.1, 0.2, -0.1])
     monkeypatch.setattr(
-        FeedbackValidator, "__call__", lambda _: {"score": next(gains), "score_error": 0.01}
+        RatingValidator, "__call__", lambda _: {"score": next(gains), "score_error": 0.01}
     )
     options = {"family": family, "steps": 5, "held_out": 10, "max_length": 4, "out": tmp_path}
     options |= {"policy": tiny_models["gru"], "source": [f"a {'c ' * n}" for n in range(40)]}
     rated = cfl.BanditSettings(**options, feedback=lambda _, texts: [0.5] * len(texts))
-    assert cfl.bandit(rated).step == kept
+    assert cfl.bandit(rated).step == step
 
 
 @pytest.mark.parametrize("sources", [600, 90])

@@ -13,7 +13,7 @@ from cfl.evaluation.held_out import can_judge
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.evaluation.terms import RatedBatch
 from cfl.features.space import Features
-from cfl.learners.recipes import TrainingOptions, recipe_for
+from cfl.learners.recipes import TrainingOptions
 from cfl.logging.lists import complete_lists
 from cfl.logging.schema import Rows
 from cfl.policies.network import length_batches
@@ -22,9 +22,9 @@ from cfl.policies.trainable import Encoded, ListScores, Trainable
 from cfl.runtime import ranks
 from cfl.texts import canonical
 
-Predictor = Callable[[Features], NDArray[np.float64]]
-"""As `RewardModel.predict`: [N, 2]."""
-CHARACTERS_A_TOKEN = 3
+Predictions = NDArray[np.float64]
+"""[N, 2]: the FULL and the BLIND prediction of each candidate's reward."""
+CHARACTERS_PER_TOKEN = 3
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,17 @@ class Batch(RatedBatch):
 
     encoded: Encoded
     predictions: Tensor
-    """[N, 2]: the FULL and the BLIND prediction of each entry's reward."""
     sampled_by_token: bool
     """Whether μ is a probability over all sequences, and not over the list."""
-    anchor: Tensor
+    start_within_list: Tensor
     """[N]: the starting policy's log-probabilities within each list."""
     start_log_prob: Tensor
-    """[B]: its log-probability of the logged output."""
+    """[B]: the starting policy's log-probability of the logged output."""
     rows: Rows | None = None
-    """Kept only where the candidates will be replaced."""
+    """Present only where the candidates will be replaced."""
 
-    def log_target(self, scores: ListScores) -> Tensor:
-        """log π of the logged outputs as [B], in the space that μ is in."""
+    def logged_log_prob(self, scores: ListScores) -> Tensor:
+        """Give log π of the logged outputs as [B], in the space that μ is in."""
         return self.log_prob_of_shown(
             scores.log_probs if self.sampled_by_token else scores.within_list
         )
@@ -56,7 +55,7 @@ Unit = list[Batch]
 
 @dataclass(frozen=True)
 class Batching:
-    """How blocks of rows become units and batches; None leaves them whole."""
+    """How blocks of rows become units and batches. None sets no limit."""
 
     unit_rows: int | None = None
     batch_tokens: int | None = None
@@ -64,17 +63,13 @@ class Batching:
     keeps_rows: bool = False
     seed: int = 0
     share: float = 1.0
-    """Of the rows."""
+    """The share of each block's rows that is used."""
 
 
-def reranker_batching(user: TrainingOptions) -> Batching:
-    return Batching(user.batch_size and -(-user.batch_size // ranks.world()), seed=user.seed)
-
-
-def network_batching(policy: Trainable, user: TrainingOptions, candidates: int | None) -> Batching:
-    """Without a number of stored `candidates`, rows are kept, to be given fresh ones."""
-    rows = -(-recipe_for("offline", policy, user).batch_rows // ranks.world())
-    return Batching(rows, user.tokens_a_pass(policy), candidates, candidates is None, user.seed)
+def reranker_batching(options: TrainingOptions) -> Batching:
+    """Leave each block whole, unless the user gave a batch size."""
+    unit_rows = math.ceil(options.batch_size / ranks.world()) if options.batch_size else None
+    return Batching(unit_rows, seed=options.seed)
 
 
 @dataclass(frozen=True)
@@ -84,85 +79,90 @@ class Prepared:
     units: list[tuple[bool, Unit]]
     """Each with whether it is held out."""
     reward_sums: tuple[float, float]
+    """The sum of the rewards, and that of their squares."""
 
 
 @dataclass(frozen=True)
 class Preparer:
-    """Works on one block at a time, so it can run on any worker."""
+    """Turns one block of rows into units. It needs no other block, so any worker can run it."""
 
     policy: Policy
-    predictor: Predictor
+    predict: Callable[[Features], Predictions]
     batching: Batching
     seen: SeenRows = field(default_factory=SeenRows)
 
     def __call__(self, block: Rows) -> Prepared:
         block = block.take(range(math.ceil(len(block) * self.batching.share)))
         block = complete_lists(self.policy, block)
-        held = can_judge(block, self.seen)
-        units = [
-            (side, unit)
-            for side in (False, True)
-            if (held == side).any()
-            for unit in self._units(block.take(np.flatnonzero(held == side)))
-        ]
-        sums = float(block.rewards.sum()), float(block.rewards @ block.rewards)
-        return Prepared(units, sums)
+        held_out = can_judge(block, self.seen)
+        units = []
+        for is_held_out in (False, True):
+            rows = np.flatnonzero(held_out == is_held_out)
+            if len(rows):
+                units += [(is_held_out, unit) for unit in self._units(block.take(rows))]
+        return Prepared(units, (float(block.rewards.sum()), float(block.rewards @ block.rewards)))
 
     def _units(self, rows: Rows) -> Iterator[Unit]:
-        features = Features(rows.inputs)
-        predictions = self.predictor(features)
-        if self.batching.unit_rows is None:
-            yield [make_batch(self.policy.trainable, rows, features, predictions)]
+        batching, model, features = self.batching, self.policy.trainable, Features(rows.inputs)
+        predictions = self.predict(features)
+        if batching.unit_rows is None:
+            yield [make_batch(model, rows, features, predictions)]
             return
-        by_row = np.split(predictions, features.starts[1:])
-        random = np.random.default_rng([self.batching.seed, *rows.buckets[:4]])
-        order = random.permutation(len(rows))
-        if (limit := self.batching.max_candidates) is not None:
-            rows, by_row = _shorten(rows, by_row, limit)
-        for members in np.array_split(order, -(-len(rows) // self.batching.unit_rows)):
+        predictions_by_row = np.split(predictions, features.starts[1:])
+        order = np.random.default_rng([batching.seed, *rows.buckets[:4]]).permutation(len(rows))
+        if batching.max_candidates is not None:
+            rows, predictions_by_row = _shorten(rows, predictions_by_row, batching.max_candidates)
+        for members in np.array_split(order, math.ceil(len(rows) / batching.unit_rows)):
             unit = []
-            for part in token_batches(rows.take(members), self.batching.batch_tokens):
-                some = rows.take(members[part])
-                predicted = np.concatenate([by_row[row] for row in members[part]])
-                batch = make_batch(self.policy.trainable, some, Features(some.inputs), predicted)
-                kept = some.without_lists() if self.batching.keeps_rows else None
-                unit.append(replace(batch, rows=kept))
+            for positions in _token_batches(rows.take(members), batching.batch_tokens):
+                batch_rows = rows.take(members[positions])
+                predicted = np.concatenate([predictions_by_row[row] for row in members[positions]])
+                batch = make_batch(model, batch_rows, Features(batch_rows.inputs), predicted)
+                if batching.keeps_rows:
+                    batch = replace(batch, rows=batch_rows.without_lists())
+                unit.append(batch)
             yield unit
 
 
-def token_batches(rows: Rows, max_tokens: int | None) -> list[list[int]]:
+def _token_batches(rows: Rows, max_tokens: int | None) -> list[list[int]]:
+    """Group the rows' positions into forward passes, by a guess at their numbers of tokens."""
     if max_tokens is None:
         return [list(range(len(rows)))]
-    characters = (len(i.text) + sum(len(c.text) for c in i.candidates) for i in rows.inputs)
-    return length_batches([1 + count // CHARACTERS_A_TOKEN for count in characters], max_tokens)
+    tokens = []
+    for item in rows.inputs:
+        characters = len(item.text) + sum(len(candidate.text) for candidate in item.candidates)
+        tokens.append(1 + characters // CHARACTERS_PER_TOKEN)
+    return length_batches(tokens, max_tokens)
 
 
 @torch.no_grad()
-def make_batch(
-    policy: Trainable, rows: Rows, features: Features, predictions: NDArray[np.float64]
-) -> Batch:
-    encoded = policy.encode(features)
-    scores = policy.list_scores(encoded)
-    scores = ListScores(scores.log_probs.cpu(), scores.within_list.cpu())
-    batch = Batch(
-        **vars(RatedBatch.of(rows, features)),
+def make_batch(model: Trainable, rows: Rows, features: Features, predictions: Predictions) -> Batch:
+    """Encode the rows, and score them under the present parameters, which count as the start."""
+    encoded, rated = model.encode(features), RatedBatch.of(rows, features)
+    scores = model.list_scores(encoded)
+    log_probs = scores.log_probs if rows.sampled_by_token else scores.within_list
+    return Batch(
+        **vars(rated),
         encoded=encoded,
         predictions=torch.tensor(predictions),
         sampled_by_token=rows.sampled_by_token,
-        anchor=scores.within_list,
-        start_log_prob=torch.zeros(0),
+        start_within_list=scores.within_list.cpu(),
+        start_log_prob=rated.log_prob_of_shown(log_probs.cpu()),
     )
-    return replace(batch, start_log_prob=batch.log_target(scores))
 
 
 def _shorten(
-    rows: Rows, predictions: Sequence[NDArray[np.float64]], limit: int
-) -> tuple[Rows, list[NDArray[np.float64]]]:
-    """Keep each list's first entries, and the logged output."""
-    inputs, shortened = [], []
+    rows: Rows, predictions: Sequence[Predictions], limit: int
+) -> tuple[Rows, list[Predictions]]:
+    """Cut each list, and its predictions, to its first entries and the logged output."""
+    inputs, remaining_predictions = [], []
     for item, output, predicted in zip(rows.inputs, rows.outputs, predictions, strict=True):
         shown = canonical(output.text)
-        kept = [k for k, c in enumerate(item.candidates) if k < limit or canonical(c.text) == shown]
-        inputs.append(replace(item, candidates=[item.candidates[k] for k in kept]))
-        shortened.append(predicted[kept])
-    return replace(rows, inputs=inputs), shortened
+        remaining = [
+            place
+            for place, candidate in enumerate(item.candidates)
+            if place < limit or canonical(candidate.text) == shown
+        ]
+        inputs.append(replace(item, candidates=[item.candidates[place] for place in remaining]))
+        remaining_predictions.append(predicted[remaining])
+    return replace(rows, inputs=inputs), remaining_predictions

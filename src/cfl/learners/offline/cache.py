@@ -1,9 +1,8 @@
-"""Prepared rows kept on disk, so that runs with other estimators need not prepare them again."""
+"""Prepared rows cached on disk, so that runs with other estimators need not prepare them again."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
-from itertools import count
 from typing import Any
 
 from torch import Tensor
@@ -15,13 +14,16 @@ from cfl.storage.caches import note_prepared
 from cfl.storage.folder import Folder
 from cfl.storage.formats import Format, digest, read_checked
 
-CACHE = Format("cfl-cache", 4, "cache.json", "cache")
+CACHE = Format("cfl-cache", 5, "cache.json", "cache")
 
 
 def cached(
     location: Location, key: Any, logs: Iterable[Folder], prepare: Callable[[], Iterable[Prepared]]
 ) -> Iterator[Prepared]:
-    """Files are named by their content, so two runs can fill one cache at once."""
+    """Give the blocks that the cache has under `key`, or else call `prepare` and cache its blocks.
+
+    Files are named by their content, so two runs can fill one cache at once.
+    """
     folder = Folder(location) / digest([CACHE.version, version("cfl"), key])[:32]
     for log in logs:
         note_prepared(folder, log)
@@ -40,27 +42,34 @@ def cached(
 
 
 def _dump(block: Prepared) -> bytes:
+    """Name each tensor by its unit, its batch, its group and its own name."""
     tensors: dict[str, Tensor] = {}
-    for index, batch in enumerate(batch for _, unit in block.units for batch in unit):
-        own = {name: value for name, value in vars(batch).items() if isinstance(value, Tensor)}
-        tensors |= {f"{index}.own.{name}": value for name, value in own.items()}
-        tensors |= {f"{index}.encoded.{name}": value for name, value in batch.encoded.items()}
-    units = [(held, [batch.sampled_by_token for batch in unit]) for held, unit in block.units]
-    return to_bytes(tensors, vars(block) | {"units": units})
+    units = []
+    for number, (is_held_out, unit) in enumerate(block.units):
+        units.append((is_held_out, [batch.sampled_by_token for batch in unit]))
+        for place, batch in enumerate(unit):
+            for group, values in (("fields", vars(batch)), ("encoded", batch.encoded)):
+                for name, value in values.items():
+                    if isinstance(value, Tensor):
+                        tensors[f"{number}-{place}-{group}.{name}"] = value
+    return to_bytes(tensors, {"units": units, "reward_sums": block.reward_sums})
 
 
 def _load(data: bytes) -> Prepared:
     tensors, notes = from_bytes(data)
     groups: dict[str, dict[str, Any]] = defaultdict(dict)
     for key, tensor in tensors.items():
-        index, group, name = key.split(".", 2)
-        groups[f"{index}.{group}"][name] = tensor
-    numbers = count()
-
-    def batch(by_token: bool) -> Batch:
-        index = next(numbers)
-        encoded = groups[f"{index}.encoded"]
-        return Batch(**groups[f"{index}.own"], encoded=encoded, sampled_by_token=by_token)
-
-    units = [(held, list(map(batch, unit))) for held, unit in notes.pop("units")]
-    return Prepared(units, **notes)
+        group, name = key.split(".", 1)
+        groups[group][name] = tensor
+    units = []
+    for number, (is_held_out, are_sampled_by_token) in enumerate(notes["units"]):
+        unit = [
+            Batch(
+                **groups[f"{number}-{place}-fields"],
+                encoded=groups[f"{number}-{place}-encoded"],
+                sampled_by_token=sampled_by_token,
+            )
+            for place, sampled_by_token in enumerate(are_sampled_by_token)
+        ]
+        units.append((is_held_out, unit))
+    return Prepared(units, notes["reward_sums"])

@@ -1,6 +1,6 @@
 """From logs to the prepared rows that an offline learner steps through."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
@@ -12,6 +12,7 @@ from cfl.errors import warn
 from cfl.evaluation.dependence import contrasts, dependence_p_value
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.feedback.rated_logs import RatedLogs
+from cfl.learners.loop import Epochs
 from cfl.learners.offline.batches import Batch, Batching, Prepared, Preparer
 from cfl.learners.offline.cache import cached
 from cfl.logging.lists import only_reranks, rows_for
@@ -29,7 +30,7 @@ MIN_DEVIATION = 1e-3
 
 
 class Units:
-    """The units of this rank, and the number of rows on all ranks."""
+    """This rank's units, each a group of rows that share a step, and all the ranks' row count."""
 
     def __init__(self) -> None:
         self.spool: Spool[Any] = Spool()
@@ -38,74 +39,105 @@ class Units:
     def batches(self) -> Iterator[Batch]:
         return (batch for unit in self.spool for batch in unit)
 
-    @staticmethod
-    def places(parts: Sequence["Units"]) -> list[tuple[Spool[Any], int]]:
-        return [(part.spool, index) for part in parts for index in range(len(part.spool))]
+
+class Split:
+    """Units, divided into those that train and those that are held out."""
+
+    def __init__(self) -> None:
+        self.training, self.held_out = Units(), Units()
+
+    def add(self, unit: Any, rows: int, is_held_out: bool) -> None:
+        part = self.held_out if is_held_out else self.training
+        part.spool.append(unit)
+        part.rows += rows
+
+    def count_over_ranks(self) -> None:
+        """Add the other ranks' row counts to this one's. Call it once, after the last `add`."""
+        self.training.rows = ranks.total(self.training.rows)
+        self.held_out.rows = ranks.total(self.held_out.rows)
+
+    def parts(self, with_held_out: bool) -> list[Units]:
+        return [self.training, self.held_out] if with_held_out else [self.training]
+
+    def rows(self, with_held_out: bool = True) -> int:
+        return sum(part.rows for part in self.parts(with_held_out))
+
+    def units_by_step(
+        self, with_held_out: bool, steps_per_epoch: int, seed: int
+    ) -> Callable[[int], list[Any]]:
+        """Give a function from a step's index to its units, in a new order each epoch."""
+        spools = [part.spool for part in self.parts(with_held_out)]
+        places = [(spool, index) for spool in spools for index in range(len(spool))]
+        epochs = Epochs(len(places), steps_per_epoch, seed)
+
+        def units_at(step: int) -> list[Any]:
+            step_places = [places[item] for item in epochs.at(step)]
+            return [spool[index] for spool, index in step_places]
+
+        return units_at
 
 
-class Dataset:
+class Dataset(Split):
+    """Rated rows that were prepared for one policy. Each unit is a list of batches."""
+
     def __init__(self, policy: Policy, blocks: Iterable[Prepared]) -> None:
-        self.policy, self.training, self.held_out = policy, Units(), Units()
-        sums = np.zeros(2)
+        super().__init__()
+        self.policy = policy
+        reward_sums = np.zeros(2)
         for block in tracked(blocks, "preparing", None, "block"):
-            sums += block.reward_sums
-            for held, unit in block.units:
-                units = self.held_out if held else self.training
-                units.spool.append(unit)
-                units.rows += sum(map(len, unit))
-        for units in (self.training, self.held_out):
-            units.rows = ranks.total(units.rows)
-        self.rows = self.training.rows + self.held_out.rows
-        mean, mean_square = ranks.total(sums) / self.rows
+            reward_sums += block.reward_sums
+            for is_held_out, unit in block.units:
+                self.add(unit, sum(map(len, unit)), is_held_out)
+        self.count_over_ranks()
+        mean, mean_square = ranks.total(reward_sums) / self.rows()
         self.reward_deviation = float(np.sqrt(max(mean_square - mean**2, MIN_DEVIATION**2)))
 
     def batches(self) -> Iterator[Batch]:
         return chain(self.training.batches(), self.held_out.batches())
 
     def dependence(self) -> float:
-        """The p-value of the evidence that the ratings depend on the output."""
-        parts = (contrasts(b, b.anchor, b.predictions[:, FULL]) for b in self.batches())
-        return dependence_p_value(parts)
+        """Give the p-value of the evidence that the ratings depend on the output."""
+        return dependence_p_value(
+            contrasts(batch, batch.start_within_list, batch.predictions[:, FULL])
+            for batch in self.batches()
+        )
 
     def starting_weight(self) -> float:
-        """The mean of π/μ for the starting policy."""
-        weights = ((b.start_log_prob - b.log_propensity).exp().sum().item() for b in self.batches())
-        return ranks.total(sum(weights)) / self.rows
+        """Give the mean of π/μ for the starting policy, which is 1 if μ is right."""
+        log_weights = (batch.start_log_prob - batch.log_propensity for batch in self.batches())
+        return ranks.total(sum(part.exp().sum().item() for part in log_weights)) / self.rows()
 
 
 def prepare_logs(
     logs: RatedLogs,
     policy: Policy,
-    model: RewardModel,
+    reward_model: RewardModel,
     batching: Batching,
     workers: Workers,
-    cache: Location | None,
     seen: SeenRows,
+    cache: Location | None = None,
 ) -> Dataset:
+    """Prepare this rank's share of the logs' rated rows, or read it from the `cache` folder."""
     for log in logs:
         if log.manifest.support == "truncated":
             warn(f"{log} was sampled with truncation, so it says nothing of the outputs cut off.")
-    blocks = own_rows(rows for log in logs for rows in rows_for(policy, log))
-    threads = model.shares_threads and only_reranks(policy, logs)
-    prepare = partial(workers.map, Preparer(policy, model.predict, batching, seen), blocks, threads)
+    blocks = rank_rows(rows for log in logs for rows in rows_for(policy, log))
+    in_threads = reward_model.shares_threads and only_reranks(policy, logs)
+    preparer = Preparer(policy, reward_model.predict, batching, seen)
+    prepare = partial(workers.map, preparer, blocks, in_threads)
     if cache is None or batching.keeps_rows:
         return Dataset(policy, prepare())
-    inputs = [logs.fingerprint, model.fingerprint(), policy.fingerprint()]
-    if UNKNOWN_CONTENT in inputs:
+    fingerprints = [logs.fingerprint, reward_model.fingerprint(), policy.fingerprint()]
+    if UNKNOWN_CONTENT in fingerprints:
         warn("--cache has no effect: cfl cannot tell when a Python object of yours has changed.")
         return Dataset(policy, prepare())
-    key = [
-        inputs,
-        asdict(batching),
-        digest(seen.trained.rows.tobytes()),
-        ranks.rank(),
-        ranks.world(),
-    ]
+    seen_rows = digest(seen.trained.rows.tobytes())
+    key = [fingerprints, asdict(batching), seen_rows, ranks.rank(), ranks.world()]
     return Dataset(policy, cached(cache, key, [log.folder for log in logs], prepare))
 
 
-def own_rows(blocks: Iterable[Rows]) -> Iterator[Rows]:
-    """This rank's share of each block."""
+def rank_rows(blocks: Iterable[Rows]) -> Iterator[Rows]:
+    """Give this rank's share of each block, if it has any rows of that block."""
     for block in blocks:
         if rows := range(len(block))[ranks.share(len(block))]:
             yield block.take(rows)

@@ -4,16 +4,21 @@ from dataclasses import replace
 
 from cfl.features.space import Features
 from cfl.learners.loop import restore, snapshot
-from cfl.learners.offline.batches import Predictor, Unit, make_batch
+from cfl.learners.offline.batches import Unit, make_batch
+from cfl.learners.offline.plan import OfflineOptions
 from cfl.logging.schema import Rows
 from cfl.policies.policy import Policy
 from cfl.records import Candidate
+from cfl.rewards.base import RewardModel
 from cfl.runtime.seeds import derive_seed
+
+FRESH_SAMPLES = 4
 
 
 class FreshCandidates:
-    def __init__(self, policy: Policy, predictor: Predictor, samples: int, seed: int) -> None:
-        self.policy, self.predictor, self.samples, self.seed = policy, predictor, samples, seed
+    def __init__(self, policy: Policy, reward_model: RewardModel, options: OfflineOptions) -> None:
+        self.policy, self.reward_model, self.seed = policy, reward_model, options.seed
+        self.samples = options.direct_candidates or FRESH_SAMPLES
         self._start = snapshot(policy.trainable.parameters())
 
     def __call__(self, unit: Unit, step: int) -> Unit:
@@ -39,6 +44,13 @@ class FreshCandidates:
         batches = []
         for rows in refreshed:
             lists = Features(rows.inputs)
-            batches.append(make_batch(self.policy.trainable, rows, lists, self.predictor(lists)))
+            batches.append(
+                make_batch(
+                    self.policy.trainable,
+                    rows,
+                    lists,
+                    self.reward_model.predict(lists, listed=False),
+                )
+            )
         restore(parameters, now)
         return batches

@@ -1,176 +1,287 @@
-"""Offline learning: try each KL strength, keep the best iterate, and refit on all rows."""
+"""Learning from a log by gradient steps on a counterfactual objective and on other feedback."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import partial
+from itertools import pairwise
 
-import torch
-
-from cfl.estimators.degeneracy import LoggedMass
+from cfl.evaluation.edits import Edits, edits_on_held_out
+from cfl.evaluation.held_out import HeldOut
+from cfl.evaluation.judge import Fold
+from cfl.evaluation.prequential_order import OrderRange, PrequentialOrder
+from cfl.evaluation.seen_rows import SeenRows, rows_of
+from cfl.evaluation.signals import Signals, rating_counts
+from cfl.evaluation.study.study import Study
+from cfl.evaluation.targets import PolicyTarget
+from cfl.features.space import Features
+from cfl.feedback.rated_logs import RatedLogs
+from cfl.learners.acceptance import RUNS_ON, FitEvidence
 from cfl.learners.anchor import Anchor
-from cfl.learners.checkpoint import Checkpoints
-from cfl.learners.loop import (
-    Epochs,
-    History,
-    Metrics,
-    Schedule,
-    Validator,
-    optimise,
-    restore,
-    snapshot,
+from cfl.learners.engines.pruning import leave_out_idle_engines
+from cfl.learners.loop import Validator, restore, snapshot
+from cfl.learners.offline.dataset import Dataset, prepare_logs
+from cfl.learners.offline.descent import Descent, Selection
+from cfl.learners.offline.diagnostics import (
+    StartComparison,
+    compare_start_with_log,
+    watch_for_running_on,
 )
-from cfl.learners.offline.batches import Batch, Unit
-from cfl.learners.offline.dataset import Dataset, Units
-from cfl.learners.offline.feedback_losses.objective import FeedbackObjective
-from cfl.learners.offline.objective import Objective, is_light, logged_mass
-from cfl.rewards.base import BLIND, FULL
-from cfl.runtime import ranks
-from cfl.runtime.devices import one_thread
+from cfl.learners.offline.feedback_losses.feedback_objective import FeedbackObjective
+from cfl.learners.offline.fresh_samples import FreshCandidates
+from cfl.learners.offline.plan import OfflineOptions, default_estimator, make_plan
+from cfl.learners.offline.planning import LearningPolicy, learning_policy
+from cfl.learners.offline.selection import held_out_validator
+from cfl.learners.outcome import GRADIENT_STEPS, FitSummary
+from cfl.learners.sequence import FitDetails, Trial
+from cfl.learners.training import Training
+from cfl.policies.policy import Policy
+from cfl.policies.variants import gibbs_of
+from cfl.records import Input, Location
+from cfl.rewards.base import BLIND, MIN_RATINGS, RewardModel, TooFewSources
+from cfl.runtime.workers import Workers
 
-DIAGNOSED_BATCHES, DIAGNOSED_BY_NETWORK = 32, 10
-
-
-@dataclass(frozen=True)
-class Plan:
-    objectives: Sequence[Objective]
-    """The alternatives to choose among."""
-    schedule: Schedule
-    batch_rows: int
-    holds_out: bool
-    refits: bool
-    refresh: Callable[[Unit, int], Unit] | None = None
-    """Replaces a unit's candidates before a step."""
-    feedback_objective: FeedbackObjective | None = None
-    lesson_weight: float = 0.0
-    """Of one lesson's loss, beside the mean over a step's rated rows."""
-    averages_refit: bool = False
-    """Whether the result is the mean of the chosen run's parameters and the refitted ones."""
+# The held-out fifth costs nothing more, and settles a clear case. It gets this share of the error
+# rate. The rest goes to fitting anew on a third and on two thirds of the rows, to judge the next.
+FIRST_TRIAL_SHARE = 0.2
+FOLD_BOUNDS = (1 / 3, 2 / 3, 1.0)
 
 
-@dataclass
-class Selection:
-    objective: Objective
-    history: History
-    """Of the run that was chosen."""
-    validations: int
-    metrics: list[dict[str, float | str]] = field(default_factory=list)
+@dataclass(frozen=True, kw_only=True)
+class GradientSetup:
+    """What stays the same, whichever of the rows are learned from."""
+
+    study: Study
+    options: OfflineOptions
+    training: Training
+    workers: Workers
+    anchor_inputs: Sequence[Input]
+    seen: SeenRows
+    open_start: Callable[[], Policy]
+    reward_model_for: Callable[[RatedLogs], RewardModel]
+    """Gives a reward model that knows only that part of the rows."""
+    judges_samples: bool
+    """Whether the policy is judged by its samples, and not by its best outputs."""
+    start_is_given: bool
+    cache: Location | None
+
+
+@dataclass(kw_only=True)
+class GradientLearner:
+    """The `Learner` of rerankers and networks. `prepare_gradient_learner` makes one."""
+
+    setup: GradientSetup
+    logs: RatedLogs
+    reward_model: RewardModel
+    learning: LearningPolicy
+    signals: Signals
+    descent: Descent
+    validator: Validator | None
+    validates_by_bleu: bool
+    start_comparison: StartComparison | None
+
+    selection: Selection = field(init=False)
+    is_candidate: bool = False
+    """Whether the fit gave a model that is worth judging."""
+    runs_on: Callable[[], bool] | None = None
+    measure_edits: Callable[[], Edits | None] | None = None
+    edits: Edits | None = None
 
     @property
-    def chosen(self) -> Metrics:
-        return self.history.metrics[self.history.best_step]
+    def policy(self) -> Policy:
+        return self.learning.policy
 
+    @property
+    def trains(self) -> bool:
+        return bool(self.signals) or self.setup.options.published
 
-class OfflineLearner:
-    def __init__(
-        self,
-        data: Dataset,
-        plan: Plan,
-        checkpoints: Checkpoints | None = None,
-        anchor: Anchor | None = None,
-    ) -> None:
-        self.data, self.plan, self.checkpoints, self.anchor = data, plan, checkpoints, anchor
-        self._parameters = data.policy.trainable.parameters()
-        self._start = snapshot(self._parameters)
+    @property
+    def held_out_rows(self) -> int:
+        if not self.descent.plan.holds_out:
+            return 0
+        return round(self.descent.data.held_out.rows / self.learning.batching.share)
 
-    def select(self, validator: Validator | None) -> Selection:
-        """Leave the best iterate of the best objective in the policy."""
-        plan = self.plan
-        runs: list[tuple[Objective, History]] = []
-        for objective in plan.objectives:
-            objective = replace(objective, predictions=BLIND if plan.holds_out else FULL)
-            history = self._run(objective, not plan.holds_out, plan.schedule, validator)
-            if not runs or history.best_score > max(h.best_score for _, h in runs):
-                chosen, best = (objective, history), snapshot(self._parameters)
-            runs.append((objective, history))
-        restore(self._parameters, best)
-        metrics = [row for o, history in runs for row in _labelled("search", o, history)]
-        return Selection(
-            *chosen, sum("score" in row and row["step"] != 0 for row in metrics), metrics
+    def fit(self) -> FitEvidence:
+        if self.trains:
+            self._measure_start()
+            self.selection = self.descent.select(self.validator)
+        else:
+            self.selection = self.descent.stay(self.validator)
+        has_moved = self.selection.step > 0
+        runs_on = has_moved and self.runs_on is not None and self.runs_on()
+        self.is_candidate = has_moved and not runs_on
+        if self.is_candidate:
+            self._leave_out_idle_engines()
+        return FitEvidence(
+            has_signal=self.trains,
+            p_value=self.signals.p_value,
+            gain=self.selection.gain if self.is_candidate else 0.0,
+            rival="the starting policy" if self.setup.start_is_given else "the logging policy",
+            flaw=RUNS_ON if runs_on else None,
         )
 
-    def stay(self, validator: Validator | None) -> Selection:
-        """Put the starting parameters back, as if no step had been taken."""
-        restore(self._parameters, self._start)
-        with torch.no_grad():
-            history = History(metrics=[{"step": 0, **(validator() if validator else {})}])
-        objective = self.plan.objectives[0]
-        return Selection(objective, history, 0, _labelled("search", objective, history))
+    def _measure_start(self) -> None:
+        """Decode now what later checks will compare the learned policy's outputs with."""
+        if self.descent.plan.holds_out:
+            self.measure_edits = edits_on_held_out(self.policy, self.logs, self.setup.seen)
+        if self.validator and not self.validates_by_bleu:
+            inputs = self.learning.first_rows.inputs
+            self.runs_on = watch_for_running_on(self.policy, inputs, self.reward_model)
 
-    def refit(self, outcome: Selection) -> bool:
-        """Train as the chosen run did, with the held-out rows too, and say whether it did."""
-        if not (self.plan.refits and self.plan.holds_out and outcome.history.best_step):
-            return False
-        growth = self._epochs(True).steps_per_epoch / self._epochs(False).steps_per_epoch
-        schedule = self.plan.schedule
-        schedule = replace(
-            schedule,
-            steps=round(schedule.steps * growth),
-            stops_at=round(outcome.history.best_step * growth),
-        )
-        objective = replace(outcome.objective, predictions=FULL)
-        chosen = snapshot(self._parameters)
-        outcome.metrics += _labelled("refit", objective, self._run(objective, True, schedule, None))
-        if self.plan.averages_refit:
-            runs = zip(chosen, snapshot(self._parameters), strict=True)
-            restore(self._parameters, [(first + second) / 2 for first, second in runs])
-        return True
+    def _leave_out_idle_engines(self) -> None:
+        availability = self.setup.study.availability
+        if availability and self.policy.engines:
+            lists = Features(self.learning.first_rows.inputs)
+            rewards = self.reward_model.predict(lists)[:, BLIND]
+            rewards = rewards / self.descent.data.reward_deviation
+            leave_out_idle_engines(gibbs_of(self.policy), lists, rewards, availability.gone, None)
 
-    def logged_mass(self) -> tuple[LoggedMass, LoggedMass]:
-        units = self.data.training if self.data.training.rows else self.data.held_out
-        count = DIAGNOSED_BATCHES if self.data.policy.scorer else DIAGNOSED_BY_NETWORK
-        return logged_mass(self.data.policy.trainable, islice(units.batches(), count))
+    def trials(self) -> Iterator[Trial]:
+        if not (self.is_candidate and self.held_out_rows):
+            return
+        # The held-out rows also chose among the iterates, unless references did.
+        attempts = 1 if self.validates_by_bleu else self.descent.validations
+        held_out_fold: list[Fold] = [(self._target(), [HeldOut()])]
+        if self.setup.options.refit is False or self.logs.rated * FOLD_BOUNDS[0] < MIN_RATINGS:
+            yield Trial(held_out_fold, attempts)
+            return
+        yield Trial(held_out_fold, attempts / FIRST_TRIAL_SHARE)
+        yield Trial(self._prequential_folds(), 1 / (1 - FIRST_TRIAL_SHARE))
 
-    def _parts(self, with_held_out: bool) -> list[Units]:
-        return [self.data.training, *[self.data.held_out] * with_held_out]
-
-    def _epochs(self, with_held_out: bool) -> Epochs:
-        plan, parts = self.plan, self._parts(with_held_out)
-        steps = -(-sum(part.rows for part in parts) // plan.batch_rows)
-        units = sum(len(part.spool) for part in parts)
-        # Every step needs rows, on one rank at least.
-        steps = min(steps, max(ranks.gathered(units)))
-        if plan.feedback_objective:
-            steps = max(
-                steps, -(-plan.feedback_objective.rows_an_epoch(with_held_out) // plan.batch_rows)
+    def _prequential_folds(self) -> Iterator[Fold]:
+        """Learn from the rows before each bound, to be judged on those up to the next."""
+        setup = replace(self.setup, cache=None, start_is_given=False)
+        order = PrequentialOrder.of(setup.study, setup.seen)
+        for begin, end in pairwise(FOLD_BOUNDS):
+            earlier_logs = self.logs.with_feedback_of(partial(order.before, begin))
+            if earlier_logs.rated < MIN_RATINGS // 2:
+                continue
+            try:
+                reward_model = setup.reward_model_for(earlier_logs)
+            except TooFewSources:
+                continue
+            learner = prepare_gradient_learner(
+                setup, earlier_logs, setup.open_start(), reward_model, self.signals
             )
-        return Epochs(units, steps, plan.schedule.seed)
+            learner.fit()
+            if learner.is_candidate:
+                learner._refit()
+            else:
+                learner.keep(is_worse=False)
+            yield learner._target(), [OrderRange(order, begin, end)]
 
-    def _run(
-        self,
-        objective: Objective,
-        with_held_out: bool,
-        schedule: Schedule,
-        validator: Validator | None,
-    ) -> History:
-        restore(self._parameters, self._start)
-        plan, epochs = self.plan, self._epochs(with_held_out)
-        places, feedback_objective = (
-            Units.places(self._parts(with_held_out)),
-            plan.feedback_objective,
+    def _target(self) -> PolicyTarget:
+        return PolicyTarget(self.policy, self.setup.judges_samples, self.setup.options.seed)
+
+    def keep(self, is_worse: bool) -> Policy:
+        self.selection = self.descent.go_back(self.selection)
+        if self.policy.scorer:
+            gibbs_of(self.policy).leave_out(self.learning.left_out_before)
+        return self.policy
+
+    def accept(self) -> Policy:
+        if self.measure_edits:
+            self.edits = self.measure_edits()
+        self._refit()
+        self.policy.trained_on = self.learning.trained_before | rows_of(self.logs)
+        return self.policy
+
+    def _refit(self) -> None:
+        """What is saved must pass the checks too, or the weights that did pass stay."""
+        if not (self.descent.plan.refits and self.selection.step):
+            return
+        checked_weights = snapshot(self.descent.parameters)
+        self.descent.refit(self.selection)
+        if self.runs_on and self.runs_on():
+            restore(self.descent.parameters, checked_weights)
+
+    def notes(self) -> FitDetails:
+        selection, descent = self.selection, self.descent
+        uses_ratings = self.signals.in_ratings or self.setup.options.published
+        other_feedback = descent.plan.feedback.terms if descent.plan.feedback else []
+        summary = FitSummary(
+            fit=GRADIENT_STEPS,
+            estimator=selection.objective.estimator.name,
+            step=selection.step,
+            kl=selection.objective.kl,
+            held_out_gain=selection.at_step.get("held_out_gain"),
+            valid_bleu=selection.at_step["score"] if self.validates_by_bleu else None,
+            degeneracy=descent.degeneracy(),
+            drift=self.learning.drift,
+            start=self.start_comparison,
+            feedback=[
+                *rating_counts(self.logs, uses_ratings),
+                *(term.counts for term in other_feedback),
+                *self.signals.unused,
+            ],
+            edits=self.edits,
+            anchor=descent.anchor.result() if descent.anchor else None,
         )
-        lessons_at = feedback_objective and feedback_objective.dealer(
-            with_held_out, epochs.steps_per_epoch, schedule.seed
-        )
-
-        def step(index: int) -> Metrics:
-            batches: list[Batch] = []
-            for spool, position in (places[item] for item in epochs.at(index)):
-                batches += spool[position]
-            if plan.refresh:
-                batches = plan.refresh(batches, index)
-            metrics = objective.backward(self.data.policy.trainable, batches)
-            if feedback_objective and lessons_at:
-                loss = feedback_objective.backward(
-                    lessons_at(index), plan.lesson_weight, objective.kl
-                )
-                metrics["lessons"] = loss
-            return metrics
-
-        held = self.anchor.holding(step) if self.anchor else step
-        with one_thread() if is_light(self.data.policy.trainable) else nullcontext():
-            return optimise(self._parameters, held, schedule, validator, self.checkpoints)
+        trained_without_signal = self.trains and not self.signals
+        is_checked = self.validator is not None and not trained_without_signal
+        return FitDetails(summary, descent.metrics, self.held_out_rows, is_checked)
 
 
-def _labelled(phase: str, objective: Objective, history: History) -> list[dict[str, float | str]]:
-    return [{"phase": phase, "kl_strength": objective.kl, **row} for row in history.metrics]
+def prepare_gradient_learner(
+    setup: GradientSetup,
+    logs: RatedLogs,
+    start: Policy,
+    reward_model: RewardModel,
+    signals: Signals | None = None,
+) -> GradientLearner:
+    """Prepare the logs' rows for the policy that learns, screen the feedback, and plan the steps.
+
+    `signals` says which kinds of feedback teach, where that has been tested already.
+    """
+    options = setup.options
+    learning = learning_policy(start, logs, options)
+    policy = learning.policy
+    bleu_validator = setup.training.bleu_validator(policy)
+    comparison = None
+    if setup.start_is_given:
+        comparison = compare_start_with_log(policy, learning.first_rows, reward_model, logs.scale)
+    data = prepare_logs(
+        logs, policy, reward_model, learning.batching, setup.workers, setup.seen, setup.cache
+    )
+
+    if signals is None:
+        # Where only a share of the rows is prepared, the ratings are not meant to teach.
+        p_value = data.dependence() if learning.batching.share == 1 else 1.0
+        signals = Signals.of(logs, reward_model, p_value, options.seed)
+
+    estimator = default_estimator(data, logs)
+    plan = make_plan(
+        estimator,
+        data,
+        options,
+        feedback=_feedback_objective(setup, logs, learning, data, signals),
+        uses_ratings=signals.in_ratings,
+        has_outside_lists=learning.first_rows.have_outside_lists,
+        has_references=bleu_validator is not None,
+    )
+    validator = bleu_validator
+    if validator is None and not options.published:
+        validator = held_out_validator(estimator, data, plan, signals.in_ratings)
+    anchor = None
+    if setup.anchor_inputs and (signals or options.published):
+        anchor = Anchor(policy, setup.anchor_inputs, options.seed)
+    refresh = FreshCandidates(policy, reward_model, options) if options.direct == "fresh" else None
+    return GradientLearner(
+        setup=setup,
+        logs=logs,
+        reward_model=reward_model,
+        learning=learning,
+        signals=signals,
+        descent=Descent(data, plan, setup.training.checkpoints, anchor, refresh),
+        validator=validator,
+        validates_by_bleu=bleu_validator is not None,
+        start_comparison=comparison,
+    )
+
+
+def _feedback_objective(
+    setup: GradientSetup, logs: RatedLogs, learning: LearningPolicy, data: Dataset, signals: Signals
+) -> FeedbackObjective | None:
+    if setup.options.published or not signals.screened_feedback:
+        return None
+    kinds = [screened.on(logs.logs) for screened in signals.screened_feedback]
+    return FeedbackObjective(learning.feedback_loss, kinds, setup.seen, data.reward_deviation)

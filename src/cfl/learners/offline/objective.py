@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cfl.estimators.degeneracy import LoggedMass
 from cfl.estimators.moments import Moments
 from cfl.estimators.table import Estimator
 from cfl.learners.loop import Metrics, gradient_of
@@ -19,13 +18,14 @@ from cfl.rewards.base import FULL
 from cfl.runtime import ranks
 from cfl.runtime.threads import in_threads
 
+DEFAULT_CLIP = 2.0
 # A row that starts with a weight above 1, as a rarely explored one does, is clipped that much
 # later, up to this factor.
 MAX_STARTING_WEIGHT = 10.0
 
 
-class Sums(NamedTuple):
-    """Over a batch's rows."""
+class BatchSums(NamedTuple):
+    """The objective's terms, each summed over the rows of one batch."""
 
     moments: Moments
     divergence: Tensor
@@ -34,111 +34,110 @@ class Sums(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    """V − kl·KL(π ‖ π₀) − l2·‖θ‖²/2, with V's weights clipped."""
+    """V − kl·KL(π ‖ π₀) − l2·‖θ‖²/2, where V is the estimator's value with clipped weights.
+
+    Without the penalties and the clip, it is that of Lawrence, Gajane and Riezler (2017).
+    """
 
     estimator: Estimator
     clip: float | None = None
     kl: float = 0.0
     l2: float = 0.0
-    predictions: int = FULL
-    uses_value: bool = True
-    """False where the ratings hold no signal, which leaves the penalties."""
+    prediction_column: int = FULL
+    """Which of the reward model's predictions it takes: FULL, or BLIND to the held-out rows."""
+    uses_ratings: bool = True
+    """False where the ratings show no signal, which leaves only the penalties."""
     imitation: float = 0.0
     """Rewards a network for writing the entries that it prefers, and not only ranking them."""
 
     def moments(self, batch: Batch, log_prob: Tensor, within_list: Tensor) -> Moments:
-        """The sums, from a policy's log-probability of the logged outputs [B] and the lists [N]."""
+        """Give the estimator's sums, from log π of the logged outputs [B] and of the lists [N]."""
         log_weight = self.estimator.log_weight(log_prob, batch.log_propensity)
         if self.clip is not None:
-            start = self.estimator.log_weight(batch.start_log_prob, batch.log_propensity).exp()
-            ceiling = self.clip * start.clamp(1, MAX_STARTING_WEIGHT)
+            start_log_weight = self.estimator.log_weight(batch.start_log_prob, batch.log_propensity)
+            ceiling = self.clip * start_log_weight.exp().clamp(1, MAX_STARTING_WEIGHT)
             log_weight = log_weight.clamp(max=ceiling.log())
-        predicted = batch.predictions[:, self.predictions]
+        predicted = batch.predictions[:, self.prediction_column]
         return batch.terms(log_weight, within_list, predicted).moments()
 
-    def _forward(self, policy: Trainable, batch: Batch) -> Sums:
-        batch = batch.to(policy.device)
-        scores = policy.list_scores(batch.encoded)
-        moments = self.moments(batch, batch.log_target(scores), scores.within_list)
-        log_ratio = scores.within_list - batch.anchor
-        chances = scores.within_list.exp()
-        likelihood = 0.0 if scores.ranking is None else chances.detach() @ scores.ranking
-        return Sums(moments, (chances * log_ratio).sum(), likelihood)
-
-    def backward(self, policy: Trainable, batches: Sequence[Batch]) -> Metrics:
+    def backward(self, model: Trainable, batches: Sequence[Batch]) -> Metrics:
         """Accumulate the gradient of the negated objective over all rows of all ranks together."""
         rows = ranks.total(sum(map(len, batches)))
         if not rows:
             return {}
-        descend = self._side_by_side if is_light(policy) else self._in_turn
-        seen, divergence = Moments.empty(policy.device), torch.zeros((), device=policy.device)
-        for moments, kl, _ in descend(policy, batches, rows):
-            seen, divergence = seen + moments.detach(), divergence + kl.detach()
+        backward = self._backward_in_threads if batches_run_in_threads(model) else self._backward
+        moments, divergence = Moments.empty(model.device), torch.zeros((), device=model.device)
+        for sums in backward(model, batches, rows):
+            moments = moments + sums.moments.detach()
+            divergence = divergence + sums.divergence.detach()
         # The ranks' gradients are added up afterwards, so one rank alone adds the penalty.
         if self.l2 and ranks.rank() == 0:
-            for parameter in policy.parameters():
+            for parameter in model.parameters():
                 gradient_of(parameter).add_(parameter.detach(), alpha=self.l2)
-        seen = seen.over_ranks()
+        moments = moments.over_ranks()
         return {
-            "objective": self.estimator.value(seen).item(),
+            "objective": self.estimator.value(moments).item(),
             "kl": ranks.total(divergence.item()) / rows,
-            "mean_weight": seen.mean_weight,
-            "max_weight": seen.max_weight,
-            "effective_share": seen.effective_sample_size / rows,
+            "mean_weight": moments.mean_weight,
+            "max_weight": moments.max_weight,
+            "effective_share": moments.effective_sample_size / rows,
         }
 
-    def _in_turn(self, policy: Trainable, batches: Sequence[Batch], rows: int) -> Iterator[Sums]:
-        """One batch's graph at a time, at the price of a second forward pass."""
+    def _forward(self, model: Trainable, batch: Batch) -> BatchSums:
+        batch = batch.to(model.device)
+        scores = model.list_scores(batch.encoded)
+        moments = self.moments(batch, batch.logged_log_prob(scores), scores.within_list)
+        log_ratio = scores.within_list - batch.start_within_list
+        chances = scores.within_list.exp()
+        likelihood = 0.0 if scores.ranking is None else chances.detach() @ scores.ranking
+        return BatchSums(moments, (chances * log_ratio).sum(), likelihood)
+
+    def _backward(
+        self, model: Trainable, batches: Sequence[Batch], rows: int
+    ) -> Iterator[BatchSums]:
+        """Keep one batch's graph in memory at a time, at the price of a second forward pass."""
         with torch.no_grad():
-            whole = self._whole(policy, batches, (self._forward(policy, one) for one in batches))
+            first_pass = (self._forward(model, batch) for batch in batches)
+            totals = self._step_totals(model, batches, first_pass)
         for batch in batches:
-            sums = self._forward(policy, batch)
-            self._loss(sums, whole, len(batch), rows).backward()
+            sums = self._forward(model, batch)
+            self._loss(sums, totals, len(batch), rows).backward()
             yield sums
 
-    def _side_by_side(self, policy: Trainable, batches: Sequence[Batch], rows: int) -> list[Sums]:
+    def _backward_in_threads(
+        self, model: Trainable, batches: Sequence[Batch], rows: int
+    ) -> list[BatchSums]:
         """Gradients are added in the batches' order, so the number of threads changes nothing."""
-        parts = list(in_threads(partial(self._forward, policy), batches))
-        whole, parameters = self._whole(policy, batches, parts), policy.parameters()
+        sums = list(in_threads(partial(self._forward, model), batches))
+        totals, parameters = self._step_totals(model, batches, sums), model.parameters()
 
-        def gradients(index: int) -> Sequence[Tensor]:
-            loss = self._loss(parts[index], whole, len(batches[index]), rows)
+        def batch_gradients(index: int) -> Sequence[Tensor]:
+            loss = self._loss(sums[index], totals, len(batches[index]), rows)
             return torch.autograd.grad(loss, parameters, materialize_grads=True)
 
-        for found in in_threads(gradients, range(len(batches))):
-            for parameter, gradient in zip(parameters, found, strict=True):
+        for gradients in in_threads(batch_gradients, range(len(batches))):
+            for parameter, gradient in zip(parameters, gradients, strict=True):
                 gradient_of(parameter).add_(gradient)
-        return parts
+        return sums
 
-    def _whole(
-        self, policy: Trainable, batches: Sequence[Batch], parts: Iterable[Sums]
+    def _step_totals(
+        self, model: Trainable, batches: Sequence[Batch], sums: Iterable[BatchSums]
     ) -> Moments | None:
-        """The normaliser and ĉ belong to all the rows, so they are found first."""
+        """The normaliser and ĉ belong to all of a step's rows. None where a batch can do alone."""
         if self.estimator.is_linear or (len(batches) <= 1 and ranks.world() == 1):
             return None
-        whole = sum((part.moments.detach() for part in parts), Moments.empty(policy.device))
-        return whole.over_ranks()
+        totals = sum((part.moments.detach() for part in sums), Moments.empty(model.device))
+        return totals.over_ranks()
 
-    def _loss(self, sums: Sums, whole: Moments | None, own_rows: int, rows: int) -> Tensor:
-        moments, kl, likelihood = sums
-        if whole is None:
-            value = self.estimator.value(moments) * own_rows / rows
-        else:
-            value = self.estimator.share(moments, whole)
-        return (self.kl * kl - self.imitation * likelihood) / rows - self.uses_value * value
-
-
-def is_light(policy: Trainable) -> bool:
-    """Whether its tensors are so small that whole batches, and not operations, share the cores."""
-    return isinstance(policy, GibbsRanker) and policy.device.type == "cpu"
+    def _loss(self, sums: BatchSums, totals: Moments | None, batch_rows: int, rows: int) -> Tensor:
+        penalty = (self.kl * sums.divergence - self.imitation * sums.likelihood) / rows
+        if not self.uses_ratings:
+            return penalty
+        if totals is None:
+            return penalty - self.estimator.value(sums.moments) * batch_rows / rows
+        return penalty - self.estimator.share(sums.moments, totals)
 
 
-@torch.no_grad()
-def logged_mass(policy: Trainable, batches: Iterable[Batch]) -> tuple[LoggedMass, LoggedMass]:
-    """How the starting policy and the current one treat these logged outputs."""
-    before = after = Moments.empty(policy.device)
-    for batch in (batch.to(policy.device) for batch in batches):
-        now = batch.log_target(policy.list_scores(batch.encoded))
-        before += Moments.of(batch.reward, batch.start_log_prob)
-        after += Moments.of(batch.reward, now)
-    return LoggedMass.of(before.over_ranks()), LoggedMass.of(after.over_ranks())
+def batches_run_in_threads(model: Trainable) -> bool:
+    """Say whether its tensors are so small that whole batches, not operations, share the cores."""
+    return isinstance(model, GibbsRanker) and model.device.type == "cpu"

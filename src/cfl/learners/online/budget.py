@@ -1,8 +1,9 @@
-"""Counting the ratings that are asked of users, and keeping them so that none is asked twice."""
+"""Counting the ratings that are asked of users, and storing them so that none is asked twice."""
 
 import json
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -29,63 +30,73 @@ class StoredRatings:
         self.ratings: list[Rating] = ranks.from_first(self._read)
 
     def _read(self) -> list[Rating]:
-        stored = (json.loads(self.folder.read(name)) for name in contents(self.folder))
-        return [(source, output, reward) for some in stored for source, output, reward in some]
+        requests = (json.loads(self.folder.read(name)) for name in contents(self.folder))
+        return [tuple(rating) for request in requests for rating in request]
 
     def add(self, ratings: Sequence[Rating]) -> None:
         if ranks.rank() == 0:
             self.folder.write_json(f"{len(self.ratings):012d}.json", ratings)
         self.ratings += ratings
 
-    def keep_in(self, folder: Folder) -> None:
+    def export(self, folder: Folder) -> None:
         """Write one file that `cfl import` reads."""
         if ranks.rank() == 0:
-            rows = (dict(zip(("x", "y", "reward"), one, strict=True)) for one in self.ratings)
+            rows = ({"x": x, "y": y, "reward": reward} for x, y, reward in self.ratings)
             folder.write(RATINGS_FILE, "".join(json.dumps(row) + "\n" for row in rows).encode())
 
 
 class RatingBudget:
-    """A resumed run repeats the steps since its checkpoint, with the journal's ratings."""
+    """Asks `feedback` for at most `limit` ratings.
 
-    def __init__(
-        self, feedback: Reward, budget: int | None, journal: StoredRatings | None = None
-    ) -> None:
-        self.feedback, self.budget, self.journal = feedback, budget, journal
+    A resumed run repeats the steps since its checkpoint, and takes their ratings from `stored`.
+    """
+
+    def __init__(self, feedback: Reward, limit: int | None, stored: StoredRatings | None) -> None:
+        self.feedback, self.limit, self.stored = feedback, limit, stored
         names = ("ratings", "held_out_ratings", "cumulative_reward")
         self.state = {name: torch.zeros((), dtype=torch.float64) for name in names}
-        self._unused: dict[tuple[str, str], deque[float]] | None = None
         self._has_asked = False
 
     def rate(
         self, inputs: Sequence[Input], outputs: Sequence[str], held_out: bool = False
     ) -> NDArray[np.float64]:
-        rewards = np.array(list(map(self._stored, inputs, outputs)), dtype=float)
-        # Only a run that has strayed from its first course can need more than is left.
-        affordable = int(min(len(inputs), max((self.budget or np.inf) - self.paid, 0)))
-        if new := np.flatnonzero(np.isnan(rewards))[:affordable].tolist():
-            rewards[new] = self._ask([inputs[row] for row in new], [outputs[row] for row in new])
+        """Give each output's reward. Past the limit, it is the mean of those so far."""
+        rewards = np.array(list(map(self._take_stored, inputs, outputs)), dtype=float)
+        rows = np.flatnonzero(np.isnan(rewards)).tolist()
+        if self.limit:
+            # Only a run that has strayed from its first attempt can need more than is left.
+            rows = rows[: max(self.limit - self.paid, 0)]
+        if rows:
+            rewards[rows] = self._ask([inputs[row] for row in rows], [outputs[row] for row in rows])
         known = rewards[~np.isnan(rewards)]
         self.state["ratings"] += len(known)
-        self.state["held_out_ratings"] += held_out * len(known)
+        if held_out:
+            self.state["held_out_ratings"] += len(known)
         self.state["cumulative_reward"] += known.sum()
         mean = self.state["cumulative_reward"] / self.state["ratings"].clamp(min=1)
         return np.nan_to_num(rewards, nan=mean.item())
 
-    def _stored(self, item: Input, output: str) -> float:
-        if self._unused is None:
-            self._unused = defaultdict(deque)
-            for source, text, reward in self.journal.ratings[self._used :] if self.journal else ():
-                self._unused[source, text].append(reward)
-        waiting = self._unused.get((item.text, output))
-        return waiting.popleft() if waiting else np.nan
+    @cached_property
+    def _unused(self) -> dict[tuple[str, str], deque[float]]:
+        """The ratings that were stored after the checkpoint, which is loaded before this is."""
+        unused = defaultdict[tuple[str, str], deque[float]](deque)
+        if self.stored:
+            for source, output, reward in self.stored.ratings[self._used :]:
+                unused[source, output].append(reward)
+        return unused
+
+    def _take_stored(self, item: Input, output: str) -> float:
+        rewards = self._unused.get((item.text, output))
+        return rewards.popleft() if rewards else np.nan
 
     def _ask(self, inputs: Sequence[Input], outputs: Sequence[str]) -> list[float]:
         self._has_asked = True
         rewards = ranks.divided(
             lambda part: ask(self.feedback, inputs[part], outputs[part]).tolist(), len(inputs)
         )
-        if self.journal:
-            self.journal.add(list(zip([i.text for i in inputs], outputs, rewards, strict=True)))
+        if self.stored:
+            sources = [item.text for item in inputs]
+            self.stored.add(list(zip(sources, outputs, rewards, strict=True)))
         return rewards
 
     @property
@@ -94,12 +105,12 @@ class RatingBudget:
 
     @property
     def paid(self) -> int:
-        """Also counts stored ratings that a resumed run found no use for."""
-        return len(self.journal.ratings) if self.journal else self._used
+        """The ratings asked for, with any stored ones that a resumed run found no use for."""
+        return len(self.stored.ratings) if self.stored else self._used
 
     @property
     def remaining(self) -> float:
-        return (self.budget or np.inf) - (self.paid if self._has_asked else self._used)
+        return (self.limit or np.inf) - (self.paid if self._has_asked else self._used)
 
     def totals(self) -> Metrics:
         return {name: value.item() for name, value in self.state.items()}

@@ -1,10 +1,13 @@
-"""Bandit learning from live feedback, after Kreutzer, Sokolov and Riezler (2017)."""
+"""Bandit learning's gradients, after Kreutzer, Sokolov and Riezler (2017), and a test of them."""
 
+import math
 from collections.abc import Sequence
 
 import torch
+from scipy.special import ndtr
 from torch import Tensor
 
+from cfl.learners.loop import gradient_of, snapshot
 from cfl.policies.trainable import Drawn
 from cfl.runtime import ranks
 
@@ -13,7 +16,7 @@ PRIOR_VARIANCE = 1e-12
 
 
 def losses(objective: str, rewards: Sequence[Tensor]) -> Tensor:
-    """Δ as [B], from the rewards [B] of one sample an input, or of each side of a pair."""
+    """Give Δ as [B], from the rewards [B] of one sample an input, or of both outputs of a pair."""
     if objective == "el":
         return -rewards[0]
     regret = rewards[1] - rewards[0]
@@ -21,7 +24,7 @@ def losses(objective: str, rewards: Sequence[Tensor]) -> Tensor:
 
 
 def duel(first: Drawn, second: Drawn) -> Drawn:
-    """Two samples of one policy as a pair, so that whatever raises the winner lowers the loser."""
+    """Pair two samples of one policy, so that whatever raises the winner lowers the loser."""
     return Drawn([*first.texts, *second.texts], first.log_prob - second.log_prob)
 
 
@@ -40,23 +43,25 @@ class Control:
                 self.state[f"variance_{index}"] = torch.zeros_like(parameter)
 
     def backward(self, loss: Tensor, log_prob: Tensor, part: slice = slice(None)) -> None:
-        """`loss` [B] covers the whole batch, and `log_prob` this rank's `part` of it."""
+        """Leave the gradient. `loss` [B] covers the batch, and `log_prob` this rank's `part`."""
         seen, loss_sum = self.state["seen"], self.state["loss_sum"]
-        earlier = (loss_sum + loss.cumsum(0) - loss) / (seen + torch.arange(len(loss))).clamp(min=1)
-        weights = loss - self._baseline(loss, earlier) if self.kind == "baseline" else loss
+        earlier_rows = (seen + torch.arange(len(loss))).clamp(min=1)
+        earlier_mean = (loss_sum + loss.cumsum(0) - loss) / earlier_rows
+        weights = loss - self._baseline(loss, earlier_mean) if self.kind == "baseline" else loss
         objective = (weights[part].to(log_prob.device) * log_prob).sum() / len(loss)
         if self.kind == "score":
-            self._subtract_score(objective, log_prob.sum() / len(loss), earlier[0].item())
+            self._subtract_score(objective, log_prob.sum() / len(loss), earlier_mean[0].item())
         else:
             objective.backward()
         seen += len(loss)
         loss_sum += loss.sum()
 
-    def _baseline(self, loss: Tensor, earlier: Tensor) -> Tensor:
+    def _baseline(self, loss: Tensor, earlier_mean: Tensor) -> Tensor:
         """A source's other samples, where it has any, also cancel its difficulty."""
         source = torch.arange(len(loss)) // self.samples
         others = source.bincount()[source] - 1
-        return torch.where(others > 0, (source.bincount(loss)[source] - loss) / others, earlier)
+        others_mean = (source.bincount(loss)[source] - loss) / others
+        return torch.where(others > 0, others_mean, earlier_mean)
 
     def _subtract_score(self, objective: Tensor, mean_log_prob: Tensor, baseline: float) -> None:
         """X − ĉY, with Y the score function and ĉ = Cov(X, Y)/Var(Y) for each parameter."""
@@ -66,12 +71,40 @@ class Control:
         ys = torch.autograd.grad(mean_log_prob, self.parameters, materialize_grads=True)
         ranks.sum_in_place([*xs, *ys])
         for index, (parameter, x, y) in enumerate(zip(self.parameters, xs, ys, strict=True)):
-            covariance, variance = (
-                self.state[f"covariance_{index}"],
-                self.state[f"variance_{index}"],
-            )
+            covariance = self.state[f"covariance_{index}"]
+            variance = self.state[f"variance_{index}"]
             coefficient = (covariance + PRIOR_VARIANCE * baseline) / (variance + PRIOR_VARIANCE)
             parameter.grad = (x - coefficient * y) / ranks.world()
             # Y has mean zero, so these sums need no centring.
             covariance.addcmul_(x, y)
             variance.addcmul_(y, y)
+
+
+class SignalTest:
+    """Tests whether new ratings push the way that earlier ones did. Make it before the first step.
+
+    If ratings ignore the output, a step's gradient has mean zero whatever came before. So has its
+    product with the way that the parameters have come, and the sum of those is a martingale.
+    """
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self._parameters, self.start_weights = parameters, snapshot(parameters)
+        names = ("signal_sum", "signal_squares")
+        self.state = {name: torch.zeros((), dtype=torch.float64) for name in names}
+
+    @torch.no_grad()
+    def observe(self) -> None:
+        """Add the present gradient, before the optimiser has taken its step."""
+        products = []
+        for parameter, start in zip(self._parameters, self.start_weights, strict=True):
+            moved = (parameter - start).flatten()
+            products.append(torch.stack([moved @ gradient_of(parameter).flatten(), moved @ moved]))
+        along, squared_distance = torch.stack(products).sum(0).tolist()
+        agreement = -ranks.total(along) / max(math.sqrt(squared_distance), 1e-12)
+        self.state["signal_sum"] += agreement
+        self.state["signal_squares"] += agreement**2
+
+    @property
+    def p_value(self) -> float:
+        total, squares = self.state["signal_sum"].item(), self.state["signal_squares"].item()
+        return float(ndtr(-total / math.sqrt(squares))) if squares else 1.0

@@ -1,14 +1,15 @@
 """Maximum likelihood on references."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from cfl.learners.checkpoint import Checkpoints
-from cfl.learners.loop import Epochs, History, Metrics, Schedule, Validator, optimise
-from cfl.learners.recipes import Recipe
+from cfl.learners.loop import Epochs, History, Metrics, Validator, optimise
+from cfl.learners.recipes import TrainingOptions, recipe_for
 from cfl.learners.target_tokens import Pair
-from cfl.policies.network import Ids, length_batches
+from cfl.policies.network import length_batches
 from cfl.policies.neural import NeuralDecoder
 from cfl.runtime import ranks
 from cfl.runtime.progress import chunks
@@ -18,36 +19,20 @@ SORTED_BATCHES = 32
 
 
 class LikelihoodLearner:
-    def __init__(self, policy: NeuralDecoder, batch_tokens: int) -> None:
-        self.policy, self.batch_tokens = policy, batch_tokens
+    """Trains a network on pairs of token ids, by the mean log-probability of their targets."""
 
-    def _parts(self, pairs: Sequence[Pair]) -> Iterator[tuple[list[Ids], list[list[Ids]]]]:
-        for part in length_batches([len(s) + len(t) for s, t in pairs], self.batch_tokens):
-            yield [pairs[i][0] for i in part], [[pairs[i][1]] for i in part]
-
-    def _mean_log_prob(self, pairs: Sequence[Pair]) -> float:
-        """Per token. Where gradients are on, adds the gradient of its negation."""
-        tokens, model, shares = sum(len(target) for _, target in pairs), self.policy.untempered, []
-        for part in self._parts(pairs[ranks.rank() :: ranks.world()]):
-            share = model.of_sequences(*part).sum() / tokens
-            if share.requires_grad:
-                (-share).backward()
-            shares.append(share.detach())
-        return ranks.total(float(sum(shares)))
+    def __init__(self, decoder: NeuralDecoder, options: TrainingOptions) -> None:
+        self.decoder, self.options = decoder, options
 
     def validator(self, held_out: Sequence[Pair]) -> Validator:
         return lambda: {"score": self._mean_log_prob(held_out)}
 
     def run(
-        self,
-        pairs: Sequence[Pair],
-        recipe: Recipe,
-        schedule: Schedule,
-        validator: Validator | None,
-        checkpoints: Checkpoints | None,
+        self, pairs: Sequence[Pair], validator: Validator | None, checkpoints: Checkpoints
     ) -> History:
-        deal = _by_length if recipe.sorts_by_length else _at_random
-        batch_at, module = deal(pairs, recipe.batch_rows, schedule.seed), self.policy.network.module
+        recipe, seed = recipe_for("supervised", self.decoder, self.options), self.options.seed
+        batching = _batches_by_length if recipe.sorts_by_length else _random_batches
+        batch_at, module = batching(pairs, recipe.batch_rows, seed), self.decoder.network.module
 
         def step(index: int) -> Metrics:
             # The only place where dropout can be on.
@@ -57,20 +42,34 @@ class LikelihoodLearner:
             finally:
                 module.eval()
 
-        return optimise(self.policy.parameters(), step, schedule, validator, checkpoints)
+        schedule = recipe.schedule(recipe.steps(len(pairs), self.options), seed)
+        return optimise(self.decoder.parameters(), step, schedule, validator, checkpoints)
+
+    def _mean_log_prob(self, pairs: Sequence[Pair]) -> float:
+        """Give it per target token. Where gradients are on, also add that of its negation."""
+        tokens = sum(len(target) for _, target in pairs)
+        rank_pairs = pairs[ranks.rank() :: ranks.world()]
+        lengths = [len(source) + len(target) for source, target in rank_pairs]
+        parts = []
+        for rows in length_batches(lengths, self.options.tokens_per_pass(self.decoder)):
+            sources = [rank_pairs[row][0] for row in rows]
+            targets = [[rank_pairs[row][1]] for row in rows]
+            part = self.decoder.untempered.of_sequences(sources, targets).sum() / tokens
+            if part.requires_grad:
+                (-part).backward()
+            parts.append(part.detach())
+        return ranks.total(float(sum(parts)))
 
 
-def _at_random(pairs: Sequence[Pair], rows: int, seed: int) -> Callable[[int], list[Pair]]:
-    epochs = Epochs(len(pairs), -(-len(pairs) // rows), seed)
+def _random_batches(pairs: Sequence[Pair], rows: int, seed: int) -> Callable[[int], list[Pair]]:
+    epochs = Epochs(len(pairs), math.ceil(len(pairs) / rows), seed)
     return lambda step: [pairs[index] for index in epochs.at(step)]
 
 
-def _by_length(pairs: Sequence[Pair], rows: int, seed: int) -> Callable[[int], list[Pair]]:
-    shuffled = (pairs[i] for i in np.random.default_rng(seed).permutation(len(pairs)).tolist())
-    batches = [
-        batch
-        for window in chunks(shuffled, rows * SORTED_BATCHES)
-        for batch in chunks(sorted(window, key=lambda p: (len(p[1]), len(p[0]))), rows)
-    ]
+def _batches_by_length(pairs: Sequence[Pair], rows: int, seed: int) -> Callable[[int], list[Pair]]:
+    order = np.random.default_rng(seed).permutation(len(pairs)).tolist()
+    batches: list[list[Pair]] = []
+    for window in chunks((pairs[index] for index in order), rows * SORTED_BATCHES):
+        batches += chunks(sorted(window, key=lambda pair: (len(pair[1]), len(pair[0]))), rows)
     epochs = Epochs(len(batches), len(batches), seed)
     return lambda step: batches[epochs.at(step)[0]]

@@ -15,14 +15,14 @@ MIN_GAIN = 0.01
 def mert(
     base: Floats, features: Floats, statistics: Floats, row: Indices, seed: int
 ) -> tuple[Floats, list[float]]:
-    """The weights under which `base + features @ weights` picks the best corpus.
+    """Find the weights under which `base + features @ weights` picks the best corpus.
 
     For N candidates, `base` and their sentence `row` are [N], `features` [N, D] and BLEU's
     `statistics` [N, 10]. Also returns BLEU at the start and after each round.
     """
     random, size = np.random.default_rng(seed), features.shape[1]
     weights = np.zeros(size)
-    best = float(bleu_of_totals(statistics[_least(-base, row)].sum(0)))
+    best = float(bleu_of_totals(statistics[_argmin_by_row(-base, row)].sum(0)))
     scores = [best]
     for _ in tracked(range(MAX_ROUNDS), "MERT", MAX_ROUNDS, "round"):
         for direction in [*random.permutation(np.eye(size)), *random.normal(size=(size, size))]:
@@ -39,19 +39,26 @@ def mert(
 def line_search(
     offsets: Floats, slopes: Floats, statistics: Floats, row: Indices
 ) -> tuple[float, float]:
-    """The best step along a line and its BLEU, by walking every sentence's upper envelope."""
-    is_flattest = slopes == slopes[_least(slopes, row)][row]
-    current = _least(np.where(is_flattest, -offsets, np.inf), row)
-    start = statistics[current].sum(0)
+    """Give the best step along a line, and its BLEU, by walking every sentence's upper envelope.
+
+    At a step, each of the N candidates has the score `offsets + step * slopes`.
+    """
+    is_flattest = slopes == slopes[_argmin_by_row(slopes, row)][row]
+    leaders = _argmin_by_row(np.where(is_flattest, -offsets, np.inf), row)
+    start = statistics[leaders].sum(0)
     points, changes = [np.zeros(0)], [np.zeros((0, len(start)))]
     rivals = np.arange(len(row))
-    while len(rivals := rivals[slopes[rivals] > slopes[current[row[rivals]]] + 1e-12]):
-        leader = current[row[rivals]]
-        crossing = (offsets[leader] - offsets[rivals]) / (slopes[rivals] - slopes[leader])
-        first = _least(crossing, row[rivals])
+    while True:
+        # Only a steeper line can overtake its sentence's leader.
+        rivals = rivals[slopes[rivals] > slopes[leaders[row[rivals]]] + 1e-12]
+        if not len(rivals):
+            break
+        overtaken = leaders[row[rivals]]
+        crossing = (offsets[overtaken] - offsets[rivals]) / (slopes[rivals] - slopes[overtaken])
+        first = _argmin_by_row(crossing, row[rivals])
         points.append(crossing[first])
-        changes.append(statistics[rivals[first]] - statistics[leader[first]])
-        current[row[rivals[first]]] = rivals[first]
+        changes.append(statistics[rivals[first]] - statistics[overtaken[first]])
+        leaders[row[rivals[first]]] = rivals[first]
     order = np.argsort(np.concatenate(points), kind="stable")
     if not len(order):
         return 0.0, float(bleu_of_totals(start))
@@ -64,9 +71,9 @@ def line_search(
     return float(edges[best : best + 2].mean()), float(scores[best])
 
 
-def _least(values: Floats, row: Indices) -> Indices:
+def _argmin_by_row(values: Floats, row: Indices) -> Indices:
     """The place of the first smallest value in each run of equal `row`."""
-    opens = np.diff(row, prepend=-1) != 0
-    least = np.minimum.reduceat(values, np.flatnonzero(opens))[np.cumsum(opens) - 1]
-    places = np.flatnonzero(values == least)
+    starts_run = np.diff(row, prepend=-1) != 0
+    minima = np.minimum.reduceat(values, np.flatnonzero(starts_run))
+    places = np.flatnonzero(values == minima[np.cumsum(starts_run) - 1])
     return places[np.diff(row[places], prepend=-1) != 0]

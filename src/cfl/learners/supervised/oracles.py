@@ -1,7 +1,9 @@
 """What references are worth: a network by likelihood, and a reranker by its true rewards."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import torch
@@ -12,11 +14,11 @@ from cfl.evaluation.held_out import held_out_lines
 from cfl.features.space import Features
 from cfl.feedback.simulated_log import record
 from cfl.learners.offline.batches import Preparer, reranker_batching
-from cfl.learners.offline.dataset import Dataset, own_rows
-from cfl.learners.offline.learner import OfflineLearner
-from cfl.learners.offline.safeguards import Safeguards, make_plan
+from cfl.learners.offline.dataset import Dataset, rank_rows
+from cfl.learners.offline.descent import Descent
+from cfl.learners.offline.plan import OfflineOptions, make_plan
 from cfl.learners.offline.selection import HeldOutValidator
-from cfl.learners.recipes import TrainingOptions, recipe_for
+from cfl.learners.recipes import TrainingOptions
 from cfl.learners.supervised.likelihood import LikelihoodLearner
 from cfl.learners.supervised.mert import mert
 from cfl.learners.target_tokens import encode_pairs
@@ -29,65 +31,78 @@ from cfl.records import Input, Reference
 from cfl.rewards.base import GivenReward
 from cfl.rewards.corpus_metrics import CorpusMetric
 from cfl.rewards.protocol import Reward
+from cfl.rewards.references import each_of
 from cfl.runtime.progress import chunks
 
 MAX_HELD_OUT = 1000
 
 
 @dataclass(frozen=True)
-class Trace:
+class SupervisedFit:
+    """How a policy was fitted to references."""
+
+    objective: str
     step: int
-    """The one that was kept."""
+    """The step that was selected."""
     metrics: Sequence[dict[str, Any]]
-    skipped: dict[str, int] = field(default_factory=dict)
+    skipped: Counter[str] = field(default_factory=Counter)
+    """The pairs that a network cannot learn, by their cause."""
 
 
 def maximise_likelihood(
-    policy: NeuralDecoder,
+    decoder: NeuralDecoder,
     inputs: Sequence[Input],
-    references: Sequence[str],
-    user: TrainingOptions,
+    references: Sequence[Reference],
+    options: TrainingOptions,
     training: Training,
-) -> Trace:
-    pairs, skipped = encode_pairs(policy, inputs, references)
-    validator = training.bleu_validator(Policy(policy))
-    held = held_out_lines(inputs, 0 if validator else min(MAX_HELD_OUT, len(inputs) // 10))
-    taught, held_out = (
-        [pair for pair, is_held in zip(pairs, held, strict=True) if pair and is_held == side]
-        for side in (False, True)
-    )
-    if not taught:
+) -> SupervisedFit:
+    """Train a network on each reference of each input.
+
+    Without a validation set, the likelihood of some held-out pairs selects the step.
+    """
+    sources, targets = [], []
+    for item, reference in zip(inputs, references, strict=True):
+        for text in each_of(reference):
+            sources.append(item)
+            targets.append(text)
+    pairs, skipped = encode_pairs(decoder, sources, targets)
+    validator = training.bleu_validator(Policy(decoder))
+    held_out = held_out_lines(sources, 0 if validator else min(MAX_HELD_OUT, len(sources) // 10))
+    training_pairs = [pair for pair in compress(pairs, ~held_out) if pair]
+    held_out_pairs = [pair for pair in compress(pairs, held_out) if pair]
+    if not training_pairs:
         raise CflError(
             "Every pair is empty, too long or outside the vocabulary. "
             "Check the files, or raise --max-length."
         )
-    learner = LikelihoodLearner(policy, user.tokens_a_pass(policy))
-    recipe = recipe_for("supervised", policy, user)
-    if held_out:
-        validator = learner.validator(held_out)
-    schedule = recipe.schedule(len(taught), user)
-    history = learner.run(taught, recipe, schedule, validator, training.checkpoints)
-    return Trace(history.best_step, history.metrics, skipped)
+    learner = LikelihoodLearner(decoder, options)
+    if held_out_pairs:
+        validator = learner.validator(held_out_pairs)
+    history = learner.run(training_pairs, validator, training.checkpoints)
+    return SupervisedFit("likelihood", history.best_step, history.metrics, skipped)
 
 
 def maximise_expected_reward(
     policy: Policy,
     inputs: Sequence[Input],
-    truth: Reward,
-    user: TrainingOptions,
+    true_reward: Reward,
+    options: TrainingOptions,
     training: Training,
-) -> Trace:
-    """The direct method, given every candidate's true reward in place of a prediction."""
-    prepare = Preparer(policy, GivenReward(truth).predict, reranker_batching(user))
-    blocks = (record(policy, some, [""] * len(some), truth) for some in chunks(inputs, BLOCK_ROWS))
-    data, direct = Dataset(policy, map(prepare, own_rows(blocks))), ESTIMATORS["dm"]
-    plan = make_plan(direct, data, user, Safeguards())
-    learner = OfflineLearner(data, plan, training.checkpoints)
-    outcome = learner.select(
-        training.bleu_validator(policy) or HeldOutValidator(policy.trainable, data.held_out, direct)
+) -> SupervisedFit:
+    """Train a reranker by the direct method, with true rewards in place of predicted ones."""
+    prepare = Preparer(policy, GivenReward(true_reward).predict, reranker_batching(options))
+    blocks = (
+        record(policy, block, [""] * len(block), true_reward)
+        for block in chunks(inputs, BLOCK_ROWS)
     )
-    learner.refit(outcome)
-    return Trace(outcome.history.best_step, outcome.metrics)
+    data = Dataset(policy, map(prepare, rank_rows(blocks)))
+    plan = make_plan(ESTIMATORS["dm"], data, OfflineOptions(**vars(options)))
+    validator = training.bleu_validator(policy) or HeldOutValidator(data, ESTIMATORS["dm"])
+    descent = Descent(data, plan, training.checkpoints)
+    selection = descent.select(validator)
+    if plan.refits and selection.step:
+        descent.refit(selection)
+    return SupervisedFit("expected-reward", selection.step, descent.metrics)
 
 
 @torch.no_grad()
@@ -95,17 +110,17 @@ def minimise_error_rate(
     policy: Policy,
     inputs: Sequence[Input],
     references: Sequence[Reference],
-    metric: CorpusMetric,
+    bleu: CorpusMetric,
     seed: int,
-) -> Trace:
-    lists = Features(inputs)
-    ranker = gibbs_of(policy)
+) -> SupervisedFit:
+    """Fit a reranker's dense weights to corpus BLEU, by MERT (Och 2003)."""
+    lists, ranker = Features(inputs), gibbs_of(policy)
     encoded = ranker.encode(lists)
-    statistics = metric.statistics(
-        [candidate.text for candidate in lists.candidates], [references[row] for row in lists.row]
-    )
-    base, dense = ranker.encoded_logits(encoded)[0].cpu().numpy(), encoded["dense"].double().numpy()
-    weights, scores = mert(base, dense, statistics, lists.row, seed)
+    texts = [candidate.text for candidate in lists.candidates]
+    statistics = bleu.statistics(texts, [references[row] for row in lists.row])
+    logits, _ = ranker.encoded_logits(encoded)
+    features = encoded["dense"].double().numpy()
+    weights, scores = mert(logits.cpu().numpy(), features, statistics, lists.row, seed)
     ranker.dense_weights += torch.tensor(weights, dtype=torch.float32, device=policy.device)
-    metrics = [{"step": step, "training_bleu": bleu} for step, bleu in enumerate(scores)]
-    return Trace(len(scores) - 1, metrics)
+    metrics = [{"step": step, "training_bleu": score} for step, score in enumerate(scores)]
+    return SupervisedFit("mert", len(scores) - 1, metrics)

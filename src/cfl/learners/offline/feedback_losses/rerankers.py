@@ -1,5 +1,6 @@
-"""What a reranker learns from a lesson: to prefer the entries of a list that it grades highest."""
+"""A reranker's loss on other feedback: it should prefer the entries that are graded highest."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,48 +19,56 @@ from cfl.rewards.base import GRADE_DEVIATION
 
 
 @dataclass(frozen=True)
-class Graded:
-    """B lists with N entries."""
+class ListExample:
+    """B lists with N entries, some of which the feedback grades."""
 
     encoded: Encoded
     sizes: Tensor
     grades: Tensor
-    """[N], times their lesson's weight, with NaN for the ungraded."""
-    anchor: Tensor
-    """[N]: the starting policy's log-probabilities."""
+    """[N], times the weight of their item of feedback, with NaN for the ungraded."""
+    start_log_probs: Tensor
+    """[N]: the starting policy's log-probabilities within each list."""
 
 
 class RerankerFeedbackLoss:
+    """The `FeedbackLoss` that maximises the expected grade among each list's graded entries."""
+
     repeats = False
     weight = 1 / GRADE_DEVIATION
 
     def __init__(self, policy: Policy, unit_rows: int | None) -> None:
         self.policy, self._unit_rows = policy, unit_rows
 
-    def prepare(self, block: FeedbackBatch, unusable: Counter[str]) -> Iterator[tuple[Graded, int]]:
-        parts = -(-len(block) // (self._unit_rows or len(block)))
-        for some in map(block.take, np.array_split(np.arange(len(block)), parts)):
-            compared = graded_lists(self.policy, some)
-            lists = Features(compared.inputs)
+    def prepare(
+        self, block: FeedbackBatch, unusable: Counter[str]
+    ) -> Iterator[tuple[ListExample, int]]:
+        units = math.ceil(len(block) / self._unit_rows) if self._unit_rows else 1
+        for rows in np.array_split(np.arange(len(block)), units):
+            graded = graded_lists(self.policy, block.take(rows))
+            lists = Features(graded.inputs)
             with torch.no_grad():
                 encoded = self.policy.trainable.encode(lists)
-                anchor = self.policy.trainable.list_scores(encoded).within_list.cpu()
-            grades = torch.tensor(compared.grades * compared.weights[lists.row])
-            yield Graded(encoded, torch.tensor(lists.sizes), grades, anchor), len(some)
+                log_probs = self.policy.trainable.list_scores(encoded).within_list.cpu()
+            grades = torch.tensor(graded.grades * graded.weights[lists.row])
+            yield ListExample(encoded, torch.tensor(lists.sizes), grades, log_probs), len(rows)
 
-    def _scored(self, one: Graded) -> tuple[Tensor, Tensor, Tensor, Ragged]:
-        """Each [N]: log π, the same with -inf for the ungraded, and the grades."""
-        log_probs, grades = self.policy.trainable.list_scores(one.encoded).within_list, one.grades
-        grades = grades.to(log_probs.device)
-        graded = log_probs.masked_fill(grades.isnan(), -torch.inf)
-        return log_probs, graded, grades.nan_to_num(), Ragged.of(one.sizes, log_probs.device)
+    def losses(self, examples: Sequence[ListExample], kl: float) -> Iterator[Tensor]:
+        for example in examples:
+            log_probs, graded_log_probs, grades, lists = self._forward(example)
+            divergence = log_probs.exp() @ (log_probs - example.start_log_probs.to(log_probs))
+            yield kl * divergence - lists.log_softmax(graded_log_probs).exp() @ grades
 
-    def losses(self, exercises: Sequence[Graded], kl: float) -> Iterator[Tensor]:
-        for one in exercises:
-            log_probs, graded, grades, lists = self._scored(one)
-            divergence = log_probs.exp() @ (log_probs - one.anchor.to(log_probs))
-            yield kl * divergence - lists.log_softmax(graded).exp() @ grades
+    def score(self, examples: Sequence[ListExample]) -> float:
+        total = 0.0
+        for example in examples:
+            _, graded_log_probs, grades, lists = self._forward(example)
+            total += grades[lists.argmax(graded_log_probs)].sum().item()
+        return total
 
-    def merit(self, exercises: Sequence[Graded]) -> float:
-        scored = map(self._scored, exercises)
-        return sum(grades[lists.argmax(graded)].sum().item() for _, graded, grades, lists in scored)
+    def _forward(self, example: ListExample) -> tuple[Tensor, Tensor, Tensor, Ragged]:
+        """Give log π, the same with -inf for the ungraded, the grades, each [N], and the lists."""
+        log_probs = self.policy.trainable.list_scores(example.encoded).within_list
+        grades = example.grades.to(log_probs.device)
+        graded_log_probs = log_probs.masked_fill(grades.isnan(), -torch.inf)
+        lists = Ragged.of(example.sizes, log_probs.device)
+        return log_probs, graded_log_probs, grades.nan_to_num(), lists
