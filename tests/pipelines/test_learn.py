@@ -76,6 +76,12 @@ def test_the_published_objective_starts_at_the_logs_mean_reward(learn, logs):
     assert (first["mean_weight"], first["max_weight"]) == pytest.approx((1, 1))
 
 
+def test_a_cache_is_refused_for_a_reward_that_cannot_be_fingerprinted(logs, tmp_path):
+    options = {"dm": lambda _, texts: [0.5] * len(texts), "cache": tmp_path / "cache"}
+    with pytest.raises(cfl.CflError, match="--cache cannot tell"):
+        cfl.learn(cfl.LearnSettings(logs=logs["stochastic"], **options, out=tmp_path / "model"))
+
+
 def test_a_reweighted_batch_of_one_is_refused(learn):
     learn("deterministic", estimator="dpm-r", batch_size=1, out="model", fails="gradient is zero")
 

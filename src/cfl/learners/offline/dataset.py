@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cfl.errors import warn
+from cfl.errors import CflError, warn
 from cfl.evaluation.dependence import contrasts, dependence_p_value
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.feedback.rated_logs import RatedLogs
@@ -129,8 +129,10 @@ def prepare_logs(
         return Dataset(policy, prepare())
     fingerprints = [logs.fingerprint, reward_model.fingerprint(), policy.fingerprint()]
     if UNKNOWN_CONTENT in fingerprints:
-        warn("--cache has no effect: cfl cannot tell when a Python object of yours has changed.")
-        return Dataset(policy, prepare())
+        raise CflError(
+            "--cache cannot tell when a Python object of yours has changed. Leave it out, or give "
+            "a saved policy and reward model."
+        )
     seen_rows = digest(seen.trained.rows.tobytes())
     key = [fingerprints, asdict(batching), seen_rows, ranks.rank(), ranks.world()]
     return Dataset(policy, cached(cache, key, [log.folder for log in logs], prepare))
