@@ -38,7 +38,7 @@ from cfl.storage.jobs import Job, finished_result
 
 # Any of these asks for gradient steps, where a log of engines would have a regression.
 GRADIENT_OPTIONS = (
-    "estimator", "family", "published", "kl", "clip", "refit", "direct", "direct_candidates",
+    "estimator", "family", "published", "kl", "clip", "refit", "direct_candidates",
     "steps", "epochs", "learning_rate", "batch_size", "lora_rank", "valid_reference", "anchor",
 )  # fmt: skip
 # A choice among engines is fitted anew if the logs contain this share of what it learned from.

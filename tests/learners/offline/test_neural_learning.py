@@ -71,7 +71,7 @@ def test_accumulation_gives_the_large_batchs_gradient(tiny_models, tiny_logs, na
     ("sampler", "options"),
     [
         ("network", {}),
-        ("network", {"direct": "fresh", "estimator": "cdr"}),
+        ("network", {"estimator": "cdr"}),
         ("network", {"estimator": "ips", "lora_rank": 0}),
     ],
 )

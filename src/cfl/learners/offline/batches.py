@@ -39,8 +39,6 @@ class Batch(RatedBatch):
     """[N]: the starting policy's log-probabilities within each list."""
     start_log_prob: Tensor
     """[B]: the starting policy's log-probability of the logged output."""
-    rows: Rows | None = None
-    """Present only where the candidates will be replaced."""
 
     def logged_log_prob(self, scores: ListScores) -> Tensor:
         """Give log π of the logged outputs as [B], in the space that μ is in."""
@@ -60,7 +58,6 @@ class Batching:
     unit_rows: int | None = None
     batch_tokens: int | None = None
     max_candidates: int | None = None
-    keeps_rows: bool = False
     seed: int = 0
     share: float = 1.0
     """The share of each block's rows that is used."""
@@ -106,7 +103,7 @@ class Preparer:
         batching, model, features = self.batching, self.policy.trainable, Features(rows.inputs)
         predictions = self.predict(features)
         if batching.unit_rows is None:
-            yield [make_batch(model, rows, features, predictions)]
+            yield [_batch(model, rows, features, predictions)]
             return
         predictions_by_row = np.split(predictions, features.starts[1:])
         order = np.random.default_rng([batching.seed, *rows.buckets[:4]]).permutation(len(rows))
@@ -117,10 +114,7 @@ class Preparer:
             for positions in _token_batches(rows.take(members), batching.batch_tokens):
                 batch_rows = rows.take(members[positions])
                 predicted = np.concatenate([predictions_by_row[row] for row in members[positions]])
-                batch = make_batch(model, batch_rows, Features(batch_rows.inputs), predicted)
-                if batching.keeps_rows:
-                    batch = replace(batch, rows=batch_rows.without_lists())
-                unit.append(batch)
+                unit.append(_batch(model, batch_rows, Features(batch_rows.inputs), predicted))
             yield unit
 
 
@@ -136,7 +130,7 @@ def _token_batches(rows: Rows, max_tokens: int | None) -> list[list[int]]:
 
 
 @torch.no_grad()
-def make_batch(model: Trainable, rows: Rows, features: Features, predictions: Predictions) -> Batch:
+def _batch(model: Trainable, rows: Rows, features: Features, predictions: Predictions) -> Batch:
     """Encode the rows, and score them under the present parameters, which count as the start."""
     encoded, rated = model.encode(features), RatedBatch.of(rows, features)
     scores = model.list_scores(encoded)

@@ -125,7 +125,7 @@ def prepare_logs(
     in_threads = reward_model.shares_threads and only_reranks(policy, logs)
     preparer = Preparer(policy, reward_model.predict, batching, seen)
     prepare = partial(workers.map, preparer, blocks, in_threads)
-    if cache is None or batching.keeps_rows:
+    if cache is None:
         return Dataset(policy, prepare())
     fingerprints = [logs.fingerprint, reward_model.fingerprint(), policy.fingerprint()]
     if UNKNOWN_CONTENT in fingerprints:

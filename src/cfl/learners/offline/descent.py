@@ -1,7 +1,6 @@
 """The optimiser's runs in one offline fit: one that selects a step, and one on all the rows."""
 
 import math
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
@@ -13,7 +12,6 @@ from cfl.estimators.moments import Moments
 from cfl.learners.anchor import Anchor
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.loop import History, Metrics, Validator, optimise, restore, snapshot
-from cfl.learners.offline.batches import Unit
 from cfl.learners.offline.dataset import Dataset
 from cfl.learners.offline.objective import Objective, batches_run_in_threads
 from cfl.learners.offline.plan import Plan
@@ -39,10 +37,8 @@ class Descent:
         plan: Plan,
         checkpoints: Checkpoints | None = None,
         anchor: Anchor | None = None,
-        refresh: Callable[[Unit, int], Unit] | None = None,
     ) -> None:
         self.data, self.plan, self.checkpoints, self.anchor = data, plan, checkpoints, anchor
-        self.refresh = refresh
         self.parameters = data.policy.trainable.parameters()
         self.step, self.history = 0, History()
         self.metrics: list[dict[str, float | str]] = []
@@ -120,8 +116,6 @@ class Descent:
 
         def step(index: int) -> Metrics:
             batches = [batch for unit in units_at(index) for batch in unit]
-            if self.refresh:
-                batches = self.refresh(batches, index)
             metrics = objective.backward(trainable, batches)
             if feedback:
                 metrics["feedback_loss"] = feedback.backward(

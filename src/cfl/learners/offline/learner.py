@@ -27,7 +27,6 @@ from cfl.learners.offline.diagnostics import (
     watch_for_running_on,
 )
 from cfl.learners.offline.feedback_losses.feedback_objective import FeedbackObjective
-from cfl.learners.offline.fresh_samples import FreshCandidates
 from cfl.learners.offline.plan import OfflineOptions, default_estimator, make_plan
 from cfl.learners.offline.planning import LearningPolicy, learning_policy
 from cfl.learners.offline.selection import held_out_validator
@@ -261,14 +260,13 @@ def prepare_gradient_learner(
     anchor = None
     if setup.anchor_inputs and (signals or options.published):
         anchor = Anchor(policy, setup.anchor_inputs, options.seed)
-    refresh = FreshCandidates(policy, reward_model, options) if options.direct == "fresh" else None
     return GradientLearner(
         setup=setup,
         logs=logs,
         reward_model=reward_model,
         learning=learning,
         signals=signals,
-        descent=Descent(data, plan, setup.training.checkpoints, anchor, refresh),
+        descent=Descent(data, plan, setup.training.checkpoints, anchor),
         validator=validator,
         validates_by_bleu=bleu_validator is not None,
         start_comparison=comparison,

@@ -26,7 +26,6 @@ class OfflineOptions(TrainingOptions):
     kl: float | None = None
     clip: float | None = None
     refit: bool | None = None
-    direct: str = "stored"
     direct_candidates: int | None = None
 
     def __post_init__(self) -> None:
@@ -131,7 +130,6 @@ def make_plan(
     objective = Objective(estimator)
     if not options.published:
         imitates = has_outside_lists and uses_ratings and not data.policy.scorer
-        imitates = imitates and options.direct != "fresh"
         objective = Objective(
             # The +R objectives are nothing but their normaliser, so only they keep it.
             estimator.without_reweighting() if estimator.uses_reward_model else estimator,

@@ -79,10 +79,8 @@ def learning_policy(start: Policy, logs: RatedLogs, options: OfflineOptions) -> 
     family = _family(start, logs, options)
     feedback_loss: FeedbackLoss
     if family == "gibbs":
-        if options.direct == "fresh" or options.direct_candidates:
-            raise CflError(
-                "--direct and --direct-candidates are for networks. Add --family neural."
-            )
+        if options.direct_candidates:
+            raise CflError("--direct-candidates is for networks. Add --family neural.")
         policy, _ = learning_reranker(start, rows.inputs, options)
         batching, drift = reranker_batching(options), None
         feedback_loss = RerankerFeedbackLoss(policy, batching.unit_rows)
@@ -107,19 +105,14 @@ def learning_policy(start: Policy, logs: RatedLogs, options: OfflineOptions) -> 
 
 def _network_batching(decoder: NeuralDecoder, logs: RatedLogs, options: OfflineOptions) -> Batching:
     candidates, share = DIRECT_CANDIDATES, 1.0
-    has_default_estimator = options.estimator in (
-        None,
-        estimator_for(None, logs.are_stochastic).name,
-    )
-    if logs.stand_in and has_default_estimator and not options.published:
+    usual = estimator_for(None, logs.are_stochastic).name
+    if logs.stand_in and options.estimator in (None, usual) and not options.published:
         # The feedback itself tells a network all that the ratings implied by it could.
         candidates, share = KL_CANDIDATES, min(KL_ROWS / logs.rated, 1.0)
-    is_fresh = options.direct == "fresh"
     return Batching(
         unit_rows=math.ceil(recipe_for("offline", decoder, options).batch_rows / ranks.world()),
         batch_tokens=options.tokens_per_pass(decoder),
-        max_candidates=None if is_fresh else options.direct_candidates or candidates,
-        keeps_rows=is_fresh,
+        max_candidates=options.direct_candidates or candidates,
         seed=options.seed,
         share=share,
     )
