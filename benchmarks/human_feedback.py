@@ -9,7 +9,7 @@ from common import parser, scratch, show
 
 import cfl
 from cfl.evaluation.terms import Terms
-from cfl.evaluation.verdict import BETTER, Side, VerdictCriteria, assess
+from cfl.evaluation.verdict import BETTER, SystemSums, VerdictCriteria, assess
 from cfl.storage.folds import source_buckets
 
 MQM_FLOOR = -25
@@ -43,11 +43,11 @@ def mqm(data: Path, draws: int) -> None:
             propensity = same[segment, shown].mean(1)
             for system, value in enumerate(truth):
                 log_weight = np.where(same[segment, shown, system], -np.log(propensity), -np.inf)
-                moments = Terms.of_arrays(
+                moments = Terms.from_arrays(
                     rewards[segment, shown], log_weight, buckets[segment]
                 ).moments()
                 robust, plain = (
-                    assess(Side(moments), False, VerdictCriteria(robust=kind))
+                    assess(SystemSums(moments), False, VerdictCriteria(robust=kind))
                     for kind in (True, False)
                 )
                 ours, gaussian = robust.estimates["shrunk"], plain.estimates["ips-r"]

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from cfl.logging.manifest import Manifest
 from cfl.logging.schema import with_all_columns
-from cfl.logging.store import Manifest, shard_name, write_shard
+from cfl.logging.shards import shard_name, write_shard
 from cfl.logging.update import SHARD_ROWS
 from cfl.storage.folder import Folder
 from cfl.storage.folds import BUCKETS

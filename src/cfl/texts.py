@@ -64,3 +64,8 @@ def in_words(names: Sequence[str], conjunction: str = "and") -> str:
     if len(names) < 2:
         return "".join(names)
     return f"{', '.join(names[:-1])} {conjunction} {names[-1]}"
+
+
+def loose_name(name: str) -> str:
+    """Return a form of a name that ignores letter case, spacing, hyphens and underscores."""
+    return re.sub(r"[\s_-]+", " ", name.strip().casefold())

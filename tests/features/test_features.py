@@ -60,7 +60,7 @@ def test_counts_and_shares_are_as_defined():
 def test_an_output_is_found_at_its_first_place_in_its_own_list():
     lists = [[Candidate(text) for text in texts] for texts in ("ab", "bcb")]
     features = Features([Input("x", listed) for listed in lists])
-    assert features.entries_of([1, 0, 0, 1], ["b ", "b", "c", "c"]).tolist() == [2, 1, -1, 3]
+    assert features.find_entries([1, 0, 0, 1], ["b ", "b", "c", "c"]).tolist() == [2, 1, -1, 3]
 
 
 def test_a_contrast_is_an_entry_less_the_weighted_mean_of_its_own_list():

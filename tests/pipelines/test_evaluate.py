@@ -15,7 +15,7 @@ from cfl.evaluation.judge import Judge
 from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.evaluation.targets import PolicyTarget
 from cfl.evaluation.terms import Terms
-from cfl.evaluation.verdict import Side, VerdictCriteria, assess
+from cfl.evaluation.verdict import SystemSums, VerdictCriteria, assess
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.corpus import Corpus
 from cfl.rewards.simulated import SentenceMetric
@@ -24,14 +24,14 @@ from cfl.storage.folds import BUCKETS
 
 def assessed(rewards, weights, prediction=None, direct=None, **options):
     with np.errstate(divide="ignore"):
-        terms = Terms.of_arrays(
+        terms = Terms.from_arrays(
             np.asarray(rewards, float),
             np.log(weights),
             np.arange(len(rewards)) % BUCKETS,
             prediction,
             direct,
         )
-    return assess(Side(terms.moments()), direct is not None, VerdictCriteria(**options))
+    return assess(SystemSums(terms.moments()), direct is not None, VerdictCriteria(**options))
 
 
 @pytest.mark.parametrize("robust", [True, False])

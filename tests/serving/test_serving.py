@@ -18,7 +18,7 @@ from support.toy import write_lines
 import cfl
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.corpus import Corpus
-from cfl.logging.lists import adapted
+from cfl.logging.lists import usable_rows
 from cfl.logging.store import Log
 from cfl.serving import background, batching
 
@@ -244,7 +244,7 @@ def test_each_row_keeps_its_list_only_for_the_decoder_that_wrote_it(serve, tiny_
     server.close()
     log = Log("live")
     for author, expected in zip(log.manifest.authors, ([2, 0], [0, 2]), strict=True):
-        rows = adapted(cfl.load_policy(f"live/{author.folder}"), log, log.all_rows())
+        rows = usable_rows(cfl.load_policy(f"live/{author.folder}"), log, log.all_rows())
         assert [len(item.candidates) for block in rows for item in block.inputs] == expected
 
 

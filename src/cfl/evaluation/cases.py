@@ -22,7 +22,7 @@ MAX_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
-class Case:
+class ExampleOutput:
     """A source and its output, for a reader to look at."""
 
     source: str
@@ -33,7 +33,7 @@ class Case:
     value: float = 0.0
     """The mean of so many ratings."""
 
-    def shortened(self) -> "Case":
+    def shortened(self) -> "ExampleOutput":
         return replace(
             self, source=_cut(self.source), output=_cut(self.output), other=_cut(self.other)
         )
@@ -49,15 +49,15 @@ class Changes:
 
     tried: int
     changed: int
-    examples: list[Case]
+    examples: list[ExampleOutput]
 
 
-def worst_rated(logs: RatedLogs) -> list[Case]:
+def worst_rated(logs: RatedLogs) -> list[ExampleOutput]:
     """Return the outputs with the lowest mean rating and, among equals, the most ratings."""
     # A first pass finds the sources in bounded memory, and a second adds up all their ratings.
     shortlist = pa.array(_worst_first(logs, None)["x"].tolist(), pa.string())
     return [
-        Case(row.x, row.y, count=int(row.ratings), value=row.rating).shortened()
+        ExampleOutput(row.x, row.y, count=int(row.ratings), value=row.rating).shortened()
         for row in _worst_first(logs, shortlist).head(SHOWN).itertuples()
     ]
 
@@ -78,18 +78,18 @@ def _worst_first(logs: RatedLogs, sources: pa.Array | None) -> pd.DataFrame:
     return totals.reset_index()
 
 
-def most_corrected(logs: RatedLogs) -> list[Case]:
+def most_corrected(logs: RatedLogs) -> list[ExampleOutput]:
     """Return the outputs that were corrected most often and, among equals, the most heavily."""
     corrections: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for screened in logs.screened_feedback:
         if not isinstance(screened.kind, Corrections):
             continue
-        for block in screened.all_blocks(CORRECTIONS_READ):
+        for block in screened.all_batches(CORRECTIONS_READ):
             for item, feedback in zip(block.rows.inputs, block.feedback_items, strict=True):
                 if feedback.pair:
                     corrections[item.text, feedback.pair.rejected][feedback.pair.chosen] += 1
     cases = [
-        Case(source, output, other=counts.most_common(1)[0][0], count=counts.total())
+        ExampleOutput(source, output, other=counts.most_common(1)[0][0], count=counts.total())
         for (source, output), counts in corrections.items()
     ]
     cases.sort(key=lambda case: (-case.count, -edit_distance(case.output, case.other)))
@@ -109,7 +109,7 @@ def changed_outputs(
         engines = [output.system or "" for output in rows.outputs]
         before = engines if target.policy.router else rows.texts
     changed = [
-        Case(item.text, old, new)
+        ExampleOutput(item.text, old, new)
         for item, old, new in zip(rows.inputs, before, after, strict=True)
         if canonical(old) != canonical(new)
     ]
@@ -125,6 +125,6 @@ def _sample_of_sources(log: Log, draw: random.Random) -> Rows:
         if len(table):
             is_sampled = [draw.random() < share for _ in range(len(table))]
             blocks += log.blocks_of(shard, table.filter(is_sampled))
-    rows = Rows.head_of(blocks, log.rated)
+    rows = Rows.first_rows(blocks, log.rated)
     distinct = list({item.text: row for row, item in enumerate(rows.inputs)}.values())
     return rows.take(draw.sample(distinct, min(len(distinct), SOURCES_TRIED)))

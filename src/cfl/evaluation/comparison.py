@@ -34,7 +34,7 @@ class Comparison:
     trials: int
 
 
-class Scorer:
+class CorpusScorer:
     """One corpus metric on one test set, against the outputs of a first system."""
 
     def __init__(
@@ -67,8 +67,8 @@ def compare_outputs(
 ) -> Comparison:
     """Score each system's outputs by corpus BLEU and chrF, and test them against the first's."""
     tokenize = tokenizer_for(tokenize, references)
-    bleu = Scorer(CorpusMetric("bleu", tokenize), references, outputs[0])
-    chrf = Scorer(CorpusMetric("chrf", tokenize), references, outputs[0])
+    bleu = CorpusScorer(CorpusMetric("bleu", tokenize), references, outputs[0])
+    chrf = CorpusScorer(CorpusMetric("chrf", tokenize), references, outputs[0])
     systems = [System(names[0], bleu.first, chrf.first, outputs[0])]
     for name, lines in zip(names[1:], outputs[1:], strict=True):
         systems.append(System(name, bleu(lines, trials, seed), chrf(lines, trials, seed), lines))

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from cfl.evaluation.dependence import dependence_p_value
-from cfl.features.tokens import TOKEN, gravity_of_pieces
+from cfl.features.tokens import TOKEN, worst_marks
 from cfl.feedback.screened import ScreenedFeedback
 from cfl.records import Marked
 from cfl.runtime import ranks
@@ -48,7 +48,7 @@ def _words(screened: ScreenedFeedback, seed: int) -> Iterator[tuple[object, ...]
     """For each word of each marked output: its row, bucket, text, `SHAPE`, and whether marked."""
     outputs = (
         (bucket, feedback.marked)
-        for block in screened.all_blocks(SAMPLED_OUTPUTS, seed)
+        for block in screened.all_batches(SAMPLED_OUTPUTS, seed)
         for bucket, feedback in zip(block.rows.buckets, block.feedback_items, strict=True)
     )
     for row, (bucket, marked) in enumerate(outputs):
@@ -56,7 +56,7 @@ def _words(screened: ScreenedFeedback, seed: int) -> Iterator[tuple[object, ...]
             continue
         matches = list(TOKEN.finditer(marked.text))
         spans = [match.span() for match in matches]
-        gravity, exposure = gravity_of_pieces(spans, marked.spans), _exposure(spans, marked)
+        gravity, exposure = worst_marks(spans, marked.spans), _exposure(spans, marked)
         for index, match in enumerate(matches):
             word = match.group().casefold()
             shape = len(word), index == 0, index == len(matches) - 1, exposure[index]

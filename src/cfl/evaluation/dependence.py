@@ -103,7 +103,7 @@ def _joined(blocks: Iterable[ArrayLike]) -> NDArray[np.float64]:
 
 def _winners_place(feedback_item: FeedbackItem, item: Input) -> int:
     """1 if the chosen text stood first, -1 if the other did, and 0 if that is unknown."""
-    first = feedback_item.stood_first([candidate.text for candidate in item.candidates])
+    first = feedback_item.first_seen([candidate.text for candidate in item.candidates])
     if first is None or feedback_item.pair is None:
         return 0
     return 1 if first == feedback_item.pair.chosen else -1

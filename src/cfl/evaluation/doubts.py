@@ -32,7 +32,7 @@ def reason_for_no_verdict(logs: RatedLogs) -> str | None:
     """Say why the logs' feedback could give no verdict with any number of rows, if so."""
     if logs.stand_in and not logs.stand_in.can_judge:
         return f"{logs.stand_in.name.capitalize()} {CANNOT_JUDGE}"
-    if logs.stand_in and logs.hold_only_faults:
+    if logs.stand_in and logs.have_only_wrong_outputs:
         return (
             f"Nearly every row has an error among its {logs.stand_in.name}, so the outputs that "
             "nobody corrected or marked seem to be missing, and with them how often each system "

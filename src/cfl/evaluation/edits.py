@@ -15,7 +15,7 @@ from cfl.evaluation.seen_rows import SeenRows
 from cfl.evaluation.targets import PolicyTarget, Target
 from cfl.feedback.corrections import Corrections, edit_distance
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.logging.lists import adapted
+from cfl.logging.lists import usable_rows
 from cfl.policies.policy import Policy
 from cfl.records import Input
 from cfl.storage.folds import FOLDS, source_buckets
@@ -105,7 +105,7 @@ def _corrected_rows(
     inputs, shown, corrections = [], [], []
     for log in screened.logs:
         for block in screened.blocks(log, MAX_ROWS * FOLDS if held_out_only else MAX_ROWS):
-            rows = next(adapted(policy, log, [block.rows]))
+            rows = next(usable_rows(policy, log, [block.rows]))
             wanted = ~seen.among(rows.ids, [item.text for item in rows.inputs], rows.texts)
             if held_out_only:
                 wanted &= is_held_out(rows.buckets)

@@ -26,7 +26,7 @@ class HeldOut:
         return is_held_out(table["bucket"].to_numpy())
 
 
-def can_judge(rows: Rows, seen: SeenRows) -> NDArray[np.bool_]:
+def held_out_and_unseen(rows: Rows, seen: SeenRows) -> NDArray[np.bool_]:
     """Tell which rows [B] are held out, and did not train the starting policy either."""
     sources = [item.text for item in rows.inputs]
     return is_held_out(rows.buckets) & ~seen.among(rows.ids, sources, rows.texts)

@@ -14,17 +14,17 @@ from cfl.evaluation.study.sampling import sample_tables
 from cfl.evaluation.study.study import Study
 from cfl.evaluation.targets import OutputsTarget, PolicyTarget, Target
 from cfl.evaluation.weighting.rule_targets import EngineMix, FirstCandidate, UsualChoice
-from cfl.logging.readers.columns import loose
-from cfl.logging.store import Author, Log
+from cfl.logging.manifest import Author
+from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_baseline
 from cfl.policies.policy import Policy
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.trained_on import TrainedOn
 from cfl.records import Location
-from cfl.storage.folder import Folder, name_of
+from cfl.storage.folder import Folder, display_name
 from cfl.storage.formats import POLICY, policy_folder
-from cfl.texts import in_words
+from cfl.texts import in_words, loose_name
 
 FIRST_CANDIDATE = "the application's first candidate"
 USUAL_CHOICE = "the application's usual choice"
@@ -96,7 +96,7 @@ def engine_named(study: Study, name: object) -> str | None:
         return None
     if name in engines:
         return name
-    return next((engine for engine in engines if loose(engine) == loose(name)), None)
+    return next((engine for engine in engines if loose_name(engine) == loose_name(name)), None)
 
 
 def _from_baseline(study: Study, baseline: PolicyLike, options: BaselineOptions) -> Incumbent:
@@ -111,7 +111,7 @@ def _from_baseline(study: Study, baseline: PolicyLike, options: BaselineOptions)
             f"--baseline {baseline} is no model, file or engine. The log's engines are "
             f"{in_words(study.logs.systems)}."
         )
-    return _opened_policy(study, name_of(baseline, "the baseline"), baseline, options)
+    return _opened_policy(study, display_name(baseline, "the baseline"), baseline, options)
 
 
 def _latest_author(log: Log) -> Author | None:
@@ -183,7 +183,7 @@ def _usual_choice(study: Study) -> Incumbent | None:
     """None unless nearly every request had one output that was far likelier than any other."""
     rule, latest = UsualChoice(study.alternatives), study.in_latest_period()
     tables = sample_tables(
-        study.logs if latest else study.logs.read_as([study.logs.newest]),
+        study.logs if latest else study.logs.with_logs([study.logs.newest]),
         [*rule.columns(), *columns_read_by(latest)],
         wanted=lambda table: passing(latest, table),
         rows=SAMPLED_ROWS,

@@ -14,7 +14,7 @@ from cfl.evaluation.targets import Target
 from cfl.evaluation.verdict import (
     CANNOT_TELL,
     Assessment,
-    Side,
+    SystemSums,
     VerdictCriteria,
     assess,
     assess_deterministic,
@@ -37,7 +37,7 @@ NO_COMMON_ROWS = (
     "No rated row is from a time at which both could have run. Evaluate it on a new log, or have "
     "its outputs rated with cfl review."
 )
-Fold = tuple[Target, Sequence[RowFilter]]
+TargetOnRows = tuple[Target, Sequence[RowFilter]]
 """A target, and the rows that judge it."""
 
 
@@ -103,7 +103,7 @@ class Judge:
         choice = RowChoice(study.units, study.rows_are_independent, seen or SeenRows(), options.by)
         return cls(study, JudgedRows(study.logs, model, choice, options.workers), options.robust)
 
-    def of_engines(self) -> "Judge":
+    def for_engines(self) -> "Judge":
         """Return the judge for targets that only choose among the log's engines."""
         adjustment = adjust_engines(self.study) if self.evidence.model is None else None
         evidence = replace(self.evidence, logs=self.study.logs_of_engines, adjustment=adjustment)
@@ -121,7 +121,10 @@ class Judge:
         )
 
     def off_policy(
-        self, folds: Iterable[Fold], incumbent: Incumbent, best_engine: Incumbent | None = None
+        self,
+        folds: Iterable[TargetOnRows],
+        incumbent: Incumbent,
+        best_engine: Incumbent | None = None,
     ) -> Judgement:
         """Judge a target against the incumbent and, if one is given, against the best engine.
 
@@ -225,6 +228,6 @@ class Judge:
         return notes
 
 
-def sums_of_group(sums: Sums, name: str | None) -> Side:
+def sums_of_group(sums: Sums, name: str | None) -> SystemSums:
     """Pick one group's sums, or for None those of all rows."""
-    return Side(sums.rated[name], sums.requests.get(name))
+    return SystemSums(sums.rated[name], sums.requests.get(name))

@@ -32,7 +32,7 @@ PERIODS = {
 
 
 @dataclass(frozen=True)
-class Group:
+class MeanRating:
     """The mean rating of the rows with one value of a column, or of one period."""
 
     name: str
@@ -46,10 +46,10 @@ class Group:
 class Trend:
     column: str
     period: str
-    groups: list[Group]
+    groups: list[MeanRating]
 
 
-def means_by_column(study: Study, besides: str | None) -> dict[str, list[Group]]:
+def means_by_column(study: Study, besides: str | None) -> dict[str, list[MeanRating]]:
     """Return the groups, worst first, of each column that has a few values, but for one column."""
     return {
         column: sorted(_groups(study, column), key=lambda group: group.mean)
@@ -128,7 +128,7 @@ def _name_periods(period: str, column: pa.ChunkedArray) -> pa.Array:
 
 def _groups(
     study: Study, column: str, label: Callable[[pa.ChunkedArray], pa.Array] | None = None
-) -> list[Group]:
+) -> list[MeanRating]:
     rows = Judge.of(study).evidence
     sums = replace(rows, choice=replace(rows.choice, by=column, label=label)).sums(OnPolicy())
     groups = []
@@ -137,5 +137,5 @@ def _groups(
             continue
         mean = mean_reward(moments)
         interval = None if too_few_clusters(moments, study.units) else VerdictCriteria().value(mean)
-        groups.append(Group(name, moments.rows, mean.value, interval))
+        groups.append(MeanRating(name, moments.rows, mean.value, interval))
     return groups

@@ -18,7 +18,7 @@ from cfl.evaluation.verdict import (
     CANNOT_TELL,
     WORSE,
     Assessment,
-    Side,
+    SystemSums,
     VerdictCriteria,
     assess,
     no_estimate,
@@ -58,10 +58,10 @@ class _EngineSums:
     """The sums of each engine, alone or where another could have been shown too."""
 
     def __init__(self, judge: Judge, shares: dict[str, float]) -> None:
-        self.judge = judge.of_engines()
+        self.judge = judge.for_engines()
         self.adjustment = adjust_engines(judge.study)
         self.are_randomised = self.judge.evidence.logs.are_stochastic
-        self._cached: list[tuple[str, Sequence[RowFilter], Side | None]] = []
+        self._cached: list[tuple[str, Sequence[RowFilter], SystemSums | None]] = []
         alone = {name: self._sums(name) for name, share in shares.items() if share}
         self._alone = {name: sums for name, sums in alone.items() if sums}
 
@@ -104,7 +104,7 @@ class _EngineSums:
         unproved = replace(observed, verdict=CANNOT_TELL, reason=NOT_RANDOM, ratings_needed=None)
         return self.judge.unless_barred(unproved)
 
-    def _sums(self, name: str, rival: str | None = None) -> Side | None:
+    def _sums(self, name: str, rival: str | None = None) -> SystemSums | None:
         study, evidence = self.judge.study, self.judge.evidence
         if not self.are_randomised:
             engines = evidence.logs.systems
@@ -195,11 +195,11 @@ def _gap_and_verdict(name: str, comparisons: dict[str, Assessment]) -> tuple[Int
     return gap, OPPOSITE[comparisons[name].verdict]
 
 
-def _if_rated(sums: Sums) -> Side | None:
+def _if_rated(sums: Sums) -> SystemSums | None:
     return sums_of_group(sums, None) if sums.rated and sums.rated[None].sums[WEIGHT] else None
 
 
-def _above_ease(engine: Side) -> float:
+def _above_ease(engine: SystemSums) -> float:
     """Its mean rating, less what such requests get from any engine."""
     sums = engine.rated.sums
     return ((sums[WEIGHTED_REWARD] - sums[WEIGHTED_PREDICTION]) / sums[WEIGHT]).item()

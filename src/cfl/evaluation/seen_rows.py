@@ -31,7 +31,7 @@ def _columns(table: pa.Table, names: Sequence[str]) -> list[list[Any]]:
     return [table[name].to_pylist() for name in names]
 
 
-def rows_of(logs: RatedLogs) -> TrainedOn:
+def training_hashes(logs: RatedLogs) -> TrainedOn:
     """Return the hashes by which a model remembers that these logs' feedback trained it."""
     rows, sources, contents = [], [], []
     for log in logs:
@@ -48,7 +48,7 @@ def rows_of(logs: RatedLogs) -> TrainedOn:
     )
 
 
-def share_in(logs: RatedLogs, trained: TrainedOn) -> float:
+def share_of_training_rows(logs: RatedLogs, trained: TrainedOn) -> float:
     """Return the share of a policy's training rows that the logs have, forgotten ones aside."""
     if not len(trained.rows):
         return 0.0
@@ -56,7 +56,7 @@ def share_in(logs: RatedLogs, trained: TrainedOn) -> float:
     for log in logs:
         for run in forgotten_in(log):
             wanted = wanted[~is_among(wanted, run.rows)]
-    return float(is_among(wanted, rows_of(logs).rows).mean()) if len(wanted) else 1.0
+    return float(is_among(wanted, training_hashes(logs).rows).mean()) if len(wanted) else 1.0
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ NO_SIGNAL = "for showing no dependence on the output"
 
 
 @dataclass(frozen=True)
-class Signals:
+class OutputDependence:
     """It is true if any kind of feedback depends on the output."""
 
     in_ratings: bool
@@ -24,7 +24,9 @@ class Signals:
     """That of the ratings or, where other feedback stands in for them, of that."""
 
     @classmethod
-    def of(cls, logs: RatedLogs, model: RewardModel, of_ratings: float, seed: int) -> "Signals":
+    def of(
+        cls, logs: RatedLogs, model: RewardModel, of_ratings: float, seed: int
+    ) -> "OutputDependence":
         """Test each kind of feedback, given the ratings' p-value. The tests share an error rate."""
         p_values = {}
         for screened in logs.screened_feedback:
@@ -52,7 +54,7 @@ class Signals:
 
 
 def _has_pairs(screened: ScreenedFeedback) -> bool:
-    blocks = screened.all_blocks()
+    blocks = screened.all_batches()
     return any(feedback.pair for block in blocks for feedback in block.feedback_items)
 
 

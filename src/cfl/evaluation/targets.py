@@ -15,9 +15,10 @@ from cfl.errors import CflError, without_secrets
 from cfl.evaluation.terms import Terms, certain_choice, terms_of_choice, terms_of_table
 from cfl.features.space import Features
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.logging.lists import adapted, only_reranks
+from cfl.logging.lists import only_reranks, usable_rows
+from cfl.logging.manifest import Shard
 from cfl.logging.schema import Rows
-from cfl.logging.store import Log, Shard, only_rated
+from cfl.logging.store import Log, only_rated
 from cfl.policies.policy import Policy
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.trained_on import TrainedOn
@@ -237,10 +238,10 @@ class PolicyTarget(Target):
         return only_reranks(self.policy, logs)
 
     def best_outputs(self, log: Log, rows: Rows) -> list[str]:
-        return self.policy.best(next(adapted(self.policy, log, [rows])).inputs)
+        return self.policy.best(next(usable_rows(self.policy, log, [rows])).inputs)
 
     def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
-        for rows in adapted(self.policy, task.log, task.log.blocks_of(task.shard, table)):
+        for rows in usable_rows(self.policy, task.log, task.log.blocks_of(task.shard, table)):
             yield self._terms(rows, model)
 
     @torch.no_grad()

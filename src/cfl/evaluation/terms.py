@@ -34,7 +34,7 @@ class Terms:
     direct: Tensor | None = None
 
     @classmethod
-    def of_arrays(cls, *columns: NDArray[Any] | None) -> "Terms":
+    def from_arrays(cls, *columns: NDArray[Any] | None) -> "Terms":
         """Take the fields in their order, as NumPy arrays."""
         tensors: list[Any] = [None if array is None else torch.tensor(array) for array in columns]
         return cls(*tensors)
@@ -112,7 +112,7 @@ def terms_of_table(
 ) -> Terms:
     """Make the terms of a table's rated rows, from their log w and perhaps q, both [B]."""
     rewards, buckets = table["reward"].to_numpy(), table["bucket"].to_numpy()
-    return Terms.of_arrays(rewards, log_weight, buckets, prediction)
+    return Terms.from_arrays(rewards, log_weight, buckets, prediction)
 
 
 def certain_choice(outputs: Sequence[Candidate]) -> Distribution:
@@ -147,7 +147,7 @@ def terms_of_choice(
         if features is None:
             features = Features(rows.inputs)
         texts = [entry.text for entry in lists.candidates]
-        predicted = torch.tensor(model.of_outputs(features, lists.row.tolist(), texts))
+        predicted = torch.tensor(model.predict_outputs(features, lists.row.tolist(), texts))
     if log_target is None:
         log_target = batch.log_prob_of_shown(log_probs)
     return batch.terms(log_target.cpu() - batch.log_propensity, log_probs, predicted)

@@ -136,7 +136,7 @@ class VerdictCriteria:
 
 
 @dataclass(frozen=True)
-class Side:
+class SystemSums:
     """One system's sums over the rated rows and, where some are unrated, over all requests."""
 
     rated: Moments
@@ -144,10 +144,10 @@ class Side:
 
 
 def assess(
-    target: Side,
+    target: SystemSums,
     has_model: bool,
     criteria: VerdictCriteria,
-    baseline: Side | None = None,
+    baseline: SystemSums | None = None,
     unrated_share: float = 1.0,
 ) -> Assessment:
     """Judge a target on a stochastic log, against a baseline or else the ratings as logged.
@@ -192,7 +192,7 @@ def assess(
     return without_intervals(assessment, too_few) if too_few else assessment
 
 
-def _baseline_values(baseline: Side, names: Sequence[str]) -> dict[str, Estimate]:
+def _baseline_values(baseline: SystemSums, names: Sequence[str]) -> dict[str, Estimate]:
     values = {name: Estimate.of(ESTIMATORS[name], baseline.rated) for name in names}
     if not baseline.rated.products[DIRECT, DIRECT]:
         values.pop("dm", None)
@@ -211,7 +211,7 @@ def _notes_on(estimates: dict[str, Interval]) -> list[str]:
 
 
 def _rate_gap(
-    target: Side, baseline: Side | None, pairs: float, unrated_share: float
+    target: SystemSums, baseline: SystemSums | None, pairs: float, unrated_share: float
 ) -> RateGap | None:
     if target.requests is None:
         return None

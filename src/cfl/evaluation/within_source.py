@@ -34,7 +34,7 @@ def accuracy_within_sources(model: RewardModel, logs: RatedLogs) -> WithinSource
     blocks = list(_whole_sources(logs))
     if not blocks:
         return None
-    rows = Rows.head_of(blocks, sum(map(len, blocks)))
+    rows = Rows.first_rows(blocks, sum(map(len, blocks)))
     sources = [item.text for item in rows.inputs]
     frame = pd.DataFrame({"x": sources, "y": map(canonical, rows.texts)})
     varied = np.flatnonzero(frame.groupby("x")["y"].transform("nunique") > 1)
@@ -48,7 +48,7 @@ def accuracy_within_sources(model: RewardModel, logs: RatedLogs) -> WithinSource
 def _among_rated_outputs(
     model: RewardModel, rows: Rows, sources: np.ndarray
 ) -> WithinSource | None:
-    both = pd.DataFrame({"predicted": model.of_logged(rows), "rated": rows.rewards})
+    both = pd.DataFrame({"predicted": model.predict_logged(rows), "rated": rows.rewards})
     deviations = both - both.groupby(sources).transform("mean")
     return _correlation(np.cov(deviations.T), rows, is_lower_bound=False)
 

@@ -19,7 +19,7 @@ from cfl.reports.experiment_table import ExperimentReport, summarise
 from cfl.settings.experiments import DemoSettings
 from cfl.settings.judging import CompareSettings
 from cfl.storage.folder import Folder
-from cfl.storage.jobs import claim_output, finished_result
+from cfl.storage.jobs import finished_result, lock_output
 
 
 @checks_arguments
@@ -30,12 +30,12 @@ def demo(settings: DemoSettings) -> DemoResult:
         return done
     with (
         tempfile.TemporaryDirectory() as scratch,
-        claim_output(settings.out or scratch, job, mendable=False) as claim,
+        lock_output(settings.out or scratch, job, resumes_after_error=False) as output,
     ):
-        if not claim.folder.is_local:
+        if not output.folder.is_local:
             raise CflError("The demo's --out must be a local folder.")
-        design = demo_design(write_software_strings(claim.folder, settings.rows))
-        steps = StepCache(Path(claim.folder.path), settings.device, plain_names=True)
+        design = demo_design(write_software_strings(output.folder, settings.rows))
+        steps = StepCache(Path(output.folder.path), settings.device, plain_names=True)
         runs = PolicyRuns(design, MODEL, steps, steps)
         report = run_design(design, {MODEL: runs}, "test")
         comparison, compare_command = _compare_models(design, runs, report)
@@ -44,17 +44,19 @@ def demo(settings: DemoSettings) -> DemoResult:
             for name, step_settings in steps.commands.values()
         ]
         # The report must outlive the scratch folder.
-        page_folder = claim.folder if settings.out else Folder(tempfile.mkdtemp(prefix="cfl-demo-"))
+        page_folder = (
+            output.folder if settings.out else Folder(tempfile.mkdtemp(prefix="cfl-demo-"))
+        )
         result = DemoResult(
             title=design.title,
             ratings=design.splits["train"].rows,
             comparison=comparison,
             examples=list(report.examples),
             commands=[*commands, compare_command],
-            out=str(claim.folder) if settings.out else None,
+            out=str(output.folder) if settings.out else None,
             report=write_report(report, summarise(report.outcomes), page_folder),
         )
-        claim.finish(result)
+        output.finish(result)
     return result
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from cfl.logging.corpus import Corpus
 from cfl.records import Location
-from cfl.settings.logs import Responds
+from cfl.settings.logs import SimulatedUserFields
 
 Options = Mapping[str, Any]
-USER_OPTIONS = [setting.name for setting in fields(Responds)]
+USER_OPTIONS = [setting.name for setting in fields(SimulatedUserFields)]
 
 
 @dataclass(frozen=True)

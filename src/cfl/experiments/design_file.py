@@ -15,13 +15,13 @@ from cfl.records import Location
 from cfl.settings.fields import Count, Natural, Settings
 from cfl.settings.learning import BanditSettings, LearnSettings, TrainSettings
 from cfl.settings.logs import LogSettings
-from cfl.settings.shared import Decodes
+from cfl.settings.shared import DecodingFields
 from cfl.storage.folder import Folder, cache_folder
 
 MAX_RUNS = 10_000
 SPLITS = ("train", "dev", "test", "old")
 FILE_KEYS = {"source", "reference", "nbest"}
-DECODING_KEYS = {setting.name for setting in fields(Decodes)} - {"device", "model"}
+DECODING_KEYS = {setting.name for setting in fields(DecodingFields)} - {"device", "model"}
 FEEDBACK_KEYS = {"metric", "noise", "stars"}
 LOG_KEYS = {"mode", "alpha", "explore", *FEEDBACK_KEYS, *USER_OPTIONS}
 RUN_KEYS = {"name", "policy", "seeds", "ratings", "validate"}
@@ -117,7 +117,7 @@ def _read_policy(table: TomlTable, data: Path, splits: Mapping[str, DataSplit]) 
     training = table.table("train").allow({"source", "reference"} | _keys_of(TrainSettings))
     options = training.only(_keys_of(TrainSettings))
     with table.naming_errors():
-        Decodes.checked(decoding)
+        DecodingFields.checked(decoding)
         TrainSettings.checked(options)
     corpus = _read_corpus(training, data) if "train" in table.values else None
     has_lists = [split.corpus.nbest is not None for split in splits.values()]

@@ -17,7 +17,7 @@ from cfl.runtime.devices import choose_device
 from cfl.settings.experiments import ExperimentSettings
 from cfl.storage.folder import Folder, cache_folder
 from cfl.storage.formats import Format
-from cfl.storage.jobs import contents
+from cfl.storage.jobs import stored_names
 from cfl.storage.locks import sole_writer
 
 EXPERIMENT = Format("cfl-experiment", 1, "experiment.json", "experiment")
@@ -53,7 +53,7 @@ def _experiment_folder(folder: Folder, models: Folder, name: str) -> Iterator[Fo
     if not (folder.is_local and models.is_local):
         raise CflError("An experiment's --out and --models must be local folders.")
     with sole_writer(folder):
-        if not contents(folder):
+        if not stored_names(folder):
             EXPERIMENT.write(folder, {"name": name})
         if not folder.has(EXPERIMENT.header):
             raise CflError(f"{folder} already holds files. Choose another --out.")

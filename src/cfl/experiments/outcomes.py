@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from cfl.evaluation.comparison import Score, Scorer
+from cfl.evaluation.comparison import CorpusScorer, Score
 from cfl.experiments.design import Run
 from cfl.learners.training import METRICS_FILE
 from cfl.logging.corpus import Corpus
 from cfl.reports.experiment_table import ChangedOutput, RunOutcome
 from cfl.rewards.corpus_metrics import CorpusMetric
-from cfl.rewards.references import each_of, tokenizer_for
+from cfl.rewards.references import reference_texts, tokenizer_for
 from cfl.rewards.simulated import SentenceMetric
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
@@ -25,10 +25,10 @@ class ScoredSplit:
     def __init__(self, name: str, corpus: Corpus, logged: list[str]) -> None:
         self.name = name
         inputs, references = corpus.read()
-        self.references = [each_of(reference)[0] for reference in references]
+        self.references = [reference_texts(reference)[0] for reference in references]
         self.sources, self.logged = [item.text for item in inputs], logged
         metric = CorpusMetric("bleu", tokenizer_for(None, self.references))
-        self.bleu = Scorer(metric, self.references, logged)
+        self.bleu = CorpusScorer(metric, self.references, logged)
 
 
 def model_outcome(run: Run, model: Path, score: Score, old_score: Score | None) -> RunOutcome:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from cfl.evaluation.calibration import calibration_of
+from cfl.evaluation.calibration import calibration_points
 from cfl.experiments.design import Design, Run
 from cfl.experiments.outcomes import ScoredSplit, changed_outputs, model_outcome
 from cfl.experiments.policy_runs import PolicyRuns
@@ -77,7 +77,7 @@ def _calibration(runs: PolicyRuns, run: Run) -> list[tuple[float, float]]:
     log, dm = runs.log_and_dm(run, run.seeds[0])
 
     def measure() -> bytes:
-        return json.dumps(calibration_of(Log(log.path), load_reward_model(dm.path))).encode()
+        return json.dumps(calibration_points(Log(log.path), load_reward_model(dm.path))).encode()
 
     stored = runs.steps.file(f"calibration of {dm.path.name}", measure, of=dm)
     return json.loads(stored.read_bytes())

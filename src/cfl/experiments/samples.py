@@ -17,7 +17,7 @@ from cfl.records import Input
 from cfl.reports.commands.samples import SamplesResult
 from cfl.rewards.simulated import SentenceMetric
 from cfl.settings.experiments import SamplesSettings
-from cfl.storage.jobs import claim_output, finished_result
+from cfl.storage.jobs import finished_result, lock_output
 from cfl.storage.text_files import as_lines
 
 Files = dict[str, tuple[str, bytes]]
@@ -35,17 +35,17 @@ def samples(settings: SamplesSettings) -> SamplesResult:
     job = settings.job("samples")
     if done := finished_result(settings.out, job, SamplesResult):
         return done
-    with claim_output(settings.out, job) as claim:
+    with lock_output(settings.out, job) as output:
         if settings.story == "one-engine":
             files = _one_engine_files(settings.device)
         else:
             files = _engines_files() if settings.story == "engines" else _daily_loop_files()
         descriptions = {}
         for name, (description, content) in files.items():
-            claim.folder.write(name, content)
+            output.folder.write(name, content)
             descriptions[name] = description
-        result = SamplesResult(str(claim.folder), descriptions)
-        claim.finish(result)
+        result = SamplesResult(str(output.folder), descriptions)
+        output.finish(result)
     return result
 
 

@@ -88,7 +88,7 @@ class Lists:
         pairs = zip(self.texts, self.row.tolist(), strict=True)
         return np.array([text == wanted[row] for text, row in pairs], dtype=bool)
 
-    def entries_of(self, rows: Sequence[int], outputs: Sequence[str]) -> Indices:
+    def find_entries(self, rows: Sequence[int], outputs: Sequence[str]) -> Indices:
         """Return for each output the first candidate of its row that spells it, or -1."""
         keys = list(zip(self.row.tolist(), self.texts, strict=True))
         # Going backwards, the first of two equal keys is written last.

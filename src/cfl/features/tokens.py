@@ -124,9 +124,7 @@ def _numbered(groups: Iterable[list[str]]) -> tuple[list[str], Indices, Indices]
     return list(numbers), codes, np.fromiter(map(len, listed), np.int64)
 
 
-def gravity_of_pieces(
-    pieces: Sequence[tuple[int, int]], spans: Sequence[Span]
-) -> NDArray[np.float64]:
+def worst_marks(pieces: Sequence[tuple[int, int]], spans: Sequence[Span]) -> NDArray[np.float64]:
     """Return the gravity of the worst marked span on each of a text's words or tokens.
 
     `pieces` has the start and end of each, in order. An omission counts against the next one.

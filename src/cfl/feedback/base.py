@@ -47,7 +47,7 @@ class FeedbackItem(ABC):
         """A text to learn from word by word. A network takes this, or else the pair."""
         return None
 
-    def stood_first(self, listed: Sequence[str]) -> str | None:
+    def first_seen(self, listed: Sequence[str]) -> str | None:
         """Return the text of the pair that the user saw first, if the row or its list shows it."""
         return None
 

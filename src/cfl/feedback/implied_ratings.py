@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.feedback.screened import ScreenedFeedback
+from cfl.logging.manifest import Shard
 from cfl.logging.schema import EDITOR
-from cfl.logging.store import Log, Shard
+from cfl.logging.store import Log
 from cfl.logging.views import LogView
 from cfl.records import RATER
 

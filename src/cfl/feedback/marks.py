@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.distance import Indel
 
-from cfl.features.tokens import TOKEN, gravity_of_pieces, hash_token
+from cfl.features.tokens import TOKEN, hash_token, worst_marks
 from cfl.feedback.base import FeedbackItem, FeedbackKind, Grades, Texts, UserView
 from cfl.feedback.corrections import rating_of_errors, words_of
 from cfl.logging.feedback.kinds import StoredMarks
@@ -49,7 +49,7 @@ class Marking(FeedbackItem):
 
     @cached_property
     def gravity(self) -> NDArray[np.float64]:
-        return gravity_of_pieces([token.span() for token in self._tokens], self.shown.spans)
+        return worst_marks([token.span() for token in self._tokens], self.shown.spans)
 
     @property
     def rating(self) -> float:

@@ -37,7 +37,7 @@ class PairChoice(FeedbackItem):
     def pair(self) -> Preference | None:
         return self.preference if self.preference.chosen != self.preference.rejected else None
 
-    def stood_first(self, listed: Sequence[str]) -> str | None:
+    def first_seen(self, listed: Sequence[str]) -> str | None:
         """Return the output that was shown, or else the earlier in the row's list."""
         texts = {self.preference.chosen, self.preference.rejected}
         if self.shown in texts:

@@ -23,10 +23,11 @@ from cfl.feedback.screened import ScreenedFeedback
 from cfl.logging.copies import check_distinct
 from cfl.logging.current import open_log
 from cfl.logging.feedback.kinds import kinds_in
+from cfl.logging.manifest import Shard
 from cfl.logging.scale import Scale, scales_differ
 from cfl.logging.schema import Rows
-from cfl.logging.selection import selected
-from cfl.logging.store import Log, Shard, only_rated
+from cfl.logging.selection import select_rows
+from cfl.logging.store import Log, only_rated
 from cfl.logging.views import WithoutFeedback
 from cfl.records import RATER, Location
 from cfl.rewards.base import MIN_RATINGS, GradedLists
@@ -57,7 +58,7 @@ class RatedLogs:
         else:
             opened = [open_log(location) for location in locations]
         self.where = where
-        self.logs = [selected(log, where) for log in opened]
+        self.logs = [select_rows(log, where) for log in opened]
         for index, log in enumerate(self.logs):
             if where and not (log.rated or kinds_in(log)):
                 raise CflError(f"{log} has no rated rows where {in_words(where)}.")
@@ -92,13 +93,13 @@ class RatedLogs:
     def comparisons(self, limit: int, seed: int) -> Iterator[GradedLists]:
         """Yield graded lists and pairs from about `limit` rows of each other kind of feedback."""
         for screened in self.screened_feedback:
-            for batch in screened.all_blocks(limit, seed):
+            for batch in screened.all_batches(limit, seed):
                 yield from comparisons_in(batch, self.has_candidates)
 
     def __iter__(self) -> Iterator[Log]:
         return iter(self.logs)
 
-    def read_as(self, logs: Sequence[Log]) -> "RatedLogs":
+    def with_logs(self, logs: Sequence[Log]) -> "RatedLogs":
         """Return a copy that reads only some of these logs, or views of them."""
         other = copy.copy(self)
         other.logs = list(logs)
@@ -112,7 +113,7 @@ class RatedLogs:
             implied = [ImpliedRatings(log, screened) for log in self._as_stored]
         if screened.kind.can_judge:
             implied = with_implied_approvals(implied)
-        other = self.read_as(implied)
+        other = self.with_logs(implied)
         other.stand_in = screened.kind
         return other
 
@@ -123,7 +124,7 @@ class RatedLogs:
         return self.rated_by(self._screened_of_kind(self.stand_in))
 
     @property
-    def hold_only_faults(self) -> bool:
+    def have_only_wrong_outputs(self) -> bool:
         """Whether the ratings come from corrections or marks, and the right outputs are missing."""
         if not (self.stand_in and self.stand_in.can_judge):
             return False
@@ -137,7 +138,7 @@ class RatedLogs:
             shards = log.manifest.shards
             masks = {shard.name: pa.array(wanted(log.read_shard(shard))) for shard in shards}
             views.append(WithoutFeedback(log, masks, columns))
-        other = self.read_as(views)
+        other = self.with_logs(views)
         other.screened_feedback = [screened.on(views) for screened in self.screened_feedback]
         return other
 
@@ -163,7 +164,7 @@ class RatedLogs:
                     f"{log} and {other.newest} cannot be compared, since {difference}. Have both "
                     "rated in one way, and import them with the same options."
                 )
-        both = self.read_as([*self, *other])
+        both = self.with_logs([*self, *other])
         both._as_stored = [*self._as_stored, *other._as_stored]
         # The copy has the cached feedback of these logs alone.
         vars(both).pop("screened_feedback", None)

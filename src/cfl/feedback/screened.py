@@ -134,7 +134,7 @@ class ScreenedFeedback:
                     items = self.kind.feedback_items(texts, value)
             yield items, weight
 
-    def all_blocks(self, limit: float = np.inf, seed: int = 0) -> Iterator[FeedbackBatch]:
+    def all_batches(self, limit: float = np.inf, seed: int = 0) -> Iterator[FeedbackBatch]:
         """Yield the `blocks` of each log in turn."""
         for log in self.logs:
             yield from self.blocks(log, limit, seed)

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from cfl.feedback.simulated_users import SimulatedUsers
+from cfl.logging.manifest import Shard
 from cfl.logging.schema import Rows
-from cfl.logging.store import Shard, finished_shard, shard_name, write_shard
+from cfl.logging.shards import finished_shard, shard_name, write_shard
 from cfl.policies.policy import Decisions, Policy
 from cfl.records import Input, Reference
 from cfl.rewards.asking import ask

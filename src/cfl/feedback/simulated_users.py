@@ -13,7 +13,7 @@ from cfl.feedback.base import UserErrors, UserView
 from cfl.feedback.registry import KINDS
 from cfl.logging.schema import SCHEMA, Rows, with_columns
 from cfl.records import Reference
-from cfl.rewards.references import each_of
+from cfl.rewards.references import reference_texts
 from cfl.rewards.simulated import Rater
 
 
@@ -72,5 +72,5 @@ class SimulatedUsers:
 
 def _closest_reference(output: str, reference: Reference, rater: Rater) -> str:
     if isinstance(reference, tuple):
-        return max(each_of(reference), key=partial(rater.metric, output))
+        return max(reference_texts(reference), key=partial(rater.metric, output))
     return reference

@@ -15,7 +15,7 @@ from cfl.features.tokens import hash_token
 from cfl.learners.loop import Epochs, Metrics, Step, gradient_of, snapshot
 from cfl.logging.corpus import Corpus
 from cfl.logging.current import open_log
-from cfl.logging.lists import adapted
+from cfl.logging.lists import usable_rows
 from cfl.policies.network import Ids, length_batches
 from cfl.policies.neural import NeuralDecoder
 from cfl.policies.policy import Policy
@@ -81,7 +81,7 @@ def _read_inputs(location: Location, start: Policy) -> Iterable[Input]:
     if not is_log(location):
         return (item for item, _ in Corpus(location))
     log = open_log(location)
-    return (item for rows in adapted(start, log, log.all_rows()) for item in rows.inputs)
+    return (item for rows in usable_rows(start, log, log.all_rows()) for item in rows.inputs)
 
 
 def anchor_fingerprint(inputs: Sequence[Input]) -> list[str]:

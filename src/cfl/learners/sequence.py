@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from cfl.evaluation.doubts import NOT_RANDOM, WEIGHT_LIMITS, reason_for_no_verdict
 from cfl.evaluation.incumbent import Incumbent
-from cfl.evaluation.judge import Fold, Judge, Judgement
+from cfl.evaluation.judge import Judge, Judgement, TargetOnRows
 from cfl.evaluation.ranking import best_single_engine
 from cfl.evaluation.verdict import (
     CANNOT_TELL,
@@ -25,7 +25,7 @@ from cfl.policies.policy import Policy
 class Trial:
     """One attempt at a verdict: models that were fitted without the rows that judge them."""
 
-    folds: Iterable[Fold]
+    folds: Iterable[TargetOnRows]
     attempts: float = 1
     """The verdict gets the error rate divided by this."""
 

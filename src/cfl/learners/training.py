@@ -24,7 +24,7 @@ from cfl.runtime.devices import choose_device, mixed_precision
 from cfl.runtime.progress import chunks
 from cfl.storage.folder import Folder
 from cfl.storage.formats import digest
-from cfl.storage.jobs import Claim, Job, claim_output
+from cfl.storage.jobs import Job, OutputFolder, lock_output
 
 METRICS_FILE = "metrics.jsonl"
 
@@ -58,10 +58,10 @@ class RunOptions:
 class Training:
     """A run that has claimed its output folder. `start_training` makes one."""
 
-    def __init__(self, claim: Claim, options: RunOptions) -> None:
-        self.claim, self.folder, self.options = claim, claim.folder, options
+    def __init__(self, output: OutputFolder, options: RunOptions) -> None:
+        self.output, self.folder, self.options = output, output.folder, options
         # A command that comes back with other settings cannot use these checkpoints.
-        job_folder = claim.work / digest(claim.job)[:16]
+        job_folder = output.work / digest(output.job)[:16]
         self.checkpoints = Checkpoints(job_folder, options.checkpoint_seconds)
         corpus = options.validation_set()
         self._validation_set = corpus.read() if corpus else None
@@ -83,10 +83,10 @@ class Training:
         if ranks.rank() != 0:
             return
         self.folder.write(METRICS_FILE, "".join(json.dumps(row) + "\n" for row in metrics).encode())
-        policy.save(self.folder, {"made_by": self.claim.job, "result": asdict(result)})
+        policy.save(self.folder, {"made_by": self.output.job, "result": asdict(result)})
         if policy.trained_on:
             note_saved(self.folder)
-        self.claim.finish(result)
+        self.output.finish(result)
 
 
 @contextmanager
@@ -94,10 +94,10 @@ def start_training(options: RunOptions, job: Job) -> Iterator[Training]:
     """Join torchrun's other ranks, and claim the output folder, which only rank 0 writes."""
     with ranks.joined(choose_device(options.device)), mixed_precision(options.mixed_precision):
         if ranks.rank() == 0:
-            with claim_output(options.out, job) as claim:
-                yield Training(claim, options)
+            with lock_output(options.out, job) as output:
+                yield Training(output, options)
         else:
-            yield Training(Claim(Folder(options.out), job), options)
+            yield Training(OutputFolder(Folder(options.out), job), options)
 
 
 def best_outputs(policy: Policy, inputs: Sequence[Input]) -> Callable[[], list[str]]:

@@ -8,13 +8,10 @@ from itertools import count
 from cfl.errors import CflError
 from cfl.logging.current import open_log
 from cfl.logging.nbest import read_nbest, without_marks
-from cfl.logging.store import BLOCK_ROWS, Log
-from cfl.policies.flaws import warn_of_flaws
-from cfl.policies.policy import Policy
+from cfl.logging.store import Log
 from cfl.records import Candidate, Input, Location, Reference
-from cfl.runtime.progress import chunks
 from cfl.storage.formats import digest, is_log
-from cfl.storage.text_files import file_digest, iter_lines, line_key, single_line
+from cfl.storage.text_files import file_digest, iter_lines, line_key
 
 
 @dataclass(frozen=True)
@@ -197,11 +194,3 @@ def _misalignment(readers: Sequence[_Lines | _NbestLists], lists: _NbestLists, l
     if lists.has_gap:
         return f"{lists.path} has no list with id {line}; ids count source lines from 0. {sizes}."
     return f"The files do not align: {sizes}. Each needs one entry for each source."
-
-
-def best_lines(policy: Policy, inputs: Sequence[Input]) -> list[str]:
-    """Give the policy's best output for each input, as the lines of an aligned file."""
-    best = [y for block in chunks(inputs, BLOCK_ROWS) for y in policy.decide(block).outputs]
-    pairs = zip(inputs, best, strict=True)
-    warn_of_flaws(policy, ((x.text, y.text, y.token_ids) for x, y in pairs))
-    return [single_line(output.text) for output in best]

@@ -13,8 +13,8 @@ from cfl.logging.journal.entries import JournalEntry, ParsedEntries
 from cfl.logging.late_feedback import LateFeedback, Patch, read_late_lines
 from cfl.logging.manifest import Manifest, Shard
 from cfl.logging.schema import in_schema, schema_with
-from cfl.logging.shards import describe_shard
-from cfl.logging.store import Log, shard_name
+from cfl.logging.shards import describe_shard, shard_name
+from cfl.logging.store import Log
 from cfl.logging.views import LogView
 from cfl.records import Location
 from cfl.storage.folder import MissingFile

@@ -51,7 +51,7 @@ def find_rows_to_forget(log: Log, where: Sequence[str], ids: Sequence[str]) -> R
     conditions = parse_conditions(log, where)
     for condition in conditions:
         _check_is_unambiguous(condition)
-    exact = [replace(condition, heeds_case=True) for condition in conditions]
+    exact = [replace(condition, is_case_sensitive=True) for condition in conditions]
     columns = list({"id"} | {condition.column for condition in conditions})
     ordered_columns = [condition.column for condition in conditions if condition.orders]
     asked_ids, absent_ids = pa.array(ids, pa.string()), set(ids)
@@ -86,7 +86,7 @@ def remove_rows(writer: Writer, unwanted: RowsToForget, hashes: ForgottenHashes)
         if writer.journal is not None:
             writer.journal.drop_summaries_of(id for ids in recent for id in ids.to_pylist())
     # Feedback on those rows may have come meanwhile. It finds no row now, and is dropped.
-    writer.take_entries(writer.journal)
+    writer.move_entries(writer.journal)
     if writer.journal is not None:
         writer.journal.scrub()
     writer.resume_feedback()

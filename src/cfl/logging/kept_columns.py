@@ -6,19 +6,18 @@ from typing import Any
 
 from cfl.errors import CflError
 from cfl.logging.importing.cells import is_blank
-from cfl.logging.readers.columns import loose
 from cfl.logging.schema import MAX_SYSTEMS, SCHEMA
-from cfl.texts import EXACT, field_number, field_text
+from cfl.texts import EXACT, field_number, field_text, loose_name
 
 MAX_FIELDS, MAX_NAME = 32, 64
-RESERVED = frozenset(map(loose, SCHEMA.names))
+RESERVED = frozenset(map(loose_name, SCHEMA.names))
 # Arrow adds columns of these names when pandas reads a folder, and fails if a file has one.
 ADDED_BY_ARROW = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
 
 
 def is_reserved(name: str) -> bool:
     """Say whether a kept column of this name would clash with one of cfl's or of Arrow's."""
-    return loose(name) in RESERVED or name in ADDED_BY_ARROW
+    return loose_name(name) in RESERVED or name in ADDED_BY_ARROW
 
 
 def kind_of_value(value: Any) -> str:
@@ -86,7 +85,7 @@ class ServedColumns:
             raise CflError(f"A field's name has 1 to {MAX_NAME} printable characters.")
         if is_reserved(name):
             raise CflError(f"A log keeps {name!r} for its own use. Give the field another name.")
-        if loose(name) in map(loose, self.kept):
+        if loose_name(name) in map(loose_name, self.kept):
             raise CflError(f"The log spells {name!r} differently. It has {', '.join(self.kept)}.")
         if len(self.kept) >= MAX_FIELDS:
             raise CflError(f"A served log has a limit of {MAX_FIELDS} kept fields.")

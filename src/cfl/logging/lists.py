@@ -13,12 +13,12 @@ from cfl.policies.policy import Policy
 from cfl.records import Input
 
 
-def rows_for(policy: Policy, log: Log) -> Iterator[Rows]:
+def usable_rated_rows(policy: Policy, log: Log) -> Iterator[Rows]:
     """Yield a log's rated rows in blocks, with only what this policy can use of them."""
-    return adapted(policy, log, log.rated_rows())
+    return usable_rows(policy, log, log.rated_rows())
 
 
-def adapted(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
+def usable_rows(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
     """Yield these blocks of a log, less any lists and token ids that are another decoder's.
 
     For a router on a log without lists, each output's text becomes the name of its engine.
@@ -97,6 +97,6 @@ def with_logged_lists(
     """Give each input the list that the log has for its text, if `policy` can use that list."""
 
     def logged() -> Iterator[Input]:
-        return (item for rows in adapted(policy, log, log.all_rows()) for item in rows.inputs)
+        return (item for rows in usable_rows(policy, log, log.all_rows()) for item in rows.inputs)
 
     return match_logged_inputs(inputs, logged)

@@ -63,7 +63,7 @@ SCHEMA = pa.schema(
     ]
 )
 # What a row may have beside its id, its texts, its reward and its propensity.
-DETAILS = SCHEMA.names[SCHEMA.get_field_index("token_ids") :]
+OPTIONAL_COLUMNS = SCHEMA.names[SCHEMA.get_field_index("token_ids") :]
 KEPT_TYPES = {"number": pa.float64(), "text": pa.string()}
 
 
@@ -191,7 +191,7 @@ class Rows:
         )
 
     @classmethod
-    def head_of(cls, blocks: Iterable["Rows"], size: int) -> "Rows":
+    def first_rows(cls, blocks: Iterable["Rows"], size: int) -> "Rows":
         """Give the first `size` rows of some blocks, of which there must be at least one."""
         remaining = iter(blocks)
         head = next(remaining)

@@ -12,17 +12,16 @@ from numpy.typing import NDArray
 
 from cfl.errors import CflError
 from cfl.logging.importing.cells import NUMBER, as_number
-from cfl.logging.importing.columnwise import BadCell, meanings
+from cfl.logging.importing.columnwise import BadCell, convert_cells
 from cfl.logging.importing.conditions import COMPARISONS, Condition
 from cfl.logging.manifest import Manifest, Shard
-from cfl.logging.readers.columns import loose
 from cfl.logging.schema import EDITOR, SYSTEM, TIME, VERSION, systems_in
 from cfl.logging.shards import describe_shard
 from cfl.logging.store import Log
 from cfl.logging.views import LogView
 from cfl.records import RATER
 from cfl.storage.formats import digest
-from cfl.texts import field_text, in_words
+from cfl.texts import field_text, in_words, loose_name
 
 Mask = NDArray[np.bool_]
 BUILT_IN_COLUMNS = ("id", "x", TIME, RATER, EDITOR, VERSION, "y", SYSTEM)
@@ -33,10 +32,10 @@ OUTCOMES = ("y", SYSTEM, "reward", "propensity", "log_propensity")
 def parse_conditions(log: Log, where: Sequence[str]) -> list[Condition]:
     """Parse the texts of `--where`, and spell each one's column as the log does."""
     known = [*log.manifest.kept, *BUILT_IN_COLUMNS]
-    spellings = {loose(name): name for name in reversed(known)}
+    spellings = {loose_name(name): name for name in reversed(known)}
     conditions = []
     for condition in map(Condition.of, where):
-        name = spellings.get(loose(condition.column))
+        name = spellings.get(loose_name(condition.column))
         if name is None:
             raise CflError(
                 f"--where cannot go by {condition.column!r}. {log} has {in_words(known)}."
@@ -79,18 +78,18 @@ def _test_column(condition: Condition, column: pa.Array) -> pa.Array:
         return condition.holds(None if cell is None else field_text(cell))
 
     try:
-        return meanings(test_cell, pa.bool_(), column)
+        return convert_cells(test_cell, pa.bool_(), column)
     except BadCell as error:
         raise CflError(f"--where {condition}: in the column, {error}.") from None
 
 
-def selected(log: Log, where: Sequence[str]) -> Log:
+def select_rows(log: Log, where: Sequence[str]) -> Log:
     """Give a view of the rows that meet `where`, refusing conditions that would bias a figure."""
     if not where:
         return log
     outcomes = (*OUTCOMES, VERSION) if log.manifest.split else OUTCOMES
     for condition in map(Condition.of, where):
-        if loose(condition.column) in map(loose, outcomes):
+        if loose_name(condition.column) in map(loose_name, outcomes):
             raise CflError(
                 f"--where cannot go by {condition.column}: choosing rows by what was shown, or by "
                 "how it was rated, would bias every figure."

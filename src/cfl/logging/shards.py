@@ -6,10 +6,15 @@ from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from cfl.logging.manifest import Shard
+from cfl.logging.manifest import (
+    SHARD_PREFIX,
+    Shard,
+)
 from cfl.logging.schema import CANDIDATE, EDITOR, FEATURES, REPLACED, SCHEMA, TOKEN_IDS
 from cfl.storage.arrow_input import ParquetReader, in_arrow_memory
+from cfl.storage.folder import Folder
 from cfl.storage.formats import LOG, digest
 
 # The columns that each earlier format version lacks.
@@ -87,3 +92,44 @@ def _upgrade_candidates(lists: pa.ListArray) -> pa.ListArray:
     unknown = [pa.nulls(len(text), field.type) for field in list(CANDIDATE)[len(known) :]]
     entries = pa.StructArray.from_arrays([*known, *unknown], fields=CANDIDATE)
     return pa.ListArray.from_arrays(lists.offsets, entries, mask=lists.is_null())
+
+
+ROW_GROUP_ROWS = 65_536
+
+
+def shard_name(index: int, revision: int = 0) -> str:
+    """Name a shard's file. Names sort as the rows do, and no name is used twice."""
+    suffix = f"-r{revision}" if revision else ""
+    return f"{SHARD_PREFIX}{index:06d}{suffix}.parquet"
+
+
+def write_shard(folder: Folder, name: str, table: pa.Table) -> Shard:
+    """Write a table in the log's schema as a shard, and give its record for the manifest."""
+    sink = pa.BufferOutputStream()
+    # Floats seldom repeat, and a dictionary of them only slows reading.
+    repeating = [item.name for item in table.schema if not pa.types.is_floating(item.type)]
+    pq.write_table(
+        table,
+        sink,
+        ROW_GROUP_ROWS,
+        use_dictionary=repeating,
+        compression="zstd",
+        write_page_checksum=True,
+    )
+    data = sink.getvalue().to_pybytes()
+    folder.write(name, data)
+    return describe_shard(name, table, digest(data), len(data))
+
+
+def finished_shard(folder: Folder, name: str, first_id: str) -> Shard | None:
+    """Give the record of a shard from an earlier run, if it is whole and starts with this id."""
+    if not folder.has(name):
+        return None
+    data = folder.read(name)
+    try:
+        table = ParquetReader(in_arrow_memory(data), checks_pages=True).read()
+    except (pa.ArrowException, OSError):
+        return None
+    if table.column_names[: len(SCHEMA)] != SCHEMA.names or table["id"][0].as_py() != first_id:
+        return None
+    return describe_shard(name, table, digest(data), len(data))

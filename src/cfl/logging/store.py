@@ -9,13 +9,11 @@ from itertools import product
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from cfl.errors import CflError, first_line
 from cfl.logging.manifest import (
     PENDING_FOLDER,
     RETIRED_FOLDER,
-    SHARD_PREFIX,
     ABSplit,
     Author,
     Manifest,
@@ -23,56 +21,19 @@ from cfl.logging.manifest import (
     SideFile,
     read_manifest,
 )
-from cfl.logging.schema import SCHEMA, Rows, schema_with
-from cfl.logging.shards import describe_shard, read_checked_shard
+from cfl.logging.schema import Rows, schema_with
+from cfl.logging.shards import (
+    read_checked_shard,
+)
 from cfl.records import Location
-from cfl.storage.arrow_input import ParquetReader, in_arrow_memory
+from cfl.storage.arrow_input import in_arrow_memory
 from cfl.storage.folder import Folder, MissingFile
 from cfl.storage.formats import LOG, digest, read_checked
 
 OPEN_SHARDS = 128
-ROW_GROUP_ROWS = 65_536
 BLOCK_ROWS = 2048
 # With long lists, fewer rows make a block.
 BLOCK_CANDIDATES = 32_768
-
-
-def shard_name(index: int, revision: int = 0) -> str:
-    """Name a shard's file. Names sort as the rows do, and no name is used twice."""
-    suffix = f"-r{revision}" if revision else ""
-    return f"{SHARD_PREFIX}{index:06d}{suffix}.parquet"
-
-
-def write_shard(folder: Folder, name: str, table: pa.Table) -> Shard:
-    """Write a table in the log's schema as a shard, and give its record for the manifest."""
-    sink = pa.BufferOutputStream()
-    # Floats seldom repeat, and a dictionary of them only slows reading.
-    repeating = [item.name for item in table.schema if not pa.types.is_floating(item.type)]
-    pq.write_table(
-        table,
-        sink,
-        ROW_GROUP_ROWS,
-        use_dictionary=repeating,
-        compression="zstd",
-        write_page_checksum=True,
-    )
-    data = sink.getvalue().to_pybytes()
-    folder.write(name, data)
-    return describe_shard(name, table, digest(data), len(data))
-
-
-def finished_shard(folder: Folder, name: str, first_id: str) -> Shard | None:
-    """Give the record of a shard from an earlier run, if it is whole and starts with this id."""
-    if not folder.has(name):
-        return None
-    data = folder.read(name)
-    try:
-        table = ParquetReader(in_arrow_memory(data), checks_pages=True).read()
-    except (pa.ArrowException, OSError):
-        return None
-    if table.column_names[: len(SCHEMA)] != SCHEMA.names or table["id"][0].as_py() != first_id:
-        return None
-    return describe_shard(name, table, digest(data), len(data))
 
 
 class _OpenShards(dict[str, pa.NativeFile]):

@@ -25,12 +25,13 @@ from cfl.logging.manifest import (
     read_manifest,
 )
 from cfl.logging.schema import with_all_columns
-from cfl.logging.store import Log, shard_name, write_shard
+from cfl.logging.shards import shard_name, write_shard
+from cfl.logging.store import Log
 from cfl.runtime.threads import in_threads
 from cfl.storage.arrow_input import ParquetReader, in_arrow_memory
 from cfl.storage.folder import Folder
 from cfl.storage.formats import JOB_FILE, LOG, digest
-from cfl.storage.jobs import contents
+from cfl.storage.jobs import stored_names
 from cfl.storage.locks import LockCheck
 
 # A shard is full at any of these sizes.
@@ -143,7 +144,7 @@ class LogUpdate:
 def changing(folder: Folder, check_lock: LockCheck) -> Iterator[LogUpdate]:
     """Yield an update of the log in a locked folder, and move its files into place afterwards."""
     _finish_or_discard(folder, check_lock)
-    has_files = bool(contents(folder))
+    has_files = bool(stored_names(folder))
     if has_files and not (folder.has(LOG.header) or folder.has(JOB_FILE)):
         raise CflError(f"{folder} already holds files, and is not a log. Choose another --out.")
     try:

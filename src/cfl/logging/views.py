@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cfl.logging.manifest import Shard
 from cfl.logging.schema import with_columns
-from cfl.logging.store import Log, Shard
+from cfl.logging.store import Log
 
 
 class LogView(Log):

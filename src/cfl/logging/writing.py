@@ -63,15 +63,15 @@ class Writer:
         if log is None:
             return
         if self.journal is None:
-            self.take_entries(None, merge_late)
+            self.move_entries(None, merge_late)
         elif is_in_sync(self.journal, log.manifest):
-            self.take_entries(self.journal, merge_late)
+            self.move_entries(self.journal, merge_late)
             self.resume_feedback()
             self.journal.drop_summaries(summaries.oldest_feedback_time())
         else:
             self._rebuild_journal(self.journal)
 
-    def take_entries(
+    def move_entries(
         self, journal: Journal | None, merge_late: bool = True, drops: bool = True
     ) -> None:
         """As `flush`, for a journal that is known to be in sync, or that the log is leaving.
@@ -105,7 +105,7 @@ class Writer:
         if self.journal is not None:
             self.journal.set_state(is_paused=True)
 
-    def waiting_feedback(self) -> pa.Table:
+    def ids_with_waiting_feedback(self) -> pa.Table:
         """Give a table of the ids that have got feedback since the last flush."""
         ids = []
         if self.journal is not None:
@@ -138,7 +138,7 @@ class Writer:
                 )
             last = max(transaction.state.last, moved)
             transaction.set_state(last=last, steps=None, is_paused=True)
-        self.take_entries(journal)
+        self.move_entries(journal)
         journal.drop_summaries(last)
         if self._manifest().forgotten:
             journal.scrub()

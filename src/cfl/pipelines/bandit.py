@@ -65,7 +65,7 @@ def bandit(settings: BanditSettings) -> BanditResult:
             budget = RatingBudget(SimulatedFeedback(rater, references), settings.budget, None)
         else:
             assert settings.feedback is not None
-            stored = StoredRatings(training.claim.work / "ratings")
+            stored = StoredRatings(training.output.work / "ratings")
             budget = RatingBudget(settings.feedback, settings.budget, stored)
         policy, inputs = _learning_policy(start, inputs, settings)
         learner, training_inputs = _learner(policy, inputs, budget, training, settings)

@@ -10,7 +10,7 @@ from cfl.logging.corpus import Corpus
 from cfl.policies.protocols import PolicyLike
 from cfl.reports.commands.compare import CompareResult
 from cfl.settings.judging import CompareSettings
-from cfl.storage.folder import name_of
+from cfl.storage.folder import display_name
 
 
 @checks_arguments
@@ -19,7 +19,7 @@ def compare(settings: CompareSettings) -> CompareResult:
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)
     inputs, references = corpus.read()
     policies = cast("Sequence[PolicyLike]", settings.policies)
-    names = [name_of(policy, type(policy).__name__) for policy in policies]
+    names = [display_name(policy, type(policy).__name__) for policy in policies]
     outputs = outputs_of_systems(policies, corpus, inputs, settings.device, settings.decoding)
     comparison = compare_outputs(
         names, outputs, references, settings.tokenize, trials=settings.trials, seed=settings.seed

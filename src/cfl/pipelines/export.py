@@ -7,7 +7,7 @@ from cfl.policies.prompts import PROMPTING
 from cfl.reports.commands.export import ExportResult
 from cfl.settings.shipping import ExportSettings
 from cfl.storage.folder import Folder
-from cfl.storage.jobs import claim_output, finished_result
+from cfl.storage.jobs import finished_result, lock_output
 
 
 @checks_arguments
@@ -24,10 +24,10 @@ def export(settings: ExportSettings) -> ExportResult:
     job = settings.job("export", policy.fingerprint())
     if done := finished_result(settings.out, job, ExportResult):
         return done
-    with claim_output(settings.out, job) as claim:
-        policy.export(claim.folder, settings.format)
+    with lock_output(settings.out, job) as output:
+        policy.export(output.folder, settings.format)
         decoding = policy.decoder.settings
         prompting = {name: value for name, value in decoding.items() if name in PROMPTING}
-        result = ExportResult(str(claim.folder), **prompting, format=settings.format)
-        claim.finish(result)
+        result = ExportResult(str(output.folder), **prompting, format=settings.format)
+        output.finish(result)
     return result

@@ -4,18 +4,18 @@ import numpy as np
 
 from cfl.checks import checks_arguments
 from cfl.evaluation.agreement import agreement
-from cfl.evaluation.seen_rows import rows_of
+from cfl.evaluation.seen_rows import training_hashes
 from cfl.evaluation.signals import rating_counts
 from cfl.evaluation.within_source import accuracy_within_sources
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.store import Log
 from cfl.policies.saved_models import note_saved
-from cfl.reports.advice import arguments_for, to_learn
+from cfl.reports.advice import learn_command, log_arguments
 from cfl.reports.commands.fit_dm import FitDmResult
 from cfl.rewards.base import Accuracy, FitOptions, RewardModel
 from cfl.rewards.registry import fit_reward_model, save_reward_model
 from cfl.settings.learning import FitDmSettings
-from cfl.storage.jobs import claim_output, finished_result
+from cfl.storage.jobs import finished_result, lock_output
 
 
 @checks_arguments
@@ -32,35 +32,35 @@ def fit_dm(settings: FitDmSettings) -> FitDmResult:
     job = settings.job("fit-dm", logs.fingerprint, test_fingerprint)
     if done := finished_result(settings.out, job, FitDmResult):
         return done
-    with claim_output(settings.out, job) as claim:
+    with lock_output(settings.out, job) as output:
         kind, fit = fit_reward_model(logs, settings.pick(FitOptions))
         test = _accuracy(fit.model, test_logs.newest) if test_logs else None
-        save_reward_model(claim.folder, kind, fit, job, rows_of(logs))
-        note_saved(claim.folder)
+        save_reward_model(output.folder, kind, fit, job, training_hashes(logs))
+        note_saved(output.folder)
         measured_on = test_logs or logs
         agreements = [agreement(screened, fit.model) for screened in measured_on.screened_feedback]
         other_counts = [screened.counts for screened in logs.screened_feedback]
         can_learn = logs.newest.can_start_learning
         result = FitDmResult(
-            out=str(claim.folder),
+            out=str(output.folder),
             rated=logs.rated,
             out_of_fold=fit.out_of_fold,
             importances=dict(fit.importances),
             test=test,
             scale=logs.scale,
-            next_command=to_learn(arguments_for(logs), can_learn, "--dm", settings.out),
+            next_command=learn_command(log_arguments(logs), can_learn, "--dm", settings.out),
             within_source=accuracy_within_sources(fit.model, measured_on),
             encoder=None if settings.encoder is None else str(settings.encoder),
             agreements=list(filter(None, agreements)),
             feedback=[*rating_counts(logs, True), *other_counts],
         )
-        claim.finish(result)
+        output.finish(result)
     return result
 
 
 def _accuracy(model: RewardModel, log: Log) -> Accuracy:
     predictions, rewards = [], []
     for rows in log.rated_rows():
-        predictions.append(model.of_logged(rows))
+        predictions.append(model.predict_logged(rows))
         rewards.append(rows.rewards)
     return Accuracy.of(np.concatenate(predictions), np.concatenate(rewards))

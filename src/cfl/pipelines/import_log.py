@@ -16,7 +16,7 @@ from cfl.logging.readers.protocol import Dialect
 from cfl.logging.store import Log
 from cfl.logging.writing import writing
 from cfl.records import Location
-from cfl.reports.advice import command, to_use
+from cfl.reports.advice import command, command_after_logging
 from cfl.reports.commands.import_log import ImportResult
 from cfl.settings.logs import ImportSettings
 from cfl.storage.formats import REVIEW_FILE
@@ -142,6 +142,6 @@ def _result(log: Log, incoming: IncomingRows, counts: ImportCounts) -> ImportRes
         rows=log.rows,
         unrated=log.rows - log.rated,
         feedback=counts.feedback,
-        next_command=command("evaluate", str(log)) if is_review else to_use(log),
+        next_command=command("evaluate", str(log)) if is_review else command_after_logging(log),
         forgotten=incoming.forgotten,
     )

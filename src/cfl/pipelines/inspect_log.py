@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.estimators.names import to_evaluate_with, to_learn_with
+from cfl.estimators.names import estimator_names, objective_names
 from cfl.logging.current import open_log
 from cfl.logging.feedback.kinds import kinds_in
 from cfl.logging.forgotten import ForgottenIds
@@ -14,7 +14,7 @@ from cfl.logging.manifest import PENDING_FOLDER
 from cfl.logging.scale import Scale
 from cfl.logging.statistics import RepeatCounter, SampledValues
 from cfl.logging.store import Log
-from cfl.reports.advice import to_add_ratings, to_learn
+from cfl.reports.advice import add_ratings_command, learn_command
 from cfl.reports.commands.inspect_log import InspectResult
 from cfl.runtime.progress import tracked
 from cfl.settings.logs import InspectSettings
@@ -60,7 +60,9 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
         problems.append(f"{duplicates['ids']:,} rows repeat an id.")
     has_feedback = log.rated or feedback.total()
     advice = (
-        to_learn([str(log)], log.can_start_learning) if has_feedback else to_add_ratings(str(log))
+        learn_command([str(log)], log.can_start_learning)
+        if has_feedback
+        else add_ratings_command(str(log))
     )
     return InspectResult(
         log=str(log),
@@ -78,8 +80,8 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
         duplicates=duplicates,
         sampled=share < 1,
         problems=problems,
-        learn_with=to_learn_with(log.is_stochastic) if has_feedback else [],
-        evaluate_with=to_evaluate_with(log.is_stochastic) if log.rated else [],
+        learn_with=objective_names(log.is_stochastic) if has_feedback else [],
+        evaluate_with=estimator_names(log.is_stochastic) if log.rated else [],
         scale=Scale.of([manifest]),
         next_command=advice,
         systems=manifest.systems,

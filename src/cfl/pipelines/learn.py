@@ -11,7 +11,7 @@ from cfl.estimators.names import DETERMINISTIC_TWIN
 from cfl.estimators.table import estimator_for
 from cfl.evaluation.incumbent import BaselineOptions, Incumbent, find_incumbent
 from cfl.evaluation.judge import Judge, Judgement
-from cfl.evaluation.seen_rows import SeenRows, share_in
+from cfl.evaluation.seen_rows import SeenRows, share_of_training_rows
 from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.evaluation.verdict import BETTER, no_estimate
 from cfl.feedback.rated_logs import RatedLogs
@@ -27,7 +27,13 @@ from cfl.learners.training import RunOptions, Training, start_training
 from cfl.policies.loading import open_policy
 from cfl.policies.policy import Policy
 from cfl.records import Input
-from cfl.reports.advice import arguments_for, command, to_add_ratings, to_review, to_ship
+from cfl.reports.advice import (
+    add_ratings_command,
+    command,
+    log_arguments,
+    review_command,
+    translate_command,
+)
 from cfl.reports.commands.learn import LearnResult
 from cfl.rewards.base import FitOptions, RewardModel
 from cfl.rewards.registry import fit_reward_model, open_reward_model
@@ -146,7 +152,7 @@ def _learner_and_judge(task: _Task, training: Training) -> tuple[Learner, Judge]
     if chooses_engine and _fits_by_regression(task):
         model = _fit_reward_model(logs, settings) if settings.encoder else task.given_model
         learner = EngineLearner(new_choice(), model, start if _has_learned(start) else None)
-        return learner, Judge.of(study, model, seen).of_engines()
+        return learner, Judge.of(study, model, seen).for_engines()
     if start.router:
         raise CflError(
             f"{logs.newest} does not name its engines, which a router needs. Import the rows into "
@@ -190,7 +196,7 @@ def _fits_by_regression(task: _Task) -> bool:
         return False
     if not _has_learned(start) or task.settings.where:
         return True
-    return share_in(study.logs, start.trained_on) >= MIN_SHARE_TO_FIT_ANEW
+    return share_of_training_rows(study.logs, start.trained_on) >= MIN_SHARE_TO_FIT_ANEW
 
 
 def _fit_reward_model(logs: RatedLogs, settings: LearnSettings) -> RewardModel:
@@ -241,13 +247,13 @@ def _next_command(task: _Task, decision: Decision, verdict: str) -> str:
     logs, policy, out = task.study.logs, decision.policy, task.settings.out
     engines = policy.engines or logs.systems
     if verdict == BETTER:
-        return to_ship(out, policy.needs_lists, engines)
+        return translate_command(out, policy.needs_lists, engines)
     if decision.details.summary.fit == REGRESSION:
-        return command("evaluate", *arguments_for(logs), "--systems")
+        return command("evaluate", *log_arguments(logs), "--systems")
     if decision.why_unchanged:
-        return to_add_ratings(str(logs.newest))
+        return add_ratings_command(str(logs.newest))
     baseline = str(logs.newest) if logs.newest.manifest.policy else None
-    return to_review(out, baseline, policy.needs_lists, engines=engines)
+    return review_command(out, baseline, policy.needs_lists, engines=engines)
 
 
 def _warn_about(result: LearnResult) -> None:

@@ -26,16 +26,16 @@ from cfl.policies.loading import check_lists_are_given, check_lists_are_used, op
 from cfl.policies.policy import Policy
 from cfl.policies.variants import decoder_alone, with_ranker
 from cfl.records import Input
-from cfl.reports.advice import to_use
+from cfl.reports.advice import command_after_logging
 from cfl.reports.commands.log import LogResult
 from cfl.rewards.simulated import Simulation
 from cfl.runtime.devices import mixed_precision
 from cfl.runtime.progress import chunks
 from cfl.runtime.workers import Workers
-from cfl.settings.logs import LogSettings, Responds
+from cfl.settings.logs import LogSettings, SimulatedUserFields
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY_FOLDER, digest, is_log
-from cfl.storage.jobs import claim_output, is_finished
+from cfl.storage.jobs import is_finished, lock_output
 
 
 @checks_arguments
@@ -76,7 +76,7 @@ def _write_log(
     rater = settings.pick(Simulation).rater()
     users = _simulated_users(settings)
     stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
-    with claim_output(folder.url, job) as claim, mixed_precision(settings.mixed_precision):
+    with lock_output(folder.url, job) as output, mixed_precision(settings.mixed_precision):
         size = settings.shard_rows
         count, systems = _count_shards_and_engines(corpus, size)
         if count == 0:
@@ -109,7 +109,7 @@ def _write_log(
         replace(manifest, shards=shards).write(folder)
         written = Log(folder.url)
         result = _summary(written)
-        claim.finish(result)
+        output.finish(result)
     tables = (table.to_pydict() for table in written.tables(["x", "y", "token_ids"]))
     rows = (row for t in tables for row in zip(t["x"], t["y"], t["token_ids"], strict=True))
     warn_of_flaws(policy, rows)
@@ -156,7 +156,7 @@ def _check_sampling(start: Policy, corpus: Corpus, settings: LogSettings) -> Non
 
 
 def _simulated_users(settings: LogSettings) -> SimulatedUsers | None:
-    options = settings.given(*[field.name for field in fields(Responds)])
+    options = settings.given(*[field.name for field in fields(SimulatedUserFields)])
     if not options:
         return None
     if settings.reference is None:
@@ -205,5 +205,5 @@ def _summary(written: Log) -> LogResult:
         mean_reward=float(total / written.rated) if written.rated else None,
         reward=written.manifest.reward,
         feedback=rows_with_feedback(written),
-        next_command=to_use(written),
+        next_command=command_after_logging(written),
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, without_secrets
-from cfl.evaluation.calibration import calibration_of
+from cfl.evaluation.calibration import calibration_points
 from cfl.evaluation.cases import changed_outputs, most_corrected, worst_rated
 from cfl.evaluation.doubts import CANNOT_JUDGE
 from cfl.evaluation.incumbent import BaselineOptions, Incumbent, find_incumbent
@@ -27,17 +27,17 @@ from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.outcome import learned_from
 from cfl.policies.loading import open_policy
 from cfl.records import Location
-from cfl.reports.advice import what_next
+from cfl.reports.advice import next_step_sections
 from cfl.reports.after_evaluation import after_served_test, after_verdict, to_learn_from
 from cfl.reports.commands.evaluate import EvaluateResult
 from cfl.reports.commands.learn import LearnResult
 from cfl.reports.commands.report import ReportResult
 from cfl.reports.layout import paragraph
-from cfl.reports.log_page import HEADLINES, SIGNATURE, PageContent, log_page
+from cfl.reports.log_page import GENERATOR_TAG, HEADLINES, PageContent, log_page
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
 from cfl.settings.judging import ReportSettings
-from cfl.storage.folder import Folder, name_of
+from cfl.storage.folder import Folder, display_name
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,12 @@ def report(settings: ReportSettings) -> ReportResult:
         summary=f"{logs.rows:,} rows, of which {logs.rated:,} {rated} ({logs.scale}).",
         scale=logs.scale,
         verdict=answer.verdict,
-        answer=[answer.sections[0], *what_next(answer.next_command)],
+        answer=[answer.sections[0], *next_step_sections(answer.next_command)],
         evidence=answer.sections[1:],
         ranking=_ranking(study),
         trend=trend,
         groups=means_by_column(study, besides=trend.column if trend else None),
-        calibration=calibration_of(logs.newest_rated, model) if model else (),
+        calibration=calibration_points(logs.newest_rated, model) if model else (),
         worst=worst_rated(logs),
         corrected=most_corrected(logs),
         changes=changes,
@@ -98,7 +98,7 @@ def _place_for(page: Location) -> tuple[Folder, str]:
         raise CflError(f"{page} is a folder. Name the page itself, such as report.html.")
     if folder.has(name):
         with folder.open(name) as stream:
-            if SIGNATURE not in stream.read(1000):
+            if GENERATOR_TAG not in stream.read(1000):
                 raise CflError(f"{page} exists, and is no report of cfl's. Choose another --out.")
     return folder, name
 
@@ -171,7 +171,7 @@ def _answer_of_learn(
     if learned is None or learned.baseline != incumbent.name:
         return None
     origin = paragraph("Every rated row has trained the model, so this verdict is that of learn.")
-    shown = replace(learned, out=name_of(settings.policy, "the model"), next_command="")
+    shown = replace(learned, out=display_name(settings.policy, "the model"), next_command="")
     conclusion, *evidence = LearnResult(**vars(shown)).sections()
     return _Answer(learned.verdict, [conclusion, origin, *evidence], learned.next_command)
 

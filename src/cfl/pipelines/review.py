@@ -18,7 +18,7 @@ from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import default_reward_model, open_reward_model
 from cfl.settings.judging import ReviewSettings
 from cfl.storage.formats import digest, is_log
-from cfl.storage.jobs import claim_output, finished_result
+from cfl.storage.jobs import finished_result, lock_output
 
 SHEET = "sheet.csv"
 
@@ -43,8 +43,8 @@ def review(settings: ReviewSettings) -> ReviewResult:
     )
     if done := finished_result(settings.out, job, ReviewResult):
         return done
-    with claim_output(settings.out, job) as claim:
-        folder = claim.folder
+    with lock_output(settings.out, job) as output:
+        folder = output.folder
         plan, rows, writers = plan_review(inputs, outputs, model, settings.rows, settings.seed)
         folder.write(SHEET, _sheet(rows))
         write_review(folder, plan, rows, writers, job)
@@ -56,7 +56,7 @@ def review(settings: ReviewSettings) -> ReviewResult:
             sources=len(plan.pairs),
             uses_reward_model=bool(model),
         )
-        claim.finish(result)
+        output.finish(result)
     return result
 
 

@@ -3,7 +3,7 @@
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
 from cfl.logging.current import open_log
-from cfl.reports.advice import to_use
+from cfl.reports.advice import command_after_logging
 from cfl.reports.commands.serve import ServeResult
 from cfl.serving.server import Server
 from cfl.settings.shipping import ServeSettings
@@ -23,4 +23,4 @@ def serve(settings: ServeSettings) -> ServeResult:
     with listening.bind(settings.host, settings.port) as listener, Server(settings) as server:
         listening.run(server, listener, [settings.policy, settings.baseline])
     log = open_log(settings.out)
-    return ServeResult(str(log), log.rows, log.rated, to_use(log), server.is_busy)
+    return ServeResult(str(log), log.rows, log.rated, command_after_logging(log), server.is_busy)

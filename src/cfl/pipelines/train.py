@@ -25,7 +25,7 @@ from cfl.policies.policy import Policy
 from cfl.records import Input, Reference
 from cfl.reports.commands.train import TrainResult
 from cfl.rewards.corpus_metrics import CorpusMetric
-from cfl.rewards.references import each_of, tokenizer_for
+from cfl.rewards.references import reference_texts, tokenizer_for
 from cfl.rewards.simulated import SentenceMetric, SimulatedFeedback
 from cfl.runtime.devices import choose_device
 from cfl.settings.learning import TrainSettings
@@ -79,7 +79,7 @@ def _untrained_gru(
     inputs: Sequence[Input], references: Sequence[Reference], settings: TrainSettings
 ) -> Policy:
     sources = [item.text for item in inputs]
-    targets = [each_of(reference)[0] for reference in references]
+    targets = [reference_texts(reference)[0] for reference in references]
     device = choose_device(settings.device)
     decoder = new_gru(sources, targets, settings.pick(GruOptions), device, settings.seed)
     decoder.configure(settings.decoding)

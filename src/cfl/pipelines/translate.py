@@ -1,7 +1,8 @@
 """`cfl translate`."""
 
 from cfl.checks import checks_arguments
-from cfl.logging.corpus import Corpus, best_lines
+from cfl.evaluation.side_by_side.outputs import best_lines
+from cfl.logging.corpus import Corpus
 from cfl.policies.loading import check_lists_are_given, check_lists_are_used, open_policy
 from cfl.runtime.devices import mixed_precision
 from cfl.settings.shipping import TranslateSettings

@@ -115,7 +115,7 @@ class GibbsRanker(Ranker, Trainable):
         dense = self.space.dense(features)
         sparse = csr_array((len(features), SPARSE_SIZE))
         if with_words:
-            sparse = self.space.sparse(features, features.list_mean(features.outputs.lengths))
+            sparse = self.space.sparse_within_lists(features)
         encoded["dense"] = torch.tensor(DENSE_SCALE * (dense - dense[first]))
         return encoded | as_tensors(sparse - sparse[first])
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from cfl.logging.feedback.kinds import kinds_in
 from cfl.logging.store import Log
 from cfl.reports.layout import next_step
-from cfl.storage.folder import name_of
+from cfl.storage.folder import display_name
 
 if TYPE_CHECKING:
     from cfl.feedback.rated_logs import RatedLogs
@@ -27,10 +27,10 @@ PURPOSES = {
 
 def command(*words: object) -> str:
     """Join words into a cfl command line. A Python object, which has no name, stands as POLICY."""
-    return shlex.join(["cfl", *(name_of(word, "POLICY") for word in words)])
+    return shlex.join(["cfl", *(display_name(word, "POLICY") for word in words)])
 
 
-def arguments_for(logs: RatedLogs) -> list[str]:
+def log_arguments(logs: RatedLogs) -> list[str]:
     """Return the arguments that give another command the same rows."""
     words = [str(log) for log in logs]
     for condition in logs.where:
@@ -47,12 +47,14 @@ def _input_options(needs_lists: bool, engines: Sequence[str]) -> list[str]:
     return words if engines else [*words, "--nbest", "LISTS"]
 
 
-def to_ship(policy: object, needs_lists: bool = False, engines: Sequence[str] = ()) -> str:
+def translate_command(
+    policy: object, needs_lists: bool = False, engines: Sequence[str] = ()
+) -> str:
     """Return the command that translates with a policy, from these engines' outputs if any."""
     return command("translate", "--policy", policy, *_input_options(needs_lists, engines))
 
 
-def to_review(
+def review_command(
     policy: object,
     baseline: object | None,
     needs_lists: bool = False,
@@ -68,27 +70,27 @@ def to_review(
     return command("review", *systems, *_input_options(needs_lists, engines), *out)
 
 
-def to_add_ratings(log: object) -> str:
+def add_ratings_command(log: object) -> str:
     return command("import", "RATINGS.csv", "--id", "ID", "--reward", "RATING", "--out", log)
 
 
-def to_learn(logs: Sequence[object], has_policy: bool, *options: object) -> str:
+def learn_command(logs: Sequence[object], has_policy: bool, *options: object) -> str:
     """Return the command that learns from logs. `has_policy` says if they hold a model to start."""
     start = () if has_policy else ("--policy", "MODEL")
     return command("learn", *logs, *options, *start, "--out", "model/")
 
 
-def to_use(log: Log) -> str:
+def command_after_logging(log: Log) -> str:
     """Return the command to run after writing a log: to judge its A/B test, learn, or rate it."""
     name, split = str(log), log.manifest.split
     if split and split.until is None:
         return command("evaluate", name)
     if log.rated or kinds_in(log):
-        return to_learn([name], log.can_start_learning)
-    return to_add_ratings(name)
+        return learn_command([name], log.can_start_learning)
+    return add_ratings_command(name)
 
 
-def what_next(line: str) -> list[str]:
+def next_step_sections(line: str) -> list[str]:
     """Return the section that advises this command line, or no section for an empty one."""
     if not line:
         return []

@@ -7,12 +7,19 @@ from cfl.evaluation.verdict import BETTER, CANNOT_TELL, Assessment
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key
-from cfl.reports.advice import arguments_for, command, to_add_ratings, to_learn, to_review, to_ship
+from cfl.reports.advice import (
+    add_ratings_command,
+    command,
+    learn_command,
+    log_arguments,
+    review_command,
+    translate_command,
+)
 
 
 def to_learn_from(logs: RatedLogs) -> str:
     """Return the command that learns from the same rows."""
-    return to_learn(arguments_for(logs), logs.newest.can_start_learning)
+    return learn_command(log_arguments(logs), logs.newest.can_start_learning)
 
 
 def after_verdict(
@@ -27,15 +34,15 @@ def after_verdict(
     log, engines = logs.newest, engines or logs.systems
     needs_lists = log.has_candidates and lists_key(log.manifest.policy) is None
     if assessment.verdict == BETTER and policy:
-        return to_ship(policy, needs_lists, engines)
+        return translate_command(policy, needs_lists, engines)
     if assessment.verdict != CANNOT_TELL:
         return to_learn_from(logs)
     if not (policy or outputs):
-        return to_add_ratings(str(log))
+        return add_ratings_command(str(log))
     # A review cannot run an engine, but it can run the policy that wrote the log.
     if baseline is None or baseline in logs.systems:
         baseline = str(log) if log.manifest.policy else None
-    return to_review(policy or outputs, baseline, needs_lists, engines=engines)
+    return review_command(policy or outputs, baseline, needs_lists, engines=engines)
 
 
 def after_served_test(assessment: Assessment, log: Log) -> str:
@@ -54,8 +61,8 @@ def after_review(assessment: Assessment, review: Log) -> str:
     needs_lists = bool(made_by["nbest"])
     if assessment.verdict != CANNOT_TELL:
         winner = made_by["policy" if assessment.verdict == BETTER else "baseline"]
-        return "" if is_outputs_file(winner) else to_ship(winner, needs_lists)
+        return "" if is_outputs_file(winner) else translate_command(winner, needs_lists)
     if review.rated < review.rows:
-        return to_add_ratings(str(review))
+        return add_ratings_command(str(review))
     sources = (assessment.rows + (assessment.ratings_needed or 0)) // 2
-    return to_review(made_by["policy"], made_by["baseline"], needs_lists, sources)
+    return review_command(made_by["policy"], made_by["baseline"], needs_lists, sources)

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cfl.evaluation.cases import Case, Changes
-from cfl.evaluation.overview import Group, Trend
+from cfl.evaluation.cases import Changes, ExampleOutput
+from cfl.evaluation.overview import MeanRating, Trend
 from cfl.logging.scale import Scale
 from cfl.logging.schema import TIME, VERSION
 from cfl.reports import charts
 from cfl.reports.html import Chart, render_template
 from cfl.reports.layout import Table, table
 
-SIGNATURE = b'<meta name="generator" content="cfl">'
+GENERATOR_TAG = b'<meta name="generator" content="cfl">'
 HEADLINES = {
     None: "No new model was judged",
     "better": "The new model is better",
@@ -33,10 +33,10 @@ class PageContent:
     evidence: Sequence[str]
     ranking: Sequence[str]
     trend: Trend | None
-    groups: Mapping[str, Sequence[Group]]
+    groups: Mapping[str, Sequence[MeanRating]]
     calibration: Sequence[tuple[float, float]]
-    worst: Sequence[Case]
-    corrected: Sequence[Case]
+    worst: Sequence[ExampleOutput]
+    corrected: Sequence[ExampleOutput]
     changes: Changes | None
 
 
@@ -61,13 +61,13 @@ def log_page(content: PageContent) -> bytes:
     return render_template("log.html", headline=HEADLINES[content.verdict], **values).encode()
 
 
-def _mean_and_ends(group: Group) -> tuple[float, float, float]:
+def _mean_and_ends(group: MeanRating) -> tuple[float, float, float]:
     if group.interval is None:
         return group.mean, group.mean, group.mean
     return group.mean, group.interval.low, group.interval.high
 
 
-def _group_table(name: str, groups: Sequence[Group], scale: Scale) -> Table:
+def _group_table(name: str, groups: Sequence[MeanRating], scale: Scale) -> Table:
     rows = []
     for group in groups:
         mean, *ends = [scale.rating(value, 0.05) for value in _mean_and_ends(group)]

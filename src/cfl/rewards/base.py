@@ -35,7 +35,7 @@ class RewardModel(ABC):
         """Whether several threads may call it at once."""
         return False
 
-    def of_outputs(
+    def predict_outputs(
         self, features: Features, rows: Sequence[int], outputs: Sequence[str]
     ) -> NDArray[np.float64]:
         """Predict the reward of each output for its row of `features.inputs`.
@@ -53,7 +53,7 @@ class RewardModel(ABC):
         rewards = self(inputs, [candidate.text for candidate in features.candidates])
         return np.stack([rewards, rewards], 1)
 
-    def of_logged(self, rows: "RatedRows") -> NDArray[np.float64]:
+    def predict_logged(self, rows: "RatedRows") -> NDArray[np.float64]:
         """Predict the rewards of what a real system showed, whether or not its lists are known."""
         return self(rows.inputs, rows.texts)
 

@@ -17,13 +17,13 @@ KANA_OR_HANGUL = re.compile("[\u3040-\u30ff\uac00-\ud7a3]")
 UNSPACED_SHARE, SAMPLED_REFERENCES = 0.25, 200
 
 
-def each_of(reference: Reference) -> tuple[str, ...]:
+def reference_texts(reference: Reference) -> tuple[str, ...]:
     """Return the texts of a sentence's reference, which may be one or several."""
     return (reference,) if isinstance(reference, str) else reference
 
 
 def canonical_references(reference: Reference) -> list[str]:
-    return list(map(canonical, each_of(reference)))
+    return list(map(canonical, reference_texts(reference)))
 
 
 def new_bleu(tokenize: str, **options: Any) -> Any:
@@ -44,7 +44,9 @@ def tokenizer_for(requested: str | None, references: Iterable[Reference]) -> str
     """
     if requested is not None:
         return requested
-    text = "".join(each_of(reference)[0] for reference in islice(references, SAMPLED_REFERENCES))
+    text = "".join(
+        reference_texts(reference)[0] for reference in islice(references, SAMPLED_REFERENCES)
+    )
     han, others = len(HAN.findall(text)), len(KANA_OR_HANGUL.findall(text))
     if han + others <= UNSPACED_SHARE * len(text):
         return "13a"

@@ -124,7 +124,7 @@ def _copy_entries_of_original(writer: Writer, original: SharedJournal, address: 
             open_shared_journal(original, is_trusted=address == original.address)
         ) as journal:
             if journal.exists():
-                writer.take_entries(journal, drops=False)
+                writer.move_entries(journal, drops=False)
     except Outage as outage:
         warn(f"{outage} {writer.folder} is a copy, and starts without what may wait there.")
 
@@ -156,6 +156,6 @@ def _drain_and_close(writer: Writer, journal: "Journal", opened: ExitStack) -> N
         _lock_local_journal(writer.folder, opened)
     journal.set_up()
     journal.set_state(is_closed=True, steps=None)
-    writer.take_entries(journal)
+    writer.move_entries(journal)
     journal.drop_summaries(journal.state().last)
     journal.scrub()

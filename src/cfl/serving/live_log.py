@@ -142,7 +142,7 @@ class LiveLog:
             return
         if self._shared_journal and not (present and present.name == self._shared_journal.name):
             self.journal.set_state(is_closed=True)
-            writer.take_entries(self.journal)
+            writer.move_entries(self.journal)
         raise self._journal_was_changed()
 
     def _journal_was_changed(self) -> Outage:

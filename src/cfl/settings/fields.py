@@ -26,7 +26,7 @@ from annotated_types import Ge, Gt, Le
 
 from cfl.checks import admits_paths, check
 from cfl.errors import CflError, without_secrets
-from cfl.storage.in_memory import in_memory, lists_texts
+from cfl.storage.in_memory import in_memory, is_list_of_texts
 
 Dataclass = TypeVar("Dataclass")
 REQUIRED: Any = MISSING
@@ -238,7 +238,7 @@ def _items_of(value: Any, details: Option, name: str) -> tuple[Any, ...]:
         return tuple(map(_python_number, items))
     if isinstance(value, Mapping):
         items = list(value.items())
-    elif (details.unwraps_single or not details.many) and lists_texts(value):
+    elif (details.unwraps_single or not details.many) and is_list_of_texts(value):
         items = [value]
 
     def as_file(item: Any) -> Any:

@@ -14,7 +14,7 @@ from cfl.settings.shared import (
     POLICY_HELP,
     REFERENCE_HELP,
     SOURCE_HELP,
-    Decodes,
+    DecodingFields,
     EngineOutputFields,
     LogInputFields,
     Mode,
@@ -65,7 +65,9 @@ class EvaluateSettings(
     )
 
 
-class ReviewSettings(EngineOutputFields, SeedFields, Decodes, RewardModelFields, OutputFields):
+class ReviewSettings(
+    EngineOutputFields, SeedFields, DecodingFields, RewardModelFields, OutputFields
+):
     """Write a blind sheet on which people compare a new system with the present one."""
 
     EVERYDAY = ("policy", "baseline", "source", "rows", "out")
@@ -81,7 +83,7 @@ class ReviewSettings(EngineOutputFields, SeedFields, Decodes, RewardModelFields,
     rows: Count = option(300, "How many sources to have rated, with two outputs each.")
 
 
-class ReportSettings(SeedFields, Decodes, VerdictFields, RewardModelFields, LogInputFields):
+class ReportSettings(SeedFields, DecodingFields, VerdictFields, RewardModelFields, LogInputFields):
     """Write one HTML page about a log, and about what a new model would change."""
 
     EVERYDAY = ("logs", "policy", "baseline", "where", "out")
@@ -90,7 +92,7 @@ class ReportSettings(SeedFields, Decodes, VerdictFields, RewardModelFields, LogI
     baseline: PolicyLike | None = path(None, BASELINE_HELP, "POLICY", in_memory="texts")
 
 
-class CompareSettings(EngineOutputFields, SeedFields, Decodes, ScoringFields):
+class CompareSettings(EngineOutputFields, SeedFields, DecodingFields, ScoringFields):
     """Score policies on a test set, and test each against the first."""
 
     EVERYDAY = ("policies", "source", "reference")

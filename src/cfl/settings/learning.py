@@ -82,11 +82,8 @@ class LearnSettings(
         None, "Where to start; by default the policy of the last log.", "POLICY"
     )
     baseline: PolicyLike | None = path(None, BASELINE_HELP, "POLICY", in_memory="texts")
-    direct: Literal["stored", "fresh"] = option(
-        "stored", "A network's candidates for the direct term: the log's, or new samples."
-    )
     direct_candidates: Count | None = option(
-        None, "How many of those a row gets: 16 stored, or 4 fresh."
+        None, "How many of a list's candidates a network learns from; by default 16."
     )
     cache: Location | None = path(
         None,
@@ -99,7 +96,7 @@ class LearnSettings(
         False, "Optimise the objective exactly as published, with no safeguard."
     )
     kl: NonNegative | None = option(
-        None, "The pull toward the logging policy; by default chosen on held-out rows."
+        None, "The pull toward the logging policy; by default it follows the ratings' spread."
     )
     clip: Annotated[float, Ge(1)] | None = option(
         None, "The largest weight in training; by default 2."

@@ -30,7 +30,7 @@ from cfl.settings.shared import (
 )
 
 
-class Responds(Settings):
+class SimulatedUserFields(Settings):
     """What simulated users do with the outputs."""
 
     HEADING = Heading.SIMULATION
@@ -46,7 +46,7 @@ class Responds(Settings):
 
 
 class LogSettings(
-    Responds,
+    SimulatedUserFields,
     PrecisionFields,
     EngineOutputFields,
     WorkerFields,

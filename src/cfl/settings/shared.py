@@ -98,7 +98,7 @@ class ChatServerFields(Settings):
     )
 
 
-class Decodes(ChatServerFields, PromptFields, DeviceFields):
+class DecodingFields(ChatServerFields, PromptFields, DeviceFields):
     HEADING = Heading.DECODING
     candidates: Annotated[int, Ge(1), Le(1000)] | None = option(
         None, "The beam's width and the list's length: as remembered, or 8."
@@ -168,7 +168,7 @@ class PrecisionFields(Settings):
     )
 
 
-class SamplingFields(Decodes):
+class SamplingFields(DecodingFields):
     HEADING = Heading.SAMPLING
     temperature: Positive | None = option(
         None, "Divides the logits of a network or a server that samples; remembered."
@@ -223,7 +223,7 @@ class CorpusFields(Settings):
     )
 
 
-class TrainingFields(PrecisionFields, SeedFields, Decodes):
+class TrainingFields(PrecisionFields, SeedFields, DecodingFields):
     HEADING = Heading.TRAINING
     family: Family | None = option(
         None, "What learns: a reranker of the lists, or the network itself."

@@ -12,14 +12,14 @@ from cfl.settings.shared import (
     NBEST_HELP,
     POLICY_HELP,
     SOURCE_HELP,
-    Decodes,
+    DecodingFields,
     EngineOutputFields,
     OutputFields,
     PrecisionFields,
 )
 
 
-class TranslateSettings(EngineOutputFields, PrecisionFields, Decodes):
+class TranslateSettings(EngineOutputFields, PrecisionFields, DecodingFields):
     """Print a policy's best output for each line of a file."""
 
     EVERYDAY = ("policy", "source", "nbest", "systems")
@@ -28,7 +28,7 @@ class TranslateSettings(EngineOutputFields, PrecisionFields, Decodes):
     nbest: Location | None = path(None, NBEST_HELP)
 
 
-class ServeSettings(Decodes):
+class ServeSettings(DecodingFields):
     """Answer requests with a policy, explore a little, and log them with their feedback."""
 
     EVERYDAY = ("policy", "explore", "reward_range", "out", "port")

@@ -25,7 +25,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CFL_CACHE") or caches / "cfl")
 
 
-def name_of(value: object, otherwise: str) -> str:
+def display_name(value: object, otherwise: str) -> str:
     """Give a path or a URL as a result may show it, and `otherwise` for any other Python object."""
     return without_secrets(os.fspath(value)) if isinstance(value, str | os.PathLike) else otherwise
 

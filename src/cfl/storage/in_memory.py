@@ -56,7 +56,7 @@ def in_memory(value: Any, role: str, as_table: bool) -> Any:
     return InMemoryTexts(value, role) if is_texts and not as_table else value
 
 
-def lists_texts(value: Any) -> bool:
+def is_list_of_texts(value: Any) -> bool:
     """Say whether the value is a list of texts, and not one of file names or of several lists."""
     if not (isinstance(value, list) and any(isinstance(item, str) for item in value)):
         return False

@@ -21,14 +21,14 @@ DONE_FILE = "_done.json"
 WORK_FOLDER = "_work"
 
 
-def contents(folder: Folder) -> list[str]:
+def stored_names(folder: Folder) -> list[str]:
     """List the names in a folder, less its locks and temporary files."""
     return [name for name in folder.names() if not name.startswith((LOCK_FILE, TEMPORARY_PREFIX))]
 
 
 def is_finished(folder: Folder) -> bool:
     """Say whether the folder has files, and no job is still to finish them."""
-    return bool(contents(folder)) and not folder.has(JOB_FILE)
+    return bool(stored_names(folder)) and not folder.has(JOB_FILE)
 
 
 def finished_result(location: Location, job: Job, kind: type[Result]) -> Result | None:
@@ -44,7 +44,7 @@ def finished_result(location: Location, job: Job, kind: type[Result]) -> Result 
 
 
 @dataclass(frozen=True)
-class Claim:
+class OutputFolder:
     """The locked output folder of a running job."""
 
     folder: Folder
@@ -60,26 +60,28 @@ class Claim:
 
 
 @contextmanager
-def claim_output(location: Location, job: Job, mendable: bool = True) -> Iterator[Claim]:
+def lock_output(
+    location: Location, job: Job, resumes_after_error: bool = True
+) -> Iterator[OutputFolder]:
     """Lock and yield a folder that is empty, or that has an unfinished run of this same `job`.
 
-    Finished work always stays. If the job is `mendable`, the same command may come back after a
+    Finished work always stays. If the job is `resumes_after_error`, the same command may come back after a
     CflError with corrected settings or inputs. It must then check what it can still use.
     """
     folder = Folder(location)
     note = {"job": digest(job), "command": job["command"]}
     with sole_writer(folder):
-        if contents(folder):
+        if stored_names(folder):
             _check_can_resume(folder, note)
         folder.write_json(JOB_FILE, note)
         folder.remove_temporary_files()
         try:
-            yield Claim(folder, job)
+            yield OutputFolder(folder, job)
         except CflError:
-            if contents(folder) == [JOB_FILE]:
+            if stored_names(folder) == [JOB_FILE]:
                 folder.remove(JOB_FILE)
             else:
-                folder.write_json(JOB_FILE, note | {"awaits_mending": mendable})
+                folder.write_json(JOB_FILE, note | {"awaits_mending": resumes_after_error})
             raise
         folder.remove(JOB_FILE)
         folder.remove(WORK_FOLDER)

@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import Any, cast
 
 from cfl.errors import CflError, warn
-from cfl.logging.corpus import Corpus, best_lines
+from cfl.logging.corpus import Corpus
 from cfl.logging.current import open_log
-from cfl.logging.store import Log
+from cfl.logging.store import BLOCK_ROWS, Log
 from cfl.policies.decoder import decoder_description, lists_key
+from cfl.policies.flaws import warn_of_flaws
 from cfl.policies.loading import check_lists_are_given, open_baseline, open_policy
+from cfl.policies.policy import Policy
 from cfl.policies.prompts import PROMPTING
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Input, Location
+from cfl.runtime.progress import chunks
 from cfl.storage.formats import digest, is_log
 from cfl.storage.in_memory import InMemoryTexts
 from cfl.storage.text_files import line_key, single_line
@@ -94,3 +97,11 @@ def _logged_outputs(log: Log, inputs: Sequence[Input]) -> list[str]:
             "place, name the system that wrote it, or a file of that system's outputs."
         )
     return [single_line(shown[key] or "") for key in keys]
+
+
+def best_lines(policy: Policy, inputs: Sequence[Input]) -> list[str]:
+    """Give the policy's best output for each input, as the lines of an aligned file."""
+    best = [y for block in chunks(inputs, BLOCK_ROWS) for y in policy.decide(block).outputs]
+    pairs = zip(inputs, best, strict=True)
+    warn_of_flaws(policy, ((x.text, y.text, y.token_ids) for x, y in pairs))
+    return [single_line(output.text) for output in best]

@@ -16,8 +16,10 @@ from cfl.evaluation.doubts import MIN_SOURCES
 from cfl.evaluation.study.logged_lists import Values
 from cfl.evaluation.verdict import Assessment, VerdictCriteria, assessment_of_means, no_estimate
 from cfl.evaluation.verdicts.rating_rates import RATES_DIFFER
+from cfl.logging.manifest import Manifest
 from cfl.logging.schema import SYSTEM, Rows, with_columns
-from cfl.logging.store import BLOCK_ROWS, Log, Manifest, shard_name, write_shard
+from cfl.logging.shards import shard_name, write_shard
+from cfl.logging.store import BLOCK_ROWS, Log
 from cfl.records import Candidate, Input, Output
 from cfl.rewards.base import RewardModel
 from cfl.runtime.progress import chunks

@@ -10,8 +10,8 @@ import pyarrow as pa
 from cfl.evaluation.study.clock import Clock
 from cfl.evaluation.study.logged_lists import LoggedLists, Mask, engine_codes
 from cfl.evaluation.study.same_sources import SameSources
+from cfl.logging.manifest import ABSplit
 from cfl.logging.schema import SYSTEM, TIME, VERSION
-from cfl.logging.store import ABSplit
 
 
 class RowFilter(Protocol):

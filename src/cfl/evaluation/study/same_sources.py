@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from cfl.evaluation.study.logged_lists import engine_codes
 from cfl.feedback.rated_logs import RatedLogs
+from cfl.logging.manifest import Shard
 from cfl.logging.schema import SYSTEM, hash_columns
-from cfl.logging.store import Log, Shard
+from cfl.logging.store import Log
 from cfl.logging.views import LogView
 
 FEWEST_SOURCES = 20
@@ -50,7 +51,7 @@ class SameSources:
                 propensities = self.chances(table, logs.systems)[np.arange(len(table)), shown]
                 by_shard[shard.name] = pa.array(np.log(propensities))
             views.append(_WithPropensities(log, by_shard))
-        return logs.read_as(views)
+        return logs.with_logs(views)
 
 
 def find_same_sources(logs: RatedLogs) -> SameSources | None:

@@ -104,7 +104,7 @@ class Study:
             return True
         if not self.clock.counts_seconds:
             return False
-        newest = self.logs.read_as([self.logs.newest])
+        newest = self.logs.with_logs([self.logs.newest])
         sample = sample_tables(newest, [self.clock.column], rows=2000, shards=2)
         times = np.concatenate([self.clock(table) for table in sample])
         return bool((times > time.time() - RECENT).any())

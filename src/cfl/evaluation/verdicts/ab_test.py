@@ -7,7 +7,7 @@ from cfl.estimators.rater_effects import difference_within_raters
 from cfl.evaluation.doubts import too_few_clusters, too_little_overlap
 from cfl.evaluation.verdict import (
     Assessment,
-    Side,
+    SystemSums,
     VerdictCriteria,
     assessment_of_means,
     without_intervals,
@@ -21,8 +21,8 @@ HIDDEN_SHARE = 0.5
 
 
 def assess_ab_test(
-    tested: Side,
-    control: Side,
+    tested: SystemSums,
+    control: SystemSums,
     criteria: VerdictCriteria,
     most_uneven: str | None,
     head_start: float = 0.0,
@@ -63,7 +63,7 @@ def assess_ab_test(
     return without_verdict(assessment, no_overlap)
 
 
-def _rate(arm: Side) -> Estimate:
+def _rate(arm: SystemSums) -> Estimate:
     """The share of its requests that are rated."""
     if arm.requests:
         return weighted_mean(arm.requests)

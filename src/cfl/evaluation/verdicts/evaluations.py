@@ -58,7 +58,7 @@ def evaluate_target(
     seen = SeenRows.of(target.trained_on | incumbent.trained_on, study.opened_logs)
     judge = Judge.of(study, model if target.has_outputs else None, seen, options)
     if study.availability and target.engines:
-        judge = judge.of_engines()
+        judge = judge.for_engines()
     best_engine = None
     if study.alternatives.has_texts or target.engines:
         best_engine = best_single_engine(judge)
@@ -96,8 +96,8 @@ def evaluate_two_logs(study: Study, options: JudgeOptions) -> Evaluation:
     """Judge an A/B test whose control is the study's last log, and whose tested arm is the rest."""
     judge = Judge.of(study, options=options)
     *tested_logs, control_log = study.logs
-    tested = replace(judge.evidence, logs=study.logs.read_as(tested_logs))
-    control = replace(judge.evidence, logs=study.logs.read_as([control_log]))
+    tested = replace(judge.evidence, logs=study.logs.with_logs(tested_logs))
+    control = replace(judge.evidence, logs=study.logs.with_logs([control_log]))
     return _evaluation(
         study,
         judge.ab_test(tested, control, is_randomised=False),

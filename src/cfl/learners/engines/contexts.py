@@ -28,7 +28,7 @@ def choose_contexts(study: Study, sample: Sequence[ShownRows]) -> list[Context]:
     The time is left out, since no later request will have one of the log's dates.
     """
     logs, blocks = study.logs, [shown.rows for shown in sample]
-    rows = Rows.head_of(blocks, sum(map(len, blocks)))
+    rows = Rows.first_rows(blocks, sum(map(len, blocks)))
     by_engine = np.concatenate([_engine_contrasts(shown, logs.systems) for shown in sample])
     contexts = _standardised([Context(None)], rows)
     for column in logs.newest.manifest.kept:

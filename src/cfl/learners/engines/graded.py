@@ -50,7 +50,7 @@ def sum_grades(
     grams: dict[float, NDArray[np.float64]] = defaultdict(lambda: np.zeros(()))
     products, total_weight = np.zeros((3, 3)), 0.0
     moments, positions, units = [], [], []
-    for batch in screened.all_blocks(MAX_GRADED_LISTS, seed):
+    for batch in screened.all_batches(MAX_GRADED_LISTS, seed):
         lists, table = Features(batch.rows.inputs), _order_columns(batch.rows, order)
         grades = np.concatenate(list(map(_grades, batch.feedback_items, lists.inputs)))
         is_graded = np.isfinite(grades[:, GRADE])
@@ -90,9 +90,9 @@ def sum_grades(
 
 def _grades(feedback: FeedbackItem, item: Input) -> NDArray[np.float64]:
     texts = [candidate.text for candidate in item.candidates]
-    first = feedback.stood_first(texts)
-    stood_first = [first is not None and canonical(text) == first for text in texts]
-    return np.c_[feedback.grades(texts), feedback.news(texts), stood_first]
+    first = feedback.first_seen(texts)
+    first_seen = [first is not None and canonical(text) == first for text in texts]
+    return np.c_[feedback.grades(texts), feedback.news(texts), first_seen]
 
 
 def _order_columns(rows: Rows, order: PrequentialOrder) -> pa.Table:

@@ -5,16 +5,16 @@ from typing import cast
 
 from cfl.errors import warn
 from cfl.evaluation.dependence import ERROR_RATE
-from cfl.evaluation.judge import Fold
+from cfl.evaluation.judge import TargetOnRows
 from cfl.evaluation.prequential_order import OrderRange
-from cfl.evaluation.seen_rows import rows_of
+from cfl.evaluation.seen_rows import training_hashes
 from cfl.evaluation.signals import rating_counts
 from cfl.evaluation.targets import PolicyTarget
 from cfl.features.choice_space import ChoiceSpace
 from cfl.learners.acceptance import FitEvidence
 from cfl.learners.engines.choice import EngineChoice
 from cfl.learners.engines.graded import GradeSums, sum_grades
-from cfl.learners.engines.prequential import BLOCK_STARTS, fit_in_turn
+from cfl.learners.engines.prequential import BLOCK_STARTS, fit_prequentially
 from cfl.learners.engines.ratings import RatingContrasts, read_contrasts
 from cfl.learners.engines.regression import prior_for
 from cfl.learners.engines.wording import describe_preferences
@@ -54,7 +54,7 @@ class EngineLearner:
 
     def fit(self) -> FitEvidence:
         ratings, grades = self.read_feedback()
-        self._fits = fit_in_turn(ratings, grades, prior_for(self.choice.space))
+        self._fits = fit_prequentially(ratings, grades, prior_for(self.choice.space))
         self.choice.adopt(self._fits.final)
         incumbent, p_value = self.choice.incumbent, self._fits.p_value
         self._is_incumbent = self.choice.policy.engines == [incumbent.engine]
@@ -65,7 +65,7 @@ class EngineLearner:
         if not self._is_incumbent:
             yield Trial(self._folds())
 
-    def _folds(self) -> Iterator[Fold]:
+    def _folds(self) -> Iterator[TargetOnRows]:
         for step in self._fits.steps:
             if step.share >= MIN_SHARE_TO_JUDGE:
                 self.choice.adopt(step.effects)
@@ -75,7 +75,7 @@ class EngineLearner:
     def accept(self) -> Policy:
         self._is_accepted = True
         self.choice.adopt(self._fits.final)
-        self.choice.policy.trained_on = rows_of(self.logs)
+        self.choice.policy.trained_on = training_hashes(self.logs)
         return self.choice.policy
 
     def keep(self, is_worse: bool) -> Policy | None:

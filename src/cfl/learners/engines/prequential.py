@@ -57,7 +57,7 @@ class _Predictions:
         return prequential_p_value(self.predicted * self.observed, self.units)
 
 
-def fit_in_turn(
+def fit_prequentially(
     ratings: Sequence[RatingContrasts], grades: Sequence[GradeSums], prior: Prior
 ) -> PrequentialFit:
     """Fit the effects before each block of the prequential order (Dawid 1984), and on all rows.

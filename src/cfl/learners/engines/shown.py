@@ -15,7 +15,7 @@ from cfl.evaluation.study.study import Study
 from cfl.features.contrasts import contrast_matrix
 from cfl.features.lists import Lists
 from cfl.feedback.rated_logs import ROW, RatedLogs, read_numbered
-from cfl.logging.lists import adapted
+from cfl.logging.lists import usable_rows
 from cfl.logging.schema import Rows
 from cfl.policies.policy import Policy
 from cfl.ridge import Vector
@@ -55,7 +55,9 @@ class ShownReader:
             is_sampled = random.random(len(table)) < limit / logs.rated
             table = table.filter(is_sampled & table["reward"].is_valid().to_numpy())
             start = 0
-            for rows in adapted(self.policy, log, log.blocks_of(shard, table.drop_columns(ROW))):
+            for rows in usable_rows(
+                self.policy, log, log.blocks_of(shard, table.drop_columns(ROW))
+            ):
                 listed = replace(rows, inputs=self.policy.with_fixed_lists(rows.inputs))
                 yield self._shown(listed, table.slice(start, len(rows)), log.is_stochastic)
                 start += len(rows)

@@ -54,4 +54,4 @@ def task_for(logs: RatedLogs, device: torch.device) -> OutputChoice | Routing:
 
 
 def _usable(ratings: list[RatedLogs]) -> list[RatedLogs]:
-    return [logs for logs in ratings if logs.rated and not logs.hold_only_faults]
+    return [logs for logs in ratings if logs.rated and not logs.have_only_wrong_outputs]

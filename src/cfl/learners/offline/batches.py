@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cfl.evaluation.held_out import can_judge
+from cfl.evaluation.held_out import held_out_and_unseen
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.evaluation.terms import RatedBatch
 from cfl.features.space import Features
@@ -91,7 +91,7 @@ class Preparer:
     def __call__(self, block: Rows) -> Prepared:
         block = block.take(range(math.ceil(len(block) * self.batching.share)))
         block = complete_lists(self.policy, block)
-        held_out = can_judge(block, self.seen)
+        held_out = held_out_and_unseen(block, self.seen)
         units = []
         for is_held_out in (False, True):
             rows = np.flatnonzero(held_out == is_held_out)

@@ -15,7 +15,7 @@ from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.loop import Epochs
 from cfl.learners.offline.batches import Batch, Batching, Prepared, Preparer
 from cfl.learners.offline.cache import cached
-from cfl.logging.lists import only_reranks, rows_for
+from cfl.logging.lists import only_reranks, usable_rated_rows
 from cfl.logging.schema import Rows
 from cfl.policies.policy import Policy
 from cfl.records import Location
@@ -121,7 +121,7 @@ def prepare_logs(
     for log in logs:
         if log.manifest.support == "truncated":
             warn(f"{log} was sampled with truncation, so it says nothing of the outputs cut off.")
-    blocks = rank_rows(rows for log in logs for rows in rows_for(policy, log))
+    blocks = rank_rows(rows for log in logs for rows in usable_rated_rows(policy, log))
     in_threads = reward_model.shares_threads and only_reranks(policy, logs)
     preparer = Preparer(policy, reward_model.predict, batching, seen)
     prepare = partial(workers.map, preparer, blocks, in_threads)

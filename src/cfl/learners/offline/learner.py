@@ -7,15 +7,15 @@ from itertools import pairwise
 
 from cfl.evaluation.edits import Edits, edits_on_held_out
 from cfl.evaluation.held_out import HeldOut
-from cfl.evaluation.judge import Fold
+from cfl.evaluation.judge import TargetOnRows
 from cfl.evaluation.prequential_order import OrderRange, PrequentialOrder
-from cfl.evaluation.seen_rows import SeenRows, rows_of
-from cfl.evaluation.signals import Signals, rating_counts
+from cfl.evaluation.seen_rows import SeenRows, training_hashes
+from cfl.evaluation.signals import OutputDependence, rating_counts
 from cfl.evaluation.study.study import Study
 from cfl.evaluation.targets import PolicyTarget
 from cfl.features.space import Features
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.learners.acceptance import RUNS_ON, FitEvidence
+from cfl.learners.acceptance import RUNAWAY_OUTPUTS, FitEvidence
 from cfl.learners.anchor import Anchor
 from cfl.learners.engines.pruning import leave_out_idle_engines
 from cfl.learners.loop import Validator, restore, snapshot
@@ -72,7 +72,7 @@ class GradientLearner:
     logs: RatedLogs
     reward_model: RewardModel
     learning: LearningPolicy
-    signals: Signals
+    signals: OutputDependence
     descent: Descent
     validator: Validator | None
     validates_by_bleu: bool
@@ -114,7 +114,7 @@ class GradientLearner:
             p_value=self.signals.p_value,
             gain=self.descent.history.gain if self.is_candidate else 0.0,
             rival="the starting policy" if self.setup.start_is_given else "the logging policy",
-            flaw=RUNS_ON if runs_on else None,
+            flaw=RUNAWAY_OUTPUTS if runs_on else None,
         )
 
     def _measure_start(self) -> None:
@@ -138,14 +138,14 @@ class GradientLearner:
             return
         # The held-out rows also chose among the iterates, unless references did.
         attempts = 1 if self.validates_by_bleu else self.descent.history.validations
-        held_out_fold: list[Fold] = [(self._target(), [HeldOut()])]
+        held_out_fold: list[TargetOnRows] = [(self._target(), [HeldOut()])]
         if self.setup.options.refit is False or self.logs.rated * FOLD_BOUNDS[0] < MIN_RATINGS:
             yield Trial(held_out_fold, attempts)
             return
         yield Trial(held_out_fold, attempts / FIRST_TRIAL_SHARE)
         yield Trial(self._prequential_folds(), 1 / (1 - FIRST_TRIAL_SHARE))
 
-    def _prequential_folds(self) -> Iterator[Fold]:
+    def _prequential_folds(self) -> Iterator[TargetOnRows]:
         """Learn from the rows before each bound, to be judged on those up to the next."""
         setup = replace(self.setup, cache=None, start_is_given=False)
         order = PrequentialOrder.of(setup.study, setup.seen)
@@ -180,7 +180,7 @@ class GradientLearner:
         if self.measure_edits:
             self.edits = self.measure_edits()
         self._refit()
-        self.policy.trained_on = self.learning.trained_before | rows_of(self.logs)
+        self.policy.trained_on = self.learning.trained_before | training_hashes(self.logs)
         return self.policy
 
     def _refit(self) -> None:
@@ -222,7 +222,7 @@ def prepare_gradient_learner(
     logs: RatedLogs,
     start: Policy,
     reward_model: RewardModel,
-    signals: Signals | None = None,
+    signals: OutputDependence | None = None,
 ) -> GradientLearner:
     """Prepare the logs' rows for the policy that learns, screen the feedback, and plan the steps.
 
@@ -242,7 +242,7 @@ def prepare_gradient_learner(
     if signals is None:
         # Where only a share of the rows is prepared, the ratings are not meant to teach.
         p_value = data.dependence() if learning.batching.share == 1 else 1.0
-        signals = Signals.of(logs, reward_model, p_value, options.seed)
+        signals = OutputDependence.of(logs, reward_model, p_value, options.seed)
 
     estimator = default_estimator(data, logs)
     plan = make_plan(
@@ -274,7 +274,11 @@ def prepare_gradient_learner(
 
 
 def _feedback_objective(
-    setup: GradientSetup, logs: RatedLogs, learning: LearningPolicy, data: Dataset, signals: Signals
+    setup: GradientSetup,
+    logs: RatedLogs,
+    learning: LearningPolicy,
+    data: Dataset,
+    signals: OutputDependence,
 ) -> FeedbackObjective | None:
     if setup.options.published or not signals.screened_feedback:
         return None

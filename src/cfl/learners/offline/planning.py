@@ -15,7 +15,7 @@ from cfl.learners.offline.feedback_losses.rerankers import RerankerFeedbackLoss
 from cfl.learners.offline.plan import OfflineOptions
 from cfl.learners.recipes import TrainingOptions, recipe_for
 from cfl.learners.starting import learning_network, learning_reranker
-from cfl.logging.lists import rows_for
+from cfl.logging.lists import usable_rated_rows
 from cfl.logging.schema import Rows
 from cfl.policies.gibbs import CALIBRATION_INPUTS, GibbsRanker
 from cfl.policies.neural import NeuralDecoder
@@ -65,7 +65,7 @@ def first_rows(start: Policy, logs: RatedLogs, options: TrainingOptions) -> Rows
         reader = decoder_alone(start)
         if _family(start, logs, options) == "gibbs":
             reader.ranker = GibbsRanker()
-    rows = Rows.head_of(rows_for(reader, logs.newest_rated), CALIBRATION_INPUTS)
+    rows = Rows.first_rows(usable_rated_rows(reader, logs.newest_rated), CALIBRATION_INPUTS)
     return replace(rows, inputs=start.with_candidates(rows.inputs))
 
 
@@ -90,7 +90,7 @@ def learning_policy(start: Policy, logs: RatedLogs, options: OfflineOptions) -> 
         reranker, _ = with_ranker(start, rows.inputs)
         decoder.sharpness = gibbs_of(reranker).alpha
         batching = _network_batching(decoder, logs, options)
-        drift = measure_drift(decoder, rows_for(start, logs.newest_rated))
+        drift = measure_drift(decoder, usable_rated_rows(start, logs.newest_rated))
         feedback_loss = NetworkFeedbackLoss(policy, decoder, options.tokens_per_pass(decoder))
     return LearningPolicy(
         policy=policy,

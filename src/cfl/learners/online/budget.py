@@ -15,7 +15,7 @@ from cfl.rewards.asking import ask
 from cfl.rewards.protocol import Reward
 from cfl.runtime import ranks
 from cfl.storage.folder import Folder
-from cfl.storage.jobs import contents
+from cfl.storage.jobs import stored_names
 
 Rating = tuple[str, str, float]
 """A source, an output and its reward."""
@@ -30,7 +30,7 @@ class StoredRatings:
         self.ratings: list[Rating] = ranks.from_first(self._read)
 
     def _read(self) -> list[Rating]:
-        requests = (json.loads(self.folder.read(name)) for name in contents(self.folder))
+        requests = (json.loads(self.folder.read(name)) for name in stored_names(self.folder))
         return [tuple(rating) for request in requests for rating in request]
 
     def add(self, ratings: Sequence[Rating]) -> None:

@@ -31,7 +31,7 @@ from cfl.records import Input, Reference
 from cfl.rewards.base import GivenReward
 from cfl.rewards.corpus_metrics import CorpusMetric
 from cfl.rewards.protocol import Reward
-from cfl.rewards.references import each_of
+from cfl.rewards.references import reference_texts
 from cfl.runtime.progress import chunks
 
 MAX_HELD_OUT = 1000
@@ -62,7 +62,7 @@ def maximise_likelihood(
     """
     sources, targets = [], []
     for item, reference in zip(inputs, references, strict=True):
-        for text in each_of(reference):
+        for text in reference_texts(reference):
             sources.append(item)
             targets.append(text)
     pairs, skipped = encode_pairs(decoder, sources, targets)

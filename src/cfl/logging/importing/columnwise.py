@@ -67,7 +67,9 @@ def _type_of(column: Column) -> pa.DataType:
     return pa.null() if isinstance(column, list) else column.type
 
 
-def meanings(convert: Callable[..., Any], result_type: pa.DataType, *columns: Column) -> pa.Array:
+def convert_cells(
+    convert: Callable[..., Any], result_type: pa.DataType, *columns: Column
+) -> pa.Array:
     """Call `convert` with each row's cells of the columns, and return the [B] results.
 
     For a single column it is called once for each distinct value.
@@ -96,7 +98,7 @@ def _convert_the_rest(
         return ordinary
     rows = pc.indices_nonzero(ordinary.is_null()).to_numpy()
     try:
-        others = meanings(convert, ordinary.type, take_rows(column, rows))
+        others = convert_cells(convert, ordinary.type, take_rows(column, rows))
     except BadCell as error:
         raise BadCell(int(rows[error.row]), error) from None
     return pc.replace_with_mask(ordinary, ordinary.is_null(), others)
@@ -139,7 +141,7 @@ def messages(column: Column, role: str) -> pa.Array:
 def ids(key_columns: Sequence[Column]) -> pa.Array:
     """Return each row's id, from the one or more columns of its key."""
     if len(key_columns) > 1:
-        return meanings(as_id, pa.string(), *key_columns)
+        return convert_cells(as_id, pa.string(), *key_columns)
     trimmed = pc.utf8_trim_whitespace(_ordinary_texts(key_columns[0]))
     is_special = pc.or_(pc.equal(trimmed, ""), pc.ends_with(trimmed, ".0"))
     return _convert_the_rest(_null_where(trimmed, is_special), as_id, key_columns[0])

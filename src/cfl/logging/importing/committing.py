@@ -8,8 +8,9 @@ from cfl.logging.importing.incoming import IncomingRows
 from cfl.logging.importing.manifest_update import check_rows_fit, manifest_with
 from cfl.logging.importing.merging import Merger
 from cfl.logging.journal import summaries
+from cfl.logging.manifest import Manifest
 from cfl.logging.schema import REPLACED
-from cfl.logging.store import Log, Manifest
+from cfl.logging.store import Log
 from cfl.logging.update import LogUpdate
 from cfl.logging.writing import Writer
 from cfl.storage.jobs import Job
@@ -41,10 +42,10 @@ def commit_import(
             if manifest is None:
                 break
             writer.pause_feedback()
-            if not merger.contains(writer.waiting_feedback()).any():
+            if not merger.contains(writer.ids_with_waiting_feedback()).any():
                 update.commit(manifest)
                 break
-        writer.take_entries(writer.journal)
+        writer.move_entries(writer.journal)
     log = Log(writer.folder.url)
     changed_shards = [shard for shard in log.manifest.shards if shard not in shards_before]
     tables = (log.read_shard(shard, summaries.COLUMNS) for shard in changed_shards)

@@ -37,7 +37,7 @@ class Condition:
     column: str
     sign: str
     value: str
-    heeds_case: bool = False
+    is_case_sensitive: bool = False
 
     @classmethod
     def of(cls, text: str) -> "Condition":
@@ -83,7 +83,7 @@ class Condition:
             number = as_number(text, decimal_comma=True)
             return compare(number, as_number(self.value, decimal_comma=True))
         text, value = canonical(text), canonical(self.value)
-        if self.heeds_case:
+        if self.is_case_sensitive:
             return compare(text, value)
         return compare(text.casefold(), value.casefold())
 

@@ -13,16 +13,15 @@ from cfl.errors import CflError, first_line
 from cfl.logging.forgotten import ForgottenIds
 from cfl.logging.importing.blocks import blocks_of, take_block_rows
 from cfl.logging.importing.candidate_rows import gather_requests
-from cfl.logging.importing.columnwise import BadCell, as_list, meanings
+from cfl.logging.importing.columnwise import BadCell, as_list, convert_cells
 from cfl.logging.importing.kept_kinds import KeptColumn
 from cfl.logging.importing.layout import KEPT_PREFIX, Layout
-from cfl.logging.readers.columns import loose
 from cfl.logging.readers.protocol import Block, Cells
 from cfl.logging.readers.registry import reader_for
 from cfl.logging.schema import (
-    DETAILS,
     EDITOR,
     MAX_SYSTEMS,
+    OPTIONAL_COLUMNS,
     SCHEMA,
     SYSTEM,
     systems_in,
@@ -34,6 +33,7 @@ from cfl.runtime.progress import progress_bar
 from cfl.runtime.threads import in_threads
 from cfl.storage.spool import Spool
 from cfl.storage.text_files import WrongEncoding, file_digest
+from cfl.texts import loose_name
 
 SPOOLED_BYTES = 16 << 20
 
@@ -98,7 +98,7 @@ class IncomingRows:
         try:
             for condition in layout.conditions:
                 tested = block.columns[layout.names.index(condition.column)]
-                is_met = meanings(condition.holds, pa.bool_(), tested)
+                is_met = convert_cells(condition.holds, pa.bool_(), tested)
                 block = take_block_rows(block, np.flatnonzero(is_met))
             cells = dict(zip(layout.names, block.columns, strict=False))
             converted = layout.convert(cells, file.decimal_comma_is_usual)
@@ -136,10 +136,10 @@ class IncomingRows:
     def _respell_engines(self, names: pa.ChunkedArray) -> pa.Array:
         """Give names that differ only in case or punctuation the spelling that was known first."""
         known = set(self._engines)
-        first_spellings = {loose(name): name for name in reversed(self._engines)}
+        first_spellings = {loose_name(name): name for name in reversed(self._engines)}
         distinct = names.drop_null().unique()
         spellings = [
-            name if name in known else first_spellings.setdefault(loose(name), name)
+            name if name in known else first_spellings.setdefault(loose_name(name), name)
             for name in distinct.to_pylist()
         ]
         self._engines = list(dict.fromkeys(self._engines + spellings))
@@ -151,7 +151,7 @@ class IncomingRows:
         self._tables.append(table)
         self.rows += len(table)
         self.explored |= bool(table["log_propensity"].to_numpy().any())
-        details = set(DETAILS) & set(table.column_names)
+        details = set(OPTIONAL_COLUMNS) & set(table.column_names)
         self.filled |= {name for name in details if table[name].null_count < len(table)}
         self.systems |= systems_in(table)
 

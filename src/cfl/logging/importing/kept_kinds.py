@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from cfl.errors import CflError, warn
 from cfl.logging.importing.cells import MAYBE_THOUSANDS, is_blank, is_quantity
-from cfl.logging.readers.columns import loose
 from cfl.logging.store import Log
+from cfl.texts import loose_name
 
 GROUPED_DIGITS = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 SHORT_DECIMAL = re.compile(r"\d+\.\d")
@@ -81,7 +81,7 @@ def kept_kinds(log: Log | None, incoming: Sequence[KeptColumn]) -> dict[str, str
     """Return the kind of each kept column that the log will have after the import."""
     kinds = dict(log.manifest.kept) if log else {}
     for column in incoming:
-        if column.name not in kinds and loose(column.name) in map(loose, kinds):
+        if column.name not in kinds and loose_name(column.name) in map(loose_name, kinds):
             raise CflError(
                 f"--keep {column.name}: the log spells it differently. Its columns: "
                 f"{', '.join(kinds)}."

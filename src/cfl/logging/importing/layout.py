@@ -14,7 +14,7 @@ from cfl.features.tokens import hash_token
 from cfl.logging.feedback.kinds import STORED_KINDS, StoredFeedback, StoredPreferences
 from cfl.logging.importing import columnwise
 from cfl.logging.importing.cells import RewardScale, as_flag, as_id, as_text, is_blank
-from cfl.logging.importing.columnwise import Column, meanings, refuse_rows
+from cfl.logging.importing.columnwise import Column, convert_cells, refuse_rows
 from cfl.logging.importing.conditions import Condition
 from cfl.logging.readers.protocol import Dialect
 from cfl.logging.schema import EDITOR, FEATURES, SCHEMA, SYSTEM
@@ -68,16 +68,18 @@ class Layout:
         for kind in kinds:
             columns[kind.column] = _read_feedback(kind, by_role)
         if "x" in by_role and "y" not in by_role:
-            columns["y"] = meanings(_output_of_pair, pa.string(), columns[StoredPreferences.column])
+            columns["y"] = convert_cells(
+                _output_of_pair, pa.string(), columns[StoredPreferences.column]
+            )
         if "rater" in by_role:
-            raters = meanings(_as_rater, pa.string(), by_role["rater"])
+            raters = convert_cells(_as_rater, pa.string(), by_role["rater"])
             columns[RATER] = pc.if_else(columns["reward"].is_nan(), None, raters)
             if kinds:
                 has_feedback = reduce(pc.or_, [columns[kind.column].is_valid() for kind in kinds])
                 columns[EDITOR] = pc.if_else(has_feedback, raters, None)
 
         if "system" in by_role:
-            columns[SYSTEM] = meanings(_as_engine, pa.string(), by_role["system"])
+            columns[SYSTEM] = convert_cells(_as_engine, pa.string(), by_role["system"])
             refuse_rows(pc.equal(columns[SYSTEM], ""), f"{self.roles['system']!r} names no engine")
         was_shown = np.ones(size, dtype=bool)
         if "shown" in by_role:
@@ -93,7 +95,7 @@ class Layout:
 
     def _candidate_columns(self, cells: Mapping[str, Column], size: int) -> dict[str, pa.Array]:
         as_shown = partial(as_flag, question="the row was shown")
-        shown = meanings(as_shown, pa.bool_(), cells[self.roles["shown"]])
+        shown = convert_cells(as_shown, pa.bool_(), cells[self.roles["shown"]])
         scores = np.zeros(size)
         if "score" in self.roles:
             scores = columnwise.finite_numbers(cells[self.roles["score"]])
@@ -115,7 +117,7 @@ def _read_feedback(kind: type[StoredFeedback], by_role: Mapping[str, Column]) ->
     def read(*cells: Any) -> Any:
         return kind.read(dict(zip(roles, cells, strict=True)))
 
-    return meanings(read, SCHEMA.field(kind.column).type, *[by_role[role] for role in roles])
+    return convert_cells(read, SCHEMA.field(kind.column).type, *[by_role[role] for role in roles])
 
 
 def _as_rater(cell: Any) -> str | None:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from cfl.errors import CflError, first_line
 from cfl.logging.readers.protocol import Block
 from cfl.records import Location
+from cfl.texts import loose_name
 
 NAMES_SHOWN = 20
 MAX_LINES_ABOVE_HEADER = 50
@@ -41,11 +42,6 @@ class LocatedColumn:
             ) from None
 
 
-def loose(name: str) -> str:
-    """Return a form of a name that ignores letter case, spacing, hyphens and underscores."""
-    return re.sub(r"[\s_-]+", " ", name.strip().casefold())
-
-
 def _column_and_path_splits(name: str) -> list[tuple[str, str]]:
     """Return each way to read a name as a column and a path within it, the longest column first."""
     ends = [step.start() for step in PATH_STEP.finditer(name)] + [len(name)]
@@ -54,10 +50,10 @@ def _column_and_path_splits(name: str) -> list[tuple[str, str]]:
 
 def count_named(names: Sequence[str], cells: Sequence[str]) -> int:
     """Count the names that a row would have a column for, if it were the header."""
-    present = {loose(cell) for cell in cells}
+    present = {loose_name(cell) for cell in cells}
     count = 0
     for name in names:
-        count += any(loose(column) in present for column, _ in _column_and_path_splits(name))
+        count += any(loose_name(column) in present for column, _ in _column_and_path_splits(name))
     return count
 
 
@@ -66,7 +62,11 @@ def locate(name: str, header: Sequence[str], path: Location) -> LocatedColumn | 
     for column, json_path in _column_and_path_splits(name):
         places = [place for place, title in enumerate(header) if title == column]
         if not places:
-            places = [place for place, title in enumerate(header) if loose(title) == loose(column)]
+            places = [
+                place
+                for place, title in enumerate(header)
+                if loose_name(title) == loose_name(column)
+            ]
         if len(places) > 1:
             raise CflError(
                 f"{path} has {len(places)} columns called {column!r}. Rename all but one."

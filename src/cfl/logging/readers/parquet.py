@@ -11,7 +11,7 @@ import pyarrow as pa
 from cfl.errors import CflError, first_line
 from cfl.logging.readers.columns import locate_all, select_block
 from cfl.logging.readers.protocol import Block, Cells, Dialect
-from cfl.logging.schema import DETAILS
+from cfl.logging.schema import OPTIONAL_COLUMNS
 from cfl.records import Location
 from cfl.storage.arrow_input import ParquetReader
 
@@ -25,7 +25,7 @@ def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
         header = file.schema.names
     # Rows that were saved from a log bring along what no option could name.
     is_from_log = {"x", "y", "bucket", "candidates"} <= set(header) and {"x", "y"} <= set(names)
-    carried = [name for name in DETAILS if is_from_log and name in header]
+    carried = [name for name in OPTIONAL_COLUMNS if is_from_log and name in header]
     return Cells(_blocks(path, [*names, *carried]), "row", carried=carried)
 
 

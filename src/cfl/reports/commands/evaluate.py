@@ -6,7 +6,7 @@ from typing import Any
 from cfl.estimators.intervals import Interval
 from cfl.evaluation.verdicts.evaluations import Evaluation
 from cfl.logging.scale import Scale
-from cfl.reports.advice import what_next
+from cfl.reports.advice import next_step_sections
 from cfl.reports.layout import paragraph, table
 from cfl.reports.result import VERDICT_EXIT_STATUS, Result, json_values
 from cfl.reports.wording import best_engine_text, edits_paragraph, gain_cells
@@ -32,7 +32,7 @@ class EvaluateResult(Evaluation, Result):
             if self.assumed:
                 sections.append(paragraph(self.assumed))
             sections += [paragraph("Note:", note) for note in self.notes]
-        return sections + what_next(self.next_command)
+        return sections + next_step_sections(self.next_command)
 
     def exit_status(self, by_verdict: bool) -> int:
         return VERDICT_EXIT_STATUS[self.verdict] if by_verdict else 0

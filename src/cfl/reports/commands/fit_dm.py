@@ -6,7 +6,7 @@ from cfl.evaluation.agreement import Agreement
 from cfl.evaluation.within_source import WithinSource
 from cfl.feedback.screened import FeedbackCounts
 from cfl.logging.scale import Scale
-from cfl.reports.advice import what_next
+from cfl.reports.advice import next_step_sections
 from cfl.reports.layout import paragraph, table
 from cfl.reports.result import Result
 from cfl.reports.wording import feedback_sections
@@ -64,7 +64,7 @@ class FitDmResult(Result):
             *sections,
             *feedback_sections(self.feedback),
             table(ranked[:IMPORTANCES_SHOWN], ("what its trees look at, besides words", "share")),
-            *what_next(self.next_command),
+            *next_step_sections(self.next_command),
         ]
 
     def _remarks(self, explained: float) -> list[str]:

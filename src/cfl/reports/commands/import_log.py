@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from cfl.reports.advice import what_next
+from cfl.reports.advice import next_step_sections
 from cfl.reports.layout import paragraph
 from cfl.reports.result import Result
 from cfl.reports.wording import log_size_text
@@ -45,7 +45,7 @@ class ImportResult(Result):
             if any(left_out.values())
             else None,
         )
-        return [answer, *what_next(self.next_command)]
+        return [answer, *next_step_sections(self.next_command)]
 
 
 def _counts_text(counts: dict[str, int]) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from cfl.logging.scale import Scale
 from cfl.logging.statistics import Spread
-from cfl.reports.advice import what_next
+from cfl.reports.advice import next_step_sections
 from cfl.reports.layout import paragraph, table
 from cfl.reports.result import Result
 from cfl.texts import counted
@@ -50,7 +50,7 @@ class InspectResult(Result):
                 " It never explores, so it can teach a model, but cannot prove that one is better."
             )
         facts = table((label, text) for label, text in self._facts() if text)
-        advice = [] if self.problems else what_next(self.next_command)
+        advice = [] if self.problems else next_step_sections(self.next_command)
         return [paragraph(answer), facts, *advice]
 
     def exit_status(self, by_verdict: bool) -> int:

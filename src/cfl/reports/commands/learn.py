@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cfl.learners.outcome import LearnOutcome
 from cfl.reports import wording
-from cfl.reports.advice import what_next
+from cfl.reports.advice import next_step_sections
 from cfl.reports.layout import paragraph, table
 from cfl.reports.result import VERDICT_EXIT_STATUS, Result
 from cfl.texts import in_words
@@ -37,7 +37,7 @@ class LearnResult(LearnOutcome, Result):
         sections.append(table(self._facts().items()))
         if self.assumed:
             sections.append(paragraph(self.assumed))
-        return sections + what_next(self.next_command)
+        return sections + next_step_sections(self.next_command)
 
     def exit_status(self, by_verdict: bool) -> int:
         verdict = "worse" if self.why_unchanged else self.verdict

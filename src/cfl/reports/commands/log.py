@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from cfl.reports.advice import what_next
+from cfl.reports.advice import next_step_sections
 from cfl.reports.layout import paragraph, table
 from cfl.reports.result import Result
 from cfl.reports.wording import log_size_text
@@ -31,4 +31,4 @@ class LogResult(Result):
         facts = {"mean reward": self.mean_reward, "feedback": self.reward, **self.feedback}
         if known := [(label, value) for label, value in facts.items() if value is not None]:
             sections.append(table(known))
-        return sections + what_next(self.next_command)
+        return sections + next_step_sections(self.next_command)

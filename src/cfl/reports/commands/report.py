@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cfl.reports.advice import what_next
+from cfl.reports.advice import next_step_sections
 from cfl.reports.layout import paragraph
 from cfl.reports.result import Result
 
@@ -19,4 +19,4 @@ class ReportResult(Result):
 
     def sections(self) -> list[str]:
         answer = paragraph(f"Wrote {self.out}.", self.conclusion)
-        return [answer, *what_next(self.next_command)]
+        return [answer, *next_step_sections(self.next_command)]

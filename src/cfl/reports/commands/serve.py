@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from cfl.reports.advice import what_next
+from cfl.reports.advice import next_step_sections
 from cfl.reports.layout import paragraph
 from cfl.reports.result import Result
 
@@ -17,4 +17,4 @@ class ServeResult(Result):
 
     def sections(self) -> list[str]:
         size = f"{self.out} holds {self.rows:,} rows, {self.rated:,} of them rated."
-        return [paragraph("The server has stopped.", size), *what_next(self.next_command)]
+        return [paragraph("The server has stopped.", size), *next_step_sections(self.next_command)]

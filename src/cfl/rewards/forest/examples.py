@@ -64,7 +64,7 @@ def shown_examples(
 ) -> Examples:
     """Return the features of one output for each input, which must be in its list."""
     lists = Features(inputs)
-    shown = lists.entries_of(range(len(inputs)), outputs)
+    shown = lists.find_entries(range(len(inputs)), outputs)
     assert (shown >= 0).all()
     pairs = zip(inputs, shown.tolist(), strict=True)
     alone = Features([replace(item, candidates=[lists.candidates[k]]) for item, k in pairs])

@@ -60,12 +60,12 @@ class ForestModel(RewardModel):
         distinct = {id(item): item for item in inputs}
         rows = {key: row for row, key in enumerate(distinct)}
         lists = Features(list(distinct.values()))
-        return self.of_outputs(lists, [rows[id(item)] for item in inputs], outputs)
+        return self.predict_outputs(lists, [rows[id(item)] for item in inputs], outputs)
 
-    def of_outputs(
+    def predict_outputs(
         self, features: Features, rows: Sequence[int], outputs: Sequence[str]
     ) -> NDArray[np.float64]:
-        entries, predictions = features.entries_of(rows, outputs), np.zeros(len(outputs))
+        entries, predictions = features.find_entries(rows, outputs), np.zeros(len(outputs))
         is_listed = entries >= 0
         if unlisted := np.flatnonzero(~is_listed).tolist():
             inputs = [features.inputs[rows[k]] for k in unlisted]
@@ -104,7 +104,7 @@ class ForestModel(RewardModel):
             predictions *= self.plausibility.discount(features, listed, knows_lists)[:, None]
         return predictions.clip(max=1)
 
-    def of_logged(self, rows: RatedRows) -> NDArray[np.float64]:
+    def predict_logged(self, rows: RatedRows) -> NDArray[np.float64]:
         inputs = rows.inputs if self.space.uses_lists else without_lists(rows.inputs, rows.texts)
         return self(inputs, rows.texts)
 

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from cfl.evaluation.held_out import can_judge
+from cfl.evaluation.held_out import held_out_and_unseen
 from cfl.evaluation.seen_rows import SeenRows
 from cfl.feedback.screened import FeedbackBatch, FeedbackCounts, ScreenedFeedback
 from cfl.learners.offline.dataset import Split
-from cfl.logging.lists import adapted
+from cfl.logging.lists import usable_rows
 from cfl.policies.policy import Policy
 from cfl.runtime import ranks
 from cfl.runtime.progress import chunks, tracked
@@ -119,9 +119,9 @@ def _prepare_term(loss: FeedbackLoss, screened: ScreenedFeedback, seen: SeenRows
     examples, unusable = Split(), Counter[str]()
     blocks = ((log, block) for log in screened.logs for block in screened.blocks(log))
     for log, block in tracked(blocks, f"preparing {screened.kind.name}", None, "block"):
-        block = replace(block, rows=next(adapted(loss.policy, log, [block.rows])))
+        block = replace(block, rows=next(usable_rows(loss.policy, log, [block.rows])))
         block = block.take(range(len(block))[ranks.share(len(block))])
-        held_out = can_judge(block.rows, seen)
+        held_out = held_out_and_unseen(block.rows, seen)
         for is_held_out in (False, True):
             if part := block.take(np.flatnonzero(held_out == is_held_out)):
                 for example, items in loss.prepare(part, unusable):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cfl.features.tokens import gravity_of_pieces
+from cfl.features.tokens import worst_marks
 from cfl.feedback.base import FeedbackItem
 from cfl.feedback.screened import FeedbackBatch
 from cfl.learners.target_tokens import encode_pairs, token_places
@@ -59,7 +59,7 @@ def token_example(
     """Weigh the tokens of a marked or corrected text, which `target` spells."""
     severity = np.zeros(len(target))
     if marked.spans:
-        severity = gravity_of_pieces(token_places(network, marked.text, target), marked.spans)
+        severity = worst_marks(token_places(network, marked.text, target), marked.spans)
     is_right = severity == 0
     follows_right = np.append(True, is_right[:-1])
     right = np.where(is_right & marked.rest_is_right, 1.0, 0.0)
