@@ -15,9 +15,9 @@ from common import parser, run_all, scratch, show
 from mqm import TestSet, chrf_sets, mqm_sets
 
 import cfl
-from cfl.evaluation.incumbent import Incumbent
-from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.splits.seen_rows import SeenRows
 from cfl.evaluation.study.study import Study, StudyOptions
+from cfl.evaluation.verdicts.incumbent import Incumbent
 from cfl.features.space import Features
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.engines import choice, ratings, regression

@@ -8,8 +8,8 @@ import pandas as pd
 from common import parser, scratch, show
 
 import cfl
-from cfl.evaluation.terms import Terms
-from cfl.evaluation.verdict import BETTER, SystemSums, VerdictCriteria, assess
+from cfl.evaluation.verdicts.assessment import BETTER, SystemSums, VerdictCriteria, assess
+from cfl.evaluation.weighting.terms import Terms
 from cfl.storage.folds import source_buckets
 
 MQM_FLOOR = -25

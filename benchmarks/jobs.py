@@ -131,7 +131,7 @@ def plain_log_probs(model: Any, sources: Any, labels: Any) -> tuple[Any, Any]:
 def cfl_dc(log: str, device: str) -> dict[str, float]:
     import numpy as np
 
-    from cfl.estimators.table import ESTIMATORS
+    from cfl.estimators.formula import ESTIMATORS
     from cfl.learners.offline.batches import Batching, Preparer
     from cfl.learners.offline.objective import Objective
     from cfl.learners.recipes import FORWARD_TOKENS
@@ -167,9 +167,10 @@ def plain_dc(log: str, device: str) -> dict[str, float]:
 def cfl_bandit(log: str, device: str) -> dict[str, float]:
     from cfl.features.space import Features
     from cfl.policies.policy import Policy
+    from cfl.records import Input
 
     policy = cfl_network(log, device)
-    batches = [rows.without_lists().inputs for rows in logged_batches(log)]
+    batches = [[Input(item.text) for item in rows.inputs] for rows in logged_batches(log)]
 
     def step(index: int) -> None:
         inputs = batches[index]

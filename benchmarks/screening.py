@@ -20,7 +20,7 @@ HEADERS = ["left out", "real", "spam", "the source", "a third language", "anothe
 def share_left_out(rows: list[tuple[str, str]], corrections: list[str], counted: range) -> str:
     """Screen the corrections of some (source, output) rows, and report on the counted ones."""
     kind = Corrections()
-    kind.study(rows, zip(rows, corrections, strict=True))
+    kind.calibrate(rows, zip(rows, corrections, strict=True))
 
     def is_left_out(row: int) -> bool:
         try:

@@ -170,7 +170,9 @@ class WordCounter(RewardModel):
     @staticmethod
     def fit(ratings, options):
         rows, models = next(ratings.sample(1.0, options.seed)), map(WordCounter, ("bad", "good"))
-        fits = [Fit(m, Accuracy.of(m(rows.inputs, rows.texts), rows.rewards), {}) for m in models]
+        fits = [
+            Fit(m, Accuracy.measure(m(rows.inputs, rows.texts), rows.rewards), {}) for m in models
+        ]
         return max(fits, key=lambda fit: fit.out_of_fold.correlation)
 
     @staticmethod

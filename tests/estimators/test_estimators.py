@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cfl.estimators.degeneracy import LoggedMass, degeneracy
+from cfl.estimators.formula import DETERMINISTIC_TWIN, ESTIMATORS, optimal_control
 from cfl.estimators.intervals import Estimate
 from cfl.estimators.moments import Moments
-from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS, optimal_control
 from cfl.settings.learning import EstimatorName
 
 
@@ -39,7 +39,7 @@ def moments_of(name, theta, rows):
     log_policy = theta.log_softmax(1)
     log_weight = ESTIMATORS[name].log_weight(log_policy[x, y], LOGGING[x, y].log())
     direct = (log_policy.exp() * PREDICTION).sum(1)
-    return Moments.of(REWARD[x, y], log_weight, PREDICTION[x, y], direct[x])
+    return Moments.from_rows(REWARD[x, y], log_weight, PREDICTION[x, y], direct[x])
 
 
 def written_out(name, theta, rows):
@@ -122,7 +122,7 @@ def best_probabilities(name, rewards, propensity):
     estimator, grid = ESTIMATORS[name], [0.0, 0.01, 0.5, 1.0]
     values = {
         point: estimator.value(
-            Moments.of(rewards, estimator.log_weight(tensor(point).log(), propensity.log()))
+            Moments.from_rows(rewards, estimator.log_weight(tensor(point).log(), propensity.log()))
         ).item()
         for point in itertools.product(grid, repeat=len(rewards))
     }
@@ -148,39 +148,47 @@ def test_theorem_2_only_the_best_row_keeps_any_probability(name):
 )
 def test_degeneracies_are_told_apart(after, expected):
     rewards = torch.linspace(1, 0, 20)
-    states = [LoggedMass.of(Moments.of(rewards, tensor(p).log())) for p in ([0.4] * 20, after)]
+    states = [
+        LoggedMass.from_moments(Moments.from_rows(rewards, tensor(p).log()))
+        for p in ([0.4] * 20, after)
+    ]
     message = degeneracy(*states)
     assert message is None if expected is None else expected in message
 
 
 def test_log_probabilities_near_minus_2000_give_finite_correct_estimates():
     rewards, log_target = tensor([1.0, 0.0]), tensor([-2000.0, -2000.0 - math.log(3)])
-    tiny = Moments.of(rewards, log_target)
+    tiny = Moments.from_rows(rewards, log_target)
     assert ESTIMATORS["dpm-r"].value(tiny).item() == pytest.approx(0.75)
-    ratio = Moments.of(
+    ratio = Moments.from_rows(
         rewards, ESTIMATORS["ips"].log_weight(log_target, tensor([-2001.0, -2000.0]))
     )
     assert ESTIMATORS["ips"].value(ratio).item() == pytest.approx(math.e / 2)
-    assert ESTIMATORS["dpm-r"].value(tiny + Moments.of(tensor([0.2]), tensor([0.0]))).item() == 0.2
+    assert (
+        ESTIMATORS["dpm-r"].value(tiny + Moments.from_rows(tensor([0.2]), tensor([0.0]))).item()
+        == 0.2
+    )
 
 
 def test_a_constant_reward_has_no_error_when_reweighted():
-    moments = Moments.of(torch.ones(100), tensor([0.1] * 90 + [9.1] * 10).log())
+    moments = Moments.from_rows(torch.ones(100), tensor([0.1] * 90 + [9.1] * 10).log())
     assert ESTIMATORS["ips-r"].value(moments).item() == pytest.approx(1)
-    assert Estimate.of(ESTIMATORS["ips-r"], moments).error == pytest.approx(0, abs=1e-12)
+    assert Estimate.from_moments(ESTIMATORS["ips-r"], moments).error == pytest.approx(0, abs=1e-12)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_identical_rows_have_no_negative_variance(name):
     same = tensor([0.751] * 100)
-    moments = Moments.of(same, torch.zeros(100), same, same)
+    moments = Moments.from_rows(same, torch.zeros(100), same, same)
     assert ESTIMATORS[name].value(moments).item() == pytest.approx(0.751)
-    assert 0 <= Estimate.of(ESTIMATORS[name], moments).error < 1e-12
+    assert 0 <= Estimate.from_moments(ESTIMATORS[name], moments).error < 1e-12
     assert optimal_control(moments) == 1
 
 
 def test_rows_of_one_source_count_as_one_observation():
     rewards = torch.rand(50, generator=torch.Generator().manual_seed(0)).double()
-    copies = Moments.of(rewards.repeat(9), torch.zeros(450), bucket=torch.arange(50).repeat(9))
-    error = Estimate.of(ESTIMATORS["ips"], copies).error
+    copies = Moments.from_rows(
+        rewards.repeat(9), torch.zeros(450), bucket=torch.arange(50).repeat(9)
+    )
+    error = Estimate.from_moments(ESTIMATORS["ips"], copies).error
     assert error == pytest.approx(rewards.std().item() / math.sqrt(50))

@@ -8,7 +8,7 @@ import pytest
 from support.worlds import ENGINES, evaluated, imported, learned, texts, thumbs, with_lists
 
 import cfl
-from cfl.evaluation.judge import Judge
+from cfl.evaluation.verdicts.judge import Judge
 from cfl.learners.acceptance import RATED_WORSE, FitEvidence, why_to_keep
 from cfl.storage.folds import BUCKETS
 

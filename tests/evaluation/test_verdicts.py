@@ -13,8 +13,8 @@ from support.toy import write_lines
 import cfl
 from cfl.estimators.intervals import ConfidenceLevel, mean_reward
 from cfl.estimators.moments import Moments
-from cfl.evaluation.dependence import contrasts
-from cfl.evaluation.terms import RatedBatch
+from cfl.evaluation.output_dependence.p_values import contrasts
+from cfl.evaluation.weighting.terms import RatedBatch
 
 
 @pytest.fixture
@@ -76,7 +76,9 @@ def test_ten_looks(draw, sequential, least, most):
     for _ in range(80):
         seen, intervals = Moments.empty(), []
         for day in torch.arange(3000).split(300):
-            seen += Moments.of(torch.tensor(thumbs(draw, 0.5, 300)), torch.zeros(300), bucket=day)
+            seen += Moments.from_rows(
+                torch.tensor(thumbs(draw, 0.5, 300)), torch.zeros(300), bucket=day
+            )
             intervals.append(mean_reward(seen).interval(ConfidenceLevel(sequential=sequential)))
         alarms += any(not one.low < 0.5 < one.high for one in intervals)
     assert least <= alarms <= most

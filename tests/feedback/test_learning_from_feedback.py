@@ -11,7 +11,7 @@ import pytest
 from support.tiny_models import tiny_policy
 
 import cfl
-from cfl.evaluation import consistency
+from cfl.evaluation.output_dependence import marked_words
 from cfl.feedback.base import ImplausibleFeedback
 from cfl.feedback.correction_screen import FOREIGN, SPAM, UNRELATED, CorrectionScreen
 from cfl.feedback.marks import Marks
@@ -131,7 +131,7 @@ def test_a_words_exposure_is_the_share_of_placements_that_touch_it(width):
     starts = range(len(text) - width + 1)
     once = np.array([np.mean([s < b and s + width > a for s in starts]) for a, b in places])
     twice = Marked(text, [Span(0, width, 1.0)] * 2, True)
-    assert consistency._exposure(places, twice) == pytest.approx(1 - (1 - once) ** 2)
+    assert marked_words._exposure(places, twice) == pytest.approx(1 - (1 - once) ** 2)
 
 
 def test_corrections_teach_where_the_ratings_are_noise_and_are_measured(run, learn, toy):
@@ -239,7 +239,7 @@ def test_only_the_first_token_of_an_error_is_pushed_down(tiny_models):
 def test_marks_imply_a_rating_by_their_words_or_their_severity():
     def rating(*spans):
         value = [dict(zip(("start", "end", "severity"), span, strict=True)) for span in spans]
-        (marks := Marks()).study([], [(texts := ("a b c d e", "one two three four"), value)])
+        (marks := Marks()).calibrate([], [(texts := ("a b c d e", "one two three four"), value)])
         return marks.feedback_items(texts, value)[0].rating
 
     assert rating() == 1
@@ -286,7 +286,7 @@ def test_no_rater_decides_alone_and_one_who_mostly_spams_is_ignored(run):
     ]
     join(run, pd.DataFrame(rows, columns=["x", "y", "correction", "rater"]))
     (screened,) = (logs := RatedLogs("log")).screened_feedback
-    (block,) = screened.blocks(logs.newest)
+    (block,) = screened.batches(logs.newest)
     counts = screened.counts
     assert (counts.used, sum(counts.left_out.values()), counts.limited_raters) == (108 + 540, 27, 1)
     assert block.weights[108:].sum() / block.weights.sum() == pytest.approx(0.25)

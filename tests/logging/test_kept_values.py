@@ -45,12 +45,12 @@ def asked(*values):
 def test_a_model_knows_a_text_that_it_learned_when_a_request_spells_it_otherwise(
     learned, served, other
 ):
-    assert Context("field", learned).of(asked(served, other)).tolist() == [1, 0]
+    assert Context("field", learned).values(asked(served, other)).tolist() == [1, 0]
 
 
 def test_a_model_reads_a_number_that_a_request_sends_as_text():
     (dense,) = column_features(Lists(asked("3.5", 3.5)), ["field"]).values()
-    assert dense.tolist() == Context("field").of(asked("3.5", 3.5)).tolist() == [3.5, 3.5]
+    assert dense.tolist() == Context("field").values(asked("3.5", 3.5)).tolist() == [3.5, 3.5]
 
 
 def test_a_prompt_spells_a_value_as_the_log_will():

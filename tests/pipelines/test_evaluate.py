@@ -9,13 +9,13 @@ import pytest
 from support.toy import ToyCorpus, write_lines
 
 import cfl
-from cfl.evaluation.held_out import HeldOut, is_held_out
-from cfl.evaluation.incumbent import Incumbent
-from cfl.evaluation.judge import Judge
+from cfl.evaluation.splits.held_out import HeldOut, is_held_out
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.targets import PolicyTarget
-from cfl.evaluation.terms import Terms
-from cfl.evaluation.verdict import SystemSums, VerdictCriteria, assess
+from cfl.evaluation.verdicts.assessment import SystemSums, VerdictCriteria, assess
+from cfl.evaluation.verdicts.incumbent import Incumbent
+from cfl.evaluation.verdicts.judge import Judge
+from cfl.evaluation.weighting.targets import PolicyTarget
+from cfl.evaluation.weighting.terms import Terms
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.corpus import Corpus
 from cfl.rewards.simulated import SentenceMetric
@@ -207,7 +207,7 @@ def test_learn_ends_with_the_judges_verdict_on_its_held_out_rows(run, toy):
     run("fit-dm", "log", trees=10, out="dm")
     options = {"dm": "dm", "steps": 2, "kl": 0.01, "out": "model"}
     learned = json.loads(run("learn", "log", "--json", "--no-refit", **options).stdout)
-    judge = Judge.of(Study(RatedLogs("log"), StudyOptions()), cfl.load_reward_model("dm"))
+    judge = Judge.for_study(Study(RatedLogs("log"), StudyOptions()), cfl.load_reward_model("dm"))
     new, old = (PolicyTarget(cfl.load_policy(name)) for name in ("model", "log"))
     # The same rows chose between two steps, so each of them has half of the error rate.
     judged = replace(judge, attempts=2).off_policy([(new, [HeldOut()])], Incumbent("", old)).whole

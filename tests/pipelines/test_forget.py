@@ -187,7 +187,7 @@ def test_the_caches_lose_those_sources_and_keep_the_rest(serve, tmp_path, monkey
         old.execute("create table kept (key text unique, value blob)")
         old.execute("insert into kept values ('key', 'good111, from an earlier cfl')")
     encoded = Cache("encoder/any.sqlite", 9)
-    encoded.computed(["one", "two"], ["s111 ", "s222"], lambda _: [b"good111", b"good222"])
+    encoded.get_or_compute(["one", "two"], ["s111 ", "s222"], lambda _: [b"good111", b"good222"])
     assert len(files_with("d111", "cache")) == 3
     # The server stands for one on another machine, whose cache the command cannot reach.
     with monkeypatch.context() as patch:

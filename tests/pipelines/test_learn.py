@@ -9,8 +9,8 @@ from support.tiny_models import reranker, stored_gradient
 from support.toy import write_lines
 
 import cfl
-from cfl.estimators.table import DETERMINISTIC_TWIN, ESTIMATORS
-from cfl.evaluation.held_out import held_out_lines, is_held_out
+from cfl.estimators.formula import DETERMINISTIC_TWIN, ESTIMATORS
+from cfl.evaluation.splits.held_out import held_out_lines, is_held_out
 from cfl.features.space import Features
 from cfl.learners.offline.batches import Batching, Preparer
 from cfl.learners.offline.dataset import Dataset

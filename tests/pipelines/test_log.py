@@ -179,3 +179,9 @@ def test_a_log_gives_its_lists_to_its_sources_in_any_order(run, toy, logs):
     options = {"source": write_lines(Path("some"), frame["x"]), "nbest": logs["deterministic"]}
     shown = run("translate", policy=logs["deterministic"], **options).stdout
     assert shown.splitlines() == frame["y"].tolist()
+
+
+@pytest.mark.parametrize("command", ["log", "bandit", "train"])
+def test_a_decoding_option_is_refused_where_nothing_decodes(run, toy, command):
+    run(command, **toy.train, candidates=2, out="out", fails="--candidates has no effect")
+    assert not Path("out").exists()

@@ -12,7 +12,7 @@ import pytest
 from support import worlds
 
 import cfl
-from cfl.evaluation.adjustment import Adjustment
+from cfl.evaluation.study.adjustment import Adjustment
 from cfl.evaluation.study.study import Study
 from cfl.logging.corpus import Corpus
 

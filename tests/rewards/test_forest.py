@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestRegressor
 from threadpoolctl import threadpool_limits
 
 import cfl
-from cfl.evaluation.held_out import is_held_out
+from cfl.evaluation.splits.held_out import is_held_out
 from cfl.features.space import Features
 from cfl.rewards.forest.training import export_forest
 from cfl.storage.folds import source_buckets

@@ -16,9 +16,9 @@ from support.served import DAY, copies_at_each_step, skip_ahead, wait_until
 from support.toy import write_lines
 
 import cfl
+from cfl.feedback.logged_lists import usable_rows
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.corpus import Corpus
-from cfl.logging.lists import usable_rows
 from cfl.logging.store import Log
 from cfl.serving import background, batching
 

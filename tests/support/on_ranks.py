@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import cfl
-from cfl.estimators.table import ESTIMATORS
+from cfl.estimators.formula import ESTIMATORS
 from cfl.learners.loop import gradient_of
 from cfl.learners.offline.batches import Batching, Preparer
 from cfl.learners.offline.dataset import Dataset

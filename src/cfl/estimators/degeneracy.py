@@ -22,7 +22,7 @@ class LoggedMass:
     """The effective sample size, divided by the number of rows."""
 
     @classmethod
-    def of(cls, moments: Moments) -> "LoggedMass":
+    def from_moments(cls, moments: Moments) -> "LoggedMass":
         poor = (moments.sums[WEIGHT] - moments.sums[WEIGHTED_REWARD]).item() * moments.max_weight
         shortfall = moments.rows * (1 - moments.mean_reward)
         return cls(

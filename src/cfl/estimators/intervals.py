@@ -8,8 +8,8 @@ import torch
 from scipy.special import ndtr, ndtri
 
 from cfl.estimators.cluster_errors import ClusterErrors
+from cfl.estimators.formula import ESTIMATORS, Estimator
 from cfl.estimators.moments import ONE, REWARD, SOURCES, WEIGHT, Moments
-from cfl.estimators.table import ESTIMATORS, Estimator
 
 # A sequential interval is relatively narrowest at about eight times this many rows.
 MIXTURE_ROWS = 250
@@ -75,7 +75,7 @@ class Estimate:
     """The standard error that it would have if its rows varied as all the log's ratings do."""
 
     @classmethod
-    def of(cls, estimator: Estimator, moments: Moments) -> "Estimate":
+    def from_moments(cls, estimator: Estimator, moments: Moments) -> "Estimate":
         """Apply an estimator to some rows' sums, and find its error by the delta method."""
         value, sums = estimator.value(moments).item(), moments.by_bucket
         # The normaliser varies with the rows too, so a constant reward has no error reweighted.
@@ -174,7 +174,7 @@ def mean_reward(moments: Moments) -> Estimate:
 
 def weighted_mean(moments: Moments) -> Estimate:
     """Estimate the mean reward as `dr` does, under weights that need not have a mean of 1."""
-    mean = Estimate.of(ESTIMATORS["dr"], moments)
+    mean = Estimate.from_moments(ESTIMATORS["dr"], moments)
     # The largest weight is stored as 1.
     heaviest_share = 1 / max(moments.sums[WEIGHT].item(), 1.0)
     return replace(mean, unseen=Leeway.for_share(heaviest_share, mean.value), missing=NO_LEEWAY)

@@ -34,7 +34,7 @@ class Moments:
     """A scalar."""
 
     @classmethod
-    def of(
+    def from_rows(
         cls,
         reward: Tensor,
         log_weight: Tensor,
@@ -64,7 +64,7 @@ class Moments:
 
     @classmethod
     def empty(cls, device: torch.device | None = None) -> "Moments":
-        return cls.of(torch.zeros(0, device=device), torch.zeros(0, device=device))
+        return cls.from_rows(torch.zeros(0, device=device), torch.zeros(0, device=device))
 
     def __add__(self, other: "Moments") -> "Moments":
         shift = torch.maximum(self.shift, other.shift)

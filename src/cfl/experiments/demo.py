@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.evaluation.comparison import compare_outputs
+from cfl.evaluation.side_by_side.reference_scores import compare_outputs
 from cfl.experiments.demo_data import write_software_strings
 from cfl.experiments.demo_design import MODEL, demo_design
 from cfl.experiments.design import Design

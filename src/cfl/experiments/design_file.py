@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from cfl.estimators.table import ESTIMATORS, estimator_for
+from cfl.estimators.formula import ESTIMATORS, estimator_for
 from cfl.experiments.demo_data import write_software_strings
 from cfl.experiments.design import USER_OPTIONS, DataSplit, Design, Options, PolicyDesign, Run
 from cfl.experiments.toml_tables import TomlTable

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from cfl.evaluation.comparison import CorpusScorer, Score
+from cfl.evaluation.side_by_side.reference_scores import CorpusScorer, Score
 from cfl.experiments.design import Run
 from cfl.learners.training import METRICS_FILE
 from cfl.logging.corpus import Corpus

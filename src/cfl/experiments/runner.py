@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from cfl.evaluation.calibration import calibration_points
+from cfl.evaluation.reward_checks.calibration import calibration_points
 from cfl.experiments.design import Design, Run
 from cfl.experiments.outcomes import ScoredSplit, changed_outputs, model_outcome
 from cfl.experiments.policy_runs import PolicyRuns

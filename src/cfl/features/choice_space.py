@@ -34,7 +34,7 @@ class Context:
     mean: float = 0.0
     deviation: float = 1.0
 
-    def of(self, inputs: Sequence[Input]) -> NDArray[np.float64]:
+    def values(self, inputs: Sequence[Input]) -> NDArray[np.float64]:
         """Return each request's standardised value, or NaN where it has none, as [B]."""
         return (np.array(list(map(self._raw, inputs)), dtype=float) - self.mean) / self.deviation
 
@@ -80,7 +80,7 @@ class ChoiceSpace(FeatureSpace):
         if self.reads_outputs:
             columns |= self._output_columns(features, wrote)
         for number, context in enumerate(self.contexts):
-            values = np.nan_to_num(context.of(features.inputs))[features.row]
+            values = np.nan_to_num(context.values(features.inputs))[features.row]
             values = values.clip(-MAX_CONTEXT_DEVIATIONS, MAX_CONTEXT_DEVIATIONS)
             for k, name in enumerate(self.engines):
                 columns[f"{CONTEXT_PREFIX}{number}:{name}"] = values * wrote[:, k]

@@ -33,7 +33,7 @@ class FeedbackItem(ABC):
         Only differences count, and 1 is that between a right text and one with no right word.
         """
 
-    def news(self, texts: Sequence[str]) -> Grades:
+    def grade_changes(self, texts: Sequence[str]) -> Grades:
         """Return the grades, less what they would be if the user had left the output as it was."""
         return self.grades(texts)
 
@@ -85,9 +85,9 @@ class FeedbackKind(StoredFeedback):
 
     simulated_by: ClassVar[str]
     """The option of `cfl log` that gives its share of the rows."""
-    passes: ClassVar[int] = 1
+    epochs: ClassVar[int] = 1
     """How many epochs a network trains on it, where there is little of it."""
-    proof: ClassVar[Literal["pairs", "words"] | None] = "pairs"
+    signal_test: ClassVar[Literal["pairs", "words"] | None] = "pairs"
     """The test that must show it to depend on the output. With none, plausible is enough."""
     can_judge: ClassVar[bool] = True
     """Whether the ratings that it implies can carry a verdict."""
@@ -99,7 +99,7 @@ class FeedbackKind(StoredFeedback):
     def simulate(view: UserView) -> Any:
         """Return the value that a simulated user gives a row, or None."""
 
-    def study(self, sample: Sequence[Texts], values: Iterable[tuple[Texts, Any]]) -> None:
+    def calibrate(self, sample: Sequence[Texts], values: Iterable[tuple[Texts, Any]]) -> None:
         """Learn what is normal in a log, from a sample of its rows and from all its values."""
 
     @abstractmethod

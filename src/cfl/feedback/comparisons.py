@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from cfl.feedback.base import Grades
+from cfl.feedback.logged_lists import complete_lists
 from cfl.feedback.screened import FeedbackBatch
-from cfl.logging.lists import complete_lists
 from cfl.policies.policy import Policy
 from cfl.records import Candidate, Input, Output
 from cfl.rewards.base import GradedLists

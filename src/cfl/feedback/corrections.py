@@ -55,7 +55,7 @@ class Correction(FeedbackItem):
         target = words_of(self.text)
         return np.array([Indel.normalized_similarity(words_of(text), target) for text in texts])
 
-    def news(self, texts: Sequence[str]) -> Grades:
+    def grade_changes(self, texts: Sequence[str]) -> Grades:
         return self.grades(texts) - replace(self, text=self.shown).grades(texts)
 
     @property
@@ -69,8 +69,8 @@ class Correction(FeedbackItem):
 
 class Corrections(StoredCorrections, FeedbackKind):
     simulated_by = "corrected"
-    passes = 7
-    proof = None
+    epochs = 7
+    signal_test = None
     scale = Scale("edits per 100 source words", 100.0, 0.0)
 
     @staticmethod
@@ -82,7 +82,7 @@ class Corrections(StoredCorrections, FeedbackKind):
         unrelated = random.choice(view.other_references)
         return random.choice([random.choice(SPAM), view.source, unrelated, keys]) or None
 
-    def study(self, sample: Sequence[Texts], values: Iterable[tuple[Texts, Any]]) -> None:
+    def calibrate(self, sample: Sequence[Texts], values: Iterable[tuple[Texts, Any]]) -> None:
         self._screen = CorrectionScreen(sample, values)
 
     def feedback_items(self, texts: Texts, value: str) -> list[FeedbackItem]:

@@ -88,7 +88,7 @@ def _dropped(words: Sequence[str], others: Sequence[str]) -> list[int]:
 
 class Marks(StoredMarks, FeedbackKind):
     simulated_by = "marked"
-    proof = "words"
+    signal_test = "words"
     _usual_severity: float | None = None
     _usual_gravity = 0.0
 
@@ -107,7 +107,7 @@ class Marks(StoredMarks, FeedbackKind):
                 spans.append({"start": token.start(), "end": token.end(), "severity": None})
         return spans
 
-    def study(self, sample: Sequence[Texts], values: Iterable[tuple[Texts, Any]]) -> None:
+    def calibrate(self, sample: Sequence[Texts], values: Iterable[tuple[Texts, Any]]) -> None:
         word_count = severity_count = 0
         total_gravity = total_severity = 0.0
         for texts, spans in values:

@@ -45,7 +45,7 @@ class RatedLogs:
     implies.
     """
 
-    stand_in: FeedbackKind | None
+    implying_kind: FeedbackKind | None
     """The kind of feedback that the ratings then come from."""
 
     def __init__(
@@ -67,11 +67,11 @@ class RatedLogs:
             check_distinct(log, self.logs[:index])
         self._as_stored = self.logs
         self.ratings_given = self.rated
-        self.stand_in = None
+        self.implying_kind = None
         if self.rated < MIN_RATINGS and self.screened_feedback:
             largest = max(self.screened_feedback, key=lambda screened: screened.counts.used)
             if largest.counts.used > self.rated:
-                self.stand_in = largest.kind
+                self.implying_kind = largest.kind
                 self.logs = [ImpliedRatings(log, largest) for log in self.logs]
         if not self.rated:
             raise CflError(
@@ -107,26 +107,26 @@ class RatedLogs:
 
     def rated_by(self, screened: ScreenedFeedback) -> "RatedLogs":
         """Return a copy with the ratings that this feedback implies, in the form for a verdict."""
-        if screened.kind is self.stand_in:
+        if screened.kind is self.implying_kind:
             implied = cast(list[ImpliedRatings], self.logs)
         else:
             implied = [ImpliedRatings(log, screened) for log in self._as_stored]
         if screened.kind.can_judge:
             implied = with_implied_approvals(implied)
         other = self.with_logs(implied)
-        other.stand_in = screened.kind
+        other.implying_kind = screened.kind
         return other
 
     def to_judge(self) -> "RatedLogs":
         """Return the logs with the ratings that a verdict rests on."""
-        if self.stand_in is None:
+        if self.implying_kind is None:
             return self
-        return self.rated_by(self._screened_of_kind(self.stand_in))
+        return self.rated_by(self._screened_of_kind(self.implying_kind))
 
     @property
     def have_only_wrong_outputs(self) -> bool:
         """Whether the ratings come from corrections or marks, and the right outputs are missing."""
-        if not (self.stand_in and self.stand_in.can_judge):
+        if not (self.implying_kind and self.implying_kind.can_judge):
             return False
         return any(isinstance(log, ImpliedRatings) and has_only_wrong_outputs(log) for log in self)
 
@@ -139,23 +139,23 @@ class RatedLogs:
             masks = {shard.name: pa.array(wanted(log.read_shard(shard))) for shard in shards}
             views.append(WithoutFeedback(log, masks, columns))
         other = self.with_logs(views)
-        other.screened_feedback = [screened.on(views) for screened in self.screened_feedback]
+        other.screened_feedback = [screened.for_views(views) for screened in self.screened_feedback]
         return other
 
     def open_other(self, location: Location) -> "RatedLogs":
         """Open a further log, which must share no rows with these and have their kind of rating."""
         other = RatedLogs(location, self.where)
         check_distinct(other._as_stored[0], self._as_stored, compares_rows=False)
-        if type(other.stand_in) is not type(self.stand_in):
-            ours = self.stand_in.name if self.stand_in else "ratings"
-            theirs = other.stand_in.name if other.stand_in else "ratings"
+        if type(other.implying_kind) is not type(self.implying_kind):
+            ours = self.implying_kind.name if self.implying_kind else "ratings"
+            theirs = other.implying_kind.name if other.implying_kind else "ratings"
             raise CflError(
                 f"{self.newest} has {ours} and {other.newest} has {theirs}, which cannot be "
                 "compared."
             )
         return other
 
-    def beside(self, location: Location) -> "RatedLogs":
+    def followed_by(self, location: Location) -> "RatedLogs":
         """Return these logs and then another, whose ratings are to be compared with theirs."""
         other = self.open_other(location)
         for log in self:
@@ -168,16 +168,16 @@ class RatedLogs:
         both._as_stored = [*self._as_stored, *other._as_stored]
         # The copy has the cached feedback of these logs alone.
         vars(both).pop("screened_feedback", None)
-        if self.stand_in is None:
+        if self.implying_kind is None:
             return both
         # One screen and one scale must serve all the logs.
-        screened = both._screened_of_kind(self.stand_in)
+        screened = both._screened_of_kind(self.implying_kind)
         both.logs = [ImpliedRatings(log, screened) for log in both._as_stored]
-        both.stand_in = screened.kind
+        both.implying_kind = screened.kind
         return both
 
     @property
-    def restriction(self) -> str:
+    def where_text(self) -> str:
         """The conditions in words, for the end of a title."""
         return f", where {in_words(self.where)}" if self.where else ""
 
@@ -218,9 +218,9 @@ class RatedLogs:
 
     @property
     def scale(self) -> Scale:
-        if self.stand_in:
-            return self.stand_in.scale
-        return Scale.of(log.manifest for log in self if log.rated)
+        if self.implying_kind:
+            return self.implying_kind.scale
+        return Scale.of_logs(log.manifest for log in self if log.rated)
 
     @property
     def have_raters(self) -> bool:

@@ -71,7 +71,7 @@ class ScreenedFeedback:
     def __init__(self, kind: FeedbackKind, logs: Sequence[Log]) -> None:
         self.kind = kind
         self.logs = logs
-        kind.study(self._sample(), ((texts, value) for texts, value, _ in self._all_values()))
+        kind.calibrate(self._sample(), ((texts, value) for texts, value, _ in self._all_values()))
         accepted: Counter[Editor] = Counter()
         rejected: Counter[Editor] = Counter()
         causes: Counter[str] = Counter()
@@ -94,7 +94,7 @@ class ScreenedFeedback:
         self._weights |= limited
         self.counts = FeedbackCounts(kind.name, accepted.total(), dict(causes), len(limited))
 
-    def on(self, logs: Sequence[Log]) -> "ScreenedFeedback":
+    def for_views(self, logs: Sequence[Log]) -> "ScreenedFeedback":
         """Return a copy that reads views of its logs, with the same screen and weights."""
         other = copy.copy(self)
         other.logs = logs
@@ -137,9 +137,9 @@ class ScreenedFeedback:
     def all_batches(self, limit: float = np.inf, seed: int = 0) -> Iterator[FeedbackBatch]:
         """Yield the `blocks` of each log in turn."""
         for log in self.logs:
-            yield from self.blocks(log, limit, seed)
+            yield from self.batches(log, limit, seed)
 
-    def blocks(self, log: Log, limit: float = np.inf, seed: int = 0) -> Iterator[FeedbackBatch]:
+    def batches(self, log: Log, limit: float = np.inf, seed: int = 0) -> Iterator[FeedbackBatch]:
         """Yield a log's feedback in batches. A `limit` samples about so many rows of all logs."""
         if self.kind.column not in log.manifest.filled:
             return

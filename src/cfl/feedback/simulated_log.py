@@ -105,7 +105,7 @@ class Recorder:
         drawn = self.policy.sample(rows.inputs, self.policy.generator(seed))
         return [[output.text] for output in drawn]
 
-    def portions(
+    def shard_inputs(
         self, blocks: Iterable[Sequence[tuple[Input, Reference]]], head: Sequence[Input], size: int
     ) -> Iterator[ShardInput]:
         """Yield the input of a shard for each block of `size` (input, reference) pairs.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cfl.evaluation.verdict import BETTER, CANNOT_TELL, WORSE
+from cfl.evaluation.verdicts.assessment import BETTER, CANNOT_TELL, WORSE
 
 RATED_WORSE = "Ratings that it had not seen say that what was learned is worse"
 RUNAWAY_OUTPUTS = "What was learned runs on to the length limit (try a lower --learning-rate)"

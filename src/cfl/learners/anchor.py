@@ -12,10 +12,10 @@ from torch.nn.utils import get_total_norm
 from cfl.errors import CflError
 from cfl.features.space import Features
 from cfl.features.tokens import hash_token
+from cfl.feedback.logged_lists import usable_rows
 from cfl.learners.loop import Epochs, Metrics, Step, gradient_of, snapshot
 from cfl.logging.corpus import Corpus
 from cfl.logging.current import open_log
-from cfl.logging.lists import usable_rows
 from cfl.policies.network import Ids, length_batches
 from cfl.policies.neural import NeuralDecoder
 from cfl.policies.policy import Policy

@@ -6,8 +6,8 @@ from typing import Any
 
 from cfl.checks import parse
 from cfl.estimators.intervals import Interval
-from cfl.evaluation.edits import Edits
-from cfl.evaluation.judge import EngineGain
+from cfl.evaluation.summaries.edits import Edits
+from cfl.evaluation.verdicts.judge import EngineGain
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.feedback.screened import FeedbackCounts
 from cfl.learners.anchor import AnchorResult

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from cfl.evaluation.doubts import NOT_RANDOM, WEIGHT_LIMITS, reason_for_no_verdict
-from cfl.evaluation.incumbent import Incumbent
-from cfl.evaluation.judge import Judge, Judgement, TargetOnRows
-from cfl.evaluation.ranking import best_single_engine
-from cfl.evaluation.verdict import (
+from cfl.evaluation.verdicts.assessment import (
     CANNOT_TELL,
     TO_SETTLE_DETERMINISTIC,
     WORSE,
     Assessment,
     no_estimate,
 )
+from cfl.evaluation.verdicts.incumbent import Incumbent
+from cfl.evaluation.verdicts.judge import Judge, Judgement, TargetOnRows
+from cfl.evaluation.verdicts.no_verdict import NOT_RANDOM, WEIGHT_LIMITS, reason_for_no_verdict
+from cfl.evaluation.verdicts.ranking import best_single_engine
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.acceptance import FitEvidence, why_to_keep
 from cfl.learners.outcome import FitSummary
@@ -58,7 +58,7 @@ class Learner(Protocol):
     def accept(self) -> Policy:
         """Give the new model, fitted on all the rows."""
 
-    def notes(self) -> FitDetails:
+    def details(self) -> FitDetails:
         """Describe the policy that `keep` or `accept` gave."""
 
 
@@ -78,7 +78,7 @@ def judge_against_incumbent(learner: Learner, judge: Judge, incumbent: Incumbent
     """Test a fitted learner's trials in turn, until one gives a verdict."""
     if reason := reason_for_no_verdict(judge.study.logs):
         return Judgement(no_estimate(reason))
-    if not judge.evidence.logs.are_stochastic:
+    if not judge.rows.logs.are_stochastic:
         if judge.study.availability and judge.study.availability.explores:
             return Judgement(no_estimate(NOT_RANDOM))
         reason = "A deterministic log cannot show how other outputs would be rated."
@@ -115,11 +115,11 @@ def accept_or_keep(
         is_accepted=objection is None,
         why_unchanged=objection if unchanged else None,
         evidence=evidence,
-        details=learner.notes(),
+        details=learner.details(),
     )
 
 
 def _ratings_are_outnumbered(logs: RatedLogs) -> bool:
     """Then the ratings' luck must not overrule the other feedback. A verdict still does."""
     other_feedback = sum(screened.counts.used for screened in logs.screened_feedback)
-    return not logs.stand_in and other_feedback > logs.rated
+    return not logs.implying_kind and other_feedback > logs.rated

@@ -5,9 +5,9 @@ from typing import cast
 
 from cfl.errors import CflError
 from cfl.features.space import Features, FeatureSpace
+from cfl.feedback.logged_lists import with_logged_lists
 from cfl.learners.recipes import TrainingOptions
 from cfl.logging.current import open_log
-from cfl.logging.lists import with_logged_lists
 from cfl.policies.drawing import Exploration
 from cfl.policies.gibbs import CALIBRATION_INPUTS, GibbsRanker
 from cfl.policies.neural import NeuralDecoder

@@ -58,7 +58,7 @@ def append_run(log: Log, run: Log, version: str) -> None:
         known = np.concatenate([np.zeros(0, np.uint64), *stored])
         kept, forgotten = union_of_columns(old.kept, new.kept), ForgottenIds(log)
         for table in run.tables():
-            is_unwanted = np.isin(id_hashes(table), known) | forgotten.among(table)
+            is_unwanted = np.isin(id_hashes(table), known) | forgotten.contains(table)
             table = table.filter(~is_unwanted)
             if len(table):
                 versions = pa.array([version] * len(table))

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.errors import CflError, warn
+from cfl.logging.cells import NUMBER
+from cfl.logging.conditions import Condition
 from cfl.logging.forgotten import ForgottenHashes, ForgottenIds
-from cfl.logging.importing.cells import NUMBER
-from cfl.logging.importing.conditions import Condition
 from cfl.logging.journal.summaries import rows_open_to_feedback
 from cfl.logging.manifest import ADDING_FOLDER
 from cfl.logging.schema import TIME, plain_ids
@@ -53,7 +53,7 @@ def find_rows_to_forget(log: Log, where: Sequence[str], ids: Sequence[str]) -> R
         _check_is_unambiguous(condition)
     exact = [replace(condition, is_case_sensitive=True) for condition in conditions]
     columns = list({"id"} | {condition.column for condition in conditions})
-    ordered_columns = [condition.column for condition in conditions if condition.orders]
+    ordered_columns = [condition.column for condition in conditions if condition.is_inequality]
     asked_ids, absent_ids = pa.array(ids, pa.string()), set(ids)
     by_shard, other_case, without_value = {}, 0, 0
     for shard in log.manifest.shards:
@@ -73,7 +73,7 @@ def find_rows_to_forget(log: Log, where: Sequence[str], ids: Sequence[str]) -> R
         warn(f"This leaves {counted(without_value, 'row')} with no value to compare.")
     unknown = pa.table({"id": pa.array(sorted(absent_ids), pa.string())})
     if absent_ids:
-        unknown = unknown.filter(~ForgottenIds(log).among(unknown))
+        unknown = unknown.filter(~ForgottenIds(log).contains(unknown))
     return RowsToForget(log, by_shard, unknown["id"].to_pylist())
 
 
@@ -127,7 +127,7 @@ def _check_is_unambiguous(condition: Condition) -> None:
     """A slip that another command can afford would delete the wrong rows here."""
     if not condition.value:
         raise CflError(f"--where {condition} has no value.")
-    if condition.orders and condition.time is None and not NUMBER.fullmatch(condition.value):
+    if condition.is_inequality and condition.time is None and not NUMBER.fullmatch(condition.value):
         raise CflError(
             f"--where {condition} would compare letter by letter. Give a number, or a date such "
             "as 2026-12-31."

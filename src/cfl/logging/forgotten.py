@@ -58,7 +58,7 @@ class ForgottenIds:
         ids = [forgotten.ids for forgotten in forgotten_in(log)]
         self._hashes = np.sort(np.concatenate([hashes_of(()), *ids]))
 
-    def among(self, table: pa.Table) -> NDArray[np.bool_]:
+    def contains(self, table: pa.Table) -> NDArray[np.bool_]:
         if not len(self._hashes):
             return np.zeros(len(table), dtype=bool)
         return is_among(_id_hashes(table["id"]), self._hashes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cfl.errors import CflError
-from cfl.logging.importing.cells import is_blank
+from cfl.logging.cells import is_blank
 from cfl.logging.schema import MAX_SYSTEMS, SCHEMA
 from cfl.texts import EXACT, field_number, field_text, loose_name
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from cfl.logging.importing.cells import RewardScale
+from cfl.logging.cells import RewardScale
 from cfl.logging.manifest import Manifest
 
 SIMULATED = {"bleu": "sentence BLEU", "chrf": "chrF", "ggleu": "gGLEU"}
@@ -19,7 +19,7 @@ class Scale:
     best: float = 1.0
 
     @classmethod
-    def of(cls, manifests: Iterable[Manifest]) -> "Scale":
+    def of_logs(cls, manifests: Iterable[Manifest]) -> "Scale":
         """Give the scale that these logs share or, if they differ, that of the stored rewards."""
         scales = [_log_scale(manifest) for manifest in manifests]
         return scales[0] if len({(scale.worst, scale.best) for scale in scales}) == 1 else cls()
@@ -74,7 +74,7 @@ def served_range(manifest: Manifest) -> Sequence[float] | None:
 
 def served_scale(manifest: Manifest) -> RewardScale:
     """Give the conversion of the ratings that a log's servers take to rewards."""
-    return RewardScale.of(served_range(manifest), (), False)
+    return RewardScale.from_options(served_range(manifest), (), False)
 
 
 def served_signature(manifest: Manifest) -> str:

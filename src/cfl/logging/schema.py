@@ -1,7 +1,7 @@
 """The columns of a log, and their translation to and from records."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
@@ -209,9 +209,6 @@ class Rows:
     def have_outside_lists(self) -> bool:
         """Whether any list is from a server or an outside decoder, which give no token ids."""
         return any(item.candidates[0].token_ids is None for item in self.inputs if item.candidates)
-
-    def without_lists(self) -> "Rows":
-        return replace(self, inputs=[replace(item, candidates=()) for item in self.inputs])
 
     def to_table(self) -> pa.Table:
         columns = {

@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
-from cfl.logging.importing.cells import NUMBER, as_number
-from cfl.logging.importing.columnwise import BadCell, convert_cells
-from cfl.logging.importing.conditions import COMPARISONS, Condition
+from cfl.logging.cells import NUMBER, as_number
+from cfl.logging.columnwise import BadCell, convert_cells
+from cfl.logging.conditions import COMPARISONS, Condition
 from cfl.logging.manifest import Manifest, Shard
 from cfl.logging.schema import EDITOR, SYSTEM, TIME, VERSION, systems_in
 from cfl.logging.shards import describe_shard
@@ -34,7 +34,7 @@ def parse_conditions(log: Log, where: Sequence[str]) -> list[Condition]:
     known = [*log.manifest.kept, *BUILT_IN_COLUMNS]
     spellings = {loose_name(name): name for name in reversed(known)}
     conditions = []
-    for condition in map(Condition.of, where):
+    for condition in map(Condition.parse, where):
         name = spellings.get(loose_name(condition.column))
         if name is None:
             raise CflError(
@@ -75,7 +75,7 @@ def _test_column(condition: Condition, column: pa.Array) -> pa.Array:
         return pa.array(COMPARISONS[condition.sign](times, moment))
 
     def test_cell(cell: Any) -> bool:
-        return condition.holds(None if cell is None else field_text(cell))
+        return condition.is_met_by(None if cell is None else field_text(cell))
 
     try:
         return convert_cells(test_cell, pa.bool_(), column)
@@ -88,7 +88,7 @@ def select_rows(log: Log, where: Sequence[str]) -> Log:
     if not where:
         return log
     outcomes = (*OUTCOMES, VERSION) if log.manifest.split else OUTCOMES
-    for condition in map(Condition.of, where):
+    for condition in map(Condition.parse, where):
         if loose_name(condition.column) in map(loose_name, outcomes):
             raise CflError(
                 f"--where cannot go by {condition.column}: choosing rows by what was shown, or by "

@@ -1,4 +1,4 @@
-"""One Parquet shard: describing it, and reading it checked and in today's format version."""
+"""One Parquet shard: writing it, and reading it checked and in today's format version."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A log on disk: writing its Parquet shards, and reading their rows."""
+"""A log on disk, and reading its rows."""
 
 import copy
 import os

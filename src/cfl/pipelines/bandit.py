@@ -6,7 +6,7 @@ from itertools import compress
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
-from cfl.evaluation.held_out import held_out_lines
+from cfl.evaluation.splits.held_out import held_out_lines
 from cfl.learners.acceptance import why_to_keep
 from cfl.learners.anchor import Anchor, anchor_fingerprint, anchor_sources
 from cfl.learners.loop import History
@@ -21,7 +21,7 @@ from cfl.learners.starting import (
 )
 from cfl.learners.training import RunOptions, Training, start_training
 from cfl.logging.corpus import Corpus
-from cfl.policies.loading import check_lists_are_used, open_policy
+from cfl.policies.loading import open_only_policy
 from cfl.policies.policy import Policy
 from cfl.records import Input
 from cfl.reports.commands.bandit import BanditResult
@@ -42,10 +42,9 @@ def bandit(settings: BanditSettings) -> BanditResult:
         raise CflError(
             "Give --reference FILE to simulate ratings or, from Python, a feedback function."
         )
-    rater, run_options = settings.pick(Simulation).rater(), settings.pick(RunOptions)
+    rater, run_options = settings.fill(Simulation).rater(), settings.fill(RunOptions)
     corpus = Corpus(settings.source, settings.reference, settings.nbest)
-    start = open_policy(settings.policy, settings.device, settings.decoding)
-    check_lists_are_used(start, settings.nbest)
+    start = open_only_policy(settings.policy, settings.device, settings.decoding, settings.nbest)
     anchor_inputs = anchor_sources(settings.anchor, start)
     job = settings.job(
         "bandit",
@@ -88,7 +87,7 @@ def _learning_policy(
     start: Policy, inputs: Sequence[Input], settings: BanditSettings
 ) -> tuple[Policy, list[Input]]:
     """Give the policy that learns, and the inputs that are not empty, with any lists it needs."""
-    options = settings.pick(TrainingOptions)
+    options = settings.fill(TrainingOptions)
     inputs = [item for item in inputs if item.text.strip()]
     if not inputs:
         raise CflError(f"{settings.source} holds only empty lines.")
@@ -116,7 +115,7 @@ def _learner(
     held_out = held_out_lines(inputs, 0 if validator else _held_out_size(len(inputs), settings))
     if held_out.any():
         validator = RatingValidator(policy, list(compress(inputs, held_out)), budget)
-    learner = BanditLearner(policy, budget, validator, settings.pick(BanditOptions))
+    learner = BanditLearner(policy, budget, validator, settings.fill(BanditOptions))
     if learner.affordable_rows() < 1 or held_out.all():
         raise CflError("Nothing is left to learn from. Raise --budget, or lower --held-out.")
     return learner, list(compress(inputs, ~held_out))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import cast
 
 from cfl.checks import checks_arguments
-from cfl.evaluation.comparison import compare_outputs
 from cfl.evaluation.side_by_side.outputs import outputs_of_systems
+from cfl.evaluation.side_by_side.reference_scores import compare_outputs
 from cfl.logging.corpus import Corpus
 from cfl.policies.protocols import PolicyLike
 from cfl.reports.commands.compare import CompareResult

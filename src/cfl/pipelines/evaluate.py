@@ -4,19 +4,9 @@ from collections.abc import Callable
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.evaluation.doubts import CANNOT_JUDGE
-from cfl.evaluation.incumbent import BaselineOptions, engine_named, find_incumbent
-from cfl.evaluation.judge import JudgeOptions
 from cfl.evaluation.side_by_side.outputs import is_outputs_file
 from cfl.evaluation.side_by_side.review import is_review
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.targets import (
-    ColumnTarget,
-    OutputsTarget,
-    PolicyTarget,
-    Target,
-    samples_by_default,
-)
 from cfl.evaluation.verdicts.evaluations import (
     check_logs_are_alike,
     evaluate_engines,
@@ -24,6 +14,16 @@ from cfl.evaluation.verdicts.evaluations import (
     evaluate_served_test,
     evaluate_target,
     evaluate_two_logs,
+)
+from cfl.evaluation.verdicts.incumbent import BaselineOptions, engine_named, find_incumbent
+from cfl.evaluation.verdicts.judge import JudgeOptions
+from cfl.evaluation.verdicts.no_verdict import CANNOT_JUDGE
+from cfl.evaluation.weighting.targets import (
+    ColumnTarget,
+    OutputsTarget,
+    PolicyTarget,
+    Target,
+    samples_by_default,
 )
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.store import Log
@@ -35,8 +35,7 @@ from cfl.reports.after_evaluation import (
     to_learn_from,
 )
 from cfl.reports.commands.evaluate import EvaluateResult
-from cfl.rewards.base import RewardModel
-from cfl.rewards.registry import default_reward_model, open_reward_model
+from cfl.rewards.registry import judging_reward_model
 from cfl.runtime.devices import mixed_precision
 from cfl.runtime.workers import Workers
 from cfl.settings.judging import EvaluateSettings
@@ -52,9 +51,10 @@ Mode = Callable[[RatedLogs, EvaluateSettings], EvaluateResult]
 def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     """Estimate a target policy's value on logs, and say whether it beats what runs today."""
     logs = RatedLogs(settings.logs, settings.where)
-    if logs.stand_in and not logs.stand_in.can_judge:
+    kind = logs.implying_kind
+    if kind and not kind.can_judge:
         raise CflError(
-            f"{logs.newest} has {logs.stand_in.name}, and next to no ratings. They {CANNOT_JUDGE}"
+            f"{logs.newest} has {kind.name}, and next to no ratings. They {CANNOT_JUDGE}"
         )
     mode = _choose_mode(logs.newest, settings)
     return mode(logs, settings)
@@ -65,7 +65,9 @@ def _choose_mode(log: Log, settings: EvaluateSettings) -> Mode:
         return _review
     if settings.systems:
         return _engines
-    if log.manifest.split and settings.given() == settings.given(*SERVED_TEST_OPTIONS):
+    if log.manifest.split and settings.changed_flags() == settings.changed_flags(
+        *SERVED_TEST_OPTIONS
+    ):
         return _served_test
     if settings.against is not None:
         return _two_logs
@@ -74,25 +76,25 @@ def _choose_mode(log: Log, settings: EvaluateSettings) -> Mode:
 
 def _review(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     """The rated sheet of `cfl review`."""
-    if len(logs.logs) > 1 or settings.given() != settings.given(*REVIEW_OPTIONS):
+    if len(logs.logs) > 1 or settings.changed_flags() != settings.changed_flags(*REVIEW_OPTIONS):
         raise CflError(
             f"{logs.newest} is a review, which knows its two systems. Give it alone, with no "
             "options but --confidence, --sequential and --interval."
         )
-    evaluation = evaluate_review(logs, settings.pick(StudyOptions), settings.interval == "robust")
+    evaluation = evaluate_review(logs, settings.fill(StudyOptions), settings.interval == "robust")
     return EvaluateResult(**vars(evaluation), next_command=after_review(evaluation, logs.newest))
 
 
 def _engines(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     """The log's engines, ranked."""
-    if flags := settings.given(*TARGETS, "target_sources", "mode", "dm", "by"):
+    if flags := settings.changed_flags(*TARGETS, "target_sources", "mode", "dm", "by"):
         raise CflError(f"--systems does not go with {flags[0]}.")
     if not logs.systems:
         raise CflError(
             "--systems needs logs that name their engines. Import the rows into a new log, "
             "with --system."
         )
-    study = Study(logs, settings.pick(StudyOptions))
+    study = Study(logs, settings.fill(StudyOptions))
     baseline = engine_named(study, settings.baseline)
     if settings.baseline is not None and baseline is None:
         raise CflError(f"With --systems, --baseline is one of {in_words(logs.systems, 'or')}.")
@@ -102,7 +104,7 @@ def _engines(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
 
 def _served_test(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     """The latest A/B test that a server ran."""
-    study = Study(logs, settings.pick(StudyOptions))
+    study = Study(logs, settings.fill(StudyOptions))
     evaluation = evaluate_served_test(study, _judge_options(settings))
     return EvaluateResult(
         **vars(evaluation), next_command=after_served_test(evaluation, logs.newest)
@@ -113,7 +115,9 @@ def _two_logs(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     """An A/B test with a log for each arm."""
     _check_target_options(settings)
     assert settings.against is not None
-    study = Study(logs.beside(settings.against), settings.pick(StudyOptions), second_arm=logs.rows)
+    study = Study(
+        logs.followed_by(settings.against), settings.fill(StudyOptions), second_arm=logs.rows
+    )
     evaluation = evaluate_two_logs(study, _judge_options(settings))
     return EvaluateResult(**vars(evaluation), next_command=after_verdict(evaluation, logs))
 
@@ -122,11 +126,15 @@ def _target(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     """A model, a column of probabilities or a file of outputs, against the incumbent."""
     check_logs_are_alike(logs)
     _check_target_options(settings)
-    study = Study(logs, settings.pick(StudyOptions))
+    study = Study(logs, settings.fill(StudyOptions))
     with mixed_precision(settings.mixed_precision):
         target = _open_target(logs, settings)
         incumbent = find_incumbent(study, settings.baseline, _baseline_options(target, settings))
-        model = _reward_model(study.logs, settings) if target.has_outputs else None
+        model = (
+            judging_reward_model(settings.dm, study.logs, settings.device, settings.seed)
+            if target.has_outputs
+            else None
+        )
         evaluation = evaluate_target(study, target, incumbent, model, _judge_options(settings))
     next_command = after_verdict(
         evaluation,
@@ -140,12 +148,12 @@ def _target(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
 
 
 def _check_target_options(settings: EvaluateSettings) -> None:
-    if len(settings.given(*TARGETS)) != 1:
+    if len(settings.changed_flags(*TARGETS)) != 1:
         raise CflError(
             "Name one target: --policy, --target-propensity, --target-log-propensity, "
             "--target-outputs, --against or --systems."
         )
-    if settings.dm and not settings.given("policy", "target_outputs"):
+    if settings.dm and not settings.changed_flags("policy", "target_outputs"):
         raise CflError("--dm needs a target with outputs: --policy or --target-outputs.")
     if settings.baseline and settings.against:
         raise CflError("--against names what to compare with. Leave out --baseline.")
@@ -178,10 +186,4 @@ def _baseline_options(target: Target, settings: EvaluateSettings) -> BaselineOpt
 
 
 def _judge_options(settings: EvaluateSettings) -> JudgeOptions:
-    return JudgeOptions(settings.by, settings.pick(Workers), settings.interval == "robust")
-
-
-def _reward_model(logs: RatedLogs, settings: EvaluateSettings) -> RewardModel | None:
-    if settings.dm is not None:
-        return open_reward_model(settings.dm, settings.device)
-    return default_reward_model(logs, settings.seed)
+    return JudgeOptions(settings.by, settings.fill(Workers), settings.interval == "robust")

@@ -3,10 +3,10 @@
 import numpy as np
 
 from cfl.checks import checks_arguments
-from cfl.evaluation.agreement import agreement
-from cfl.evaluation.seen_rows import training_hashes
-from cfl.evaluation.signals import rating_counts
-from cfl.evaluation.within_source import accuracy_within_sources
+from cfl.evaluation.output_dependence.by_kind import rating_counts
+from cfl.evaluation.reward_checks.agreement import agreement
+from cfl.evaluation.reward_checks.within_source import accuracy_within_sources
+from cfl.evaluation.splits.seen_rows import training_hashes
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.store import Log
 from cfl.policies.saved_models import note_saved
@@ -33,7 +33,7 @@ def fit_dm(settings: FitDmSettings) -> FitDmResult:
     if done := finished_result(settings.out, job, FitDmResult):
         return done
     with lock_output(settings.out, job) as output:
-        kind, fit = fit_reward_model(logs, settings.pick(FitOptions))
+        kind, fit = fit_reward_model(logs, settings.fill(FitOptions))
         test = _accuracy(fit.model, test_logs.newest) if test_logs else None
         save_reward_model(output.folder, kind, fit, job, training_hashes(logs))
         note_saved(output.folder)
@@ -63,4 +63,4 @@ def _accuracy(model: RewardModel, log: Log) -> Accuracy:
     for rows in log.rated_rows():
         predictions.append(model.predict_logged(rows))
         rewards.append(rows.rewards)
-    return Accuracy.of(np.concatenate(predictions), np.concatenate(rewards))
+    return Accuracy.measure(np.concatenate(predictions), np.concatenate(rewards))

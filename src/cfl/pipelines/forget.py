@@ -2,10 +2,10 @@
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
+from cfl.logging.cells import as_id
 from cfl.logging.current import open_log
 from cfl.logging.forgetting import find_rows_to_forget, remove_rows
 from cfl.logging.forgotten import ForgottenHashes, clear_caches
-from cfl.logging.importing.cells import as_id
 from cfl.logging.journal.connecting import is_copy
 from cfl.logging.store import Log
 from cfl.logging.writing import writing

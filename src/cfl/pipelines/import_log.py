@@ -5,10 +5,10 @@ from typing import cast
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
+from cfl.logging.cells import RewardScale
+from cfl.logging.conditions import Condition
 from cfl.logging.feedback.kinds import STORED_KINDS
-from cfl.logging.importing.cells import RewardScale
 from cfl.logging.importing.committing import ImportCounts, commit_import
-from cfl.logging.importing.conditions import Condition
 from cfl.logging.importing.incoming import IncomingRows
 from cfl.logging.importing.layout import Layout
 from cfl.logging.kept_columns import is_reserved
@@ -59,7 +59,7 @@ def _check_options(settings: ImportSettings) -> None:
             "Give --x and --y to import rows, or --id and --reward to join ratings. "
             "--correction, --spans or --chosen can take the place of --reward."
         )
-    if brings_rows and settings.y is None and (flags := settings.given(*NEED_Y)):
+    if brings_rows and settings.y is None and (flags := settings.changed_flags(*NEED_Y)):
         raise CflError(f"{flags[0]} is about the output that was shown. Name it with --y.")
     if settings.propensity and settings.log_propensity:
         raise CflError("Give --propensity or --log-propensity, not both.")
@@ -79,7 +79,7 @@ def _check_options(settings: ImportSettings) -> None:
             "--score and --candidate-feature need a row for each candidate, and --shown. To store "
             "a number of the shown output alone, use --keep."
         )
-    if not settings.reward and (flags := settings.given(*NEED_REWARD)):
+    if not settings.reward and (flags := settings.changed_flags(*NEED_REWARD)):
         raise CflError(
             f"{flags[0]} says how to read ratings. Name their column with --reward, or leave out "
             f"{flags[0]}."
@@ -89,7 +89,7 @@ def _check_options(settings: ImportSettings) -> None:
             "--rater says who gave the feedback. Name that with --reward, --correction, --spans "
             "or --chosen, or leave out --rater. To store the column as it is, use --keep."
         )
-    if settings.given("offsets") and not settings.spans:
+    if settings.changed_flags("offsets") and not settings.spans:
         raise CflError("--offsets says what the --spans count. Give that column too.")
 
 
@@ -104,8 +104,10 @@ def _layout(settings: ImportSettings) -> Layout:
         key=[settings.id] if isinstance(settings.id, str) else settings.id or [],
         features=list(dict.fromkeys(settings.candidate_features)),
         kept=list(dict.fromkeys(settings.keep)),
-        conditions=[Condition.of(text) for text in settings.where],
-        scale=RewardScale.of(settings.reward_range, settings.reward_map, settings.clip_rewards),
+        conditions=[Condition.parse(text) for text in settings.where],
+        scale=RewardScale.from_options(
+            settings.reward_range, settings.reward_map, settings.clip_rewards
+        ),
         propensity_is_logarithm=settings.log_propensity is not None,
         format=settings.format,
         dialect=Dialect(settings.encoding, delimiter, settings.quoting),

@@ -82,7 +82,7 @@ def inspect_log(settings: InspectSettings) -> InspectResult:
         problems=problems,
         learn_with=objective_names(log.is_stochastic) if has_feedback else [],
         evaluate_with=estimator_names(log.is_stochastic) if log.rated else [],
-        scale=Scale.of([manifest]),
+        scale=Scale.of_logs([manifest]),
         next_command=advice,
         systems=manifest.systems,
         feedback=dict(feedback),

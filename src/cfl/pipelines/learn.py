@@ -7,20 +7,20 @@ from functools import partial
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
+from cfl.estimators.formula import estimator_for
 from cfl.estimators.names import DETERMINISTIC_TWIN
-from cfl.estimators.table import estimator_for
-from cfl.evaluation.incumbent import BaselineOptions, Incumbent, find_incumbent
-from cfl.evaluation.judge import Judge, Judgement
-from cfl.evaluation.seen_rows import SeenRows, share_of_training_rows
+from cfl.evaluation.splits.seen_rows import SeenRows, share_of_training_rows
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.verdict import BETTER, no_estimate
+from cfl.evaluation.verdicts.assessment import BETTER, no_estimate
+from cfl.evaluation.verdicts.incumbent import BaselineOptions, Incumbent, find_incumbent
+from cfl.evaluation.verdicts.judge import Judge, Judgement
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.anchor import anchor_fingerprint, anchor_sources
 from cfl.learners.engines.choice import EngineChoice
 from cfl.learners.engines.learner import EngineLearner
 from cfl.learners.offline.learner import GradientSetup, prepare_gradient_learner
+from cfl.learners.offline.learning_policy import is_judged_by_samples
 from cfl.learners.offline.plan import OfflineOptions
-from cfl.learners.offline.planning import is_judged_by_samples
 from cfl.learners.outcome import REGRESSION
 from cfl.learners.sequence import Decision, Learner, accept_or_keep, judge_against_incumbent
 from cfl.learners.training import RunOptions, Training, start_training
@@ -57,7 +57,7 @@ def learn(settings: LearnSettings) -> LearnResult:
     logs = RatedLogs(settings.logs, settings.where)
     _check_options(logs, settings)
     start = _open_start(logs, settings)
-    study = Study(logs, settings.pick(StudyOptions))
+    study = Study(logs, settings.fill(StudyOptions))
     incumbent = find_incumbent(study, settings.baseline, _baseline_options(start, logs, settings))
 
     given_model = None if settings.dm is None else open_reward_model(settings.dm, settings.device)
@@ -67,7 +67,7 @@ def learn(settings: LearnSettings) -> LearnResult:
     if finished := finished_result(settings.out, job, LearnResult):
         return finished
 
-    with start_training(settings.pick(RunOptions), job) as training:
+    with start_training(settings.fill(RunOptions), job) as training:
         # Each learner screens the feedback: only what depends on the output may teach.
         learner, judge = _learner_and_judge(task, training)
         evidence = learner.fit()
@@ -92,7 +92,7 @@ class _Task:
 
 
 def _check_options(logs: RatedLogs, settings: LearnSettings) -> None:
-    settings.pick(OfflineOptions)  # It refuses options that contradict each other.
+    settings.fill(OfflineOptions)  # It refuses options that contradict each other.
     stochastic_logs = [str(log) for log in logs if log.is_stochastic]
     if stochastic_logs and not logs.are_stochastic and settings.estimator in DETERMINISTIC_TWIN:
         raise CflError(
@@ -109,7 +109,7 @@ def _check_options(logs: RatedLogs, settings: LearnSettings) -> None:
             "reward model."
         )
     teaches_router = logs.systems and not logs.has_candidates and settings.policy is None
-    flags = settings.given(*GRADIENT_OPTIONS, "dm", "encoder")
+    flags = settings.changed_flags(*GRADIENT_OPTIONS, "dm", "encoder")
     if teaches_router and flags:
         raise CflError(
             f"This log teaches a router, to which {flags[0]} does not apply. "
@@ -128,7 +128,7 @@ def _open_start(logs: RatedLogs, settings: LearnSettings) -> Policy:
 
 
 def _baseline_options(start: Policy, logs: RatedLogs, settings: LearnSettings) -> BaselineOptions:
-    samples = is_judged_by_samples(start, logs, settings.pick(OfflineOptions))
+    samples = is_judged_by_samples(start, logs, settings.fill(OfflineOptions))
     return BaselineOptions(settings.device, settings.decoding, start, samples, settings.seed)
 
 
@@ -138,7 +138,7 @@ def _job(task: _Task) -> Job:
         task.study.logs.fingerprint,
         task.start.fingerprint(),
         task.given_model.fingerprint() if task.given_model else None,
-        task.settings.pick(RunOptions).fingerprint(),
+        task.settings.fill(RunOptions).fingerprint(),
         *anchor_fingerprint(task.anchor_inputs),
     )
 
@@ -146,13 +146,13 @@ def _job(task: _Task) -> Job:
 def _learner_and_judge(task: _Task, training: Training) -> tuple[Learner, Judge]:
     """Choose between a regression on the log's engines and gradient steps."""
     settings, study, logs, start = task.settings, task.study, task.study.logs, task.start
-    seen = SeenRows.of(start.trained_on | task.incumbent.trained_on, logs)
+    seen = SeenRows.in_logs(start.trained_on | task.incumbent.trained_on, logs)
     new_choice = partial(EngineChoice, study, task.incumbent, seen, start.device, settings.seed)
     chooses_engine = bool(logs.systems) and (start.needs_lists or start.router is not None)
     if chooses_engine and _fits_by_regression(task):
         model = _fit_reward_model(logs, settings) if settings.encoder else task.given_model
         learner = EngineLearner(new_choice(), model, start if _has_learned(start) else None)
-        return learner, Judge.of(study, model, seen).for_engines()
+        return learner, Judge.for_study(study, model, seen).for_engines()
     if start.router:
         raise CflError(
             f"{logs.newest} does not name its engines, which a router needs. Import the rows into "
@@ -162,25 +162,25 @@ def _learner_and_judge(task: _Task, training: Training) -> tuple[Learner, Judge]
     starts_as_incumbent = chooses_engine and not _has_learned(start)
 
     def open_start() -> Policy:
-        return new_choice().restarted() if starts_as_incumbent else _open_start(logs, settings)
+        return new_choice().as_incumbent() if starts_as_incumbent else _open_start(logs, settings)
 
     setup = GradientSetup(
         study=study,
-        options=settings.pick(OfflineOptions),
+        options=settings.fill(OfflineOptions),
         training=training,
-        workers=settings.pick(Workers),
+        workers=settings.fill(Workers),
         anchor_inputs=task.anchor_inputs,
         seen=seen,
         open_start=open_start,
         reward_model_for=partial(_reward_model_for_part, task),
-        judges_samples=is_judged_by_samples(start, logs, settings.pick(OfflineOptions)),
+        judges_samples=is_judged_by_samples(start, logs, settings.fill(OfflineOptions)),
         start_is_given=settings.policy is not None,
         cache=settings.cache,
     )
     model = task.given_model or _fit_reward_model(logs, settings)
     if starts_as_incumbent:
         start = open_start()
-    return prepare_gradient_learner(setup, logs, start, model), Judge.of(study, model, seen)
+    return prepare_gradient_learner(setup, logs, start, model), Judge.for_study(study, model, seen)
 
 
 def _has_learned(policy: Policy) -> bool:
@@ -192,7 +192,7 @@ def _fits_by_regression(task: _Task) -> bool:
     study, start = task.study, task.start
     if not study.logs.has_candidates or start.router or study.availability is None:
         return True
-    if task.settings.given(*GRADIENT_OPTIONS) or not study.availability.explores:
+    if task.settings.changed_flags(*GRADIENT_OPTIONS) or not study.availability.explores:
         return False
     if not _has_learned(start) or task.settings.where:
         return True
@@ -200,7 +200,7 @@ def _fits_by_regression(task: _Task) -> bool:
 
 
 def _fit_reward_model(logs: RatedLogs, settings: LearnSettings) -> RewardModel:
-    return ranks.from_first(lambda: fit_reward_model(logs, settings.pick(FitOptions))[1].model)
+    return ranks.from_first(lambda: fit_reward_model(logs, settings.fill(FitOptions))[1].model)
 
 
 def _reward_model_for_part(task: _Task, part: RatedLogs) -> RewardModel:
@@ -213,11 +213,18 @@ def _reward_model_for_part(task: _Task, part: RatedLogs) -> RewardModel:
 
 def _result(task: _Task, judgement: Judgement, decision: Decision, out: str) -> LearnResult:
     logs, policy, details = task.study.logs, decision.policy, decision.details
-    assessment, best_engine = judgement.whole, judgement.calling(policy.engines).best_engine
+    assessment, best_engine = (
+        judgement.whole,
+        judgement.for_target_calling(policy.engines).best_engine,
+    )
     if decision.why_unchanged:
         reason = f"{decision.why_unchanged}, so the saved model is the starting policy."
         assessment, best_engine = no_estimate(reason), None
-    flags = task.settings.given(*GRADIENT_OPTIONS) if logs.systems and policy.needs_lists else []
+    flags = (
+        task.settings.changed_flags(*GRADIENT_OPTIONS)
+        if logs.systems and policy.needs_lists
+        else []
+    )
     return LearnResult(
         **vars(details.summary),
         out=out,
@@ -238,7 +245,7 @@ def _result(task: _Task, judgement: Judgement, decision: Decision, out: str) -> 
         engines_left_out=sorted(set(logs.systems) - set(policy.engines or logs.systems)),
         assumed=task.study.assumed(details.compared_within),
         scale=logs.scale,
-        stand_in=logs.stand_in.name if logs.stand_in else None,
+        stand_in=logs.implying_kind.name if logs.implying_kind else None,
         next_command=_next_command(task, decision, assessment.verdict),
     )
 

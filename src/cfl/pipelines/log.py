@@ -22,7 +22,7 @@ from cfl.logging.store import Log
 from cfl.policies.drawing import Exploration
 from cfl.policies.flaws import warn_of_flaws
 from cfl.policies.gibbs import CALIBRATION_INPUTS
-from cfl.policies.loading import check_lists_are_given, check_lists_are_used, open_policy
+from cfl.policies.loading import check_lists_are_given, open_only_policy
 from cfl.policies.policy import Policy
 from cfl.policies.variants import decoder_alone, with_ranker
 from cfl.records import Input
@@ -43,9 +43,8 @@ def log(settings: LogSettings) -> LogResult:
     """Run a policy over sources, and write what it showed as a log, or add it to one."""
     _check_choices(settings)
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)
-    start = open_policy(settings.policy, settings.device, settings.decoding)
+    start = open_only_policy(settings.policy, settings.device, settings.decoding, corpus.has_lists)
     _check_sampling(start, corpus, settings)
-    check_lists_are_used(start, corpus.has_lists)
     check_lists_are_given(start, corpus.has_lists)
     job = settings.job("log", corpus.fingerprint(), start.fingerprint())
     out = Folder(settings.out)
@@ -73,7 +72,7 @@ def _write_log(
     settings: LogSettings,
     earlier: Log | None = None,
 ) -> LogResult:
-    rater = settings.pick(Simulation).rater()
+    rater = settings.fill(Simulation).rater()
     users = _simulated_users(settings)
     stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
     with lock_output(folder.url, job) as output, mixed_precision(settings.mixed_precision):
@@ -103,8 +102,8 @@ def _write_log(
         if earlier:
             check_can_add(earlier, manifest)
         recorder = Recorder(policy, stochastic, rater, settings.seed, users, field_values)
-        portions = recorder.portions(chunks(corpus, size), head, size)
-        shards = recorder.write_shards(folder, portions, count, settings.pick(Workers))
+        portions = recorder.shard_inputs(chunks(corpus, size), head, size)
+        shards = recorder.write_shards(folder, portions, count, settings.fill(Workers))
         policy.save(folder / POLICY_FOLDER)
         replace(manifest, shards=shards).write(folder)
         written = Log(folder.url)
@@ -156,7 +155,7 @@ def _check_sampling(start: Policy, corpus: Corpus, settings: LogSettings) -> Non
 
 
 def _simulated_users(settings: LogSettings) -> SimulatedUsers | None:
-    options = settings.given(*[field.name for field in fields(SimulatedUserFields)])
+    options = settings.changed_flags(*[field.name for field in fields(SimulatedUserFields)])
     if not options:
         return None
     if settings.reference is None:
@@ -169,7 +168,7 @@ def _simulated_users(settings: LogSettings) -> SimulatedUsers | None:
         )
     shares = {kind.column: getattr(settings, kind.simulated_by) for kind in KINDS}
     shares = {column: share for column, share in shares.items() if share}
-    return SimulatedUsers(settings.rated, shares, settings.pick(UserErrors))
+    return SimulatedUsers(settings.rated, shares, settings.fill(UserErrors))
 
 
 def _logging_policy(

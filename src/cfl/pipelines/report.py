@@ -6,16 +6,12 @@ from dataclasses import dataclass, replace
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, without_secrets
-from cfl.evaluation.calibration import calibration_points
-from cfl.evaluation.cases import changed_outputs, most_corrected, worst_rated
-from cfl.evaluation.doubts import CANNOT_JUDGE
-from cfl.evaluation.incumbent import BaselineOptions, Incumbent, find_incumbent
-from cfl.evaluation.judge import JudgeOptions
-from cfl.evaluation.overview import means_by_column, means_over_time
+from cfl.evaluation.reward_checks.calibration import calibration_points
 from cfl.evaluation.side_by_side.review import is_review
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.targets import PolicyTarget
-from cfl.evaluation.verdict import CANNOT_TELL
+from cfl.evaluation.summaries.examples import changed_outputs, most_corrected, worst_rated
+from cfl.evaluation.summaries.mean_ratings import means_by_column, means_over_time
+from cfl.evaluation.verdicts.assessment import CANNOT_TELL
 from cfl.evaluation.verdicts.evaluations import (
     Evaluation,
     check_logs_are_alike,
@@ -23,6 +19,10 @@ from cfl.evaluation.verdicts.evaluations import (
     evaluate_served_test,
     evaluate_target,
 )
+from cfl.evaluation.verdicts.incumbent import BaselineOptions, Incumbent, find_incumbent
+from cfl.evaluation.verdicts.judge import JudgeOptions
+from cfl.evaluation.verdicts.no_verdict import CANNOT_JUDGE
+from cfl.evaluation.weighting.targets import PolicyTarget
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.outcome import learned_from
 from cfl.policies.loading import open_policy
@@ -35,7 +35,7 @@ from cfl.reports.commands.report import ReportResult
 from cfl.reports.layout import paragraph
 from cfl.reports.log_page import GENERATOR_TAG, HEADLINES, PageContent, log_page
 from cfl.rewards.base import RewardModel
-from cfl.rewards.registry import default_reward_model, open_reward_model
+from cfl.rewards.registry import judging_reward_model
 from cfl.settings.judging import ReportSettings
 from cfl.storage.folder import Folder, display_name
 
@@ -52,21 +52,21 @@ class _Answer:
 def report(settings: ReportSettings) -> ReportResult:
     """Write one page about some logs, and about what a policy would change."""
     folder, name = _place_for(settings.out)
-    study = Study(RatedLogs(settings.logs, settings.where), settings.pick(StudyOptions))
+    study = Study(RatedLogs(settings.logs, settings.where), settings.fill(StudyOptions))
     logs = study.logs
     if settings.policy is None:
         if settings.baseline is not None:
             raise CflError("--baseline is what --policy is compared with. Give both.")
-        model = _reward_model(logs, settings)
+        model = judging_reward_model(settings.dm, logs, settings.device, settings.seed)
         answer, changes = _answer_without_policy(study), None
     else:
         target, incumbent = _target_and_incumbent(study, settings)
-        model = _reward_model(logs, settings)
+        model = judging_reward_model(settings.dm, logs, settings.device, settings.seed)
         answer = _answer_on_policy(study, target, incumbent, model, settings)
         changes = changed_outputs(target, incumbent.target, logs, settings.seed)
-    trend, rated = means_over_time(study), "have feedback" if logs.stand_in else "are rated"
+    trend, rated = means_over_time(study), "have feedback" if logs.implying_kind else "are rated"
     content = PageContent(
-        title=f"Report on {', '.join(map(str, logs))}{logs.restriction}",
+        title=f"Report on {', '.join(map(str, logs))}{logs.where_text}",
         summary=f"{logs.rows:,} rows, of which {logs.rated:,} {rated} ({logs.scale}).",
         scale=logs.scale,
         verdict=answer.verdict,
@@ -109,12 +109,6 @@ def _target_and_incumbent(study: Study, settings: ReportSettings) -> tuple[Polic
     return PolicyTarget(policy), find_incumbent(study, settings.baseline, options)
 
 
-def _reward_model(logs: RatedLogs, settings: ReportSettings) -> RewardModel | None:
-    if settings.dm is not None:
-        return open_reward_model(settings.dm, settings.device)
-    return default_reward_model(logs, settings.seed)
-
-
 def _answer_without_policy(study: Study) -> _Answer:
     logs = study.logs
     if logs.newest.manifest.split is None:
@@ -155,9 +149,9 @@ def _answer_on_policy(
 
 
 def _cannot_judge(logs: RatedLogs) -> _Answer | None:
-    if logs.stand_in is None or logs.stand_in.can_judge:
+    if logs.implying_kind is None or logs.implying_kind.can_judge:
         return None
-    return _Answer(CANNOT_TELL, [paragraph(f"The {logs.stand_in.name} {CANNOT_JUDGE}")], "")
+    return _Answer(CANNOT_TELL, [paragraph(f"The {logs.implying_kind.name} {CANNOT_JUDGE}")], "")
 
 
 def _answer_of_learn(

@@ -20,7 +20,7 @@ from cfl.learners.supervised.oracles import (
 from cfl.learners.training import RunOptions, Training, start_training
 from cfl.logging.corpus import Corpus
 from cfl.policies.backends.gru.untrained import GruOptions, new_gru
-from cfl.policies.loading import check_lists_are_used, open_policy
+from cfl.policies.loading import check_lists_are_used, open_only_policy
 from cfl.policies.policy import Policy
 from cfl.records import Input, Reference
 from cfl.reports.commands.train import TrainResult
@@ -38,7 +38,7 @@ def train(settings: TrainSettings) -> TrainResult:
     """Train a policy on references, and save it."""
     if settings.reference is None:
         raise CflError("Training needs --reference FILE. To learn from feedback, use cfl learn.")
-    run_options, gru_options = settings.pick(RunOptions), settings.pick(GruOptions)
+    run_options, gru_options = settings.fill(RunOptions), settings.fill(GruOptions)
     from_scratch = settings.family == "gru" and settings.policy is None
     if gru_options.given and not from_scratch:
         flag = "--" + next(iter(gru_options.given)).replace("_", "-")
@@ -48,7 +48,9 @@ def train(settings: TrainSettings) -> TrainResult:
         start = None
         origin = None if gru_options.lexicon is None else file_digest(gru_options.lexicon)
     else:
-        start = open_policy(settings.policy, settings.device, settings.decoding)
+        start = open_only_policy(
+            settings.policy, settings.device, settings.decoding, settings.nbest
+        )
         origin = start.fingerprint()
     job = settings.job("train", corpus.fingerprint(), origin, run_options.fingerprint())
     if finished := finished_result(settings.out, job, TrainResult):
@@ -81,7 +83,7 @@ def _untrained_gru(
     sources = [item.text for item in inputs]
     targets = [reference_texts(reference)[0] for reference in references]
     device = choose_device(settings.device)
-    decoder = new_gru(sources, targets, settings.pick(GruOptions), device, settings.seed)
+    decoder = new_gru(sources, targets, settings.fill(GruOptions), device, settings.seed)
     decoder.configure(settings.decoding)
     return Policy(decoder)
 
@@ -93,7 +95,7 @@ def _fit(
     settings: TrainSettings,
     training: Training,
 ) -> tuple[Policy, SupervisedFit]:
-    options = settings.pick(TrainingOptions)
+    options = settings.fill(TrainingOptions)
     family = settings.family or default_family(start)
     if family != "gibbs":
         if settings.objective:

@@ -12,7 +12,7 @@ from cfl.errors import CflError
 from cfl.policies.decoder import BaseDecoder
 from cfl.policies.outside import OutsideDecoder
 from cfl.policies.policy import Policy
-from cfl.policies.prompts import PROMPTING
+from cfl.policies.prompts import PROMPTING, flag_of
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.registry import named_decoder, read_policy
 from cfl.records import Location
@@ -67,6 +67,21 @@ def open_policy(given: PolicyLike | None, device: str, decoding: Mapping[str, An
     """Open what a user gave, with their decoding options. None takes each list's first line."""
     policy = _opened(given, device)
     policy.decoder.configure(decoding)
+    return policy
+
+
+def open_only_policy(
+    given: PolicyLike | None, device: str, decoding: Mapping[str, Any], lists: object
+) -> Policy:
+    """As `open_policy`, where no other policy could be meant by an option or by the `lists`."""
+    policy = _opened(given, device)
+    if isinstance(policy.decoder, OutsideDecoder):
+        for name in sorted(decoding.keys() - {"field_values"}):
+            raise CflError(
+                f"{flag_of(name)} has no effect: the lists come from another decoder. Leave it out."
+            )
+    policy.decoder.configure(decoding)
+    check_lists_are_used(policy, lists)
     return policy
 
 

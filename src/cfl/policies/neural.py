@@ -184,7 +184,7 @@ class NeuralDecoder(BaseDecoder, Trainable):
             return [json.dumps(list(map(astuple, beam))).encode() for beam in beams]
 
         keys = [digest([self._cache_key, list(ids)]) for ids in sources]
-        stored = Cache(LIST_CACHE, MAX_CACHED_LISTS).computed(
+        stored = Cache(LIST_CACHE, MAX_CACHED_LISTS).get_or_compute(
             keys, [i.text for i in inputs], search
         )
         return [[Hypothesis(*fields) for fields in json.loads(beam)] for beam in stored]

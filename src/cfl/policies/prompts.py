@@ -125,11 +125,15 @@ def _filled(template: str, values: Mapping[str, Any]) -> str:
     return "".join(parts)
 
 
+def flag_of(option: str) -> str:
+    """The command line's name for a decoding option."""
+    return "--chat-argument" if option == "chat_arguments" else "--" + option.replace("_", "-")
+
+
 def refuse_options(names: Iterable[str], model: str) -> None:
     """Raise if any options are named, since they do not apply to this kind of `model`."""
     for name in names:
-        flag = "--" + name.replace("_", "-").removesuffix("s")
         remedy = "Leave it out."
         if name in PROMPTING:
             remedy = "Instruct it with --prefix or --template."
-        raise CflError(f"{flag} does not apply to {model}. {remedy}")
+        raise CflError(f"{flag_of(name)} does not apply to {model}. {remedy}")

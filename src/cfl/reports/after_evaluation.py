@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cfl.evaluation.side_by_side.outputs import is_outputs_file
-from cfl.evaluation.verdict import BETTER, CANNOT_TELL, Assessment
+from cfl.evaluation.verdicts.assessment import BETTER, CANNOT_TELL, Assessment
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key

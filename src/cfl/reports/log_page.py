@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cfl.evaluation.cases import Changes, ExampleOutput
-from cfl.evaluation.overview import MeanRating, Trend
+from cfl.evaluation.summaries.examples import Changes, ExampleOutput
+from cfl.evaluation.summaries.mean_ratings import MeanRating, Trend
 from cfl.logging.scale import Scale
 from cfl.logging.schema import TIME, VERSION
 from cfl.reports import charts

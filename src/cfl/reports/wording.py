@@ -10,8 +10,8 @@ from cfl.reports.layout import paragraph, table
 # These load PyTorch, which `cfl import` does without.
 if TYPE_CHECKING:
     from cfl.estimators.intervals import Interval
-    from cfl.evaluation.edits import Edits
-    from cfl.evaluation.judge import EngineGain
+    from cfl.evaluation.summaries.edits import Edits
+    from cfl.evaluation.verdicts.judge import EngineGain
     from cfl.feedback.screened import FeedbackCounts
     from cfl.learners.anchor import AnchorResult
     from cfl.logging.scale import Scale

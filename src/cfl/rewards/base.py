@@ -44,11 +44,8 @@ class RewardModel(ABC):
         """
         return self([features.inputs[row] for row in rows], outputs)
 
-    def predict(self, features: Features, listed: bool = True) -> NDArray[np.float64]:
-        """Return [N, 2]: each candidate's FULL prediction, and one BLIND to the held-out rows.
-
-        Unless `listed`, a candidate is judged by its text alone, and not by its place in a list.
-        """
+    def predict(self, features: Features) -> NDArray[np.float64]:
+        """Return [N, 2]: each candidate's FULL prediction, and one BLIND to the held-out rows."""
         inputs = [features.inputs[row] for row in features.row]
         rewards = self(inputs, [candidate.text for candidate in features.candidates])
         return np.stack([rewards, rewards], 1)
@@ -150,7 +147,7 @@ class Accuracy:
     """Pearson's; None where the rewards or the predictions are constant."""
 
     @classmethod
-    def of(cls, predictions: NDArray[np.float64], rewards: NDArray[np.float64]) -> "Accuracy":
+    def measure(cls, predictions: NDArray[np.float64], rewards: NDArray[np.float64]) -> "Accuracy":
         varies = min(np.ptp(predictions), np.ptp(rewards)) > 1e-9
         return cls(
             rows=len(rewards),

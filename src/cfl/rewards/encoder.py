@@ -84,7 +84,7 @@ class Encoder:
                 return [row.tobytes() for row in self._features([pairs[k] for k in places])]
 
             keys = [digest(pair)[:32] for pair in pairs]
-            rows = cache.computed(keys, [source for source, _ in pairs], compute)
+            rows = cache.get_or_compute(keys, [source for source, _ in pairs], compute)
         stored = np.stack([np.frombuffer(row, np.float16) for row in rows])
         source, output = np.split(stored[:, len(NAMES) :], 2, 1)
         # As a difference, the output's embedding takes no credit for what the source's explains.

@@ -56,6 +56,15 @@ def default_reward_model(ratings: Ratings, seed: int) -> RewardModel | None:
         return None
 
 
+def judging_reward_model(
+    given: Location | Reward | None, ratings: Ratings, device: str, seed: int
+) -> RewardModel | None:
+    """Open the model that the user gave, or else fit the default one on these ratings."""
+    if given is None:
+        return default_reward_model(ratings, seed)
+    return open_reward_model(given, device)
+
+
 def save_reward_model(
     folder: Folder, kind: str, fit: Fit, made_by: Mapping[str, Any], trained_on: TrainedOn
 ) -> None:

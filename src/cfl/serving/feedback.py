@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cfl.errors import CflError
+from cfl.logging.cells import OutsideScale, RewardScale, as_id, as_text, is_blank
 from cfl.logging.feedback.kinds import StoredCorrections, StoredMarks
 from cfl.logging.feedback.merging import Contradiction, FeedbackValue, Repeats
-from cfl.logging.importing.cells import OutsideScale, RewardScale, as_id, as_text, is_blank
 from cfl.logging.journal.entries import as_body
 from cfl.logging.journal.summaries import FEEDBACK_DAYS, Summary, note_feedback, stand_in_text
 from cfl.logging.late_feedback import feedback_fields
@@ -78,7 +78,7 @@ class ReceivedFeedback:
         if spans is None:
             return None
         try:
-            return StoredMarks.attached(spans, stand_in_text(response), self.in_utf_16)
+            return StoredMarks.aligned_with_output(spans, stand_in_text(response), self.in_utf_16)
         except ValueError as error:
             message = str(error).replace("--offsets utf-16", '"offsets": "utf-16"')
             raise ValueError(message) from None

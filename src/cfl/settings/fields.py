@@ -173,7 +173,7 @@ class Settings:
             for name in names
         }
 
-    def given(self, *names: str) -> list[str]:
+    def changed_flags(self, *names: str) -> list[str]:
         """Return the flags of the named fields, or of all, that differ from their defaults."""
         return [
             flag_of(setting)
@@ -203,7 +203,7 @@ class Settings:
                     options += [flag_of(setting), word]
         return shlex.join(["cfl", command, *arguments, *options])
 
-    def pick(self, kind: type[Dataclass]) -> Dataclass:
+    def fill(self, kind: type[Dataclass]) -> Dataclass:
         """Fill a lower layer's dataclass from the settings that have its fields' names."""
         names = {wanted.name for wanted in fields(cast(Any, kind))}
         return kind(**{name: value for name, value in vars(self).items() if name in names})

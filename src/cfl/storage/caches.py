@@ -45,7 +45,7 @@ class Cache:
                 "delete from kept where rowid <= (select max(rowid) from kept) - ?", [self._limit]
             )
 
-    def computed(
+    def get_or_compute(
         self,
         keys: Sequence[str],
         sources: Sequence[str],

@@ -65,8 +65,8 @@ def lock_output(
 ) -> Iterator[OutputFolder]:
     """Lock and yield a folder that is empty, or that has an unfinished run of this same `job`.
 
-    Finished work always stays. If the job is `resumes_after_error`, the same command may come back after a
-    CflError with corrected settings or inputs. It must then check what it can still use.
+    Finished work always stays. With `resumes_after_error`, the same command may come back after
+    a CflError with corrected settings or inputs. It must then check what it can still use.
     """
     folder = Folder(location)
     note = {"job": digest(job), "command": job["command"]}

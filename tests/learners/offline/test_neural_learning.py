@@ -10,7 +10,8 @@ import transformers
 from support.tiny_models import DECODING, QUICKLY, chance_of_reference, stored_gradient, tiny_policy
 
 import cfl
-from cfl.estimators.table import ESTIMATORS
+from cfl.estimators.formula import ESTIMATORS
+from cfl.feedback.logged_lists import complete_lists
 from cfl.learners import loop
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.offline import descent
@@ -18,7 +19,6 @@ from cfl.learners.offline.batches import Batching, Preparer
 from cfl.learners.offline.dataset import Dataset
 from cfl.learners.offline.diagnostics import measure_drift
 from cfl.learners.offline.objective import Objective
-from cfl.logging.lists import complete_lists
 from cfl.logging.store import Log
 from cfl.policies.loading import open_baseline
 from cfl.policies.neural import NeuralDecoder

@@ -12,7 +12,7 @@ from support.tiny_models import tiny_policy
 from support.toy import write_lines
 
 import cfl
-from cfl.logging.lists import complete_lists
+from cfl.feedback.logged_lists import complete_lists
 from cfl.logging.store import Log
 from cfl.policies.policy import Policy
 from cfl.storage.folder import Folder

@@ -24,7 +24,7 @@ from support.served import (
 
 import cfl
 from cfl.logging import update
-from cfl.logging.importing.merging import Merger
+from cfl.logging.importing.merger import Merger
 from cfl.logging.journal import journal as journal_module
 from cfl.logging.store import Log
 from cfl.logging.writing import Writer

@@ -15,7 +15,7 @@ from support.toy import write_lines
 
 import cfl
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.learners.offline.planning import first_rows
+from cfl.learners.offline.learning_policy import first_rows
 from cfl.learners.recipes import TrainingOptions
 from cfl.policies.backends.server import client
 from cfl.policies.backends.server.addresses import is_loopback

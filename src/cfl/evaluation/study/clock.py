@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from cfl.evaluation.study.sampling import as_labels, sample_tables
 from cfl.feedback.rated_logs import ROW, RatedLogs
-from cfl.logging.importing.cells import is_blank
-from cfl.logging.importing.conditions import as_time
+from cfl.logging.cells import is_blank
+from cfl.logging.conditions import as_time
 
 # An id of ten digits looks like seconds since 1970, so a number needs such a name too.
 NAMES_OF_TIMES = re.compile(r"time|date|created|stamp|_at$|^ts$", re.IGNORECASE)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.feedback.rated_logs import RatedLogs, read_numbered
-from cfl.logging.importing.cells import NO_VALUE
+from cfl.logging.cells import NO_VALUE
 from cfl.storage.folds import source_buckets
 
 SAMPLED_ROWS, SAMPLED_SHARDS = 100_000, 64

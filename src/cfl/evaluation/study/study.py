@@ -70,7 +70,7 @@ class Study:
         return find_clock(self.logs, self.columns.time)
 
     @cached_property
-    def crossed(self) -> SameSources | None:
+    def same_sources(self) -> SameSources | None:
         """The design of a study in which the engines were rated on the same sources."""
         return find_same_sources(self.logs) if self._compares_engines else None
 
@@ -87,13 +87,13 @@ class Study:
             offered.append(self.alternatives.offered(table, engines))
         by_engine = dict(zip(engines, np.concatenate(offered).T, strict=True))
         return EngineAvailability(
-            self.clock, self.crossed, np.concatenate(times), np.concatenate(shown), by_engine
+            self.clock, self.same_sources, np.concatenate(times), np.concatenate(shown), by_engine
         )
 
     @cached_property
     def logs_of_engines(self) -> RatedLogs:
         """The logs, as stochastic if the choice of an engine had no regard to the request."""
-        return self.crossed.as_randomised(self.logs) if self.crossed else self.logs
+        return self.same_sources.as_randomised(self.logs) if self.same_sources else self.logs
 
     @cached_property
     def is_growing(self) -> bool:
@@ -135,9 +135,9 @@ class Study:
         else:
             units = ["rater" if name == RATER else name for name in self.units]
             parts.append(f"rows with the same {in_words(['source', *units], 'or')} belong together")
-        if self.logs.stand_in:
-            parts.append(f"the {self.logs.stand_in.name} stand in for ratings")
-        if self.crossed:
+        if self.logs.implying_kind:
+            parts.append(f"the {self.logs.implying_kind.name} stand in for ratings")
+        if self.same_sources:
             parts.append("the engines were rated on the same sources")
         if compared_within:
             parts.append(f"like is compared with like in {in_words(compared_within)}")

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from cfl.estimators.intervals import Estimate, Leeway, mean_reward, weighted_mean
 from cfl.estimators.rater_effects import difference_within_raters
-from cfl.evaluation.doubts import too_few_clusters, too_little_overlap
-from cfl.evaluation.verdict import (
+from cfl.evaluation.verdicts.assessment import (
     Assessment,
     SystemSums,
     VerdictCriteria,
@@ -13,6 +12,7 @@ from cfl.evaluation.verdict import (
     without_intervals,
     without_verdict,
 )
+from cfl.evaluation.verdicts.no_verdict import too_few_clusters, too_little_overlap
 from cfl.evaluation.verdicts.rating_rates import find_rate_gap
 from cfl.records import RATER
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from cfl.errors import CflError
 from cfl.estimators.intervals import ConfidenceLevel
-from cfl.evaluation.edits import Edits, edits_of_target
-from cfl.evaluation.incumbent import Incumbent
-from cfl.evaluation.judge import EngineGain, Judge, Judgement, JudgeOptions
-from cfl.evaluation.ranking import EngineRank, best_single_engine, rank_engines
-from cfl.evaluation.seen_rows import SeenRows
 from cfl.evaluation.side_by_side.review import assess_review, is_unfinished
+from cfl.evaluation.splits.seen_rows import SeenRows
 from cfl.evaluation.study.filters import ServedArm
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.targets import Target
-from cfl.evaluation.verdict import Assessment, VerdictCriteria
+from cfl.evaluation.summaries.edits import Edits, edits_of_target
+from cfl.evaluation.verdicts.assessment import Assessment, VerdictCriteria
+from cfl.evaluation.verdicts.incumbent import Incumbent
+from cfl.evaluation.verdicts.judge import EngineGain, Judge, Judgement, JudgeOptions
+from cfl.evaluation.verdicts.ranking import EngineRank, best_single_engine, rank_engines
+from cfl.evaluation.weighting.targets import Target
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
 from cfl.rewards.base import RewardModel
@@ -55,21 +55,23 @@ def evaluate_target(
     options: JudgeOptions,
 ) -> Evaluation:
     """Judge a target that nobody has rated against the incumbent, on rows that trained neither."""
-    seen = SeenRows.of(target.trained_on | incumbent.trained_on, study.opened_logs)
-    judge = Judge.of(study, model if target.has_outputs else None, seen, options)
+    seen = SeenRows.in_logs(target.trained_on | incumbent.trained_on, study.opened_logs)
+    judge = Judge.for_study(study, model if target.has_outputs else None, seen, options)
     if study.availability and target.engines:
         judge = judge.for_engines()
     best_engine = None
     if study.alternatives.has_texts or target.engines:
         best_engine = best_single_engine(judge)
-    judgement = judge.off_policy([(target, ())], incumbent, best_engine).calling(target.engines)
+    judgement = judge.off_policy([(target, ())], incumbent, best_engine).for_target_calling(
+        target.engines
+    )
     edits = edits_of_target(study.opened_logs, target, incumbent, seen, study.level)
     return _evaluation(study, judgement, target=target.name, baseline=incumbent.name, edits=edits)
 
 
 def evaluate_engines(study: Study, baseline: str | None, options: JudgeOptions) -> Evaluation:
     """Rank the log's engines, each against the leader or against the engine `baseline`."""
-    ranking = rank_engines(Judge.of(study, options=options), baseline)
+    ranking = rank_engines(Judge.for_study(study, options=options), baseline)
     return _evaluation(
         study,
         ranking.judgement,
@@ -85,19 +87,19 @@ def evaluate_served_test(study: Study, options: JudgeOptions) -> Evaluation:
     """Judge the latest A/B test of the newest log's server, on the rows from its time alone."""
     split = study.logs.newest.manifest.split
     assert split is not None
-    judge = Judge.of(study, options=options)
-    tested = judge.evidence.only([ServedArm(split.policy, split)])
-    control = judge.evidence.only([ServedArm(split.baseline, split)])
+    judge = Judge.for_study(study, options=options)
+    tested = judge.rows.only([ServedArm(split.policy, split)])
+    control = judge.rows.only([ServedArm(split.baseline, split)])
     judgement = judge.ab_test(tested, control, is_randomised=True)
     return _evaluation(study, judgement, target=split.policy, baseline=split.baseline)
 
 
 def evaluate_two_logs(study: Study, options: JudgeOptions) -> Evaluation:
     """Judge an A/B test whose control is the study's last log, and whose tested arm is the rest."""
-    judge = Judge.of(study, options=options)
+    judge = Judge.for_study(study, options=options)
     *tested_logs, control_log = study.logs
-    tested = replace(judge.evidence, logs=study.logs.with_logs(tested_logs))
-    control = replace(judge.evidence, logs=study.logs.with_logs([control_log]))
+    tested = replace(judge.rows, logs=study.logs.with_logs(tested_logs))
+    control = replace(judge.rows, logs=study.logs.with_logs([control_log]))
     return _evaluation(
         study,
         judge.ab_test(tested, control, is_randomised=False),

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from cfl.evaluation.adjustment import Adjustment
-from cfl.evaluation.targets import ShardTask, Target
-from cfl.evaluation.terms import Terms, terms_of_table
+from cfl.evaluation.study.adjustment import Adjustment
+from cfl.evaluation.weighting.targets import ShardTask, Target
+from cfl.evaluation.weighting.terms import Terms, terms_of_table
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.rewards.base import RewardModel
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from cfl.evaluation.adjustment import Adjustment
+from cfl.evaluation.study.adjustment import Adjustment
 from cfl.evaluation.study.filters import RowFilter
-from cfl.evaluation.targets import Target
 from cfl.evaluation.weighting.shard_sums import RowChoice, Sums, SumShard
+from cfl.evaluation.weighting.targets import Target
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import TIME, VERSION
 from cfl.rewards.base import RewardModel

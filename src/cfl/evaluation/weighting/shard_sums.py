@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from cfl.errors import CflError
 from cfl.estimators.moments import ROWS, Moments
-from cfl.evaluation.adjustment import Adjustment
-from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.splits.seen_rows import SeenRows
+from cfl.evaluation.study.adjustment import Adjustment
 from cfl.evaluation.study.filters import RowFilter, columns_read_by, passing
 from cfl.evaluation.study.logged_lists import Mask
 from cfl.evaluation.study.sampling import buckets_by_value
-from cfl.evaluation.targets import LINES, ShardTask, Target
-from cfl.evaluation.terms import Terms
+from cfl.evaluation.weighting.targets import LINES, ShardTask, Target
+from cfl.evaluation.weighting.terms import Terms
 from cfl.feedback.rated_logs import ROW, read_numbered
 from cfl.policies.trained_on import IDENTITY_COLUMNS
 from cfl.rewards.base import RewardModel

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from cfl.errors import CflError
-from cfl.evaluation.adjustment import adjust_engines
-from cfl.evaluation.incumbent import Incumbent
-from cfl.evaluation.prequential_order import PrequentialOrder
-from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.splits.prequential_order import PrequentialOrder
+from cfl.evaluation.splits.seen_rows import SeenRows
+from cfl.evaluation.study.adjustment import adjust_engines
 from cfl.evaluation.study.study import Study
+from cfl.evaluation.verdicts.incumbent import Incumbent
 from cfl.features.choice_space import ChoiceSpace, typical_difference
 from cfl.features.engines import ENGINE_PREFIX
 from cfl.features.space import Features
@@ -41,7 +41,7 @@ class EngineChoice:
         self.incumbent, self._gone = incumbent, study.availability.gone
         self.task = task_for(logs, device)
         self.policy, self.ranker = self.task.policy, self.task.ranker
-        order = PrequentialOrder.of(study, seen)
+        order = PrequentialOrder.for_study(study, seen)
         self.reader = ShownReader(study, self.policy, adjust_engines(study), order, seed)
         shown = list(self.reader.read(logs, SAMPLED_ROWS))
         inputs = [item for block in shown for item in block.rows.inputs]
@@ -65,7 +65,7 @@ class EngineChoice:
         self._set_weights(effects.dense, effects.words)
         leave_out_idle_engines(self.ranker, sample, expected, self._gone, self.incumbent.engine)
 
-    def restarted(self) -> Policy:
+    def as_incumbent(self) -> Policy:
         """Make the policy choose as the incumbent does if it can, and otherwise by the prior."""
         names, engine = np.array(self.space.names), self.incumbent.engine
         if self.incumbent.is_first_candidate and "first" not in names:

@@ -57,7 +57,7 @@ def _standardised(contexts: list[Context], rows: Rows) -> list[Context]:
     """Give each context its scale in these rows, and drop those that do not vary."""
     varying = []
     for context in contexts:
-        values = context.of(rows.inputs)
+        values = context.values(rows.inputs)
         values = values[np.isfinite(values)]
         if len(values) and np.ptp(values) > 0:
             mean, deviation = float(values.mean()), float(values.std())
@@ -66,7 +66,7 @@ def _standardised(contexts: list[Context], rows: Rows) -> list[Context]:
 
 
 def _came_later(context: Context, rows: Rows, by_engine: NDArray[np.float64]) -> bool:
-    values = np.nan_to_num(context.of(rows.inputs))
+    values = np.nan_to_num(context.values(rows.inputs))
     if rows.rewards.std() and abs(np.corrcoef(values, rows.rewards)[0, 1]) > MAX_CORRELATION:
         return True
     terms = values[:, None] * by_engine

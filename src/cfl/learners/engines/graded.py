@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cfl.evaluation.prequential_order import PrequentialOrder
+from cfl.evaluation.splits.prequential_order import PrequentialOrder
 from cfl.features.choice_space import ChoiceSpace
 from cfl.features.contrasts import contrast_matrix
 from cfl.features.space import Features
@@ -92,7 +92,7 @@ def _grades(feedback: FeedbackItem, item: Input) -> NDArray[np.float64]:
     texts = [candidate.text for candidate in item.candidates]
     first = feedback.first_seen(texts)
     first_seen = [first is not None and canonical(text) == first for text in texts]
-    return np.c_[feedback.grades(texts), feedback.news(texts), first_seen]
+    return np.c_[feedback.grades(texts), feedback.grade_changes(texts), first_seen]
 
 
 def _order_columns(rows: Rows, order: PrequentialOrder) -> pa.Table:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import cast
 
 from cfl.errors import warn
-from cfl.evaluation.dependence import ERROR_RATE
-from cfl.evaluation.judge import TargetOnRows
-from cfl.evaluation.prequential_order import OrderRange
-from cfl.evaluation.seen_rows import training_hashes
-from cfl.evaluation.signals import rating_counts
-from cfl.evaluation.targets import PolicyTarget
+from cfl.evaluation.output_dependence.by_kind import rating_counts
+from cfl.evaluation.output_dependence.p_values import ERROR_RATE
+from cfl.evaluation.splits.prequential_order import OrderRange
+from cfl.evaluation.splits.seen_rows import training_hashes
+from cfl.evaluation.verdicts.judge import TargetOnRows
+from cfl.evaluation.weighting.targets import PolicyTarget
 from cfl.features.choice_space import ChoiceSpace
 from cfl.learners.acceptance import FitEvidence
 from cfl.learners.engines.choice import EngineChoice
@@ -82,10 +82,10 @@ class EngineLearner:
         if self.start is not None:
             return self.start
         if is_worse or self._is_incumbent or self.choice.incumbent.is_first_candidate:
-            return self.choice.restarted()
+            return self.choice.as_incumbent()
         return None
 
-    def notes(self) -> FitDetails:
+    def details(self) -> FitDetails:
         space = cast(ChoiceSpace, self.choice.ranker.space)
         other_counts = [screened.counts for screened in self.logs.screened_feedback]
         summary = FitSummary(

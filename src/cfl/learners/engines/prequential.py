@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from cfl.evaluation.dependence import prequential_p_value
+from cfl.evaluation.output_dependence.p_values import prequential_p_value
 from cfl.learners.engines.graded import GradeSums
 from cfl.learners.engines.ratings import RatingContrasts
 from cfl.learners.engines.regression import Effects, Prior, fit_effects, unexplained

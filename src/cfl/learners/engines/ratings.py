@@ -115,7 +115,10 @@ def _request_features(
     lists: Features, space: ChoiceSpace, model: RewardModel | None
 ) -> NDArray[np.float64]:
     length = np.log1p(list(map(len, lists.source_texts)))
-    columns = [length, *(context.of(lists.inputs) for context in space.contexts if context.column)]
+    columns = [
+        length,
+        *(context.values(lists.inputs) for context in space.contexts if context.column),
+    ]
     of_candidates: list[Vector] = []
     if space.reads_outputs:
         of_candidates += space.outside_scores(lists).values()

@@ -8,14 +8,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from cfl.evaluation.adjustment import Adjustment
-from cfl.evaluation.prequential_order import PrequentialOrder
+from cfl.evaluation.splits.prequential_order import PrequentialOrder
+from cfl.evaluation.study.adjustment import Adjustment
 from cfl.evaluation.study.availability import ALWAYS
 from cfl.evaluation.study.study import Study
 from cfl.features.contrasts import contrast_matrix
 from cfl.features.lists import Lists
+from cfl.feedback.logged_lists import usable_rows
 from cfl.feedback.rated_logs import ROW, RatedLogs, read_numbered
-from cfl.logging.lists import usable_rows
 from cfl.logging.schema import Rows
 from cfl.policies.policy import Policy
 from cfl.ridge import Vector
@@ -81,8 +81,8 @@ class ShownReader:
     def _chances_of_engines(self, table: pa.Table) -> NDArray[np.float64]:
         """Return [B, E]: how such requests were shared among the engines that were running."""
         study = self.study
-        if study.crossed:
-            return study.crossed.chances(table, study.logs.systems)
+        if study.same_sources:
+            return study.same_sources.chances(table, study.logs.systems)
         assert study.availability is not None
         chances, times = self.adjustment.chances(table), study.clock(table)
         for place, (since, until) in enumerate(study.availability.spans.values()):

@@ -3,7 +3,7 @@
 import torch
 
 from cfl.errors import CflError
-from cfl.evaluation.doubts import reason_for_no_verdict
+from cfl.evaluation.verdicts.no_verdict import reason_for_no_verdict
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.feedback.screened import ScreenedFeedback
 from cfl.policies.gibbs import GibbsRanker, GibbsRouter
@@ -23,7 +23,7 @@ class OutputChoice:
         self.policy = Policy(ranker=self.ranker)
 
     def feedback(self, logs: RatedLogs) -> Feedback:
-        grading = [screened.on(logs.logs) for screened in logs.screened_feedback]
+        grading = [screened.for_views(logs.logs) for screened in logs.screened_feedback]
         return _usable([logs]), grading
 
 
@@ -37,7 +37,7 @@ class Routing:
         self.policy = Policy(router=self.ranker)
 
     def feedback(self, logs: RatedLogs) -> Feedback:
-        others = [other for other in logs.screened_feedback if other.kind is not logs.stand_in]
+        others = [other for other in logs.screened_feedback if other.kind is not logs.implying_kind]
         usable = _usable([logs, *map(logs.rated_by, others)])
         if not usable:
             raise CflError(f"{logs.newest} cannot teach a router. {reason_for_no_verdict(logs)}")

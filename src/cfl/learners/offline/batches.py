@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cfl.evaluation.held_out import held_out_and_unseen
-from cfl.evaluation.seen_rows import SeenRows
-from cfl.evaluation.terms import RatedBatch
+from cfl.evaluation.splits.held_out import held_out_and_unseen
+from cfl.evaluation.splits.seen_rows import SeenRows
+from cfl.evaluation.weighting.terms import RatedBatch
 from cfl.features.space import Features
+from cfl.feedback.logged_lists import complete_lists
 from cfl.learners.recipes import TrainingOptions
-from cfl.logging.lists import complete_lists
 from cfl.logging.schema import Rows
 from cfl.policies.network import length_batches
 from cfl.policies.policy import Policy
@@ -132,7 +132,7 @@ def _token_batches(rows: Rows, max_tokens: int | None) -> list[list[int]]:
 @torch.no_grad()
 def _batch(model: Trainable, rows: Rows, features: Features, predictions: Predictions) -> Batch:
     """Encode the rows, and score them under the present parameters, which count as the start."""
-    encoded, rated = model.encode(features), RatedBatch.of(rows, features)
+    encoded, rated = model.encode(features), RatedBatch.from_rows(rows, features)
     scores = model.list_scores(encoded)
     log_probs = scores.log_probs if rows.sampled_by_token else scores.within_list
     return Batch(

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from cfl.errors import CflError, warn
-from cfl.evaluation.dependence import contrasts, dependence_p_value
-from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.output_dependence.p_values import contrasts, dependence_p_value
+from cfl.evaluation.splits.seen_rows import SeenRows
+from cfl.feedback.logged_lists import only_reranks, usable_rated_rows
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.loop import Epochs
 from cfl.learners.offline.batches import Batch, Batching, Prepared, Preparer
 from cfl.learners.offline.cache import cached
-from cfl.logging.lists import only_reranks, usable_rated_rows
 from cfl.logging.schema import Rows
 from cfl.policies.policy import Policy
 from cfl.records import Location

@@ -87,9 +87,12 @@ class Descent:
         for batch in islice(units.batches(), count):
             batch = batch.to(trainable.device)
             log_prob = batch.logged_log_prob(trainable.list_scores(batch.encoded))
-            before += Moments.of(batch.reward, batch.start_log_prob)
-            after += Moments.of(batch.reward, log_prob)
-        return degeneracy(LoggedMass.of(before.over_ranks()), LoggedMass.of(after.over_ranks()))
+            before += Moments.from_rows(batch.reward, batch.start_log_prob)
+            after += Moments.from_rows(batch.reward, log_prob)
+        return degeneracy(
+            LoggedMass.from_moments(before.over_ranks()),
+            LoggedMass.from_moments(after.over_ranks()),
+        )
 
     def _steps_per_epoch(self, with_held_out: bool) -> int:
         plan, batch_rows = self.plan, self.plan.schedule.recipe.batch_rows

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
-from cfl.evaluation.edits import Edits, edits_on_held_out
-from cfl.evaluation.held_out import HeldOut
-from cfl.evaluation.judge import TargetOnRows
-from cfl.evaluation.prequential_order import OrderRange, PrequentialOrder
-from cfl.evaluation.seen_rows import SeenRows, training_hashes
-from cfl.evaluation.signals import OutputDependence, rating_counts
+from cfl.evaluation.output_dependence.by_kind import OutputDependence, rating_counts
+from cfl.evaluation.splits.held_out import HeldOut
+from cfl.evaluation.splits.prequential_order import OrderRange, PrequentialOrder
+from cfl.evaluation.splits.seen_rows import SeenRows, training_hashes
 from cfl.evaluation.study.study import Study
-from cfl.evaluation.targets import PolicyTarget
+from cfl.evaluation.summaries.edits import Edits, edits_on_held_out
+from cfl.evaluation.verdicts.judge import TargetOnRows
+from cfl.evaluation.weighting.targets import PolicyTarget
 from cfl.features.space import Features
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.acceptance import RUNAWAY_OUTPUTS, FitEvidence
@@ -27,8 +27,8 @@ from cfl.learners.offline.diagnostics import (
     watch_for_running_on,
 )
 from cfl.learners.offline.feedback_losses.feedback_objective import FeedbackObjective
+from cfl.learners.offline.learning_policy import LearningPolicy, learning_policy
 from cfl.learners.offline.plan import OfflineOptions, default_estimator, make_plan
-from cfl.learners.offline.planning import LearningPolicy, learning_policy
 from cfl.learners.offline.selection import held_out_validator
 from cfl.learners.outcome import GRADIENT_STEPS, FitSummary
 from cfl.learners.sequence import FitDetails, Trial
@@ -148,7 +148,7 @@ class GradientLearner:
     def _prequential_folds(self) -> Iterator[TargetOnRows]:
         """Learn from the rows before each bound, to be judged on those up to the next."""
         setup = replace(self.setup, cache=None, start_is_given=False)
-        order = PrequentialOrder.of(setup.study, setup.seen)
+        order = PrequentialOrder.for_study(setup.study, setup.seen)
         for begin, end in pairwise(FOLD_BOUNDS):
             earlier_logs = self.logs.with_feedback_of(partial(order.before, begin))
             if earlier_logs.rated < MIN_RATINGS // 2:
@@ -189,7 +189,7 @@ class GradientLearner:
         if self.descent.refit() and self.runs_on and self.runs_on():
             restore(self.descent.parameters, checked_weights)
 
-    def notes(self) -> FitDetails:
+    def details(self) -> FitDetails:
         descent = self.descent
         at_step = descent.history.metrics[descent.step]
         uses_ratings = self.signals.in_ratings or self.setup.options.published
@@ -242,7 +242,7 @@ def prepare_gradient_learner(
     if signals is None:
         # Where only a share of the rows is prepared, the ratings are not meant to teach.
         p_value = data.dependence() if learning.batching.share == 1 else 1.0
-        signals = OutputDependence.of(logs, reward_model, p_value, options.seed)
+        signals = OutputDependence.from_logs(logs, reward_model, p_value, options.seed)
 
     estimator = default_estimator(data, logs)
     plan = make_plan(
@@ -282,5 +282,5 @@ def _feedback_objective(
 ) -> FeedbackObjective | None:
     if setup.options.published or not signals.screened_feedback:
         return None
-    kinds = [screened.on(logs.logs) for screened in signals.screened_feedback]
+    kinds = [screened.for_views(logs.logs) for screened in signals.screened_feedback]
     return FeedbackObjective(learning.feedback_loss, kinds, setup.seen, data.reward_deviation)

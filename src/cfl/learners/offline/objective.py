@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cfl.estimators.formula import Estimator
 from cfl.estimators.moments import Moments
-from cfl.estimators.table import Estimator
 from cfl.learners.loop import Metrics, gradient_of
 from cfl.learners.offline.batches import Batch
 from cfl.policies.gibbs import GibbsRanker

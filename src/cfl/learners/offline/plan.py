@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from cfl.errors import CflError, warn
-from cfl.estimators.table import ESTIMATORS, Estimator, estimator_for
-from cfl.evaluation.doubts import HEAVY_WEIGHTS, WEIGHT_LIMITS
+from cfl.estimators.formula import ESTIMATORS, Estimator, estimator_for
+from cfl.evaluation.verdicts.no_verdict import HEAVY_WEIGHTS, WEIGHT_LIMITS
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.offline.dataset import Dataset
 from cfl.learners.offline.feedback_losses.feedback_objective import FeedbackObjective

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cfl.estimators.formula import Estimator
 from cfl.estimators.intervals import Estimate
 from cfl.estimators.moments import Moments
-from cfl.estimators.table import Estimator
 from cfl.learners.loop import Metrics, Validator
 from cfl.learners.offline.batches import Batch
 from cfl.learners.offline.dataset import Dataset
@@ -47,7 +47,9 @@ class HeldOutValidator:
         before, after = before.over_ranks(), after.over_ranks()
         if not after.rows:
             return {"score": 0.0}
-        difference = Estimate.of(self.estimator, after) - Estimate.of(self.estimator, before)
+        difference = Estimate.from_moments(self.estimator, after) - Estimate.from_moments(
+            self.estimator, before
+        )
         gain, error = difference.value, difference.error
         if math.isinf(error):
             return {"score": 0.0}

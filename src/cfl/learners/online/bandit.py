@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from cfl.evaluation.dependence import ERROR_RATE
+from cfl.evaluation.output_dependence.p_values import ERROR_RATE
 from cfl.features.space import Features
 from cfl.learners.acceptance import FitEvidence
 from cfl.learners.anchor import Anchor

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from cfl.errors import CflError
-from cfl.estimators.table import ESTIMATORS
-from cfl.evaluation.held_out import held_out_lines
+from cfl.estimators.formula import ESTIMATORS
+from cfl.evaluation.splits.held_out import held_out_lines
 from cfl.features.space import Features
 from cfl.feedback.simulated_log import record
 from cfl.learners.offline.batches import Preparer, reranker_batching

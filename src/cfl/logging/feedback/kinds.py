@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar
 
+from cfl.logging.cells import FLAGS, as_flag, as_optional_message
 from cfl.logging.feedback.spans import StoredSpan, as_spans, in_code_points
-from cfl.logging.importing.cells import FLAGS, as_flag, as_optional_message
 from cfl.logging.store import Log
 from cfl.records import Preference
 from cfl.texts import canonical
@@ -31,7 +31,7 @@ class StoredFeedback(ABC):
         """Return a row's value, or None, from its cells by role. Bad cells raise ValueError."""
 
     @staticmethod
-    def attached(value: Any, shown: str, in_utf_16: bool) -> Any:
+    def aligned_with_output(value: Any, shown: str, in_utf_16: bool) -> Any:
         """Return the value as it is stored with this output. A misfit raises ValueError."""
         return value
 
@@ -51,7 +51,9 @@ class StoredMarks(StoredFeedback):
         return as_spans(cells["spans"])
 
     @staticmethod
-    def attached(value: list[StoredSpan], shown: str, in_utf_16: bool) -> list[StoredSpan]:
+    def aligned_with_output(
+        value: list[StoredSpan], shown: str, in_utf_16: bool
+    ) -> list[StoredSpan]:
         return in_code_points(value, shown, in_utf_16)
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
-from cfl.logging.importing.cells import as_number, as_text, is_blank
+from cfl.logging.cells import as_number, as_text, is_blank
 
 StoredSpan = dict[str, Any]
 # The weights of MQM.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfl.errors import CflError, warn
-from cfl.logging.importing.columnwise import as_list, pack_strings, take_rows
+from cfl.logging.columnwise import as_list, pack_strings, take_rows
 from cfl.logging.importing.layout import Layout
 from cfl.logging.readers.columns import PATH_STEP
 from cfl.logging.readers.protocol import Block, Cells, NumberedRow

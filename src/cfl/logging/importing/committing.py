@@ -6,7 +6,7 @@ from cfl.errors import CflError
 from cfl.logging.feedback.merging import Repeats
 from cfl.logging.importing.incoming import IncomingRows
 from cfl.logging.importing.manifest_update import check_rows_fit, manifest_with
-from cfl.logging.importing.merging import Merger
+from cfl.logging.importing.merger import Merger
 from cfl.logging.journal import summaries
 from cfl.logging.manifest import Manifest
 from cfl.logging.schema import REPLACED

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.errors import CflError, first_line
+from cfl.logging.columnwise import BadCell, as_list, convert_cells
 from cfl.logging.forgotten import ForgottenIds
 from cfl.logging.importing.blocks import blocks_of, take_block_rows
 from cfl.logging.importing.candidate_rows import gather_requests
-from cfl.logging.importing.columnwise import BadCell, as_list, convert_cells
 from cfl.logging.importing.kept_kinds import KeptColumn
 from cfl.logging.importing.layout import KEPT_PREFIX, Layout
 from cfl.logging.readers.protocol import Block, Cells
@@ -98,7 +98,7 @@ class IncomingRows:
         try:
             for condition in layout.conditions:
                 tested = block.columns[layout.names.index(condition.column)]
-                is_met = convert_cells(condition.holds, pa.bool_(), tested)
+                is_met = convert_cells(condition.is_met_by, pa.bool_(), tested)
                 block = take_block_rows(block, np.flatnonzero(is_met))
             cells = dict(zip(layout.names, block.columns, strict=False))
             converted = layout.convert(cells, file.decimal_comma_is_usual)
@@ -129,7 +129,7 @@ class IncomingRows:
     def _without_forgotten(self, table: pa.Table) -> pa.Table:
         if self._forgotten_ids is None:
             return table
-        is_forgotten = self._forgotten_ids.among(table)
+        is_forgotten = self._forgotten_ids.contains(table)
         self.forgotten += int(is_forgotten.sum())
         return table.filter(~is_forgotten) if is_forgotten.any() else table
 

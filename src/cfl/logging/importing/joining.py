@@ -75,7 +75,7 @@ class Joiner:
         agreed: Row = {}
         for value, editor, position in values:
             try:
-                value = self.kind.attached(
+                value = self.kind.aligned_with_output(
                     value, stored["y"], self.incoming.layout.offsets_in_utf_16
                 )
             except ValueError as error:

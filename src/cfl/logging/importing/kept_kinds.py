@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.errors import CflError, warn
-from cfl.logging.importing.cells import MAYBE_THOUSANDS, is_blank, is_quantity
+from cfl.logging.cells import MAYBE_THOUSANDS, is_blank, is_quantity
 from cfl.logging.store import Log
 from cfl.texts import loose_name
 

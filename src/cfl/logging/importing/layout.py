@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.features.tokens import hash_token
+from cfl.logging import columnwise
+from cfl.logging.cells import RewardScale, as_flag, as_id, as_text, is_blank
+from cfl.logging.columnwise import Column, convert_cells, refuse_rows
+from cfl.logging.conditions import Condition
 from cfl.logging.feedback.kinds import STORED_KINDS, StoredFeedback, StoredPreferences
-from cfl.logging.importing import columnwise
-from cfl.logging.importing.cells import RewardScale, as_flag, as_id, as_text, is_blank
-from cfl.logging.importing.columnwise import Column, convert_cells, refuse_rows
-from cfl.logging.importing.conditions import Condition
 from cfl.logging.readers.protocol import Dialect
 from cfl.logging.schema import EDITOR, FEATURES, SCHEMA, SYSTEM
 from cfl.records import RATER

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cfl.evaluation.comparison import Comparison, Score
+from cfl.evaluation.side_by_side.reference_scores import Comparison, Score
 from cfl.reports.layout import table
 from cfl.reports.result import Result, json_values
 

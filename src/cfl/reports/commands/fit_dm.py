@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from cfl.evaluation.agreement import Agreement
-from cfl.evaluation.within_source import WithinSource
+from cfl.evaluation.reward_checks.agreement import Agreement
+from cfl.evaluation.reward_checks.within_source import WithinSource
 from cfl.feedback.screened import FeedbackCounts
 from cfl.logging.scale import Scale
 from cfl.reports.advice import next_step_sections

@@ -67,7 +67,7 @@ def fit_forest(ratings: Ratings, options: FitOptions) -> Fit:
     names = [*space.names, *NAMES]
     ranked = {names[k]: float(importances[k]) for k in np.argsort(-importances, kind="stable")}
     model = ForestModel(space, full, blind, plausibility, encoder)
-    return Fit(model, Accuracy.of(predictions, rewards), ranked)
+    return Fit(model, Accuracy.measure(predictions, rewards), ranked)
 
 
 def _sampled_blocks(

@@ -76,8 +76,8 @@ class ForestModel(RewardModel):
             predictions[is_listed] = self._predict_full(lists, entries, listed=True)
         return predictions
 
-    def predict(self, features: Features, listed: bool = True) -> NDArray[np.float64]:
-        return self._predict(features, np.ones(len(features), bool), listed, with_blind=True)
+    def predict(self, features: Features) -> NDArray[np.float64]:
+        return self._predict(features, np.ones(len(features), bool), listed=True, with_blind=True)
 
     def _predict_full(
         self, features: Features, entries: NDArray[np.intp], listed: bool

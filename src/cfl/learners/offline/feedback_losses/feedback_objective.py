@@ -9,11 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from cfl.evaluation.held_out import held_out_and_unseen
-from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.splits.held_out import held_out_and_unseen
+from cfl.evaluation.splits.seen_rows import SeenRows
+from cfl.feedback.logged_lists import usable_rows
 from cfl.feedback.screened import FeedbackBatch, FeedbackCounts, ScreenedFeedback
 from cfl.learners.offline.dataset import Split
-from cfl.logging.lists import usable_rows
 from cfl.policies.policy import Policy
 from cfl.runtime import ranks
 from cfl.runtime.progress import chunks, tracked
@@ -117,7 +117,7 @@ class FeedbackObjective:
 
 def _prepare_term(loss: FeedbackLoss, screened: ScreenedFeedback, seen: SeenRows) -> FeedbackTerm:
     examples, unusable = Split(), Counter[str]()
-    blocks = ((log, block) for log in screened.logs for block in screened.blocks(log))
+    blocks = ((log, block) for log in screened.logs for block in screened.batches(log))
     for log, block in tracked(blocks, f"preparing {screened.kind.name}", None, "block"):
         block = replace(block, rows=next(usable_rows(loss.policy, log, [block.rows])))
         block = block.take(range(len(block))[ranks.share(len(block))])
@@ -128,4 +128,4 @@ def _prepare_term(loss: FeedbackLoss, screened: ScreenedFeedback, seen: SeenRows
                     examples.add(example, items, is_held_out)
     examples.count_over_ranks()
     counts = screened.counts.without(ranks.total(unusable))
-    return FeedbackTerm(examples, counts, screened.kind.passes if loss.repeats else 1)
+    return FeedbackTerm(examples, counts, screened.kind.epochs if loss.repeats else 1)

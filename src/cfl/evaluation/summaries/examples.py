@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from cfl.evaluation.targets import PolicyTarget, Target
+from cfl.evaluation.weighting.targets import PolicyTarget, Target
 from cfl.feedback.corrections import Corrections, edit_distance
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import Rows

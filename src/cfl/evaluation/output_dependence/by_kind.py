@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from cfl.evaluation.consistency import marks_p_value
-from cfl.evaluation.dependence import ERROR_RATE, pairs_p_value
+from cfl.evaluation.output_dependence.marked_words import marks_p_value
+from cfl.evaluation.output_dependence.p_values import ERROR_RATE, pairs_p_value
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.feedback.screened import FeedbackCounts, ScreenedFeedback
 from cfl.rewards.base import RewardModel
@@ -24,15 +24,15 @@ class OutputDependence:
     """That of the ratings or, where other feedback stands in for them, of that."""
 
     @classmethod
-    def of(
+    def from_logs(
         cls, logs: RatedLogs, model: RewardModel, of_ratings: float, seed: int
     ) -> "OutputDependence":
         """Test each kind of feedback, given the ratings' p-value. The tests share an error rate."""
         p_values = {}
         for screened in logs.screened_feedback:
-            if screened.kind.proof == "words":
+            if screened.kind.signal_test == "words":
                 p_values[screened.kind] = marks_p_value(screened, seed)
-            elif screened.kind.proof:
+            elif screened.kind.signal_test:
                 p_values[screened.kind] = pairs_p_value(screened, model, seed)
         rate = ERROR_RATE / (1 + len(p_values))
         used, unused = [], []
@@ -43,11 +43,13 @@ class OutputDependence:
                 used.append(screened)
             else:
                 unused.append(screened.counts.without({NO_SIGNAL: screened.counts.used}))
-        if logs.stand_in is None:
+        if logs.implying_kind is None:
             return cls(of_ratings < rate, used, unused, of_ratings)
         # Implied ratings can follow an output's length alone, so they fall with their kind.
-        in_ratings = of_ratings < rate and logs.stand_in in [screened.kind for screened in used]
-        return cls(in_ratings, used, unused, p_values.get(logs.stand_in, of_ratings))
+        in_ratings = of_ratings < rate and logs.implying_kind in [
+            screened.kind for screened in used
+        ]
+        return cls(in_ratings, used, unused, p_values.get(logs.implying_kind, of_ratings))
 
     def __bool__(self) -> bool:
         return self.in_ratings or bool(self.screened_feedback)
@@ -63,6 +65,6 @@ def rating_counts(logs: RatedLogs, have_signal: bool) -> list[FeedbackCounts]:
     if not logs.ratings_given:
         return []
     counts = FeedbackCounts("ratings", logs.ratings_given)
-    if logs.stand_in:
+    if logs.implying_kind:
         return [counts.without({"as too few to learn from": counts.used})]
     return [counts if have_signal else counts.without({NO_SIGNAL: counts.used})]

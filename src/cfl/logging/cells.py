@@ -172,7 +172,9 @@ class RewardScale:
     clips: bool = False
 
     @classmethod
-    def of(cls, ends: Sequence[float] | None, mapping: Sequence[str], clips: bool) -> "RewardScale":
+    def from_options(
+        cls, ends: Sequence[float] | None, mapping: Sequence[str], clips: bool
+    ) -> "RewardScale":
         """Make the scale that --reward-range, --reward-map and --clip-rewards describe."""
         worst, best = ends or (0.0, 1.0)
         if worst == best:

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cfl.evaluation.doubts import MIN_SOURCES
-from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.splits.seen_rows import SeenRows
 from cfl.evaluation.study.sampling import as_labels, buckets_by_value, sample_tables
 from cfl.evaluation.study.study import Study
+from cfl.evaluation.verdicts.no_verdict import MIN_SOURCES
 from cfl.policies.trained_on import IDENTITY_COLUMNS
 from cfl.records import RATER
 from cfl.storage.folds import BUCKETS
@@ -28,11 +28,11 @@ class PrequentialOrder:
     """These trained the incumbent or the start, so they can only teach, and come first."""
 
     @classmethod
-    def of(cls, study: Study, seen: SeenRows) -> "PrequentialOrder":
+    def for_study(cls, study: Study, seen: SeenRows) -> "PrequentialOrder":
         """Order the rows by the study's first unit that has enough values, or else by source."""
         logs = study.logs
         # A row's rating and its correction may name different people, and must share a place.
-        has_one_kind = len(logs.screened_feedback) == (1 if logs.stand_in else 0)
+        has_one_kind = len(logs.screened_feedback) == (1 if logs.implying_kind else 0)
         for unit in study.units:
             if unit == RATER and not has_one_kind:
                 continue

@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
+from cfl.logging import columnwise
 from cfl.logging.feedback.kinds import STORED_KINDS
 from cfl.logging.feedback.merging import (
     SAME_REWARD,
@@ -22,7 +23,6 @@ from cfl.logging.feedback.merging import (
     as_table,
     merge,
 )
-from cfl.logging.importing import columnwise
 from cfl.logging.importing.incoming import IncomingRows
 from cfl.logging.importing.joining import REPEATS_HINT, Joiner
 from cfl.logging.importing.kept_kinds import kept_kinds

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cfl.errors import CflError
+from cfl.estimators.formula import ESTIMATORS
 from cfl.estimators.intervals import Estimate, Interval, weighted_mean
 from cfl.estimators.moments import WEIGHT, WEIGHTED_PREDICTION, WEIGHTED_REWARD
-from cfl.estimators.table import ESTIMATORS
-from cfl.evaluation.adjustment import adjust_engines
-from cfl.evaluation.doubts import MIN_EFFECTIVE_ROWS, NOT_RANDOM
-from cfl.evaluation.incumbent import Incumbent, single_engine
-from cfl.evaluation.judge import Judge, Judgement, JudgeOptions, sums_of_group
+from cfl.evaluation.study.adjustment import adjust_engines
 from cfl.evaluation.study.filters import RowFilter, ShownBy
-from cfl.evaluation.verdict import (
+from cfl.evaluation.verdicts.ab_test import assess_ab_test
+from cfl.evaluation.verdicts.assessment import (
     BETTER,
     CANNOT_TELL,
     WORSE,
@@ -23,7 +21,9 @@ from cfl.evaluation.verdict import (
     assess,
     no_estimate,
 )
-from cfl.evaluation.verdicts.ab_test import assess_ab_test
+from cfl.evaluation.verdicts.incumbent import Incumbent, single_engine
+from cfl.evaluation.verdicts.judge import Judge, Judgement, JudgeOptions, sums_of_group
+from cfl.evaluation.verdicts.no_verdict import MIN_EFFECTIVE_ROWS, NOT_RANDOM
 from cfl.evaluation.verdicts.rating_rates import RATES_DIFFER
 from cfl.evaluation.weighting.arm_targets import Arm
 from cfl.evaluation.weighting.rule_targets import EngineMix
@@ -60,7 +60,7 @@ class _EngineSums:
     def __init__(self, judge: Judge, shares: dict[str, float]) -> None:
         self.judge = judge.for_engines()
         self.adjustment = adjust_engines(judge.study)
-        self.are_randomised = self.judge.evidence.logs.are_stochastic
+        self.are_randomised = self.judge.rows.logs.are_stochastic
         self._cached: list[tuple[str, Sequence[RowFilter], SystemSums | None]] = []
         alone = {name: self._sums(name) for name, share in shares.items() if share}
         self._alone = {name: sums for name, sums in alone.items() if sums}
@@ -84,7 +84,7 @@ class _EngineSums:
 
     def value(self, name: str) -> Estimate:
         if self.are_randomised:
-            return Estimate.of(ESTIMATORS["dr"], self._alone[name].rated)
+            return Estimate.from_moments(ESTIMATORS["dr"], self._alone[name].rated)
         return weighted_mean(self._alone[name].rated)
 
     def compare(
@@ -105,7 +105,7 @@ class _EngineSums:
         return self.judge.unless_barred(unproved)
 
     def _sums(self, name: str, rival: str | None = None) -> SystemSums | None:
-        study, evidence = self.judge.study, self.judge.evidence
+        study, evidence = self.judge.study, self.judge.rows
         if not self.are_randomised:
             engines = evidence.logs.systems
             arm = Arm(self.adjustment, engines.index(name), engines.index(rival) if rival else None)
@@ -125,7 +125,7 @@ def best_single_engine(judge: Judge) -> Incumbent | None:
     if availability is None or not study.logs_of_engines.are_stochastic:
         return None
     # The leader is picked in hindsight from all the rows, which can only flatter it.
-    on_all_rows = Judge.of(study, options=JudgeOptions(workers=judge.evidence.workers))
+    on_all_rows = Judge.for_study(study, options=JudgeOptions(workers=judge.rows.workers))
     order = _EngineSums(on_all_rows, availability.shares).best_first()
     present = [name for name in order if name not in availability.gone]
     return single_engine(study, present[0]) if present else None

@@ -8,14 +8,14 @@ import torch
 
 from cfl.estimators.intervals import ConfidenceLevel, Estimate, Interval, mean_reward
 from cfl.estimators.moments import Moments
-from cfl.evaluation.doubts import MIN_SOURCES
-from cfl.evaluation.held_out import is_held_out
-from cfl.evaluation.incumbent import Incumbent
-from cfl.evaluation.seen_rows import SeenRows
-from cfl.evaluation.targets import PolicyTarget, Target
+from cfl.evaluation.splits.held_out import is_held_out
+from cfl.evaluation.splits.seen_rows import SeenRows
+from cfl.evaluation.verdicts.incumbent import Incumbent
+from cfl.evaluation.verdicts.no_verdict import MIN_SOURCES
+from cfl.evaluation.weighting.targets import PolicyTarget, Target
 from cfl.feedback.corrections import Corrections, edit_distance
+from cfl.feedback.logged_lists import usable_rows
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.logging.lists import usable_rows
 from cfl.policies.policy import Policy
 from cfl.records import Input
 from cfl.storage.folds import FOLDS, source_buckets
@@ -52,7 +52,9 @@ class _CorrectedRows:
 
         def mean_distance(outputs: Sequence[str]) -> Estimate:
             distances = torch.tensor(list(map(edit_distance, outputs, self.corrections)))
-            return mean_reward(Moments.of(distances, torch.zeros_like(distances), bucket=buckets))
+            return mean_reward(
+                Moments.from_rows(distances, torch.zeros_like(distances), bucket=buckets)
+            )
 
         old, new = mean_distance(before), mean_distance(after)
         is_enough = len(buckets.unique()) >= MIN_SOURCES
@@ -104,7 +106,7 @@ def _corrected_rows(
         return None
     inputs, shown, corrections = [], [], []
     for log in screened.logs:
-        for block in screened.blocks(log, MAX_ROWS * FOLDS if held_out_only else MAX_ROWS):
+        for block in screened.batches(log, MAX_ROWS * FOLDS if held_out_only else MAX_ROWS):
             rows = next(usable_rows(policy, log, [block.rows]))
             wanted = ~seen.among(rows.ids, [item.text for item in rows.inputs], rows.texts)
             if held_out_only:

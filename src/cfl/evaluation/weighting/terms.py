@@ -56,7 +56,7 @@ class Terms:
 
     def moments(self) -> Moments:
         bucket = self.bucket.long()
-        return Moments.of(self.reward, self.log_weight, self.prediction, self.direct, bucket)
+        return Moments.from_rows(self.reward, self.log_weight, self.prediction, self.direct, bucket)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class RatedBatch:
     """[N]: which entries are the logged output."""
 
     @classmethod
-    def of(cls, rows: Rows, lists: Lists) -> "RatedBatch":
+    def from_rows(cls, rows: Rows, lists: Lists) -> "RatedBatch":
         """Take some rows, and their lists laid end to end."""
         shown = list(map(rows.showed, lists.row.tolist(), lists.candidates))
         arrays = (rows.rewards, rows.log_propensities, rows.buckets, lists.row, shown)
@@ -142,7 +142,7 @@ def terms_of_choice(
     )
     log_probs = torch.full((len(lists),), -torch.inf, dtype=torch.float64)
     log_probs[torch.tensor(lists.rank < lists.sizes[lists.row] - 1)] = choice.log_probs.cpu()
-    batch, predicted = RatedBatch.of(rows, lists), None
+    batch, predicted = RatedBatch.from_rows(rows, lists), None
     if model is not None:
         if features is None:
             features = Features(rows.inputs)

@@ -4,14 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from cfl.estimators.intervals import Interval
-from cfl.evaluation.adjustment import adjust_arms, adjust_engines
-from cfl.evaluation.doubts import reason_for_no_verdict
-from cfl.evaluation.incumbent import Incumbent
-from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.splits.seen_rows import SeenRows
+from cfl.evaluation.study.adjustment import adjust_arms, adjust_engines
 from cfl.evaluation.study.filters import RowFilter
 from cfl.evaluation.study.study import Study
-from cfl.evaluation.targets import Target
-from cfl.evaluation.verdict import (
+from cfl.evaluation.verdicts.ab_test import assess_ab_test
+from cfl.evaluation.verdicts.assessment import (
     CANNOT_TELL,
     Assessment,
     SystemSums,
@@ -21,10 +19,12 @@ from cfl.evaluation.verdict import (
     no_estimate,
     without_verdict,
 )
-from cfl.evaluation.verdicts.ab_test import assess_ab_test
+from cfl.evaluation.verdicts.incumbent import Incumbent
+from cfl.evaluation.verdicts.no_verdict import reason_for_no_verdict
 from cfl.evaluation.weighting.arm_targets import Arm, propensities_are_of_arms
 from cfl.evaluation.weighting.judged_rows import JudgedRows
 from cfl.evaluation.weighting.shard_sums import RowChoice, Sums
+from cfl.evaluation.weighting.targets import Target
 from cfl.rewards.base import RewardModel
 from cfl.runtime.workers import Workers
 
@@ -64,7 +64,7 @@ class Judgement:
     compared_within: Sequence[str] = ()
     """What the comparison was adjusted for."""
 
-    def calling(self, engines: Sequence[str]) -> "Judgement":
+    def for_target_calling(self, engines: Sequence[str]) -> "Judgement":
         """Allow for a target that calls these engines: the best one gains nothing over itself."""
         if self.best_engine is None or list(engines) != [self.best_engine.engine]:
             return self
@@ -85,13 +85,13 @@ class Judge:
     """Gives the verdicts of `learn`, `evaluate` and `report`, on one study's rows."""
 
     study: Study
-    evidence: JudgedRows
+    rows: JudgedRows
     robust: bool = True
     attempts: float = 1
     """How many verdicts share the error rate."""
 
     @classmethod
-    def of(
+    def for_study(
         cls,
         study: Study,
         model: RewardModel | None = None,
@@ -105,18 +105,18 @@ class Judge:
 
     def for_engines(self) -> "Judge":
         """Return the judge for targets that only choose among the log's engines."""
-        adjustment = adjust_engines(self.study) if self.evidence.model is None else None
-        evidence = replace(self.evidence, logs=self.study.logs_of_engines, adjustment=adjustment)
-        return replace(self, evidence=evidence)
+        adjustment = adjust_engines(self.study) if self.rows.model is None else None
+        evidence = replace(self.rows, logs=self.study.logs_of_engines, adjustment=adjustment)
+        return replace(self, rows=evidence)
 
     @property
     def criteria(self) -> VerdictCriteria:
-        adjustment = self.evidence.adjustment
+        adjustment = self.rows.adjustment
         return VerdictCriteria(
             level=self.study.level.shared_by(self.attempts),
             robust=self.robust,
-            scale=self.evidence.logs.scale,
-            clusters=self.evidence.choice.clusters,
+            scale=self.rows.logs.scale,
+            clusters=self.rows.choice.clusters,
             inflation=adjustment.inflation if adjustment else 1.0,
         )
 
@@ -134,7 +134,7 @@ class Judge:
         target_sums, rival_sums = [Sums() for _ in rivals], [Sums() for _ in rivals]
         unrated_share = 1.0
         for target, filters in folds:
-            evidence = self.evidence.only([*filters, *self.study.as_today(target.engines)])
+            evidence = self.rows.only([*filters, *self.study.as_today(target.engines)])
             unrated_share = evidence.unrated_share(target)
             for index, rival in enumerate(rivals):
                 common = evidence.only(rival.filters)
@@ -152,13 +152,13 @@ class Judge:
         return replace(judgement, best_engine=gain)
 
     def _against(self, target: Sums, rival: Sums, unrated_share: float) -> Judgement:
-        has_model = self.evidence.model is not None
+        has_model = self.rows.model is not None
         if not target.rated:
             reason = ALL_SEEN if target.left_out else NO_COMMON_ROWS
             return Judgement(no_estimate(reason), left_out=target.left_out)
 
         def assess_group(name: str | None, criteria: VerdictCriteria) -> Assessment:
-            if not self.evidence.logs.are_stochastic:
+            if not self.rows.logs.are_stochastic:
                 return assess_deterministic(target.rated[name], has_model, criteria)
             baseline = sums_of_group(rival, name) if rival.rated else None
             return assess(sums_of_group(target, name), has_model, criteria, baseline, unrated_share)
@@ -211,7 +211,7 @@ class Judge:
         )
 
     def _notes(self, groups: int) -> list[str]:
-        logs, notes = self.evidence.logs, []
+        logs, notes = self.rows.logs, []
         if logs.rated < logs.rows:
             notes.append(
                 "Only some rows are rated. If one system's unhappy users are a little quieter, "

@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 
 from cfl.errors import CflError, without_secrets
-from cfl.evaluation.terms import Terms, certain_choice, terms_of_choice, terms_of_table
+from cfl.evaluation.weighting.terms import Terms, certain_choice, terms_of_choice, terms_of_table
 from cfl.features.space import Features
+from cfl.feedback.logged_lists import only_reranks, usable_rows
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.logging.lists import only_reranks, usable_rows
 from cfl.logging.manifest import Shard
 from cfl.logging.schema import Rows
 from cfl.logging.store import Log, only_rated

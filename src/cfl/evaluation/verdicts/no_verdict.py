@@ -30,11 +30,12 @@ CANNOT_JUDGE = (
 
 def reason_for_no_verdict(logs: RatedLogs) -> str | None:
     """Say why the logs' feedback could give no verdict with any number of rows, if so."""
-    if logs.stand_in and not logs.stand_in.can_judge:
-        return f"{logs.stand_in.name.capitalize()} {CANNOT_JUDGE}"
-    if logs.stand_in and logs.have_only_wrong_outputs:
+    if logs.implying_kind and not logs.implying_kind.can_judge:
+        return f"{logs.implying_kind.name.capitalize()} {CANNOT_JUDGE}"
+    if logs.implying_kind and logs.have_only_wrong_outputs:
         return (
-            f"Nearly every row has an error among its {logs.stand_in.name}, so the outputs that "
+            f"Nearly every row has an error among its {logs.implying_kind.name}, so the "
+            "outputs that "
             "nobody corrected or marked seem to be missing, and with them how often each system "
             "is wrong. Import those rows too, or have a sample rated with cfl review."
         )

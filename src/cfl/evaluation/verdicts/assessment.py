@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from cfl.estimators.formula import ESTIMATORS
 from cfl.estimators.intervals import ConfidenceLevel, Estimate, Interval, mean_reward
 from cfl.estimators.moments import DIRECT, WEIGHTED_REWARD, Moments
-from cfl.estimators.table import ESTIMATORS
-from cfl.evaluation.doubts import too_few_clusters, unsound_weights
 from cfl.evaluation.verdicts.best_guess import best_guess
+from cfl.evaluation.verdicts.no_verdict import too_few_clusters, unsound_weights
 from cfl.evaluation.verdicts.rating_rates import RATES_DIFFER, RateGap, find_rate_gap
 from cfl.logging.scale import Scale
 from cfl.records import RATER
@@ -162,7 +162,7 @@ def assess(
     basis = "dr" if has_control else "ips-r"
     if has_model:
         names.append("dm")
-    values = {name: Estimate.of(ESTIMATORS[name], moments) for name in names}
+    values = {name: Estimate.from_moments(ESTIMATORS[name], moments) for name in names}
     others = _baseline_values(baseline, names) if baseline else dict.fromkeys(names, logged)
 
     estimates = {name: criteria.value(value) for name, value in values.items()}
@@ -193,7 +193,7 @@ def assess(
 
 
 def _baseline_values(baseline: SystemSums, names: Sequence[str]) -> dict[str, Estimate]:
-    values = {name: Estimate.of(ESTIMATORS[name], baseline.rated) for name in names}
+    values = {name: Estimate.from_moments(ESTIMATORS[name], baseline.rated) for name in names}
     if not baseline.rated.products[DIRECT, DIRECT]:
         values.pop("dm", None)
     return values
@@ -215,9 +215,9 @@ def _rate_gap(
 ) -> RateGap | None:
     if target.requests is None:
         return None
-    rate = Estimate.of(ESTIMATORS["ips-r"], target.requests)
+    rate = Estimate.from_moments(ESTIMATORS["ips-r"], target.requests)
     if baseline and baseline.requests:
-        baseline_rate = Estimate.of(ESTIMATORS["ips-r"], baseline.requests)
+        baseline_rate = Estimate.from_moments(ESTIMATORS["ips-r"], baseline.requests)
     else:
         baseline_rate = mean_reward(target.requests)
     return find_rate_gap(rate, baseline_rate, pairs, unrated_share)

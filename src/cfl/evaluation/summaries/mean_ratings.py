@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.estimators.intervals import Interval, mean_reward
-from cfl.evaluation.doubts import too_few_clusters
-from cfl.evaluation.judge import Judge
 from cfl.evaluation.study.clock import DAY, NAMES_OF_TIMES, as_times
 from cfl.evaluation.study.study import Study
-from cfl.evaluation.targets import OnPolicy
-from cfl.evaluation.verdict import VerdictCriteria
+from cfl.evaluation.verdicts.assessment import VerdictCriteria
+from cfl.evaluation.verdicts.judge import Judge
+from cfl.evaluation.verdicts.no_verdict import too_few_clusters
+from cfl.evaluation.weighting.targets import OnPolicy
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import TIME, VERSION
 
@@ -129,7 +129,7 @@ def _name_periods(period: str, column: pa.ChunkedArray) -> pa.Array:
 def _groups(
     study: Study, column: str, label: Callable[[pa.ChunkedArray], pa.Array] | None = None
 ) -> list[MeanRating]:
-    rows = Judge.of(study).evidence
+    rows = Judge.for_study(study).rows
     sums = replace(rows, choice=replace(rows.choice, by=column, label=label)).sums(OnPolicy())
     groups = []
     for name, moments in sums.rated.items():

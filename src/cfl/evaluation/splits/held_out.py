@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cfl.evaluation.seen_rows import SeenRows
+from cfl.evaluation.splits.seen_rows import SeenRows
 from cfl.logging.schema import Rows
 from cfl.records import Input
 from cfl.storage.folds import BUCKETS, FOLDS, HELD_OUT_FOLD, source_buckets

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtr
 from torch import Tensor
 
-from cfl.evaluation.agreement import predicted_leads
-from cfl.evaluation.terms import RatedBatch
+from cfl.evaluation.reward_checks.agreement import predicted_leads
+from cfl.evaluation.weighting.terms import RatedBatch
 from cfl.feedback.base import FeedbackItem
 from cfl.feedback.screened import ScreenedFeedback
 from cfl.records import Input

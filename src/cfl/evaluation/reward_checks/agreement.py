@@ -32,7 +32,7 @@ def predicted_leads(
     With each block come how far the model puts each chosen text ahead, and the ties, both [B].
     """
     for log in screened.logs:
-        for block in screened.blocks(log, SAMPLED_PAIRS, seed):
+        for block in screened.batches(log, SAMPLED_PAIRS, seed):
             with_pair = [row for row, feedback in enumerate(block.feedback_items) if feedback.pair]
             block = block.take(with_pair[ranks.share(len(with_pair))])
             pairs = [feedback.pair for feedback in block.feedback_items if feedback.pair]

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from cfl.evaluation.dependence import dependence_p_value
+from cfl.evaluation.output_dependence.p_values import dependence_p_value
 from cfl.features.tokens import TOKEN, worst_marks
 from cfl.feedback.screened import ScreenedFeedback
 from cfl.records import Marked

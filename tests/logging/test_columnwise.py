@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 import cfl
-from cfl.logging.importing import cells, columnwise, merging
+from cfl.logging import cells, columnwise
+from cfl.logging.importing import merger
 from cfl.logging.importing.kept_kinds import KeptColumn
 from cfl.logging.readers import delimited
 from cfl.logging.store import Log
@@ -127,7 +128,7 @@ def test_threads_keep_the_rows_in_order_and_the_shards_even(tmp_path, monkeypatc
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
     monkeypatch.setattr("cfl.logging.readers.parquet.BATCH_ROWS", 7)
-    monkeypatch.setattr(merging, "SHARD_ROWS", 40)
+    monkeypatch.setattr(merger, "SHARD_ROWS", 40)
     frame = pd.DataFrame({"x": [f"s{row}" for row in range(130)], "y": "a\nb", "r": 1})
     getattr(frame, f"to_{name[3:]}")(path := tmp_path / name)
     cfl.import_log(cfl.ImportSettings(files=path, x="x", y="y", reward="r", out=tmp_path / "log"))

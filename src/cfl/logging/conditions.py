@@ -12,7 +12,7 @@ from typing import Any
 from dateutil import parser
 
 from cfl.errors import CflError
-from cfl.logging.importing.cells import NUMBER, as_number, as_text, is_blank, is_quantity
+from cfl.logging.cells import NUMBER, as_number, as_text, is_blank, is_quantity
 from cfl.texts import canonical
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -40,7 +40,7 @@ class Condition:
     is_case_sensitive: bool = False
 
     @classmethod
-    def of(cls, text: str) -> "Condition":
+    def parse(cls, text: str) -> "Condition":
         """Parse a condition such as lang=de or day>=2026-01-01."""
         match = CONDITION.fullmatch(text)
         if not match:
@@ -51,7 +51,7 @@ class Condition:
         return f"{self.column}{self.sign}{self.value}"
 
     @property
-    def orders(self) -> bool:
+    def is_inequality(self) -> bool:
         """Whether the sign is one of < <= > >=."""
         return self.sign[0] in "<>"
 
@@ -66,20 +66,22 @@ class Condition:
             return None
         return moment if len(self.value) > len("2000-01-01") else moment.date()
 
-    def holds(self, cell: Any) -> bool:
+    def is_met_by(self, cell: Any) -> bool:
         """Say whether a cell meets the condition. Raises ValueError if it cannot be compared."""
         compare = COMPARISONS[self.sign]
         text = (as_text(cell) or "").strip()
-        if self.orders and is_blank(cell):
+        if self.is_inequality and is_blank(cell):
             return False
         if self.time:
             moment = as_time(text)
             if moment:
                 has_time_of_day = isinstance(self.time, datetime)
                 return compare(moment if has_time_of_day else moment.date(), self.time)
-            if self.orders:
+            if self.is_inequality:
                 raise ValueError(f"{text[:40]!r} is not a date or a time")
-        if NUMBER.fullmatch(self.value) and (self.orders or _are_quantities(text, self.value)):
+        if NUMBER.fullmatch(self.value) and (
+            self.is_inequality or _are_quantities(text, self.value)
+        ):
             number = as_number(text, decimal_comma=True)
             return compare(number, as_number(self.value, decimal_comma=True))
         text, value = canonical(text), canonical(self.value)

@@ -12,8 +12,8 @@ from cfl.evaluation.study.alternatives import CandidateLists
 from cfl.evaluation.study.filters import RowFilter, columns_read_by, passing
 from cfl.evaluation.study.sampling import sample_tables
 from cfl.evaluation.study.study import Study
-from cfl.evaluation.targets import OutputsTarget, PolicyTarget, Target
 from cfl.evaluation.weighting.rule_targets import EngineMix, FirstCandidate, UsualChoice
+from cfl.evaluation.weighting.targets import OutputsTarget, PolicyTarget, Target
 from cfl.logging.manifest import Author
 from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key
@@ -171,7 +171,7 @@ def _from_rows(study: Study) -> Incumbent:
         return usual
     if availability is None:
         return Incumbent(AS_LOGGED)
-    if availability.favourite and not study.crossed:
+    if availability.favourite and not study.same_sources:
         return single_engine(study, availability.favourite)
     mix = EngineMix(study.alternatives, availability.latest_shares)
     # A mix that never changed is just what the log showed.

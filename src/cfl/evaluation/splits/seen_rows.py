@@ -71,7 +71,7 @@ class SeenRows:
     """Whether the logs hold training rows under other ids, as after a second import."""
 
     @classmethod
-    def of(cls, trained: TrainedOn, logs: RatedLogs) -> "SeenRows":
+    def in_logs(cls, trained: TrainedOn, logs: RatedLogs) -> "SeenRows":
         """Take what a policy remembers of its training, and the logs that are to judge it."""
         return cls(trained, bool(trained) and any(_is_copy(log, trained) for log in logs))
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cfl.logging.importing.cells import RewardScale, as_id, as_message, as_number, as_text, is_blank
+from cfl.logging.cells import RewardScale, as_id, as_message, as_number, as_text, is_blank
 from cfl.storage.text_files import MAX_LINE_CHARACTERS
 
 Column: TypeAlias = pa.Array | list[Any]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cfl.errors import CflError
-from cfl.estimators.table import estimator_for
+from cfl.estimators.formula import estimator_for
+from cfl.feedback.logged_lists import usable_rated_rows
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.offline.batches import Batching, reranker_batching
 from cfl.learners.offline.diagnostics import Drift, measure_drift
@@ -15,7 +16,6 @@ from cfl.learners.offline.feedback_losses.rerankers import RerankerFeedbackLoss
 from cfl.learners.offline.plan import OfflineOptions
 from cfl.learners.recipes import TrainingOptions, recipe_for
 from cfl.learners.starting import learning_network, learning_reranker
-from cfl.logging.lists import usable_rated_rows
 from cfl.logging.schema import Rows
 from cfl.policies.gibbs import CALIBRATION_INPUTS, GibbsRanker
 from cfl.policies.neural import NeuralDecoder
@@ -106,7 +106,7 @@ def learning_policy(start: Policy, logs: RatedLogs, options: OfflineOptions) -> 
 def _network_batching(decoder: NeuralDecoder, logs: RatedLogs, options: OfflineOptions) -> Batching:
     candidates, share = DIRECT_CANDIDATES, 1.0
     usual = estimator_for(None, logs.are_stochastic).name
-    if logs.stand_in and options.estimator in (None, usual) and not options.published:
+    if logs.implying_kind and options.estimator in (None, usual) and not options.published:
         # The feedback itself tells a network all that the ratings implied by it could.
         candidates, share = KL_CANDIDATES, min(KL_ROWS / logs.rated, 1.0)
     return Batching(

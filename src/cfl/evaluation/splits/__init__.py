@@ -1,0 +1,1 @@
+"""Which rows may teach a model, and which may judge it."""

@@ -1,0 +1,1 @@
+"""What a report shows besides the verdict: mean ratings, examples and editing effort."""
