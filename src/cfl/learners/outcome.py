@@ -11,7 +11,7 @@ from cfl.evaluation.verdicts.judge import EngineGain
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.feedback.screened import FeedbackCounts
 from cfl.learners.anchor import AnchorResult
-from cfl.learners.offline.diagnostics import Drift, StartComparison
+from cfl.learners.diagnostics import Drift, StartComparison
 from cfl.logging.scale import Scale
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY

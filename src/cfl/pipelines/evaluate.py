@@ -4,10 +4,7 @@ from collections.abc import Callable
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError
-from cfl.evaluation.side_by_side.outputs import is_outputs_file
-from cfl.evaluation.side_by_side.review import is_review
-from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.verdicts.evaluations import (
+from cfl.evaluation.modes import (
     check_logs_are_alike,
     evaluate_engines,
     evaluate_review,
@@ -15,6 +12,8 @@ from cfl.evaluation.verdicts.evaluations import (
     evaluate_target,
     evaluate_two_logs,
 )
+from cfl.evaluation.side_by_side.review import is_review
+from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.evaluation.verdicts.incumbent import BaselineOptions, engine_named, find_incumbent
 from cfl.evaluation.verdicts.judge import JudgeOptions
 from cfl.evaluation.verdicts.no_verdict import CANNOT_JUDGE
@@ -23,6 +22,7 @@ from cfl.evaluation.weighting.targets import (
     OutputsTarget,
     PolicyTarget,
     Target,
+    is_outputs_file,
     samples_by_default,
 )
 from cfl.feedback.rated_logs import RatedLogs

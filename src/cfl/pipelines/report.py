@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, without_secrets
-from cfl.evaluation.reward_checks.calibration import calibration_points
-from cfl.evaluation.side_by_side.review import is_review
-from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.summaries.examples import changed_outputs, most_corrected, worst_rated
-from cfl.evaluation.summaries.mean_ratings import means_by_column, means_over_time
-from cfl.evaluation.verdicts.assessment import CANNOT_TELL
-from cfl.evaluation.verdicts.evaluations import (
+from cfl.evaluation.modes import (
     Evaluation,
     check_logs_are_alike,
     evaluate_engines,
     evaluate_served_test,
     evaluate_target,
 )
+from cfl.evaluation.reward_checks.calibration import calibration_points
+from cfl.evaluation.side_by_side.review import is_review
+from cfl.evaluation.study.study import Study, StudyOptions
+from cfl.evaluation.summaries.examples import changed_outputs, most_corrected, worst_rated
+from cfl.evaluation.summaries.mean_ratings import means_by_column, means_over_time
+from cfl.evaluation.verdicts.assessment import CANNOT_TELL
 from cfl.evaluation.verdicts.incumbent import BaselineOptions, Incumbent, find_incumbent
 from cfl.evaluation.verdicts.judge import JudgeOptions
 from cfl.evaluation.verdicts.no_verdict import CANNOT_JUDGE

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from cfl.evaluation.side_by_side.outputs import is_outputs_file
 from cfl.evaluation.verdicts.assessment import BETTER, CANNOT_TELL, Assessment
+from cfl.evaluation.weighting.targets import is_outputs_file
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key

@@ -9,8 +9,8 @@ from support.tiny_models import DECODING, QUICKLY, chance_of_reference, tiny_pol
 from support.toy import write_lines
 
 import cfl
+from cfl.learners.diagnostics import watch_for_running_on
 from cfl.learners.offline import learner
-from cfl.learners.offline.diagnostics import watch_for_running_on
 
 TEXTS = ("b c", "a a", "c b", "a c")
 

@@ -14,10 +14,10 @@ from cfl.estimators.formula import ESTIMATORS
 from cfl.feedback.logged_lists import complete_lists
 from cfl.learners import loop
 from cfl.learners.checkpoint import Checkpoints
+from cfl.learners.diagnostics import measure_drift
 from cfl.learners.offline import descent
 from cfl.learners.offline.batches import Batching, Preparer
 from cfl.learners.offline.dataset import Dataset
-from cfl.learners.offline.diagnostics import measure_drift
 from cfl.learners.offline.objective import Objective
 from cfl.logging.store import Log
 from cfl.policies.loading import open_baseline

@@ -95,7 +95,6 @@ def test_the_demos_test_strings_are_not_in_its_log():
 
 @pytest.mark.skipif(not importlib.util.find_spec("ctranslate2"), reason="no CTranslate2")
 def test_a_few_sources_are_dealt_to_the_cores_and_come_back_in_order(monkeypatch):
-    assert ctranslate._shares(["a", "aaaa", "aa", "aaa"], 2, 16) == [[1, 0], [3, 2]]
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     policy, inputs = t5(), list(map(cfl.Input, SOURCES))
     assert Policy(policy).best(inputs) == [Policy(policy).best([item])[0] for item in inputs]

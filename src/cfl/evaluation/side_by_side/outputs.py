@@ -1,11 +1,10 @@
 """The outputs of several systems for the same sources. A system may be a file of its outputs."""
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, cast
 
 from cfl.errors import CflError, warn
+from cfl.evaluation.weighting.targets import is_outputs_file
 from cfl.logging.corpus import Corpus
 from cfl.logging.current import open_log
 from cfl.logging.store import BLOCK_ROWS, Log
@@ -18,17 +17,10 @@ from cfl.policies.protocols import PolicyLike
 from cfl.records import Input, Location
 from cfl.runtime.progress import chunks
 from cfl.storage.formats import digest, is_log
-from cfl.storage.in_memory import InMemoryTexts
 from cfl.storage.text_files import line_key, single_line
 
 # Options that change which outputs a search finds.
 SEARCH_OPTIONS = (*PROMPTING, "candidates", "max_length", "engine")
-
-
-def is_outputs_file(system: object) -> bool:
-    """Tell whether what the user named is a file, or a list, of ready outputs."""
-    is_file = isinstance(system, str | os.PathLike) and Path(system).is_file()
-    return is_file or isinstance(system, InMemoryTexts)
 
 
 def open_if_imported(system: PolicyLike | Log) -> PolicyLike | Log:

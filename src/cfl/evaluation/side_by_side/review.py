@@ -13,13 +13,13 @@ from cfl.errors import CflError
 from cfl.estimators.cluster_errors import ClusterErrors
 from cfl.estimators.intervals import Estimate, Leeway
 from cfl.evaluation.study.logged_lists import Values
+from cfl.evaluation.study.study import MIN_SOURCES
 from cfl.evaluation.verdicts.assessment import (
     Assessment,
     VerdictCriteria,
     assessment_of_means,
     no_estimate,
 )
-from cfl.evaluation.verdicts.no_verdict import MIN_SOURCES
 from cfl.evaluation.verdicts.rating_rates import RATES_DIFFER
 from cfl.logging.manifest import Manifest
 from cfl.logging.schema import SYSTEM, Rows, with_columns

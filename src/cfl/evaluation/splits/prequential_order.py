@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from cfl.evaluation.splits.seen_rows import SeenRows
 from cfl.evaluation.study.sampling import as_labels, buckets_by_value, sample_tables
-from cfl.evaluation.study.study import Study
-from cfl.evaluation.verdicts.no_verdict import MIN_SOURCES
+from cfl.evaluation.study.study import MIN_SOURCES, Study
 from cfl.policies.trained_on import IDENTITY_COLUMNS
 from cfl.records import RATER
 from cfl.storage.folds import BUCKETS

@@ -23,6 +23,9 @@ from cfl.logging.store import Log
 from cfl.records import RATER
 from cfl.texts import in_words
 
+# Fewer sources, or users, than this can carry no verdict.
+MIN_SOURCES = 20
+
 INDEPENDENT = "none"
 # A log whose newest row is younger than this is still being written, and looked at.
 RECENT = 3 * DAY

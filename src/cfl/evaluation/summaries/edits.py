@@ -10,8 +10,8 @@ from cfl.estimators.intervals import ConfidenceLevel, Estimate, Interval, mean_r
 from cfl.estimators.moments import Moments
 from cfl.evaluation.splits.held_out import is_held_out
 from cfl.evaluation.splits.seen_rows import SeenRows
+from cfl.evaluation.study.study import MIN_SOURCES
 from cfl.evaluation.verdicts.incumbent import Incumbent
-from cfl.evaluation.verdicts.no_verdict import MIN_SOURCES
 from cfl.evaluation.weighting.targets import PolicyTarget, Target
 from cfl.feedback.corrections import Corrections, edit_distance
 from cfl.feedback.logged_lists import usable_rows

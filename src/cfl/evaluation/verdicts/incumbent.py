@@ -7,13 +7,12 @@ from typing import Any, cast
 import pyarrow as pa
 
 from cfl.errors import CflError
-from cfl.evaluation.side_by_side.outputs import is_outputs_file
 from cfl.evaluation.study.alternatives import CandidateLists
 from cfl.evaluation.study.filters import RowFilter, columns_read_by, passing
 from cfl.evaluation.study.sampling import sample_tables
 from cfl.evaluation.study.study import Study
 from cfl.evaluation.weighting.rule_targets import EngineMix, FirstCandidate, UsualChoice
-from cfl.evaluation.weighting.targets import OutputsTarget, PolicyTarget, Target
+from cfl.evaluation.weighting.targets import OutputsTarget, PolicyTarget, Target, is_outputs_file
 from cfl.logging.manifest import Author
 from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key

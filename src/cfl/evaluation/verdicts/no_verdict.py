@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from cfl.estimators.intervals import Estimate, mean_weight
 from cfl.estimators.moments import ONE, ROWS, SOURCES, Moments
+from cfl.evaluation.study.study import MIN_SOURCES
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.records import RATER
 
 MIN_EFFECTIVE_ROWS = 20
-MIN_SOURCES = 20
 # The mean weight must lie within this of 1, or within three of its standard errors.
 WEIGHT_TOLERANCE = 0.05
 WEIGHT_LIMITS = (0.5, 2.0)

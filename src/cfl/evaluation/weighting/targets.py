@@ -1,9 +1,11 @@
 """The three ways to name a target policy: a model, a column, or a file of outputs."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import NoReturn, cast
 
 import numpy as np
@@ -26,6 +28,7 @@ from cfl.records import Candidate, Input, Location
 from cfl.rewards.base import RewardModel
 from cfl.runtime.seeds import derive_seed
 from cfl.storage.formats import is_log
+from cfl.storage.in_memory import InMemoryTexts
 from cfl.storage.text_files import iter_lines, line_key
 
 # A probability may exceed 1 by this much.
@@ -264,3 +267,9 @@ def samples_by_default(name: PolicyLike, policy: Policy) -> bool:
     if is_log(name):
         return Log(cast(Location, name)).is_stochastic
     return policy.token_sampler is not None
+
+
+def is_outputs_file(system: object) -> bool:
+    """Tell whether what the user named is a file, or a list, of ready outputs."""
+    is_file = isinstance(system, str | os.PathLike) and Path(system).is_file()
+    return is_file or isinstance(system, InMemoryTexts)

@@ -17,15 +17,15 @@ from cfl.features.space import Features
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.acceptance import RUNAWAY_OUTPUTS, FitEvidence
 from cfl.learners.anchor import Anchor
-from cfl.learners.engines.pruning import leave_out_idle_engines
-from cfl.learners.loop import Validator, restore, snapshot
-from cfl.learners.offline.dataset import Dataset, prepare_logs
-from cfl.learners.offline.descent import Descent
-from cfl.learners.offline.diagnostics import (
+from cfl.learners.diagnostics import (
     StartComparison,
     compare_start_with_log,
     watch_for_running_on,
 )
+from cfl.learners.engines.pruning import leave_out_idle_engines
+from cfl.learners.loop import Validator, restore, snapshot
+from cfl.learners.offline.dataset import Dataset, prepare_logs
+from cfl.learners.offline.descent import Descent
 from cfl.learners.offline.feedback_losses.feedback_objective import FeedbackObjective
 from cfl.learners.offline.learning_policy import LearningPolicy, learning_policy
 from cfl.learners.offline.plan import OfflineOptions, default_estimator, make_plan

@@ -8,8 +8,8 @@ from cfl.errors import CflError
 from cfl.estimators.formula import estimator_for
 from cfl.feedback.logged_lists import usable_rated_rows
 from cfl.feedback.rated_logs import RatedLogs
+from cfl.learners.diagnostics import Drift, measure_drift
 from cfl.learners.offline.batches import Batching, reranker_batching
-from cfl.learners.offline.diagnostics import Drift, measure_drift
 from cfl.learners.offline.feedback_losses.feedback_objective import FeedbackLoss
 from cfl.learners.offline.feedback_losses.networks import NetworkFeedbackLoss
 from cfl.learners.offline.feedback_losses.rerankers import RerankerFeedbackLoss

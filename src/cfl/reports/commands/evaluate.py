@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cfl.estimators.intervals import Interval
-from cfl.evaluation.verdicts.evaluations import Evaluation
+from cfl.evaluation.modes import Evaluation
 from cfl.logging.scale import Scale
 from cfl.reports.advice import next_step_sections
 from cfl.reports.layout import paragraph, table
