@@ -34,16 +34,6 @@ class History:
     metrics: list[Metrics] = field(default_factory=list)
     """Entry k describes step k, and entry 0 the start."""
 
-    @property
-    def gain(self) -> float | None:
-        """The selected iterate's score less the start's, or None if nothing was validated."""
-        return self.best_score - self.metrics[0]["score"] if "score" in self.metrics[0] else None
-
-    @property
-    def validations(self) -> int:
-        """How many iterates were scored, other than the start."""
-        return sum("score" in row for row in self.metrics[1:])
-
 
 class _Run:
     def __init__(

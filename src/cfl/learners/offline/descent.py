@@ -1,8 +1,8 @@
-"""The optimiser's runs in one offline fit: one that selects a step, and one on all the rows."""
+"""The optimiser's runs in one offline fit: one for each KL strength, and one on all the rows."""
 
 import math
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import torch
@@ -25,11 +25,25 @@ CHECKED_RERANKER_BATCHES = 32
 CHECKED_NETWORK_BATCHES = 10
 
 
-class Descent:
-    """Carries out a plan on the data's policy. Make it while that has its starting parameters.
+@dataclass(frozen=True)
+class Selection:
+    """The iterate that was chosen, with the metrics of its step and of the start."""
 
-    After `select` or `stay`, `step` is the selected step, and `history` describes that run.
-    """
+    objective: Objective
+    step: int
+    at_step: Metrics
+    at_start: Metrics
+
+    @property
+    def gain(self) -> float | None:
+        """The rise in the validator's score, or None if there was no validator."""
+        if "score" not in self.at_start:
+            return None
+        return self.at_step["score"] - self.at_start["score"]
+
+
+class Descent:
+    """Carries out a plan on the data's policy. Make it while that has its starting parameters."""
 
     def __init__(
         self,
@@ -40,42 +54,55 @@ class Descent:
     ) -> None:
         self.data, self.plan, self.checkpoints, self.anchor = data, plan, checkpoints, anchor
         self.parameters = data.policy.trainable.parameters()
-        self.step, self.history = 0, History()
         self.metrics: list[dict[str, float | str]] = []
         self._start = snapshot(self.parameters)
 
-    def select(self, validator: Validator | None) -> None:
-        """Take the plan's steps, and leave the best iterate in the policy."""
+    @property
+    def validations(self) -> int:
+        """How many iterates have been scored, other than the start."""
+        return sum("score" in row and row["step"] != 0 for row in self.metrics)
+
+    def select(self, validator: Validator | None) -> Selection:
+        """Run each objective, and leave the best iterate of the best run in the policy."""
         plan = self.plan
-        self.history = self._run(plan.objective, not plan.holds_out, plan.schedule, validator)
-        self.step = self.history.best_step
-        self._record("search", self.history)
+        best: History | None = None
+        for objective in plan.objectives:
+            history = self._run(objective, not plan.holds_out, plan.schedule, validator)
+            self._record("search", objective, history.metrics)
+            if best is None or history.best_score > best.best_score:
+                best, best_objective, best_weights = history, objective, snapshot(self.parameters)
+        assert best is not None
+        restore(self.parameters, best_weights)
+        step = best.best_step
+        return Selection(best_objective, step, best.metrics[step], best.metrics[0])
 
     @torch.no_grad()
-    def stay(self, validator: Validator | None) -> None:
-        """Select the start without taking any step."""
-        self.history = History(metrics=[{"step": 0, **(validator() if validator else {})}])
-        self._record("search", self.history)
+    def stay(self, validator: Validator | None) -> Selection:
+        """Choose the start without taking any step."""
+        objective, at_start = self.plan.objectives[0], validator() if validator else {}
+        self._record("search", objective, [{"step": 0, **at_start}])
+        return Selection(objective, 0, at_start, at_start)
 
-    def go_back(self) -> None:
-        """Select the start after all."""
+    def go_back(self, selection: Selection) -> Selection:
+        """Undo a selection, and choose the start instead."""
         restore(self.parameters, self._start)
-        self.step = 0
+        return Selection(self.plan.objectives[0], 0, selection.at_start, selection.at_start)
 
-    def refit(self) -> bool:
-        """Train as far again with the held-out rows too, if the plan asks. Say whether it did."""
-        if not (self.plan.refits and self.step):
-            return False
+    def refit(self, selection: Selection) -> None:
+        """Train as the selected run did, for as many epochs, with the held-out rows too."""
         growth = self._steps_per_epoch(True) / self._steps_per_epoch(False)
-        steps, stops_at = round(self.plan.schedule.steps * growth), round(self.step * growth)
-        schedule = replace(self.plan.schedule, steps=steps, stops_at=stops_at)
-        objective = replace(self.plan.objective, prediction_column=FULL)
+        schedule = replace(
+            self.plan.schedule,
+            steps=round(self.plan.schedule.steps * growth),
+            stops_at=round(selection.step * growth),
+        )
+        objective = replace(selection.objective, prediction_column=FULL)
         selected_weights = snapshot(self.parameters)
-        self._record("refit", self._run(objective, True, schedule, validator=None))
+        history = self._run(objective, with_held_out=True, schedule=schedule, validator=None)
+        self._record("refit", objective, history.metrics)
         if self.plan.averages_refit:
             pairs = zip(selected_weights, snapshot(self.parameters), strict=True)
             restore(self.parameters, [(selected + refitted) / 2 for selected, refitted in pairs])
-        return True
 
     @torch.no_grad()
     def degeneracy(self) -> str | None:
@@ -130,6 +157,5 @@ class Descent:
         with one_thread() if batches_run_in_threads(trainable) else nullcontext():
             return optimise(self.parameters, anchored_step, schedule, validator, self.checkpoints)
 
-    def _record(self, phase: str, history: History) -> None:
-        labels: dict[str, float | str] = {"phase": phase, "kl_strength": self.plan.objective.kl}
-        self.metrics += [labels | row for row in history.metrics]
+    def _record(self, phase: str, objective: Objective, rows: list[Metrics]) -> None:
+        self.metrics += [{"phase": phase, "kl_strength": objective.kl, **row} for row in rows]

@@ -1,7 +1,7 @@
 """Learning from a log by gradient steps on a counterfactual objective and on other feedback."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
@@ -25,7 +25,7 @@ from cfl.learners.diagnostics import (
 from cfl.learners.engines.pruning import leave_out_idle_engines
 from cfl.learners.loop import Validator, restore, snapshot
 from cfl.learners.offline.dataset import Dataset, prepare_logs
-from cfl.learners.offline.descent import Descent
+from cfl.learners.offline.descent import Descent, Selection
 from cfl.learners.offline.feedback_losses.feedback_objective import FeedbackObjective
 from cfl.learners.offline.learning_policy import LearningPolicy, learning_policy
 from cfl.learners.offline.plan import OfflineOptions, default_estimator, make_plan
@@ -78,6 +78,7 @@ class GradientLearner:
     validates_by_bleu: bool
     start_comparison: StartComparison | None
 
+    selection: Selection = field(init=False)
     is_candidate: bool = False
     """Whether the fit gave a model that is worth judging."""
     runs_on: Callable[[], bool] | None = None
@@ -101,10 +102,10 @@ class GradientLearner:
     def fit(self) -> FitEvidence:
         if self.trains:
             self._measure_start()
-            self.descent.select(self.validator)
+            self.selection = self.descent.select(self.validator)
         else:
-            self.descent.stay(self.validator)
-        has_moved = self.descent.step > 0
+            self.selection = self.descent.stay(self.validator)
+        has_moved = self.selection.step > 0
         runs_on = has_moved and self.runs_on is not None and self.runs_on()
         self.is_candidate = has_moved and not runs_on
         if self.is_candidate:
@@ -112,7 +113,7 @@ class GradientLearner:
         return FitEvidence(
             has_signal=self.trains,
             p_value=self.signals.p_value,
-            gain=self.descent.history.gain if self.is_candidate else 0.0,
+            gain=self.selection.gain if self.is_candidate else 0.0,
             rival="the starting policy" if self.setup.start_is_given else "the logging policy",
             flaw=RUNAWAY_OUTPUTS if runs_on else None,
         )
@@ -137,7 +138,7 @@ class GradientLearner:
         if not (self.is_candidate and self.held_out_rows):
             return
         # The held-out rows also chose among the iterates, unless references did.
-        attempts = 1 if self.validates_by_bleu else self.descent.history.validations
+        attempts = 1 if self.validates_by_bleu else self.descent.validations
         held_out_fold: list[TargetOnRows] = [(self._target(), [HeldOut()])]
         if self.setup.options.refit is False or self.logs.rated * FOLD_BOUNDS[0] < MIN_RATINGS:
             yield Trial(held_out_fold, attempts)
@@ -171,7 +172,7 @@ class GradientLearner:
         return PolicyTarget(self.policy, self.setup.judges_samples, self.setup.options.seed)
 
     def keep(self, is_worse: bool) -> Policy:
-        self.descent.go_back()
+        self.selection = self.descent.go_back(self.selection)
         if self.policy.scorer:
             gibbs_of(self.policy).leave_out(self.learning.left_out_before)
         return self.policy
@@ -185,22 +186,24 @@ class GradientLearner:
 
     def _refit(self) -> None:
         """What is saved must pass the checks too, or the weights that did pass stay."""
+        if not (self.descent.plan.refits and self.selection.step):
+            return
         checked_weights = snapshot(self.descent.parameters)
-        if self.descent.refit() and self.runs_on and self.runs_on():
+        self.descent.refit(self.selection)
+        if self.runs_on and self.runs_on():
             restore(self.descent.parameters, checked_weights)
 
     def details(self) -> FitDetails:
-        descent = self.descent
-        at_step = descent.history.metrics[descent.step]
+        selection, descent = self.selection, self.descent
         uses_ratings = self.signals.in_ratings or self.setup.options.published
         other_feedback = descent.plan.feedback.terms if descent.plan.feedback else []
         summary = FitSummary(
             fit=GRADIENT_STEPS,
-            estimator=descent.plan.objective.estimator.name,
-            step=descent.step,
-            kl=descent.plan.objective.kl,
-            held_out_gain=at_step.get("held_out_gain"),
-            valid_bleu=at_step["score"] if self.validates_by_bleu else None,
+            estimator=selection.objective.estimator.name,
+            step=selection.step,
+            kl=selection.objective.kl,
+            held_out_gain=selection.at_step.get("held_out_gain"),
+            valid_bleu=selection.at_step["score"] if self.validates_by_bleu else None,
             degeneracy=descent.degeneracy(),
             drift=self.learning.drift,
             start=self.start_comparison,

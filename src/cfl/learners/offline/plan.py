@@ -1,6 +1,7 @@
 """What offline learning optimises, and with which safeguards against degenerating."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cfl.errors import CflError, warn
@@ -43,7 +44,8 @@ class Safeguards:
     Penalties are in units of the rewards' standard deviation, so stars, clicks and BLEU fare alike.
     """
 
-    kl: float = 0.02
+    kl: tuple[float, ...] = (0.02,)
+    """The strengths to choose among."""
     l2: float = 0.0
     """It applies to the sum over rows, so it fades as the log grows."""
     epsilon: float | None = None
@@ -63,7 +65,7 @@ class Safeguards:
 # By `Trainable.trains`. Other networks take the defaults.
 SAFEGUARDS = {
     "gibbs": Safeguards(
-        kl=0.05,
+        kl=(0.02, 0.15),
         l2=0.015,
         epsilon=0.05,
         reweighted_slowdown=3,
@@ -76,15 +78,16 @@ SAFEGUARDS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What one fit optimises, and how."""
+    """The runs of the optimiser that one fit makes."""
 
-    objective: Objective
+    objectives: Sequence[Objective]
+    """One for each run. They differ only in their KL strength."""
     schedule: Schedule
     holds_out: bool
     refits: bool
-    """Whether the run is repeated with the held-out rows too."""
+    """Whether the best run is repeated with the held-out rows too."""
     averages_refit: bool
-    """Whether the result is the mean of those two runs' parameters."""
+    """Whether the result is the mean of that run's parameters and the repeated run's."""
     feedback: FeedbackObjective | None
     feedback_weight: float
     """The weight of one correction, mark or preference, beside the mean over a step's rows."""
@@ -127,20 +130,25 @@ def make_plan(
     holds_out = not options.published and data.training.rows > 0
     rows = data.rows(with_held_out=not holds_out)
 
-    objective = Objective(estimator)
+    objectives = [Objective(estimator)]
     if not options.published:
         imitates = has_outside_lists and uses_ratings and not data.policy.scorer
-        objective = Objective(
-            # The +R objectives are nothing but their normaliser, so only they keep it.
-            estimator.without_reweighting() if estimator.uses_reward_model else estimator,
-            clip=options.clip or DEFAULT_CLIP,
-            kl=safeguards.kl * data.reward_deviation if options.kl is None else options.kl,
-            l2=safeguards.l2 * data.reward_deviation / rows,
-            prediction_column=BLIND if holds_out else FULL,
-            uses_ratings=uses_ratings,
-            imitation=IMITATION * data.reward_deviation if imitates else 0.0,
-        )
-    if objective.estimator.reweighted and min(recipe.batch_rows, rows) < 2:
+        scale = data.reward_deviation
+        strengths = [scale * kl for kl in safeguards.kl] if options.kl is None else [options.kl]
+        objectives = [
+            Objective(
+                # The +R objectives are nothing but their normaliser, so only they keep it.
+                estimator.without_reweighting() if estimator.uses_reward_model else estimator,
+                clip=options.clip or DEFAULT_CLIP,
+                kl=kl,
+                l2=safeguards.l2 * scale / rows,
+                prediction_column=BLIND if holds_out else FULL,
+                uses_ratings=uses_ratings,
+                imitation=IMITATION * scale if imitates else 0.0,
+            )
+            for kl in strengths
+        ]
+    if objectives[0].estimator.reweighted and min(recipe.batch_rows, rows) < 2:
         raise CflError(
             f"{estimator.name} normalises its weights over a batch, so on a batch of one row its "
             "gradient is zero. Use a --batch-size of 2 or more, and a log of several rows."
@@ -149,7 +157,7 @@ def make_plan(
     rate, epsilon, max_norm = recipe.learning_rate, recipe.epsilon, recipe.max_gradient_norm
     if safeguards.epsilon and not options.published:
         epsilon = safeguards.epsilon * data.reward_deviation / rows
-    if objective.estimator.reweighted and not options.published:
+    if objectives[0].estimator.reweighted and not options.published:
         rate /= safeguards.reweighted_slowdown
     if feedback and not (uses_ratings or feedback.repeats):
         rate *= safeguards.single_pass_speedup
@@ -172,7 +180,7 @@ def make_plan(
     most_rows = max(data.rows(), feedback.most_rows() if feedback else 0)
     refits = most_rows <= safeguards.max_rows_to_refit if options.refit is None else options.refit
     return Plan(
-        objective=objective,
+        objectives=objectives,
         schedule=tuned.schedule(steps, options.seed, prefers_last),
         holds_out=holds_out,
         refits=refits and holds_out,

@@ -153,8 +153,8 @@ class BanditLearner:
         p_value = min(len(p_values) * min(p_values), 1.0)
         has_references = self.validator is not None and self.paid_validator is None
         is_waived = self.options.published or self.options.held_out == 0 or has_references
-        has_signal = is_waived or p_value < ERROR_RATE
-        return FitEvidence(has_signal, p_value, history.gain, "the starting policy")
+        gain = history.best_score - history.metrics[0]["score"] if self.validator else None
+        return FitEvidence(is_waived or p_value < ERROR_RATE, p_value, gain, "the starting policy")
 
     def go_back(self) -> None:
         """Put the starting parameters back."""
@@ -199,7 +199,6 @@ class BanditLearner:
 
 def _held_out_p_value(history: History) -> float:
     """The chance of so high a score from a `RatingValidator` by noise, among all its tries."""
+    tries = sum("score" in row for row in history.metrics[1:])
     error = history.metrics[history.best_step]["score_error"]
-    return (
-        min(history.validations * float(ndtr(-history.best_score / error)), 1.0) if error else 1.0
-    )
+    return min(tries * float(ndtr(-history.best_score / error)), 1.0) if error else 1.0

@@ -99,9 +99,10 @@ def maximise_expected_reward(
     plan = make_plan(ESTIMATORS["dm"], data, OfflineOptions(**vars(options)))
     validator = training.bleu_validator(policy) or HeldOutValidator(data, ESTIMATORS["dm"])
     descent = Descent(data, plan, training.checkpoints)
-    descent.select(validator)
-    descent.refit()
-    return SupervisedFit("expected-reward", descent.step, descent.metrics)
+    selection = descent.select(validator)
+    if plan.refits and selection.step:
+        descent.refit(selection)
+    return SupervisedFit("expected-reward", selection.step, descent.metrics)
 
 
 @torch.no_grad()
