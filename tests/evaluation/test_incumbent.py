@@ -187,7 +187,7 @@ def test_no_rating_shapes_the_model_that_it_judges(draw, monkeypatch):
 
 
 def test_a_reranker_that_a_fifth_cannot_judge_is_judged_on_more_rows(toy):
-    cfl.log(cfl.LogSettings(**toy.train, mode="stochastic", noise=0.55, out="log"))
+    cfl.log(cfl.LogSettings(**toy.train, mode="stochastic", noise=0.45, out="log"))
     quick, full = learned(out="quick", refit=False, steps=10), learned(steps=10)
     assert (quick.verdict, full.verdict) == ("cannot tell", "better")
     assert full.held_out_rows > 2.5 * quick.held_out_rows

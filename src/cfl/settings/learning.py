@@ -96,7 +96,7 @@ class LearnSettings(
         False, "Optimise the objective exactly as published, with no safeguard."
     )
     kl: NonNegative | None = option(
-        None, "The pull toward the logging policy; by default it follows the ratings' spread."
+        None, "The pull toward the logging policy; by default chosen on held-out rows."
     )
     clip: Annotated[float, Ge(1)] | None = option(
         None, "The largest weight in training; by default 2."

@@ -259,7 +259,7 @@ def prepare_gradient_learner(
     )
     validator = bleu_validator
     if validator is None and not options.published:
-        validator = held_out_validator(estimator, data, plan.feedback, signals.in_ratings)
+        validator = held_out_validator(estimator, data, plan, signals.in_ratings)
     anchor = None
     if setup.anchor_inputs and (signals or options.published):
         anchor = Anchor(policy, setup.anchor_inputs, options.seed)

@@ -45,7 +45,7 @@ class Safeguards:
     """
 
     kl: tuple[float, ...] = (0.02,)
-    """The strengths to choose among."""
+    """The strengths to choose among. With a single one, a reranker gains less by `cdr`."""
     l2: float = 0.0
     """It applies to the sum over rows, so it fades as the log grows."""
     epsilon: float | None = None

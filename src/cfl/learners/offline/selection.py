@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cfl.estimators.formula import Estimator
+from cfl.estimators.formula import ESTIMATORS, Estimator
 from cfl.estimators.intervals import Estimate
 from cfl.estimators.moments import Moments
 from cfl.learners.loop import Metrics, Validator
@@ -14,20 +14,28 @@ from cfl.learners.offline.batches import Batch
 from cfl.learners.offline.dataset import Dataset
 from cfl.learners.offline.feedback_losses.feedback_objective import FeedbackObjective
 from cfl.learners.offline.objective import DEFAULT_CLIP, Objective
+from cfl.learners.offline.plan import Plan
 from cfl.rewards.base import BLIND
 
+# The ratings' correction is several times as noisy as the gains that it has to rank. So the score
+# takes it at half weight, and at the low end of half a standard error. Without that, `cdc` can
+# learn nothing, and `dpm` and `ips` can save a model that is worse.
+CORRECTION_WEIGHT = 0.5
+CAUTION = 0.5
 # Ratings overrule other feedback where they show a loss of this many standard errors.
 CONTRADICTION = 2.0
 
 
 def held_out_validator(
-    estimator: Estimator, data: Dataset, feedback: FeedbackObjective | None, uses_ratings: bool
+    estimator: Estimator, data: Dataset, plan: Plan, uses_ratings: bool
 ) -> Validator:
     """Give the validator for all the feedback that teaches. `estimator` values the ratings."""
-    by_ratings = HeldOutValidator(data, estimator.without_reweighting())
-    if feedback is None:
+    by_ratings = HeldOutValidator(
+        data, estimator.without_reweighting(), ranks_iterates=not plan.schedule.prefers_last
+    )
+    if plan.feedback is None:
         return by_ratings
-    return FeedbackValidator(feedback, by_ratings if uses_ratings else None)
+    return FeedbackValidator(plan.feedback, by_ratings if uses_ratings else None)
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,8 @@ class HeldOutValidator:
 
     data: Dataset
     estimator: Estimator
+    ranks_iterates: bool = True
+    """Else it only says whether one beats the start."""
 
     def __call__(self) -> Metrics:
         trainable = self.data.policy.trainable
@@ -53,7 +63,14 @@ class HeldOutValidator:
         gain, error = difference.value, difference.error
         if math.isinf(error):
             return {"score": 0.0}
-        return {"held_out_gain": gain, "held_out_error": error, "score": gain}
+        metrics = {"held_out_gain": gain, "held_out_error": error}
+        if not self.ranks_iterates:
+            # The reward model underrates a policy that knows what it does not, as a network may.
+            return metrics | {"score": gain}
+        predicted = (ESTIMATORS["dm"].value(after) - ESTIMATORS["dm"].value(before)).item()
+        score = predicted + CORRECTION_WEIGHT * (gain - CAUTION * error - predicted)
+        # Ratings that clearly contradict the reward model overrule it.
+        return metrics | {"score": min(score, gain + error)}
 
     def _moments(self, batch: Batch, within_list: Tensor) -> Moments:
         greedy = batch.lists.greedy(within_list)
