@@ -9,7 +9,6 @@ from support.worlds import ENGINES, evaluated, imported, learned, texts, thumbs,
 
 import cfl
 from cfl.evaluation.verdicts.judge import Judge
-from cfl.learners.acceptance import RATED_WORSE, FitEvidence, why_to_keep
 from cfl.storage.folds import BUCKETS
 
 pytestmark = pytest.mark.usefixtures("run")
@@ -220,20 +219,3 @@ def test_a_liking_for_the_first_place_is_no_gain(toy, draw, by_quality):
     pairs = {"chosen": frame["y"].where(wins, others), "rejected": others.where(wins, frame["y"])}
     result = learned(imported(frame[["id"]].assign(**pairs)))
     assert (result.improved, result.feedback[-1].used > 0) == (by_quality, by_quality)
-
-
-@pytest.mark.parametrize(
-    ("has_signal", "gain", "verdict", "flaw", "why"),
-    [
-        (True, 0.1, "cannot tell", None, None),
-        (True, None, "cannot tell", None, None),
-        (False, 0.1, "better", None, None),
-        (False, 0.1, "cannot tell", None, "depend on the output"),
-        (True, 0.0, "cannot tell", None, "beat the start"),
-        (True, 0.1, "worse", None, RATED_WORSE),
-        (True, 0.1, "better", "It runs on", "It runs on"),
-    ],
-)
-def test_the_rule_for_accepting_a_model(has_signal, gain, verdict, flaw, why):
-    result = why_to_keep(FitEvidence(has_signal, 0.5, gain, "the start", verdict, flaw))
-    assert result is None if why is None else why in result

@@ -26,9 +26,9 @@ from cfl.logging.feedback.kinds import kinds_in
 from cfl.logging.manifest import Shard
 from cfl.logging.scale import Scale, scales_differ
 from cfl.logging.schema import Rows
-from cfl.logging.selection import select_rows
 from cfl.logging.store import Log, only_rated
 from cfl.logging.views import WithoutFeedback
+from cfl.logging.where import select_rows
 from cfl.records import RATER, Location
 from cfl.rewards.base import MIN_RATINGS, GradedLists
 from cfl.storage.formats import digest

@@ -14,8 +14,8 @@ from cfl.logging.forgotten import ForgottenHashes, ForgottenIds
 from cfl.logging.journal.summaries import rows_open_to_feedback
 from cfl.logging.manifest import ADDING_FOLDER
 from cfl.logging.schema import TIME, plain_ids
-from cfl.logging.selection import Mask, SelectedRows, parse_conditions, rows_meeting
 from cfl.logging.store import Log
+from cfl.logging.where import Mask, SelectedRows, parse_conditions, rows_meeting
 from cfl.logging.writing import Writer
 from cfl.policies.trained_on import IDENTITY_COLUMNS
 from cfl.storage.formats import REVIEW_FILE

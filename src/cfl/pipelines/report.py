@@ -16,7 +16,7 @@ from cfl.evaluation.modes import (
 from cfl.evaluation.reward_checks.calibration import calibration_points
 from cfl.evaluation.side_by_side.review import is_review
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.summaries.examples import changed_outputs, most_corrected, worst_rated
+from cfl.evaluation.summaries.example_outputs import changed_outputs, most_corrected, worst_rated
 from cfl.evaluation.summaries.mean_ratings import means_by_column, means_over_time
 from cfl.evaluation.verdicts.assessment import CANNOT_TELL
 from cfl.evaluation.verdicts.incumbent import BaselineOptions, Incumbent, find_incumbent
@@ -32,8 +32,8 @@ from cfl.reports.after_evaluation import after_served_test, after_verdict, to_le
 from cfl.reports.commands.evaluate import EvaluateResult
 from cfl.reports.commands.learn import LearnResult
 from cfl.reports.commands.report import ReportResult
-from cfl.reports.layout import paragraph
 from cfl.reports.log_page import GENERATOR_TAG, HEADLINES, PageContent, log_page
+from cfl.reports.sections import paragraph
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import judging_reward_model
 from cfl.settings.judging import ReportSettings

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cfl.logging.feedback.kinds import kinds_in
 from cfl.logging.store import Log
-from cfl.reports.layout import next_step
+from cfl.reports.sections import next_step
 from cfl.storage.folder import display_name
 
 if TYPE_CHECKING:

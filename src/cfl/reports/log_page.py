@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cfl.evaluation.summaries.examples import Changes, ExampleOutput
+from cfl.evaluation.summaries.example_outputs import Changes, ExampleOutput
 from cfl.evaluation.summaries.mean_ratings import MeanRating, Trend
 from cfl.logging.scale import Scale
 from cfl.logging.schema import TIME, VERSION
 from cfl.reports import charts
 from cfl.reports.html import Chart, render_template
-from cfl.reports.layout import Table, table
+from cfl.reports.sections import Table, table
 
 GENERATOR_TAG = b'<meta name="generator" content="cfl">'
 HEADLINES = {

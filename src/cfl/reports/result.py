@@ -4,7 +4,7 @@ import math
 from dataclasses import fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
-from cfl.reports.layout import table
+from cfl.reports.sections import table
 
 if TYPE_CHECKING:
     import pandas as pd

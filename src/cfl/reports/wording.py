@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cfl.reports.layout import paragraph, table
+from cfl.reports.sections import paragraph, table
 
 # These load PyTorch, which `cfl import` does without.
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from cfl.checks import parse
 from cfl.errors import CflError
 from cfl.estimators.cluster_errors import ClusterErrors
 from cfl.estimators.intervals import Estimate, Leeway
-from cfl.evaluation.study.logged_lists import Values
+from cfl.evaluation.study.list_arrays import Values
 from cfl.evaluation.study.study import MIN_SOURCES
 from cfl.evaluation.verdicts.assessment import (
     Assessment,

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array, hstack
 
 from cfl.evaluation.study.factors import PERIOD, Codes, Factor, bins_of_column, find_factors
 from cfl.evaluation.study.filters import RowFilter, columns_read_by, passing
-from cfl.evaluation.study.logged_lists import Mask, Values, engine_codes
+from cfl.evaluation.study.list_arrays import Mask, Values, engine_codes
 from cfl.evaluation.study.sampling import sample_tables
 from cfl.evaluation.study.study import Study
 from cfl.feedback.rated_logs import RatedLogs

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from cfl.evaluation.study.availability import EngineAvailability
 from cfl.evaluation.study.filters import RowFilter
-from cfl.evaluation.study.logged_lists import LoggedLists, Mask, Values, engine_codes
+from cfl.evaluation.study.list_arrays import LoggedLists, Mask, Values, engine_codes
 from cfl.features.lists import Lists
 from cfl.logging.schema import SYSTEM, Rows
 from cfl.texts import canonical

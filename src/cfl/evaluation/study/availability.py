@@ -9,7 +9,7 @@ from scipy.special import chdtri
 
 from cfl.evaluation.study.clock import Clock
 from cfl.evaluation.study.filters import During, InList, RatedForAll, RowFilter
-from cfl.evaluation.study.logged_lists import FAVOURED, Mask, Values
+from cfl.evaluation.study.list_arrays import FAVOURED, Mask, Values
 from cfl.evaluation.study.same_sources import SameSources
 
 Span = tuple[float, float]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cfl.evaluation.study.logged_lists import Values
+from cfl.evaluation.study.list_arrays import Values
 from cfl.evaluation.study.sampling import as_labels, as_texts
 from cfl.evaluation.study.study import Study
 

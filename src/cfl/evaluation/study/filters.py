@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from cfl.evaluation.study.clock import Clock
-from cfl.evaluation.study.logged_lists import LoggedLists, Mask, engine_codes
+from cfl.evaluation.study.list_arrays import LoggedLists, Mask, engine_codes
 from cfl.evaluation.study.same_sources import SameSources
 from cfl.logging.manifest import ABSplit
 from cfl.logging.schema import SYSTEM, TIME, VERSION

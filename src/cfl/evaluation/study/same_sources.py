@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cfl.evaluation.study.logged_lists import engine_codes
+from cfl.evaluation.study.list_arrays import engine_codes
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.manifest import Shard
 from cfl.logging.schema import SYSTEM, hash_columns

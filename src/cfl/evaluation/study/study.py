@@ -13,7 +13,7 @@ from cfl.evaluation.study.availability import EngineAvailability
 from cfl.evaluation.study.clock import DAY, Clock, find_clock
 from cfl.evaluation.study.column_roles import find_column_roles
 from cfl.evaluation.study.filters import RowFilter
-from cfl.evaluation.study.logged_lists import engine_codes
+from cfl.evaluation.study.list_arrays import engine_codes
 from cfl.evaluation.study.same_sources import SameSources, find_same_sources
 from cfl.evaluation.study.sampling import sample_tables
 from cfl.feedback.rated_logs import RatedLogs

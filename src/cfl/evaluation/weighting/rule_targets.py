@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 
 from cfl.evaluation.study.alternatives import Alternatives, showed_usual_output
-from cfl.evaluation.study.logged_lists import LoggedLists, Values, engine_codes
+from cfl.evaluation.study.list_arrays import LoggedLists, Values, engine_codes
 from cfl.evaluation.weighting.targets import ShardTask, Target
 from cfl.evaluation.weighting.terms import Terms, terms_of_choice, terms_of_table
 from cfl.logging.schema import SYSTEM, Rows

@@ -14,7 +14,7 @@ from cfl.estimators.moments import ROWS, Moments
 from cfl.evaluation.splits.seen_rows import SeenRows
 from cfl.evaluation.study.adjustment import Adjustment
 from cfl.evaluation.study.filters import RowFilter, columns_read_by, passing
-from cfl.evaluation.study.logged_lists import Mask
+from cfl.evaluation.study.list_arrays import Mask
 from cfl.evaluation.study.sampling import buckets_by_value
 from cfl.evaluation.weighting.targets import LINES, ShardTask, Target
 from cfl.evaluation.weighting.terms import Terms

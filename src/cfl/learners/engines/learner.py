@@ -13,11 +13,11 @@ from cfl.evaluation.weighting.targets import PolicyTarget
 from cfl.features.choice_space import ChoiceSpace
 from cfl.learners.acceptance import FitEvidence
 from cfl.learners.engines.choice import EngineChoice
+from cfl.learners.engines.explanation import describe_preferences
 from cfl.learners.engines.graded import GradeSums, sum_grades
 from cfl.learners.engines.prequential import BLOCK_STARTS, fit_prequentially
 from cfl.learners.engines.ratings import RatingContrasts, read_contrasts
 from cfl.learners.engines.regression import prior_for
-from cfl.learners.engines.wording import describe_preferences
 from cfl.learners.outcome import REGRESSION, FitSummary
 from cfl.learners.sequence import FitDetails, Trial
 from cfl.policies.policy import Policy

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from cfl.learners.anchor import AnchorResult
-from cfl.reports.layout import paragraph
 from cfl.reports.result import Result
+from cfl.reports.sections import paragraph
 from cfl.reports.wording import FAMILIES, anchor_text, unchanged_text
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cfl.evaluation.side_by_side.reference_scores import Comparison, Score
-from cfl.reports.layout import table
 from cfl.reports.result import Result, json_values
+from cfl.reports.sections import table
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 from cfl.reports.commands.compare import CompareResult
 from cfl.reports.escaping import printable
 from cfl.reports.experiment_table import ChangedOutput
-from cfl.reports.layout import table
 from cfl.reports.result import Result
+from cfl.reports.sections import table
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from cfl.estimators.intervals import Interval
 from cfl.evaluation.modes import Evaluation
 from cfl.logging.scale import Scale
 from cfl.reports.advice import next_step_sections
-from cfl.reports.layout import paragraph, table
 from cfl.reports.result import VERDICT_EXIT_STATUS, Result, json_values
+from cfl.reports.sections import paragraph, table
 from cfl.reports.wording import best_engine_text, edits_paragraph, gain_cells
 from cfl.texts import in_words
 

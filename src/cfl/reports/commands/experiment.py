@@ -5,8 +5,8 @@ from typing import Any
 
 from cfl.reports.escaping import printable
 from cfl.reports.experiment_table import LearnerRow, readable_table
-from cfl.reports.layout import table
 from cfl.reports.result import Result, json_values
+from cfl.reports.sections import table
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from cfl.evaluation.reward_checks.within_source import WithinSource
 from cfl.feedback.screened import FeedbackCounts
 from cfl.logging.scale import Scale
 from cfl.reports.advice import next_step_sections
-from cfl.reports.layout import paragraph, table
 from cfl.reports.result import Result
+from cfl.reports.sections import paragraph, table
 from cfl.reports.wording import feedback_sections
 from cfl.rewards.base import Accuracy
 

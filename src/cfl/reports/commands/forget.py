@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from cfl.policies.saved_models import Learned
-from cfl.reports.layout import paragraph, table
 from cfl.reports.result import Result
+from cfl.reports.sections import paragraph, table
 from cfl.texts import counted
 
 

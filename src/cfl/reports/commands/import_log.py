@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from cfl.reports.advice import next_step_sections
-from cfl.reports.layout import paragraph
 from cfl.reports.result import Result
+from cfl.reports.sections import paragraph
 from cfl.reports.wording import log_size_text
 from cfl.texts import in_words
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from cfl.logging.scale import Scale
 from cfl.logging.statistics import Spread
 from cfl.reports.advice import next_step_sections
-from cfl.reports.layout import paragraph, table
 from cfl.reports.result import Result
+from cfl.reports.sections import paragraph, table
 from cfl.texts import counted
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from cfl.learners.outcome import LearnOutcome
 from cfl.reports import wording
 from cfl.reports.advice import next_step_sections
-from cfl.reports.layout import paragraph, table
 from cfl.reports.result import VERDICT_EXIT_STATUS, Result
+from cfl.reports.sections import paragraph, table
 from cfl.texts import in_words
 
 CHOICES = {"engines": "a choice among the engines", "router": "a router"}

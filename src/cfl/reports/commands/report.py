@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from cfl.reports.advice import next_step_sections
-from cfl.reports.layout import paragraph
 from cfl.reports.result import Result
+from cfl.reports.sections import paragraph
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from cfl.reports.advice import command
-from cfl.reports.layout import next_step, paragraph
 from cfl.reports.result import Result
+from cfl.reports.sections import next_step, paragraph
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from cfl.reports.layout import paragraph, table
 from cfl.reports.result import Result
+from cfl.reports.sections import paragraph, table
 
 
 @dataclass(frozen=True)
