@@ -16,10 +16,10 @@ from cfl.feedback.logged_lists import usable_rows
 from cfl.learners.loop import Epochs, Metrics, Step, gradient_of, snapshot
 from cfl.logging.corpus import Corpus
 from cfl.logging.current import open_log
+from cfl.policies.drawing import ragged_of
 from cfl.policies.network import Ids, length_batches
 from cfl.policies.neural import NeuralDecoder
 from cfl.policies.policy import Policy
-from cfl.policies.ragged import Ragged
 from cfl.policies.trainable import Trainable
 from cfl.records import Candidate, Input, Location
 from cfl.runtime import ranks
@@ -197,7 +197,7 @@ def _network_shortfall(
 def _reranker_shortfall(ranker: Trainable, inputs: Sequence[Input]) -> Shortfall:
     """How far each list's starting choice is from the lead that it must retain, on average."""
     features = Features(inputs)
-    encoded, lists = ranker.encode(features), Ragged.of(torch.tensor(features.sizes), ranker.device)
+    encoded, lists = ranker.encode(features), ragged_of(features, ranker.device)
     with torch.no_grad():
         start_log_probs = ranker.list_scores(encoded).within_list
     chosen = lists.argmax(start_log_probs)[lists.row]

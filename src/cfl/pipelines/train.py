@@ -58,8 +58,9 @@ def train(settings: TrainSettings) -> TrainResult:
 
     with start_training(run_options, job) as training:
         inputs, references = corpus.read()
-        start = start or _untrained_gru(inputs, references, settings)
-        check_lists_are_used(start, settings.nbest)
+        if start is None:
+            start = _untrained_gru(inputs, references, settings)
+            check_lists_are_used(start, settings.nbest)
         policy, fit = _fit(start, inputs, references, settings, training)
         validator = training.bleu_validator(policy)
         result = TrainResult(

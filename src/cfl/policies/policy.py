@@ -117,8 +117,12 @@ class Policy:
     def decide(self, inputs: Sequence[Input], generator: Generator | None = None) -> Decisions:
         """Run the whole chain. With a random generator it samples, and without takes the best."""
         if generator is None:
-            inputs = self.with_fixed_lists(inputs)
-            best = [candidates[0] for candidates in self.candidates(inputs)]
+            if self.chooses_from_lists:
+                inputs = self.with_candidates(inputs)
+                lists = self._best_first(Features(inputs))
+            else:
+                lists = self.candidates(inputs)
+            best = [candidates[0] for candidates in lists]
             return Decisions(inputs, [Output(c.text, 0.0, c.token_ids, c.system) for c in best])
         if network := self.token_sampler:
             return Decisions(inputs, network.sample(inputs, generator))
@@ -146,6 +150,10 @@ class Policy:
         inputs = self.with_candidates(inputs)
         if inputs is not lists.inputs:
             lists = Features(inputs)
+        return self._best_first(lists)
+
+    @torch.no_grad()
+    def _best_first(self, lists: Features) -> list[list[Candidate]]:
         order = np.lexsort((-self.logits(lists).cpu().numpy(), lists.row))
         candidates = (lists.candidates[entry] for entry in order.tolist())
         return [list(islice(candidates, size)) for size in lists.sizes]
