@@ -146,6 +146,8 @@ def test_a_column_of_probabilities_by_group(ads, evaluate, run):
         ({"against": "other", "baseline": "model"}, "Leave out --baseline"),
         ({"target_propensity": "p_new", "mode": "stochastic"}, "--mode with --policy"),
         ({"systems": True, "by": "lang"}, "--systems does not go with --by"),
+        ({"systems": True, "candidates": 4}, "--candidates has no effect"),
+        ({"against": "other", "prefix": "de: "}, "--prefix has no effect"),
         ({"systems": True}, "needs logs that name their engines"),
     ],
 )

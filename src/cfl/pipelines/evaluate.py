@@ -89,6 +89,7 @@ def _engines(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     """The log's engines, ranked."""
     if flags := settings.changed_flags(*TARGETS, "target_sources", "mode", "dm", "by"):
         raise CflError(f"--systems does not go with {flags[0]}.")
+    _refuse_decoding_options(settings)
     if not logs.systems:
         raise CflError(
             "--systems needs logs that name their engines. Import the rows into a new log, "
@@ -160,6 +161,14 @@ def _check_target_options(settings: EvaluateSettings) -> None:
     has_file = settings.target_outputs or is_outputs_file(settings.baseline)
     if (settings.target_sources and not has_file) or (settings.mode and not settings.policy):
         raise CflError("--target-sources goes with --target-outputs, and --mode with --policy.")
+    if settings.policy is None and settings.baseline is None:
+        _refuse_decoding_options(settings)
+
+
+def _refuse_decoding_options(settings: EvaluateSettings) -> None:
+    if settings.decoding:
+        flag = settings.changed_flags(*settings.decoding)[0]
+        raise CflError(f"{flag} has no effect: no policy decodes here. Leave it out.")
 
 
 def _open_target(logs: RatedLogs, settings: EvaluateSettings) -> Target:

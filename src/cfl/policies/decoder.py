@@ -10,6 +10,7 @@ import torch
 
 from cfl.checks import check_records
 from cfl.errors import CflError, warn
+from cfl.policies.prompts import decoding_flag
 from cfl.policies.stages import Prompter, Stage
 from cfl.policies.trained_on import TrainedOn
 from cfl.records import Candidate, Input, Output
@@ -65,7 +66,7 @@ class BaseDecoder(Stage, ABC):
     def configure(self, decoding: Mapping[str, Any]) -> None:
         """Take the decoding options that the user gave."""
         for name in decoding.keys() - {"field_values"}:
-            warn(f"--{name.replace('_', '-')} has no effect: the lists come from another decoder.")
+            warn(f"{decoding_flag(name)} has no effect: the lists come from another decoder.")
 
     def trust(self, addresses: Collection[str]) -> None:
         """The user has typed these, so a decoder that remembers one of them may call it."""

@@ -12,7 +12,7 @@ from cfl.errors import CflError
 from cfl.policies.decoder import BaseDecoder
 from cfl.policies.outside import OutsideDecoder
 from cfl.policies.policy import Policy
-from cfl.policies.prompts import PROMPTING, flag_of
+from cfl.policies.prompts import PROMPTING, decoding_flag
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.registry import named_decoder, read_policy
 from cfl.records import Location
@@ -78,7 +78,8 @@ def open_only_policy(
     if isinstance(policy.decoder, OutsideDecoder):
         for name in sorted(decoding.keys() - {"field_values"}):
             raise CflError(
-                f"{flag_of(name)} has no effect: the lists come from another decoder. Leave it out."
+                f"{decoding_flag(name)} has no effect: the lists come from another decoder. "
+                "Leave it out."
             )
     policy.decoder.configure(decoding)
     check_lists_are_used(policy, lists)

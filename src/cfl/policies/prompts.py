@@ -125,7 +125,7 @@ def _filled(template: str, values: Mapping[str, Any]) -> str:
     return "".join(parts)
 
 
-def flag_of(option: str) -> str:
+def decoding_flag(option: str) -> str:
     """The command line's name for a decoding option."""
     return "--chat-argument" if option == "chat_arguments" else "--" + option.replace("_", "-")
 
@@ -136,4 +136,4 @@ def refuse_options(names: Iterable[str], model: str) -> None:
         remedy = "Leave it out."
         if name in PROMPTING:
             remedy = "Instruct it with --prefix or --template."
-        raise CflError(f"{flag_of(name)} does not apply to {model}. {remedy}")
+        raise CflError(f"{decoding_flag(name)} does not apply to {model}. {remedy}")
