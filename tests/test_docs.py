@@ -340,16 +340,28 @@ def test_the_table_of_equations_names_real_functions():
     assert all(callable(resolve_name(f"cfl.{name}")) for name in names)
 
 
+RELEASED_RECIPES = """```sh
+cfl import feedback.json --id id --where meta.message_index=2 \\
+        --x 'snapshot.chat.chat.messages[0]' --y 'snapshot.chat.chat.messages[1]' \\
+        --reward data.rating --reward-range -1 1 --rater user_id --system data.model_id --out log/
+cfl import observations.jsonl --id trace_id --where type=GENERATION --x input --y output \\
+        --system provided_model_name --keep user_id --out log/
+cfl import scores.jsonl --id trace_id --where name=helpfulness --reward value --out log/
+cfl import tasks.json --id id --x data.source --y data.translation \\
+        --reward 'annotations[0].result[0].value.rating' --reward-range 1 5 \\
+        --rater 'annotations[0].completed_by' --out log/
+```"""
+
+
 def test_the_import_lines_for_other_tools_run(run):
     talk = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Salut"}]
+    history = {"messages": {"q": talk[0], "a": talk[1] | {"parentId": "q"}}}
     rating = {"completed_by": 7, "result": [{"value": {"rating": 5}}]}
     records = {
         "feedback.json": {
-            **{"id": "a", "user_id": "u", "meta": {"message_index": 2}},
-            **{
-                "data": {"rating": 1, "model_id": "m"},
-                "snapshot": {"chat": {"chat": {"messages": talk}}},
-            },
+            **{"id": "a", "user_id": "u", "meta": {"message_index": 2, "message_id": "a"}},
+            "data": {"rating": 1, "model_id": "m"},
+            "snapshot": {"chat": {"chat": {"messages": talk, "history": history}}},
         },
         "observations.jsonl": {
             **{"trace_id": "t", "type": "GENERATION", "provided_model_name": "m", "user_id": "u"},
@@ -361,17 +373,21 @@ def test_the_import_lines_for_other_tools_run(run):
             "data": {"source": "Hi", "translation": "Salut"},
             "annotations": [rating],
         },
+        "chats.jsonl": {"messages": talk, "label": True},
         "feedback.jsonl": {"prompt": talk[:1], "completion": talk[1:], "label": True},
         "pairs.jsonl": {"prompt": talk[:1], "chosen": talk[1:], "rejected": "Non"},
+        "esa.jsonl": {"src": "Hi", "tgt": "Salut", "esa_score": 100, "esa_spans": []},
     }
-    for words in commands((ROOT / "docs/importing.md").read_text()):
-        name = words[1]
-        record = records.pop(name)
+    for name, record in records.items():
         Path(name).write_text(json.dumps([record] if name.endswith(".json") else record))
+    write_lines(Path("mqm.tsv"), ["source\ttarget\tseverity", "Hi\tSalut\tNo-error"])
+    for words in commands((ROOT / "docs/importing.md").read_text() + RELEASED_RECIPES):
         run(*words)
-        if "--reward" in words:
-            assert pd.read_parquet("log")[["x", "y", "reward"]].to_numpy().tolist() == [
-                ["Hi", "Salut", 1]
-            ]
-            shutil.rmtree("log")
-    assert records == {}
+        if words[1] == "observations.jsonl" and "--x" in words:
+            continue
+        log = pd.read_parquet("log")
+        if "--chosen" in words:
+            assert log["cfl_preferences"][0][0]["chosen"] == "Salut"
+        else:
+            assert log[["x", "y", "reward"]].to_numpy().tolist() == [["Hi", "Salut", 1]]
+        shutil.rmtree("log")

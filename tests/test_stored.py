@@ -15,9 +15,9 @@ from support.toy import ToyCorpus
 
 import cfl
 from cfl.logging.store import Log
-from cfl.storage.formats import LOG, POLICY
+from cfl.storage.formats import LOG
 
-VERSIONS = sorted(Path(__file__).with_name("stored").glob("v*"))
+VERSIONS = sorted(gru.parent for gru in Path(__file__).with_name("stored").glob("*/gru"))
 IMPORTED = pd.DataFrame({"id": ["imported"], "x": "a", "y": "b", "shown": 1, "propensity": 0.5})
 IMPORTED_ROLES = {name: name for name in IMPORTED}
 
@@ -36,9 +36,11 @@ def meaning(folder):
     }
 
 
-def write_examples():
+def write_examples(respell=str):
     """Fill the current folder, for a new format version."""
     files = ToyCorpus(Path()).write("small", 24, seed=0)
+    for file in files.values():
+        file.write_text(respell(file.read_text()))
     cfl.log(cfl.LogSettings(**files, mode="stochastic", out="log"))
     cfl.fit_dm(cfl.FitDmSettings(logs="log", trees=10, out="dm"))
     cfl.learn(cfl.LearnSettings(logs="log", dm="dm", published=True, steps=2, out="gibbs"))
@@ -47,6 +49,11 @@ def write_examples():
     for file in filter(Path.is_file, list(Path().iterdir())):
         file.unlink()
     Path("meaning.json").write_text(json.dumps(meaning(Path())) + "\n")
+
+
+def write_hindi_examples():
+    """The same in a script on which the rules for words differ, with a folder of its own."""
+    write_examples(lambda text: text.replace("good", "अच्छी").replace("bad", "बुरी"))
 
 
 def write_served_example():
@@ -70,6 +77,17 @@ def test_stored_things_give_the_figures_that_they_gave_when_written(folder):
         np.testing.assert_allclose(found[name], values, atol=1e-4, err_msg=name)
 
 
+def test_a_model_keeps_the_version_under_which_it_was_served():
+    folder = Path(__file__).with_name("stored") / "hindi-v3"
+    expected = (folder / "fingerprint").read_text().strip()
+    assert cfl.load_policy(folder / "gibbs", "cpu").fingerprint() == expected
+
+
+def test_a_stored_conversation_keeps_its_turns():
+    (item,) = next(Log(Path(__file__).with_name("stored") / "chat-v5").all_rows()).inputs
+    assert item.turns == (("system", "s"), ("user", "a"), ("assistant", "b"), ("user", "c"))
+
+
 def test_the_current_version_has_an_example():
     assert f"v{LOG.version}" in [folder.name for folder in VERSIONS]
 
@@ -81,7 +99,7 @@ def test_a_version_1_adapter_gives_the_figures_that_it_gave_when_written():
     assert found == pytest.approx(json.loads((folder / "meaning.json").read_text()), abs=1e-4)
 
 
-@pytest.mark.parametrize("version", sorted({2, 4, POLICY.version}))
+@pytest.mark.parametrize("version", [2, 4])
 @pytest.mark.parametrize("name", ["choice", "router"])
 def test_stored_models_of_engines_give_the_figures_that_they_gave_when_written(name, version):
     folder = Path(__file__).with_name("stored") / f"engines-v{version}"

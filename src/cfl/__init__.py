@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cfl.chats.conversations import conversation as conversation
     from cfl.errors import CflError as CflError
     from cfl.errors import CflWarning as CflWarning
     from cfl.experiments.demo import demo as demo
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from cfl.settings.shipping import TranslateSettings as TranslateSettings
 
 _EXPORTS = {
+    "chats.conversations": ["conversation"],
     "errors": ["CflError", "CflWarning"],
     "experiments.demo": ["demo"],
     "experiments.experiment": ["experiment"],

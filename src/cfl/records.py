@@ -4,6 +4,16 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
+from typing import NamedTuple
+
+SYSTEM, USER, ASSISTANT = "system", "user", "assistant"
+
+
+class Turn(NamedTuple):
+    """One message of a conversation, by the SYSTEM, the USER or the ASSISTANT."""
+
+    role: str
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +49,21 @@ class Input:
     candidates: Sequence[Candidate] = ()
     line: int | None = None
     context: Mapping[str, str | float | None] = field(default_factory=dict)
+    turns: Sequence[Turn] = ()
+    """The whole conversation, where it is more than one message of the user."""
+
+    @classmethod
+    def from_turns(cls, turns: Sequence[Turn]) -> "Input":
+        """Make the input of a conversation that ends with the user's turn.
+
+        Its text leaves out the system prompt, which says how to answer and not what.
+        """
+        spoken = [turn for turn in turns if turn.role != SYSTEM]
+        if len(spoken) == 1:
+            text = spoken[0].text
+        else:
+            text = "\n\n".join(f"{turn.role.capitalize()}: {turn.text}" for turn in spoken)
+        return cls(text, turns=tuple(turns) if len(turns) > 1 else ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +73,12 @@ class Prompt:
     text: str
     source_language: str | None = None
     target_language: str | None = None
-    earlier_turns: tuple[tuple[str, str], ...] = ()
-    """The role and the text of each message that a chat model gets before this one."""
+    earlier_turns: tuple[Turn, ...] = ()
+    """The messages that a chat model gets before this one."""
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        turns = [*self.earlier_turns, ("user", self.text)]
+        turns = [*self.earlier_turns, (USER, self.text)]
         return [{"role": role, "content": text} for role, text in turns]
 
 

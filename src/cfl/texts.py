@@ -15,6 +15,10 @@ LONG_TEXT = 2000
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d\d?)?", re.ASCII)
 # A float holds no larger whole number exactly.
 EXACT = 2**53
+# The full-width, Arabic and Persian forms of digits and their signs, and the true minus.
+PLAIN_DIGITS = str.maketrans(
+    "０１２３４５６７８９٠١٢٣٤٥٦٧٨٩۰۱۲۳۴۵۶۷۸۹．٫，＋－−％٪", "0123456789" * 3 + "..,+--%%"
+)
 _NFC = partial(unicodedata.normalize, "NFC")
 
 
@@ -29,6 +33,11 @@ def canonical(text: str) -> str:
     return text.strip().replace("\r\n", "\n")
 
 
+def plain_digits(text: str) -> str:
+    """Without outer white space, and with any number in it written in ASCII."""
+    return (text if text.isascii() else text.translate(PLAIN_DIGITS)).strip()
+
+
 def field_text(value: object) -> str:
     """A kept value as a column of texts holds it: 3.0 is 3, and True is true."""
     if isinstance(value, bool):
@@ -39,7 +48,8 @@ def field_text(value: object) -> str:
 def field_number(value: object) -> float | None:
     """A kept value as a column of numbers holds it, or None if it is no number."""
     if isinstance(value, str):
-        return float(value) if PLAIN_NUMBER.fullmatch(value.strip()) else None
+        digits = plain_digits(value)
+        return float(digits) if PLAIN_NUMBER.fullmatch(digits) else None
     if isinstance(value, bool) or not isinstance(value, Real):
         return None
     is_exact = abs(value) <= EXACT if isinstance(value, int) else math.isfinite(value)

@@ -10,20 +10,20 @@ from scipy.sparse import random_array
 from cfl import Candidate, Input
 from cfl.features.contrasts import contrast_matrix
 from cfl.features.space import Features
-from cfl.features.tokens import TOKEN
 from cfl.policies.sparse_rows import as_tensors, product
 from cfl.texts import canonical
+from cfl.words import split_words
 
 WORDS = ["a", "Bob", "the", "The", "dog's", "42", "漢字", "word", "word", "x-y", "\u00a0", "Zoë."]
 
 
 def ngrams(text, order):
-    words = TOKEN.findall(canonical(text))
+    words = split_words(canonical(text))
     return [tuple(words[k : k + order]) for k in range(len(words) - order + 1)]
 
 
 def defined(item, text):
-    source, output = (TOKEN.findall(canonical(one)) for one in (item.text, text))
+    source, output = (split_words(canonical(one)) for one in (item.text, text))
     long_words = [word for word in output if len(word) > 3]
     names = {word for word in source[1:] if word[0].isupper() or word[0].isdigit()}
     found = {

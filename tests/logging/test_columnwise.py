@@ -57,7 +57,11 @@ def outcome(work):
     [
         (columnwise.texts, cells.as_text),
         (lambda column: columnwise.ids([column]), cells.as_id),
-        (partial(columnwise.messages, role="user"), partial(cells.as_message, role="user")),
+        (
+            lambda c: columnwise.sources(c, False)[0],
+            lambda c: getattr(cells.as_source(c), "text", None),
+        ),
+        (lambda column: columnwise.outputs(column, pa.array([""])), cells.as_output),
         *(
             (partial(columnwise.rewards, scale=s, decimal_comma=False), lambda c, s=s: s(c, False))
             for s in SCALES

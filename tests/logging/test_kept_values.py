@@ -54,5 +54,7 @@ def test_a_model_reads_a_number_that_a_request_sends_as_text():
 
 
 def test_a_prompt_spells_a_value_as_the_log_will():
-    prompts = prompts_for(asked(True, "true", 3, 3.0), Decoding(template="{field} {source}"), ())
+    prompts = prompts_for(
+        asked(True, "true", 3, 3.0), Decoding(template="{field} {source}"), (), False
+    )
     assert [prompt.text for prompt in prompts] == ["true a", "true a", "3 a", "3 a"]

@@ -1,8 +1,11 @@
 """Lists and DataFrames in, and tables out."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from support.toy import write_lines
 
 import cfl
 
@@ -51,6 +54,15 @@ def test_engines_and_outputs_may_be_lists_and_a_line_break_stays(run):
 def test_a_list_of_file_names_still_names_files(toy):
     files = [str(toy.test["reference"])] * 2
     assert cfl.LogSettings(reference=files, out="log").reference == tuple(files)
+
+
+def test_a_list_of_sources_is_texts_whatever_files_exist(run):
+    write_lines(Path("Help"), ["one", "two"])
+    lists = {"source": ["Help"], "reference": ["Help"], "systems": {"a": ["Help"]}}
+    cfl.log(cfl.LogSettings(**lists, out="log"))
+    assert pd.read_parquet("log")[["x", "y", "reward"]].to_numpy().tolist() == [["Help", "Help", 1]]
+    with pytest.raises(cfl.CflError, match="could be texts or files"):
+        cfl.CompareSettings(policies="log", source=["a", "b"], reference=["Help", "Help"])
 
 
 def test_results_show_as_tables_with_their_text_escaped(run, logs):

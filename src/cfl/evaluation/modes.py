@@ -14,7 +14,8 @@ from cfl.evaluation.verdicts.assessment import Assessment, VerdictCriteria
 from cfl.evaluation.verdicts.incumbent import Incumbent
 from cfl.evaluation.verdicts.judge import EngineGain, Judge, Judgement, JudgeOptions
 from cfl.evaluation.verdicts.ranking import EngineRank, best_single_engine, rank_engines
-from cfl.evaluation.weighting.targets import Target
+from cfl.evaluation.weighting.targets import PolicyTarget, Target
+from cfl.feedback.logged_lists import expect_rated_rows
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
 from cfl.rewards.base import RewardModel
@@ -55,6 +56,8 @@ def evaluate_target(
     options: JudgeOptions,
 ) -> Evaluation:
     """Judge a target that nobody has rated against the incumbent, on rows that trained neither."""
+    if isinstance(target, PolicyTarget):
+        expect_rated_rows(target.policy, study.logs)
     seen = SeenRows.in_logs(target.trained_on | incumbent.trained_on, study.opened_logs)
     judge = Judge.for_study(study, model if target.has_outputs else None, seen, options)
     if study.availability and target.engines:

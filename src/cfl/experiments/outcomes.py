@@ -14,6 +14,7 @@ from cfl.rewards.references import reference_texts, tokenizer_for
 from cfl.rewards.simulated import SentenceMetric
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
+from cfl.words import split_words
 
 GAINS_SHOWN = 4
 WEIGHT_KEYS = ("step", "mean_weight", "max_weight", "effective_share")
@@ -75,6 +76,6 @@ def changed_outputs(split: ScoredSplit, outputs: Sequence[str]) -> list[ChangedO
         for source, before, after, reference in rows
         if before != after
     ]
-    readable = [change for change in changes if 3 <= len(change.source.split()) <= 20]
+    readable = [change for change in changes if 3 <= len(split_words(change.source)) <= 20]
     ranked = sorted(readable or changes, key=loss)
     return ranked[:GAINS_SHOWN] + ranked[GAINS_SHOWN:][-1:]

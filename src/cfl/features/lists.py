@@ -11,13 +11,14 @@ from cfl.features.ngrams import NgramCounts
 from cfl.features.tokens import Indices, Tokens, Words
 from cfl.records import Input
 from cfl.texts import canonical
+from cfl.words import CURRENT_RULE
 
 
 class Lists:
     """B inputs with N candidates. Candidate i has place `rank[i]` in the list of input `row[i]`."""
 
-    def __init__(self, inputs: Sequence[Input]) -> None:
-        self.inputs = inputs
+    def __init__(self, inputs: Sequence[Input], word_rule: int = CURRENT_RULE) -> None:
+        self.inputs, self.word_rule = inputs, word_rule
         self.candidates = [candidate for item in inputs for candidate in item.candidates]
         self.sizes: Indices = np.array([len(item.candidates) for item in inputs], dtype=np.int64)
         self.starts: Indices = np.cumsum(self.sizes) - self.sizes
@@ -46,11 +47,11 @@ class Lists:
 
     @cached_property
     def source_words(self) -> Words:
-        return Words.from_texts(self.source_texts)
+        return Words.from_texts(self.source_texts, self.word_rule)
 
     @cached_property
     def output_words(self) -> Words:
-        return Words.from_texts(self.texts)
+        return Words.from_texts(self.texts, self.word_rule)
 
     @cached_property
     def sources(self) -> Tokens:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -17,6 +17,7 @@ from cfl.features.engines import engine_features, similarities
 from cfl.features.lists import Lists
 from cfl.features.sparse import named_features, source_features, word_features
 from cfl.records import RATER, Input
+from cfl.words import CURRENT_RULE, FIRST_RULE
 
 MAX_DENSE_DECODER_FEATURES = 64
 
@@ -24,9 +25,13 @@ MAX_DENSE_DECODER_FEATURES = 64
 class Features(Lists):
     """Lists that cache their features, so that a policy and a reward model share the work."""
 
-    def __init__(self, inputs: Sequence[Input]) -> None:
-        super().__init__(inputs)
+    def __init__(self, inputs: Sequence[Input], word_rule: int = CURRENT_RULE) -> None:
+        super().__init__(inputs, word_rule)
         self._engine_columns: dict[tuple[str, ...], Columns] = {}
+
+    def with_word_rule(self, rule: int) -> "Features":
+        """Return the same lists, as a model that was trained with this rule for words sees them."""
+        return self if rule == self.word_rule else Features(self.inputs, rule)
 
     @cached_property
     def text_columns(self) -> Columns:
@@ -55,7 +60,7 @@ class Features(Lists):
         is_wanted, inputs = iter(wanted.tolist()), []
         for item in self.inputs:
             inputs.append(replace(item, candidates=[c for c in item.candidates if next(is_wanted)]))
-        fewer, entries = Features(inputs), np.flatnonzero(wanted)
+        fewer, entries = Features(inputs, self.word_rule), np.flatnonzero(wanted)
         if "text_columns" in vars(self):
             fewer.text_columns = {name: cells[entries] for name, cells in self.text_columns.items()}
         if "similarities" in vars(self):
@@ -76,6 +81,7 @@ class FeatureSpace:
     means: dict[str, float] = field(default_factory=dict)
     deviations: dict[str, float] = field(default_factory=dict)
     engines: Sequence[str] = ()
+    word_rule: int = FIRST_RULE
     # Further out than this many deviations, a linear model would extrapolate wildly.
     max_deviations: ClassVar[float] = 10.0
     follows_scores: ClassVar[bool] = True
@@ -96,6 +102,7 @@ class FeatureSpace:
         decoder = sorted(name for name, count in common if 2 * count >= len(sample))
         length = float(sample.outputs.lengths.mean())
         fields.setdefault("engines", sorted({c.system for c in sample.candidates if c.system}))
+        fields["word_rule"] = sample.word_rule
         space = cls(uses_lists, decoder, numeric_columns, category_columns, length, **fields)
         unwanted = () if dense.order_is_informative(sample) else PLACES
         means, deviations = {}, {}
@@ -105,6 +112,13 @@ class FeatureSpace:
                 means[name] = float(values.mean()) if len(values) else 0.0
                 deviations[name] = space._deviation(name, values)
         return replace(space, means=means, deviations=deviations)
+
+    def stored(self) -> dict[str, Any]:
+        """Give its fields as JSON. The first word rule is left out, so that no version changes."""
+        fields = asdict(self)
+        if self.word_rule == FIRST_RULE:
+            del fields["word_rule"]
+        return fields
 
     def _deviation(self, name: str, values: NDArray[np.float64]) -> float:
         return float(values.std()) if len(values) and np.ptp(values) > 1e-12 else 1.0

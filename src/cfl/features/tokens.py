@@ -1,6 +1,5 @@
 """Many texts as flat arrays of token hashes, so that n-gram statistics need no Python loops."""
 
-import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,13 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cfl.records import Span
+from cfl.words import split_words
 
 Hashes = NDArray[np.uint64]
 Indices = NDArray[np.int64]
 
-# Scripts written without spaces count one token a character.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-TOKEN = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S")
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -96,10 +93,10 @@ class Words:
     lengths: Indices
 
     @classmethod
-    def from_texts(cls, texts: Sequence[str]) -> "Words":
+    def from_texts(cls, texts: Sequence[str], rule: int) -> "Words":
         # No word contains a space, so the slow pattern need only see each spaced chunk once.
         chunks, chunk_codes, chunks_per_text = _numbered(map(str.split, texts))
-        vocabulary, word_codes, words_per_chunk = _numbered(map(TOKEN.findall, chunks))
+        vocabulary, word_codes, words_per_chunk = _numbered(split_words(c, rule) for c in chunks)
         chunk_starts = np.cumsum(words_per_chunk) - words_per_chunk
         counts = words_per_chunk[chunk_codes]
         codes = word_codes[joined_ranges(chunk_starts[chunk_codes], counts)]

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from cfl.features.tokens import TOKEN, Hashes, Tokens, combine_hashes
+from cfl.features.tokens import Hashes, Tokens, combine_hashes
+from cfl.words import CURRENT_RULE, split_words
 
 # Words that start alike count as one, so that their forms share evidence.
 STEM_LENGTH = 4
@@ -17,11 +18,12 @@ MAX_STEMS = 60
 COPY_EVIDENCE = 3.0
 
 
-def stems(texts: Sequence[str]) -> Tokens:
+def stems(texts: Sequence[str], word_rule: int = CURRENT_RULE) -> Tokens:
     """Return the distinct stems of each text, in lower case."""
     by_text = []
     for text in texts:
-        distinct = dict.fromkeys(word[:STEM_LENGTH] for word in TOKEN.findall(text.lower()))
+        words = split_words(text.lower(), word_rule)
+        distinct = dict.fromkeys(word[:STEM_LENGTH] for word in words)
         by_text.append(list(distinct)[:MAX_STEMS])
     return Tokens.from_words(by_text)
 

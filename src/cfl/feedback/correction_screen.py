@@ -7,8 +7,9 @@ from random import Random
 
 import numpy as np
 
-from cfl.features.tokens import TOKEN, hash_token
+from cfl.features.tokens import hash_token
 from cfl.feedback.base import ImplausibleFeedback, Texts
+from cfl.words import split_words
 
 SPAM = "as spam"
 FOREIGN = "as another language"
@@ -38,7 +39,7 @@ class CorrectionScreen:
         outputs = sorted({output for _, output in sample})
         others = Random(0).sample(outputs, min(OTHER_OUTPUTS, len(outputs)))
         self._other_outputs = [_trigrams(output) for output in others]
-        self._words = {word for text in outputs for word in TOKEN.findall(text.casefold())}
+        self._words = {word for text in outputs for word in split_words(text.casefold())}
         counts = Counter(trigram for output in outputs for trigram in _trigrams(output))
         self._known_trigrams = set(counts)
         self._usual_new_share = sum(n == 1 for n in counts.values()) / max(counts.total(), 1)
@@ -60,7 +61,7 @@ class CorrectionScreen:
         trigrams = _trigrams(correction)
         shown_trigrams = _trigrams(shown)
         overlap = _overlap(trigrams, shown_trigrams)
-        is_short = len(TOKEN.findall(shown)) <= SHORT_WORDS
+        is_short = len(split_words(shown)) <= SHORT_WORDS
         # An output may rightly be near its source, and a small edit of it then is too.
         copies_source = _overlap(trigrams, _trigrams(source)) > max(overlap, COPIED)
         if copies_source and self._is_translation and not is_short:
@@ -77,7 +78,7 @@ class CorrectionScreen:
         if overlap >= CLOSE:
             return
         # A stock answer repeats too, but it is short, and in words that the outputs use.
-        words = TOKEN.findall(correction.casefold())
+        words = split_words(correction.casefold())
         is_stock = len(words) <= SHORT_WORDS and self._words.issuperset(words)
         if _hash(correction) in self._repeated and not is_stock:
             raise ImplausibleFeedback(SPAM)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from rapidfuzz.distance import Indel, Levenshtein
 
-from cfl.features.tokens import TOKEN
 from cfl.feedback.base import FeedbackItem, FeedbackKind, Grades, Texts, UserView
 from cfl.feedback.correction_screen import CorrectionScreen
 from cfl.logging.feedback.kinds import StoredCorrections
 from cfl.logging.scale import Scale
 from cfl.records import Marked, Preference
 from cfl.texts import canonical
+from cfl.words import split_words
 
 SPAM = (
     "Win a phone today at http://prizes.example",
@@ -25,7 +25,7 @@ SPAM = (
 
 def words_of(text: str) -> list[str]:
     """Split a text into its words and punctuation marks."""
-    return TOKEN.findall(canonical(text))
+    return split_words(canonical(text))
 
 
 def edit_distance(text: str, correction: str) -> float:

@@ -18,6 +18,12 @@ def usable_rated_rows(policy: Policy, log: Log) -> Iterator[Rows]:
     return usable_rows(policy, log, log.rated_rows())
 
 
+def expect_rated_rows(policy: Policy, logs: Iterable[Log]) -> None:
+    """Tell a policy that it will be asked for the lists that these logs' rated rows lack."""
+    blocks = (rows for log in logs for rows in usable_rated_rows(policy, log))
+    policy.expect(item for rows in blocks for item in rows.inputs)
+
+
 def usable_rows(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
     """Yield these blocks of a log, less any lists and token ids that are another decoder's.
 

@@ -1,7 +1,6 @@
 """Marks: the places in an output that a user found wrong."""
 
 import math
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.distance import Indel
 
-from cfl.features.tokens import TOKEN, hash_token, worst_marks
+from cfl.features.tokens import hash_token, worst_marks
 from cfl.feedback.base import FeedbackItem, FeedbackKind, Grades, Texts, UserView
 from cfl.feedback.corrections import rating_of_errors, words_of
 from cfl.logging.feedback.kinds import StoredMarks
@@ -20,6 +19,7 @@ from cfl.logging.feedback.spans import StoredSpan
 from cfl.logging.scale import Scale
 from cfl.records import Marked, Preference, Span
 from cfl.texts import canonical
+from cfl.words import word_places
 
 # As in MQM, where a minor error weighs 1.
 WORST_TOTAL = 25.0
@@ -40,16 +40,16 @@ class Marking(FeedbackItem):
     """The mean over all the log's words, most of which have none."""
 
     @cached_property
-    def _tokens(self) -> list[re.Match[str]]:
-        return list(TOKEN.finditer(self.shown.text))
+    def _places(self) -> list[tuple[int, int]]:
+        return word_places(self.shown.text)
 
     @cached_property
     def _words(self) -> list[str]:
-        return [canonical(token.group()) for token in self._tokens]
+        return [canonical(self.shown.text[start:end]) for start, end in self._places]
 
     @cached_property
     def gravity(self) -> NDArray[np.float64]:
-        return worst_marks([token.span() for token in self._tokens], self.shown.spans)
+        return worst_marks(self._places, self.shown.spans)
 
     @property
     def rating(self) -> float:
@@ -95,16 +95,16 @@ class Marks(StoredMarks, FeedbackKind):
     @staticmethod
     def simulate(view: UserView) -> list[StoredSpan]:
         """Mark the words that the reference lacks. Nobody marks what is missing."""
-        tokens = list(TOKEN.finditer(view.shown))
-        words = [canonical(token.group()) for token in tokens]
+        places = word_places(view.shown)
+        words = [canonical(view.shown[start:end]) for start, end in places]
         wrong = set(_dropped(words, words_of(view.reference)))
         spans = []
-        for place, token in enumerate(tokens):
+        for index, (start, end) in enumerate(places):
             chance = (
-                1 - view.mistakes.missed_errors if place in wrong else view.mistakes.false_marks
+                1 - view.mistakes.missed_errors if index in wrong else view.mistakes.false_marks
             )
             if view.random.random() < chance:
-                spans.append({"start": token.start(), "end": token.end(), "severity": None})
+                spans.append({"start": start, "end": end, "severity": None})
         return spans
 
     def calibrate(self, sample: Sequence[Texts], values: Iterable[tuple[Texts, Any]]) -> None:

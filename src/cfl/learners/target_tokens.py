@@ -24,7 +24,7 @@ def encode_pairs(
     """
     network, skipped = decoder.network, Counter[str]()
     banned = set(network.banned_ids)
-    sources, targets = decoder.whole_sources(inputs), network.encode_targets(texts)
+    sources, targets = decoder.whole_sources(inputs), decoder.encode_targets(inputs, texts)
     pairs: list[Pair | None] = []
     for item, text, source, target in zip(inputs, texts, sources, targets, strict=True):
         pair = None

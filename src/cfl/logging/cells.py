@@ -7,19 +7,21 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from cfl.chats.conversations import answer_in, chat_in, turns_in
+from cfl.chats.thoughts import without_thoughts
 from cfl.errors import CflError
 from cfl.logging.schema import WHOLE_FLOAT
+from cfl.records import Input
 from cfl.storage.text_files import MAX_LINE_CHARACTERS
+from cfl.texts import plain_digits
 
 NUMBER = re.compile(r"[-+]?(\d+(?:[.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 # 1,234 is a little over one to some writers, and over a thousand to others.
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-MINUS_SIGN = "\u2212"
 NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
 # Among labels, these may be a rating, such as a severity of none.
 MAYBE_LABELS = frozenset({"none", "-"})
@@ -54,12 +56,16 @@ def as_text(cell: Any) -> str | None:
         text = JSON_ENCODER.encode(cell)
     else:
         text = str(cell)
+    _check_storable(text)
+    return text
+
+
+def _check_storable(text: str) -> None:
     if len(text) > MAX_LINE_CHARACTERS:
         raise ValueError(f"a field is longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
     if not text.isascii():
         # JSON can spell half of a surrogate pair, which no file can store.
         text.encode()
-    return text
 
 
 def as_id(*cells: Any) -> str:
@@ -81,38 +87,37 @@ def _without_point_zero(text: str) -> str:
     return re.sub(WHOLE_FLOAT, r"\1", text) if text.endswith(".0") else text
 
 
-def as_message(cell: Any, role: str) -> str | None:
-    """Return a cell's text or, from chat messages, what the `user` or the `assistant` said last."""
-    messages = _chat_messages(cell)
-    if not messages:
-        return as_text(cell)
-    contents = [message.get("content") for message in messages if message["role"] == role]
-    if not contents:
-        raise ValueError(f"none of the messages is from the {role}")
-    content = contents[-1]
-    if isinstance(content, list):
-        texts = [part.get("text") if isinstance(part, dict) else part for part in content]
-        content = "\n".join(str(text) for text in texts if text)
-    return as_text(content or "")
+def as_source(cell: Any, holds_answer: bool = False) -> Input | None:
+    """Return a cell's text or its conversation, or None for None.
+
+    With `holds_answer`, the row's output is read from the same cell.
+    """
+    if (chat := chat_in(cell)) is None:
+        text = as_text(cell)
+        return None if text is None else Input(text)
+    turns = turns_in(chat, holds_answer)
+    _check_storable("".join(turn.text for turn in turns))
+    return Input.from_turns(turns)
 
 
-def _chat_messages(cell: Any) -> list[dict[str, Any]]:
-    """Return the messages in a cell, which may be JSON. Anything else has none."""
-    if isinstance(cell, str) and cell.startswith(("[", "{")) and '"role"' in cell:
-        with suppress(ValueError, RecursionError):
-            cell = json.loads(cell)
-    if isinstance(cell, dict):
-        cell = cell.get("messages", [cell])
-    if isinstance(cell, list) and all(isinstance(item, dict) and "role" in item for item in cell):
-        return cell
-    return []
-
-
-def as_optional_message(cell: Any) -> str | None:
-    """Return an output, or None where the cell is empty or NaN. The text NA is an output."""
-    if cell != cell:
+def as_output(cell: Any, source: str | None = None) -> str | None:
+    """Return a cell's text or the assistant's last answer, without thoughts, or None for None."""
+    chat = chat_in(cell)
+    text = as_text(cell if chat is None else answer_in(chat))
+    if text is None:
         return None
-    text = as_message(cell, "assistant")
+    answer = without_thoughts(text, source or "")
+    if not answer.strip() and (chat is not None or answer != text):
+        raise ValueError("the answer is empty, or nothing but thoughts")
+    return answer
+
+
+def as_optional_output(cell: Any) -> str | None:
+    """Return an output with any thoughts, or None if it is empty or NaN. NA is an output."""
+    if cell != cell or cell in ([], {}):
+        return None
+    chat = chat_in(cell)
+    text = as_text(cell if chat is None else answer_in(chat))
     return text if text and text.strip() else None
 
 
@@ -120,9 +125,10 @@ def as_flag(cell: Any, question: str, words: Mapping[str, bool] = FLAGS) -> bool
     """Read a yes or a no, where a blank is no. An error says that it leaves `question` open."""
     if isinstance(cell, bool):
         return cell
-    word = (as_text(cell) or "").strip().casefold()
+    word = plain_digits(as_text(cell) or "").casefold()
     if NUMBER.fullmatch(word):
         word = f"{as_number(word, decimal_comma=True):g}"
+    word = word.replace("_", " ")
     if word not in words and not is_blank(cell):
         raise ValueError(f"{word[:40]!r} does not say whether {question}. Use 1 and 0")
     return words.get(word, False)
@@ -135,7 +141,7 @@ def as_number(cell: Any, decimal_comma: bool = False) -> float:
     if isinstance(cell, int | Decimal):
         # A huge integer becomes infinite by way of Decimal, where float() would raise.
         return float(Decimal(cell))
-    text = str(cell).strip().replace(MINUS_SIGN, "-")
+    text = plain_digits(str(cell))
     if not NUMBER.fullmatch(text):
         raise ValueError(f"{str(cell)[:40]!r} is not a number")
     if not decimal_comma and MAYBE_THOUSANDS.fullmatch(text):
@@ -148,7 +154,7 @@ def as_number(cell: Any, decimal_comma: bool = False) -> float:
 
 def is_quantity(text: str) -> bool:
     """Say whether a text is a number that loses nothing as a float, unlike 007 or a long id."""
-    digits = text.strip().replace(MINUS_SIGN, "-").lstrip("+-")
+    digits = plain_digits(text).lstrip("+-")
     is_code = re.match(r"0\d", digits) or (digits.isdecimal() and len(digits) > 15)
     return bool(NUMBER.fullmatch(digits)) and not is_code
 
@@ -224,7 +230,7 @@ class RewardScale:
             return max(self.worst, self.best)
         if label in THUMBS_DOWN:
             return min(self.worst, self.best)
-        if not NUMBER.fullmatch(label.removesuffix("%").strip().replace(MINUS_SIGN, "-")):
+        if not NUMBER.fullmatch(label.removesuffix("%").strip()):
             raise ValueError(
                 f"the reward {label[:40]!r} is not a number. Map labels with --reward-map"
             )
@@ -258,4 +264,4 @@ def _parse_reward_map(mapping: Sequence[str]) -> dict[str, float]:
 
 
 def _as_label(text: str) -> str:
-    return _without_point_zero(text.strip().casefold())
+    return _without_point_zero(plain_digits(text).casefold())

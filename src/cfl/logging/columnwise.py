@@ -15,8 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cfl.logging.cells import RewardScale, as_id, as_message, as_number, as_text, is_blank
+from cfl.chats.conversations import MAY_BE_CHAT
+from cfl.chats.thoughts import MAY_HOLD_THOUGHTS
+from cfl.logging.cells import RewardScale, as_id, as_number, as_output, as_source, as_text, is_blank
+from cfl.logging.schema import TURN
+from cfl.records import Turn
 from cfl.storage.text_files import MAX_LINE_CHARACTERS
+from cfl.texts import plain_digits
 
 Column: TypeAlias = pa.Array | list[Any]
 """B cells. They are a list where they have several types."""
@@ -91,17 +96,19 @@ def convert_cells(
 
 
 def _convert_the_rest(
-    ordinary: pa.Array, convert: Callable[[Any], Any], column: Column
+    ordinary: pa.Array, convert: Callable[..., Any], *columns: Column
 ) -> pa.Array:
-    """Fill the nulls of `ordinary` by converting the column's cells there."""
+    """Fill the nulls of `ordinary` by converting the columns' cells there."""
     if not ordinary.null_count:
         return ordinary
     rows = pc.indices_nonzero(ordinary.is_null()).to_numpy()
     try:
-        others = convert_cells(convert, ordinary.type, take_rows(column, rows))
+        others = convert_cells(convert, ordinary.type, *[take_rows(c, rows) for c in columns])
     except BadCell as error:
         raise BadCell(int(rows[error.row]), error) from None
-    return pc.replace_with_mask(ordinary, ordinary.is_null(), others)
+    order = np.arange(len(ordinary))
+    order[rows] = len(ordinary) + np.arange(len(rows))
+    return pa.concat_arrays([ordinary, others]).take(order)
 
 
 def _null_where(values: pa.Array, mask: pa.Array) -> pa.Array:
@@ -130,12 +137,28 @@ def texts(column: Column) -> pa.Array:
     return _convert_the_rest(_ordinary_texts(column), as_text, column)
 
 
-def messages(column: Column, role: str) -> pa.Array:
-    """Return each cell's text or, where it holds chat messages, what `role` said last."""
-    ordinary = _ordinary_texts(column)
-    may_be_json = pc.or_(pc.starts_with(ordinary, "["), pc.starts_with(ordinary, "{"))
-    ordinary = _null_where(ordinary, may_be_json)
-    return _convert_the_rest(ordinary, partial(as_message, role=role), column)
+def sources(column: Column, holds_answers: bool) -> tuple[pa.Array, pa.Array]:
+    """Return each cell's text, and its turns where it holds a conversation."""
+
+    def read(cell: Any) -> tuple[str | None, Sequence[Turn] | None]:
+        source = as_source(cell, holds_answers)
+        return (source.text, list(source.turns) or None) if source else (None, None)
+
+    plain = _ordinary_texts(column)
+    plain = _null_where(plain, pc.match_substring_regex(plain, MAY_BE_CHAT))
+    no_turns = pa.nulls(len(plain), pa.list_(TURN))
+    if not plain.null_count:
+        return plain, no_turns
+    both = pa.StructArray.from_arrays([plain, no_turns], ["text", "turns"], mask=plain.is_null())
+    texts, turns = _convert_the_rest(both, read, column).flatten()
+    return texts, turns
+
+
+def outputs(column: Column, source_texts: pa.Array) -> pa.Array:
+    """Return each cell's text or the answer among its messages, without thoughts."""
+    plain = _ordinary_texts(column)
+    is_special = pc.match_substring_regex(plain, f"{MAY_BE_CHAT}|{MAY_HOLD_THOUGHTS}")
+    return _convert_the_rest(_null_where(plain, is_special), as_output, column, source_texts)
 
 
 def ids(key_columns: Sequence[Column]) -> pa.Array:
@@ -173,7 +196,7 @@ def rewards(column: Column, scale: RewardScale, decimal_comma: bool) -> pa.Array
 
 
 def _as_propensity(cell: Any) -> float | None:
-    text = cell.strip() if isinstance(cell, str) else ""
+    text = plain_digits(cell) if isinstance(cell, str) else ""
     if text.endswith("%"):
         return as_number(text[:-1], decimal_comma=True) / 100
     return -math.inf if text.lower() == "-inf" else _as_optional_number(cell)

@@ -13,7 +13,7 @@ from dateutil import parser
 
 from cfl.errors import CflError
 from cfl.logging.cells import NUMBER, as_number, as_text, is_blank, is_quantity
-from cfl.texts import canonical
+from cfl.texts import canonical, plain_digits
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "!=": operator.ne,
@@ -79,7 +79,7 @@ class Condition:
                 return compare(moment if has_time_of_day else moment.date(), self.time)
             if self.is_inequality:
                 raise ValueError(f"{text[:40]!r} is not a date or a time")
-        if NUMBER.fullmatch(self.value) and (
+        if NUMBER.fullmatch(plain_digits(self.value)) and (
             self.is_inequality or _are_quantities(text, self.value)
         ):
             number = as_number(text, decimal_comma=True)
@@ -103,6 +103,7 @@ def as_time(text: str) -> datetime | None:
 
     Without a zone it is UTC. Raises ValueError for a date such as 01/02/2026.
     """
+    text = plain_digits(text)
     if re.fullmatch(r"\d{10}(\.\d+)?", text):
         return datetime.fromtimestamp(float(text), UTC)
     if re.fullmatch(r"\d{13}", text):

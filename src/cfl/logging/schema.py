@@ -1,7 +1,7 @@
 """The columns of a log, and their translation to and from records."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cfl.records import RATER, Candidate, Input, Output
+from cfl.records import RATER, Candidate, Input, Output, Turn
 from cfl.storage.folds import source_buckets
 from cfl.texts import canonical, field_number, field_text
 
 SYSTEM, EDITOR, TIME, VERSION = "cfl_system", "cfl_editor", "cfl_time", "cfl_model_version"
-REPLACED = "cfl_replaced"
+REPLACED, TURNS = "cfl_replaced", "cfl_turns"
 MAX_SYSTEMS = 200
 WHOLE_FLOAT = r"^(-?\d+)\.0$"
 TOKEN_IDS = pa.list_(pa.int32())
@@ -25,6 +25,7 @@ TOKEN_IDS = pa.list_(pa.int32())
 FEATURES = pa.list_(pa.struct([("name", pa.string()), ("value", pa.float64())]))
 SPAN = pa.struct([("start", pa.int32()), ("end", pa.int32()), ("severity", pa.float64())])
 PREFERENCE = pa.struct([("chosen", pa.string()), ("rejected", pa.string()), ("tie", pa.bool_())])
+TURN = pa.struct([("role", pa.string()), ("text", pa.string())])
 TIMESTAMP = pa.timestamp("us", "UTC")
 EARLIER_VALUE = pa.struct(
     [("column", pa.string()), ("value", pa.string()), ("by", pa.string()), ("time", TIMESTAMP)]
@@ -60,6 +61,7 @@ SCHEMA = pa.schema(
         ("cfl_preferences", pa.list_(PREFERENCE)),
         (EDITOR, pa.string()),
         (REPLACED, pa.list_(EARLIER_VALUE)),
+        (TURNS, pa.list_(TURN)),
     ]
 )
 # What a row may have beside its id, its texts, its reward and its propensity.
@@ -222,6 +224,7 @@ class Rows:
             "token_ids": [output.token_ids for output in self.outputs],
             "candidates": _candidate_column([item.candidates for item in self.inputs]),
             SYSTEM: [output.system for output in self.outputs],
+            TURNS: [list(item.turns) or None for item in self.inputs],
         }
         return with_all_columns(pa.table(columns, pa.schema(map(SCHEMA.field, columns))), {})
 
@@ -236,6 +239,9 @@ class Rows:
             Input(text, candidates, context={name: cells[row] for name, cells in context.items()})
             for row, (text, candidates) in enumerate(sources)
         ]
+        for row in pc.indices_nonzero(table[TURNS].is_valid()).to_pylist():
+            turns = tuple(Turn(**turn) for turn in table[TURNS][row].as_py())
+            inputs[row] = replace(inputs[row], turns=turns)
         columns = [table[name].to_pylist() for name in ("y", "log_propensity", "token_ids", SYSTEM)]
         outputs = [Output(*fields) for fields in zip(*columns, strict=True)]
         rewards = table["reward"].to_numpy()

@@ -21,6 +21,7 @@ from cfl.learners.starting import (
 )
 from cfl.learners.training import RunOptions, Training, start_training
 from cfl.logging.corpus import Corpus
+from cfl.policies.calls import counts_calls
 from cfl.policies.loading import open_only_policy
 from cfl.policies.policy import Policy
 from cfl.records import Input
@@ -36,6 +37,7 @@ MIN_HELD_OUT = 10
 
 
 @checks_arguments
+@counts_calls
 def bandit(settings: BanditSettings) -> BanditResult:
     """Learn online: show a sample, ask for its rating, and update."""
     if (settings.reference is None) == (settings.feedback is None):

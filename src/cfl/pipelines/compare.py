@@ -7,6 +7,7 @@ from cfl.checks import checks_arguments
 from cfl.evaluation.side_by_side.outputs import outputs_of_systems
 from cfl.evaluation.side_by_side.reference_scores import compare_outputs
 from cfl.logging.corpus import Corpus
+from cfl.policies.calls import counts_calls
 from cfl.policies.protocols import PolicyLike
 from cfl.reports.commands.compare import CompareResult
 from cfl.settings.judging import CompareSettings
@@ -14,6 +15,7 @@ from cfl.storage.folder import display_name
 
 
 @checks_arguments
+@counts_calls
 def compare(settings: CompareSettings) -> CompareResult:
     """Score each policy by corpus BLEU and chrF, and test it against the first."""
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)

@@ -27,6 +27,7 @@ from cfl.evaluation.weighting.targets import (
 )
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.store import Log
+from cfl.policies.calls import counts_calls
 from cfl.policies.loading import open_policy
 from cfl.reports.after_evaluation import (
     after_review,
@@ -48,6 +49,7 @@ Mode = Callable[[RatedLogs, EvaluateSettings], EvaluateResult]
 
 
 @checks_arguments
+@counts_calls
 def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     """Estimate a target policy's value on logs, and say whether it beats what runs today."""
     logs = RatedLogs(settings.logs, settings.where)

@@ -1,7 +1,8 @@
 """`cfl import`."""
 
 from collections.abc import Sequence
-from typing import cast
+from dataclasses import replace
+from typing import Any, cast
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
@@ -12,7 +13,11 @@ from cfl.logging.importing.committing import ImportCounts, commit_import
 from cfl.logging.importing.incoming import IncomingRows
 from cfl.logging.importing.layout import Layout
 from cfl.logging.kept_columns import is_reserved
-from cfl.logging.readers.protocol import Dialect
+from cfl.logging.presets import own_paths
+from cfl.logging.presets.reading import PRESETS, PresetRows
+from cfl.logging.readers import json_objects
+from cfl.logging.readers.protocol import Dialect, FileReader
+from cfl.logging.readers.registry import READERS, reader_for
 from cfl.logging.store import Log
 from cfl.logging.writing import writing
 from cfl.records import Location
@@ -30,10 +35,12 @@ NEED_REWARD = ("reward_range", "reward_map", "clip_rewards")
 @checks_arguments
 def import_log(settings: ImportSettings) -> ImportResult:
     """Add rows to a new or existing log, or join ratings to its rows by id."""
-    _check_options(settings)
-    layout = _layout(settings)
+    if _preset_name(settings) is None:
+        _check_options(settings)
     with writing(settings.out) as writer:
-        incoming = _read_files(settings, layout, writer.settled_log())
+        log = writer.settled_log()
+        settings, preset = _with_preset(settings, log)
+        incoming = _read_files(settings, _layout(settings, preset), log)
         writer.flush()
         counts = ImportCounts()
         if incoming.rows:
@@ -43,7 +50,33 @@ def import_log(settings: ImportSettings) -> ImportResult:
             counts = commit_import(writer, incoming, settings.repeats, job)
     if unknown := counts.unknown_ids:
         warn(f"{unknown:,} rows of feedback have an id that the log lacks, and were left out.")
-    return _result(Log(settings.out), incoming, counts)
+    return _result(Log(settings.out), incoming, counts, preset.left_out if preset else 0)
+
+
+def _preset_name(settings: ImportSettings) -> str | None:
+    name = settings.format and settings.format.lower().replace("_", "-")
+    if name and name not in (*READERS, *PRESETS):
+        known = ", ".join([*READERS, *PRESETS])
+        raise CflError(f"--format must be one of {known}, not {settings.format!r}.")
+    return name if name in PRESETS else None
+
+
+def _with_preset(
+    settings: ImportSettings, log: Log | None
+) -> tuple[ImportSettings, PresetRows | None]:
+    """Run any preset, and let it fill in the options that the user left out."""
+    if (name := _preset_name(settings)) is None:
+        return settings, None
+    given = {role: getattr(settings, role) for role in (*ROLES, "id") if getattr(settings, role)}
+    files = cast(Sequence[Location], settings.files)
+    preset = PresetRows(name, files, _dialect(settings), given, log)
+    options: dict[str, Any] = {**preset.roles(), "files": preset.paths}
+    options["keep"] = [*settings.keep, *preset.kept]
+    if not settings.changed_flags("reward_range", "reward_map"):
+        options["reward_range"] = preset.reward_range(options.get("reward"))
+    settings = replace(settings, **options)
+    _check_options(settings)
+    return settings, preset
 
 
 def _check_options(settings: ImportSettings) -> None:
@@ -93,12 +126,22 @@ def _check_options(settings: ImportSettings) -> None:
         raise CflError("--offsets says what the --spans count. Give that column too.")
 
 
-def _layout(settings: ImportSettings) -> Layout:
+def _dialect(settings: ImportSettings) -> Dialect:
     delimiter = "\t" if settings.delimiter in ("tab", "\\t") else settings.delimiter
     if delimiter is not None and len(delimiter) != 1:
         raise CflError("--delimiter takes one character, or the word tab.")
+    return Dialect(settings.encoding, delimiter, settings.quoting)
+
+
+def _layout(settings: ImportSettings, preset: PresetRows | None) -> Layout:
     roles = {role: getattr(settings, role) for role in ROLES}
     roles["propensity"] = settings.propensity or settings.log_propensity
+
+    def reader(path: Location) -> FileReader:
+        found: Any = preset or reader_for(path, settings.format)
+        is_by_paths = found is json_objects and own_paths.applies([*filter(None, roles.values())])
+        return cast(FileReader, own_paths) if is_by_paths else found
+
     return Layout(
         roles={role: name for role, name in roles.items() if name is not None},
         key=[settings.id] if isinstance(settings.id, str) else settings.id or [],
@@ -109,8 +152,8 @@ def _layout(settings: ImportSettings) -> Layout:
             settings.reward_range, settings.reward_map, settings.clip_rewards
         ),
         propensity_is_logarithm=settings.log_propensity is not None,
-        format=settings.format,
-        dialect=Dialect(settings.encoding, delimiter, settings.quoting),
+        reader_for=reader,
+        dialect=_dialect(settings),
         offsets_in_utf_16=settings.offsets == "utf-16",
     )
 
@@ -130,12 +173,14 @@ def _read_files(settings: ImportSettings, layout: Layout, log: Log | None) -> In
     return incoming
 
 
-def _result(log: Log, incoming: IncomingRows, counts: ImportCounts) -> ImportResult:
+def _result(
+    log: Log, incoming: IncomingRows, counts: ImportCounts, unreadable: int
+) -> ImportResult:
     is_review = log.folder.has(REVIEW_FILE)
     return ImportResult(
         out=str(log),
         mode=log.manifest.mode,
-        read=incoming.read_count,
+        read=incoming.read_count + unreadable,
         filtered_out=incoming.filtered_out,
         added=counts.added,
         ratings_joined=counts.ratings_joined,
@@ -146,4 +191,5 @@ def _result(log: Log, incoming: IncomingRows, counts: ImportCounts) -> ImportRes
         feedback=counts.feedback,
         next_command=command("evaluate", str(log)) if is_review else command_after_logging(log),
         forgotten=incoming.forgotten,
+        unreadable=unreadable,
     )

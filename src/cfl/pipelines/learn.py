@@ -14,6 +14,7 @@ from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.evaluation.verdicts.assessment import BETTER, no_estimate
 from cfl.evaluation.verdicts.incumbent import BaselineOptions, Incumbent, find_incumbent
 from cfl.evaluation.verdicts.judge import Judge, Judgement
+from cfl.feedback.logged_lists import expect_rated_rows
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.anchor import anchor_fingerprint, anchor_sources
 from cfl.learners.engines.choice import EngineChoice
@@ -24,6 +25,8 @@ from cfl.learners.offline.plan import OfflineOptions
 from cfl.learners.outcome import REGRESSION
 from cfl.learners.sequence import Decision, Learner, accept_or_keep, judge_against_incumbent
 from cfl.learners.training import RunOptions, Training, start_training
+from cfl.policies.calls import counts_calls
+from cfl.policies.decoder import decoder_description
 from cfl.policies.loading import open_policy
 from cfl.policies.policy import Policy
 from cfl.records import Input
@@ -52,6 +55,7 @@ MIN_SHARE_TO_FIT_ANEW = 0.5
 
 
 @checks_arguments
+@counts_calls
 def learn(settings: LearnSettings) -> LearnResult:
     """Learn a better policy from logs, and save it."""
     logs = RatedLogs(settings.logs, settings.where)
@@ -67,12 +71,15 @@ def learn(settings: LearnSettings) -> LearnResult:
     if finished := finished_result(settings.out, job, LearnResult):
         return finished
 
+    expect_rated_rows(start, logs)
     with start_training(settings.fill(RunOptions), job) as training:
         # Each learner screens the feedback: only what depends on the output may teach.
         learner, judge = _learner_and_judge(task, training)
         evidence = learner.fit()
         judgement = judge_against_incumbent(learner, judge, incumbent)
         decision = accept_or_keep(learner, evidence, judgement.whole, incumbent, logs)
+        if decision.why_unchanged:
+            _ask_as_today(decision.policy, task)
         result = _result(task, judgement, decision, out=str(training.folder))
         training.finish(decision.policy, decision.details.metrics, result)
     _warn_about(result)
@@ -181,6 +188,18 @@ def _learner_and_judge(task: _Task, training: Training) -> tuple[Learner, Judge]
     if starts_as_incumbent:
         start = open_start()
     return prepare_gradient_learner(setup, logs, start, model), Judge.for_study(study, model, seen)
+
+
+def _ask_as_today(unchanged: Policy, task: _Task) -> None:
+    """A server's further samples were only for learning, and would go on costing money."""
+    if not unchanged.decoder.samples_lists:
+        return
+    running = task.study.logs.newest.manifest.policy
+    if task.start.was_saved and task.settings.policy:
+        running = open_policy(task.settings.policy, task.settings.device, {}).describe()
+    decoder = decoder_description(running)
+    is_same = decoder.get("family") == unchanged.decoder.family
+    unchanged.decoder.configure({"candidates": decoder["decoding"]["candidates"] if is_same else 1})
 
 
 def _has_learned(policy: Policy) -> bool:

@@ -19,6 +19,7 @@ from cfl.logging.kept_columns import is_reserved
 from cfl.logging.manifest import ADDING_FOLDER, Manifest
 from cfl.logging.schema import SYSTEM
 from cfl.logging.store import Log
+from cfl.policies.calls import counts_calls
 from cfl.policies.drawing import Exploration
 from cfl.policies.flaws import warn_of_flaws
 from cfl.policies.gibbs import CALIBRATION_INPUTS
@@ -39,6 +40,7 @@ from cfl.storage.jobs import is_finished, lock_output
 
 
 @checks_arguments
+@counts_calls
 def log(settings: LogSettings) -> LogResult:
     """Run a policy over sources, and write what it showed as a log, or add it to one."""
     _check_choices(settings)
@@ -83,6 +85,7 @@ def _write_log(
         if settings.source is None and not is_log(settings.nbest):
             warn("Without --source, no feature can compare an output with its source.")
         field_values = settings.decoding.get("field_values", {})
+        start.expect(item for item, _ in corpus)
         policy, head = _logging_policy(start, corpus, settings)
         filled = list(users.shares) if users else []
         if systems:

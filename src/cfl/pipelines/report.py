@@ -25,6 +25,7 @@ from cfl.evaluation.verdicts.no_verdict import CANNOT_JUDGE
 from cfl.evaluation.weighting.targets import PolicyTarget
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.outcome import learned_from
+from cfl.policies.calls import counts_calls
 from cfl.policies.loading import open_policy
 from cfl.records import Location
 from cfl.reports.advice import next_step_sections
@@ -49,6 +50,7 @@ class _Answer:
 
 
 @checks_arguments
+@counts_calls
 def report(settings: ReportSettings) -> ReportResult:
     """Write one page about some logs, and about what a policy would change."""
     folder, name = _place_for(settings.out)

@@ -10,6 +10,7 @@ from cfl.logging.corpus import Corpus
 from cfl.logging.current import open_log
 from cfl.logging.schema import Rows
 from cfl.logging.store import Log
+from cfl.policies.calls import counts_calls
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Location
 from cfl.reports.commands.review import ReviewResult
@@ -24,6 +25,7 @@ SHEET = "sheet.csv"
 
 
 @checks_arguments
+@counts_calls
 def review(settings: ReviewSettings) -> ReviewResult:
     """Write a blind sheet on which people rate two systems where their outputs differ."""
     corpus = Corpus(settings.source, None, settings.nbest, settings.systems)

@@ -20,6 +20,7 @@ from cfl.learners.supervised.oracles import (
 from cfl.learners.training import RunOptions, Training, start_training
 from cfl.logging.corpus import Corpus
 from cfl.policies.backends.gru.untrained import GruOptions, new_gru
+from cfl.policies.calls import counts_calls
 from cfl.policies.loading import check_lists_are_used, open_only_policy
 from cfl.policies.policy import Policy
 from cfl.records import Input, Reference
@@ -34,6 +35,7 @@ from cfl.storage.text_files import file_digest
 
 
 @checks_arguments
+@counts_calls
 def train(settings: TrainSettings) -> TrainResult:
     """Train a policy on references, and save it."""
     if settings.reference is None:

@@ -1,7 +1,7 @@
 """The generate stage: what a backend provides, beyond the public `cfl.Decoder`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -73,6 +73,9 @@ class BaseDecoder(Stage, ABC):
 
     def give_up_after(self, seconds: float) -> None:
         """From now on, wait no longer than this for another machine's answer."""
+
+    def expect(self, inputs: Iterable[Input]) -> None:
+        """It will be asked for these in several parts. One that costs money says now how much."""
 
     def cache_lists(self) -> None:
         """From now on, store the lists that it decodes, and decode none that is stored."""

@@ -1,7 +1,7 @@
 """The Gibbs ranker, π(y|x) ∝ exp(α·score(y) + θ·φ(x, y)), of Lawrence et al. (2017)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -94,6 +94,7 @@ class GibbsRanker(Ranker, Trainable):
         """Give scores [N], dense features [N, D], and the sparse ones as compressed rows."""
         if self.space is None:
             return self._encode(features, with_words)
+        features = features.with_word_rule(self.space.word_rule)
         self.space.check_decoder(features.inputs)
         called = self.space.called(features)
         if called is None:
@@ -161,7 +162,7 @@ class GibbsRanker(Ranker, Trainable):
 
     def content(self) -> list[Any]:
         weights = [digest(part.detach().cpu().numpy().tobytes()) for part in self.parameters()]
-        return [self.alpha, asdict(self.space) if self.space else None, weights]
+        return [self.alpha, self.space.stored() if self.space else None, weights]
 
     def write_weights(self, folder: Folder) -> dict[str, Any]:
         if self.space is None:
@@ -173,7 +174,7 @@ class GibbsRanker(Ranker, Trainable):
             "sparse_columns": columns,
             "sparse": sparse[columns],
         }
-        return {"features": asdict(self.space), "sha256": write_arrays(folder, WEIGHTS, arrays)}
+        return {"features": self.space.stored(), "sha256": write_arrays(folder, WEIGHTS, arrays)}
 
     @torch.no_grad()
     def read_weights(self, folder: Folder, header: Mapping[str, Any]) -> None:

@@ -50,6 +50,8 @@ class Network(ABC):
     """The options of `PROMPTING` that apply to it."""
     unknown_id: int | None = None
     """Stands for text that it cannot write."""
+    continues_prompts = False
+    """Whether an output goes on in the prompt's own line, so that its tokens depend on that."""
 
     @property
     @abstractmethod
@@ -60,8 +62,10 @@ class Network(ABC):
         """Give the token ids that the network reads for each prompt."""
 
     @abstractmethod
-    def encode_targets(self, texts: Sequence[str]) -> list[Ids]:
-        """Token ids that close with an end token."""
+    def encode_targets(
+        self, texts: Sequence[str], prompts: Sequence[Prompt] | None = None
+    ) -> list[Ids]:
+        """Token ids that close with an end token. It gets the prompts if it `continues_prompts`."""
 
     @abstractmethod
     def decode(self, targets: Sequence[Ids], sources: Sequence[str] | None) -> list[str]:

@@ -20,7 +20,7 @@ from cfl.policies.prompts import PROMPTING, SERVING, Decoding, prompts_for, refu
 from cfl.policies.ragged import Ragged
 from cfl.policies.search import beam_search, generate
 from cfl.policies.trainable import Drawn, Encoded, ListScores, Trainable
-from cfl.records import Candidate, Input, Output, Prompt
+from cfl.records import SYSTEM, Candidate, Input, Output, Prompt, Turn
 from cfl.runtime.devices import summing_device
 from cfl.runtime.progress import progress_bar
 from cfl.storage.caches import Cache
@@ -94,7 +94,7 @@ class NeuralDecoder(BaseDecoder, Trainable):
         return self.network.trains
 
     def _prompts(self, inputs: Sequence[Input]) -> Sequence[Prompt]:
-        return prompts_for(inputs, self.decoding, self.prompters)
+        return prompts_for(inputs, self.decoding, self.prompters, self.accepts("system_prompt"))
 
     def whole_sources(self, inputs: Sequence[Input]) -> list[Ids]:
         """The token ids of each input's prompt, however long."""
@@ -108,21 +108,29 @@ class NeuralDecoder(BaseDecoder, Trainable):
         return [self._shortened(*pair) for pair in zip(inputs, sources, strict=True)]
 
     def _shortened(self, item: Input, ids: Ids) -> Ids:
-        """Only the source is cut, so that the instructions and the chat's own tokens stay."""
+        """Only the source is cut, oldest turns first, so that the instructions stay."""
         limit = self.network.max_source_length
         while len(ids) > limit:
             if not item.text:
                 raise CflError(
                     f"Even without a source, the prompt has over the model's {limit} tokens."
                 )
-            item = replace(item, text=item.text[: len(item.text) * limit // len(ids)])
+            item = _shorter(item, limit / len(ids), self.accepts("system_prompt"))
             (ids,) = self.whole_sources([item])
         return ids
 
-    def _encode_outputs(self, outputs: Sequence[Output | Candidate]) -> list[Ids]:
+    def encode_targets(self, inputs: Sequence[Input], texts: Sequence[str]) -> list[Ids]:
+        """The token ids with which the network would write each text for its input."""
+        prompts = self._prompts(inputs) if self.network.continues_prompts else None
+        return self.network.encode_targets(texts, prompts) if texts else []
+
+    def _encode_outputs(
+        self, inputs: Sequence[Input], outputs: Sequence[Output | Candidate]
+    ) -> list[Ids]:
         """Stored ids win over the text, which may tokenise differently."""
-        unknown = [output.text for output in outputs if output.token_ids is None]
-        encoded = iter(self.network.encode_targets(unknown) if unknown else [])
+        unknown = [place for place, output in enumerate(outputs) if output.token_ids is None]
+        texts = [outputs[place].text for place in unknown]
+        encoded = iter(self.encode_targets([inputs[place] for place in unknown], texts))
         return [next(encoded) if o.token_ids is None else o.token_ids for o in outputs]
 
     def _texts(
@@ -204,7 +212,7 @@ class NeuralDecoder(BaseDecoder, Trainable):
         check_records(inputs, Input, "inputs")
         check_records(outputs, Output, "outputs")
         sources = self.encode_sources(inputs)
-        targets = self._encode_outputs(outputs)
+        targets = self._encode_outputs(inputs, outputs)
         model, cut = self._sampling, [self._within_limit(ids) for ids in targets]
         lengths = [len(source) + len(ids) for source, ids in zip(sources, cut, strict=True)]
         batches = length_batches(lengths, BATCH_TOKENS[self.device.type])
@@ -226,7 +234,7 @@ class NeuralDecoder(BaseDecoder, Trainable):
     @torch.no_grad()
     def as_candidates(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> list[Candidate]:
         """Outputs from elsewhere, scored as this network's search would score them."""
-        ids = [self._within_limit(target) for target in self._encode_outputs(outputs)]
+        ids = [self._within_limit(target) for target in self._encode_outputs(inputs, outputs)]
         scorer = NeuralDecoder(self.network, self.untempered.decoding)
         scorer.prompters = self.prompters
         log_probs = scorer.log_prob(inputs, [Output("", token_ids=target) for target in ids])
@@ -237,7 +245,8 @@ class NeuralDecoder(BaseDecoder, Trainable):
 
     def encode(self, features: Features) -> Encoded:
         sources = self.encode_sources(features.inputs)
-        targets = [self._within_limit(ids) for ids in self._encode_outputs(features.candidates)]
+        owners = [features.inputs[row] for row in features.row]
+        targets = list(map(self._within_limit, self._encode_outputs(owners, features.candidates)))
         sizes = {"sizes": torch.tensor(features.sizes)}
         return _packed(sources, "source") | _packed(targets, "target") | sizes
 
@@ -291,6 +300,18 @@ def as_candidate(text: str, hypothesis: Hypothesis) -> Candidate:
     tokens = len(hypothesis.ids)
     features = {"log_prob": hypothesis.log_prob, "tokens": float(tokens)}
     return Candidate(text, hypothesis.log_prob / tokens, features, hypothesis.ids)
+
+
+def _shorter(item: Input, share: float, is_chat: bool) -> Input:
+    """Drop a conversation's first exchange, or else keep only this share of the text."""
+    if not (is_chat and item.turns):
+        return replace(item, text=item.text[: int(len(item.text) * share)])
+    *earlier, last = item.turns
+    instructions = [turn for turn in earlier if turn.role == SYSTEM]
+    spoken = [turn for turn in earlier if turn.role != SYSTEM]
+    if not spoken:
+        last = Turn(last.role, last.text[: int(len(last.text) * share)])
+    return replace(item, text=last.text, turns=[*instructions, *spoken[2:], last])
 
 
 def _packed(sequences: Sequence[Ids], name: str) -> Encoded:

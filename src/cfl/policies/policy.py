@@ -1,7 +1,7 @@
 """A policy: the one chain of stages that `translate`, `serve`, `log` and `evaluate` run."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -193,6 +193,11 @@ class Policy:
     def with_fixed_lists(self, inputs: Sequence[Input]) -> Sequence[Input]:
         """Decode now any lists that it chooses from, so that asking it again decodes nothing."""
         return self.with_candidates(inputs) if self.chooses_from_lists else inputs
+
+    def expect(self, inputs: Iterable[Input]) -> None:
+        """Tell the decoder of all that it will be asked for, before a job asks in parts."""
+        brings_list = self.chooses_from_lists
+        self.decoder.expect(item for item in inputs if not (brings_list and item.candidates))
 
     def generator(self, seed: int) -> Generator:
         """A seeded random generator for `sample`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from cfl.errors import CflError
 from cfl.policies.stages import Prompter
-from cfl.records import Input, Prompt
+from cfl.records import SYSTEM, Input, Prompt, Turn
 from cfl.texts import field_text
 
 # These say what the model is asked. The other options say how its answers are searched for.
@@ -16,10 +16,13 @@ PROMPTING = (
     "template",
     "system_prompt",
     "chat_arguments",
+    "request_fields",
     "source_language",
     "target_language",
 )
-SERVING = ("model", "server", "concurrency")
+SERVING = ("model", "server", "concurrency", "request_fields")
+# cfl itself decides these.
+OWN_REQUEST_FIELDS = ("model", "messages", "n", "stream")
 SOURCE = "source"
 
 
@@ -41,6 +44,8 @@ class Decoding:
     template: str | None = None
     system_prompt: str | None = None
     chat_arguments: Mapping[str, Any] | None = None
+    request_fields: Mapping[str, Any] | None = None
+    """Further fields of each request to a chat server. None as a value leaves a field out."""
     source_language: str | None = None
     target_language: str | None = None
     """Like the template, the two languages may name an input's fields."""
@@ -50,6 +55,8 @@ class Decoding:
     def __post_init__(self) -> None:
         if self.template is not None and SOURCE not in _fields_in(self.template):
             raise CflError("--template must say where the source goes, with {source}.")
+        for name in set(OWN_REQUEST_FIELDS).intersection(self.request_fields or ()):
+            raise CflError(f"--request-field cannot set {name}, which cfl decides.")
 
     def stored(self) -> dict[str, Any]:
         """The options to remember. Unused prompt options are left out, as older logs lack them."""
@@ -77,19 +84,31 @@ class Template(Prompter):
         values |= {name: value for name, value in item.context.items() if value is not None}
         values[SOURCE] = prompt.text
         text = _filled(options.template, values) if options.template else prompt.text
+        turns = prompt.earlier_turns
+        if options.system_prompt:
+            spoken = [turn for turn in turns if turn.role != SYSTEM]
+            turns = (Turn(SYSTEM, options.system_prompt), *spoken)
         return Prompt(
             options.prefix + text,
             options.source_language and _filled(options.source_language, values),
             options.target_language and _filled(options.target_language, values),
-            (("system", options.system_prompt),) if options.system_prompt else (),
+            turns,
         )
 
 
 def prompts_for(
-    inputs: Sequence[Input], options: Decoding, prompters: Sequence[Prompter]
+    inputs: Sequence[Input], options: Decoding, prompters: Sequence[Prompter], is_chat: bool
 ) -> Sequence[Prompt]:
-    """Give each input's prompt, from the options' template and then each further prompter."""
-    prompts: Sequence[Prompt] = [Prompt(item.text) for item in inputs]
+    """Give each input's prompt, from the options' template and then each further prompter.
+
+    A model that `is_chat` gets a conversation as turns, and any other as the input's text.
+    """
+    prompts: Sequence[Prompt] = [
+        Prompt(item.turns[-1].text, earlier_turns=tuple(item.turns[:-1]))
+        if is_chat and item.turns
+        else Prompt(item.text)
+        for item in inputs
+    ]
     for prompter in [Template(options), *prompters]:
         prompts = prompter.prompt(inputs, prompts)
     return prompts
@@ -127,7 +146,8 @@ def _filled(template: str, values: Mapping[str, Any]) -> str:
 
 def decoding_flag(option: str) -> str:
     """The command line's name for a decoding option."""
-    return "--chat-argument" if option == "chat_arguments" else "--" + option.replace("_", "-")
+    is_repeated = option in ("chat_arguments", "request_fields")
+    return "--" + (option.removesuffix("s") if is_repeated else option).replace("_", "-")
 
 
 def refuse_options(names: Iterable[str], model: str) -> None:

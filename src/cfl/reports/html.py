@@ -1,18 +1,16 @@
 """Pages that need no other file, and run no script."""
 
 import base64
-import re
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any
 
 import jinja2
 from rapidfuzz.distance import Levenshtein
 
-from cfl.reports.escaping import printable
+from cfl.reports.escaping import readable
+from cfl.words import word_places
 
-WORD = re.compile(r"\s+|\w+|.")
-# A page can lay out line breaks and the marks of direction, which a terminal spells out.
-PAGE_CONTROLS = "\n\u200e\u200f"
 Segments = list[tuple[str, bool]]
 
 
@@ -33,21 +31,21 @@ def render_template(template: str, **values: Any) -> str:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
-        finalize=_printable_on_page,
+        finalize=_readable_on_page,
     )
     return templates.get_template(template).render(word_changes=word_changes, **values)
 
 
-def _printable_on_page(value: Any) -> Any:
+def _readable_on_page(value: Any) -> Any:
     # A subclass of str is markup, which must stay marked as safe.
     if type(value) is not str:
         return value
-    return re.sub(f"[^{PAGE_CONTROLS}]+", lambda run: printable(run[0]), value)
+    return readable(value)
 
 
 def word_changes(before: str, after: str) -> tuple[Segments, Segments]:
     """Cut two texts into segments, and say of each whether the other text lacks it."""
-    old_words, new_words = WORD.findall(before), WORD.findall(after)
+    old_words, new_words = _words_and_spaces(before), _words_and_spaces(after)
     old, new = [], []
     for edit in Levenshtein.opcodes(old_words, new_words):
         is_changed = edit.tag != "equal"
@@ -56,3 +54,8 @@ def word_changes(before: str, after: str) -> tuple[Segments, Segments]:
         if edit.tag != "delete":
             new.append(("".join(new_words[edit.dest_start : edit.dest_end]), is_changed))
     return old, new
+
+
+def _words_and_spaces(text: str) -> list[str]:
+    edges = sorted({0, *chain.from_iterable(word_places(text)), len(text)})
+    return [text[start:end] for start, end in pairwise(edges)]

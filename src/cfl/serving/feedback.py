@@ -77,6 +77,8 @@ class ReceivedFeedback:
         spans = StoredMarks.read({"spans": self.spans})
         if spans is None:
             return None
+        # The journal knows only the widths of a response's characters, so no quote can be checked.
+        spans = [span | {"quote": None} for span in spans]
         try:
             return StoredMarks.aligned_with_output(spans, stand_in_text(response), self.in_utf_16)
         except ValueError as error:

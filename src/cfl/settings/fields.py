@@ -6,7 +6,7 @@ A field's annotation says which values it takes.
 import inspect
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import MISSING, Field, dataclass, field, fields
 from enum import StrEnum
 from numbers import Integral, Real
@@ -26,7 +26,8 @@ from annotated_types import Ge, Gt, Le
 
 from cfl.checks import admits_paths, check
 from cfl.errors import CflError, without_secrets
-from cfl.storage.in_memory import in_memory, is_list_of_texts
+from cfl.storage.in_memory import InMemoryTexts, in_memory, names_files
+from cfl.storage.text_files import iter_lines
 
 Dataclass = TypeVar("Dataclass")
 REQUIRED: Any = MISSING
@@ -158,7 +159,10 @@ class Settings:
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """Check the values of some of the fields, and return them in normal form."""
-        annotations = cls.annotations()
+        annotations, values = cls.annotations(), dict(values)
+        for name in values.keys() & {"reference", "valid_reference"}:
+            sources = values.get(name.replace("reference", "source"))
+            values[name] = _references_beside(sources, values[name], name)
         return {
             name: _checked_value(cls.__dataclass_fields__[name], annotations[name], value)
             for name, value in values.items()
@@ -209,6 +213,22 @@ class Settings:
         return kind(**{name: value for name, value in vars(self).items() if name in names})
 
 
+def _references_beside(sources: Any, references: Any, name: str) -> Any:
+    """With as many strings as sources, they are texts, even if files have those names."""
+    is_list = isinstance(references, list) and all(isinstance(one, str) for one in references)
+    if not (is_list and isinstance(sources, Sized) and not isinstance(sources, str)):
+        return references
+    if not references or len(references) != len(sources):
+        return references
+    are_files = all(map(os.path.isfile, references))
+    if are_files and all(len(list(iter_lines(file))) == len(sources) for file in references):
+        raise CflError(
+            f"The strings given as {name} could be texts or files. Give files as pathlib.Path, "
+            "or texts as a list within a list."
+        )
+    return InMemoryTexts(references, name)
+
+
 def _checked_value(setting: Field[Any], annotation: Any, value: Any) -> Any:
     details = option_of(setting)
     label = setting.name if details.positional else flag_of(setting)
@@ -238,7 +258,7 @@ def _items_of(value: Any, details: Option, name: str) -> tuple[Any, ...]:
         return tuple(map(_python_number, items))
     if isinstance(value, Mapping):
         items = list(value.items())
-    elif (details.unwraps_single or not details.many) and is_list_of_texts(value):
+    elif _is_list_of_texts(value, details):
         items = [value]
 
     def as_file(item: Any) -> Any:
@@ -249,6 +269,13 @@ def _items_of(value: Any, details: Option, name: str) -> tuple[Any, ...]:
         (item[0], as_file(item[1])) if isinstance(item, tuple) and len(item) == 2 else as_file(item)
         for item in items
     )
+
+
+def _is_list_of_texts(value: Any, details: Option) -> bool:
+    """Only where several files may be given can a list of strings be their names."""
+    if not (isinstance(value, list) and any(isinstance(item, str) for item in value)):
+        return False
+    return not details.many or (details.unwraps_single and not names_files(value))
 
 
 def _python_number(value: Any) -> Any:

@@ -118,7 +118,9 @@ class EngineColumnFields(Settings):
 class FileFormatFields(Settings):
     HEADING = Heading.FILE_FORMAT
     format: str | None = option(
-        None, "csv, jsonl, parquet or xlsx; by default the file's suffix decides."
+        None,
+        "A tool's export, which needs no columns named: open-webui, langfuse, label-studio, mqm "
+        "or esa. Or csv, jsonl, parquet or xlsx, where the file's suffix does not say.",
     )
     delimiter: str | None = option(None, "One character, or tab; by default found from the header.")
     quoting: bool | None = option(None, "Whether double quotes enclose fields, or are plain text.")
@@ -130,7 +132,18 @@ class ImportSettings(
 ):
     """Bring your own system's outputs and ratings into a log, or join late feedback by id."""
 
-    EVERYDAY = ("files", "x", "y", "id", "reward", "reward_range", "propensity", "keep", "out")
+    EVERYDAY = (
+        "files",
+        "format",
+        "x",
+        "y",
+        "id",
+        "reward",
+        "reward_range",
+        "propensity",
+        "keep",
+        "out",
+    )
     HEADING = Heading.INPUT
     files: Location | Sequence[Location] = path(
         REQUIRED,

@@ -96,6 +96,16 @@ class ChatServerFields(Settings):
         "The most requests to the server at once; by default 8, or 64 in serve.",
         affects_result=False,
     )
+    max_calls: Count | None = option(
+        None,
+        "Stop after so many calls to chat servers, with the answers kept.",
+        affects_result=False,
+    )
+    request_fields: Sequence[str] = repeated(
+        "A further field of each request, such as reasoning_effort=low; null leaves one out.",
+        "NAME=VALUE",
+        flag="--request-field",
+    )
 
 
 class DecodingFields(ChatServerFields, PromptFields, DeviceFields):
@@ -123,7 +133,7 @@ class DecodingFields(ChatServerFields, PromptFields, DeviceFields):
     @property
     def decoding(self) -> dict[str, Any]:
         """The decoding options that the user gave. The policy remembers the others."""
-        names = {setting.name for setting in fields(SamplingFields)} - {"device"}
+        names = {setting.name for setting in fields(SamplingFields)} - {"device", "max_calls"}
         options = {
             name: value
             for name, value in vars(self).items()
@@ -131,9 +141,9 @@ class DecodingFields(ChatServerFields, PromptFields, DeviceFields):
         }
         if self.field_values:
             options["field_values"] = _named_values(self.field_values, "--field")
-        if self.chat_arguments:
-            texts = _named_values(self.chat_arguments, "--chat-argument")
-            options["chat_arguments"] = {name: _json_or_text(text) for name, text in texts.items()}
+        for name in options.keys() & {"chat_arguments", "request_fields"}:
+            texts = _named_values(options[name], self.changed_flags(name)[0])
+            options[name] = {key: _json_or_text(text) for key, text in texts.items()}
         return options
 
 

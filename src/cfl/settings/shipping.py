@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
 
+from cfl.errors import CflError
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Location
 from cfl.settings.fields import REQUIRED, Chance, Heading, Natural, Positive, option, path
@@ -63,6 +64,11 @@ class ServeSettings(DecodingFields):
     port: Annotated[int, Ge(0), Le(65_535)] = option(
         8000, "The port to listen on; 0 takes a free one.", affects_result=False
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_calls:
+            raise CflError("--max-calls ends a job, and a server has no end. Leave it out.")
 
 
 class ExportSettings(OutputFields):

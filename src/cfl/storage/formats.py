@@ -66,9 +66,9 @@ class Format:
         return f"{folder} is not a {self.noun}: it has no {self.header}."
 
 
-LOG = Format("cfl-log", 4, "_manifest.json", "log")
-POLICY = Format("cfl-policy", 4, "policy.json", "saved model")
-REWARD_MODEL = Format("cfl-reward-model", 2, "reward_model.json", "reward model")
+LOG = Format("cfl-log", 5, "_manifest.json", "log")
+POLICY = Format("cfl-policy", 5, "policy.json", "saved model")
+REWARD_MODEL = Format("cfl-reward-model", 3, "reward_model.json", "reward model")
 # A log stores the policy that wrote it in this folder.
 POLICY_FOLDER = "_policy"
 # A reranker stores the policy that writes its lists in this one.

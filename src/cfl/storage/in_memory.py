@@ -56,11 +56,9 @@ def in_memory(value: Any, role: str, as_table: bool) -> Any:
     return InMemoryTexts(value, role) if is_texts and not as_table else value
 
 
-def is_list_of_texts(value: Any) -> bool:
-    """Say whether the value is a list of texts, and not one of file names or of several lists."""
-    if not (isinstance(value, list) and any(isinstance(item, str) for item in value)):
-        return False
-    return not all(map(_is_location, value))
+def names_files(items: list[Any]) -> bool:
+    """Say whether every item is a path, a URL, or the name of a file that exists."""
+    return all(map(_is_location, items))
 
 
 def _is_location(item: Any) -> bool:

@@ -8,6 +8,8 @@ import pytest
 from support.files import ROLES, stored
 from support.toy import write_lines
 
+from cfl.logging.store import Log
+
 
 def chat(source, output):
     return [
@@ -159,3 +161,100 @@ def test_a_log_that_was_filtered_in_pandas_keeps_its_lists(run, logs):
     roles = {name: name for name in ("id", "x", "y", "reward", "log_propensity")}
     run("import", "a.parquet", **roles, out="log")
     pd.testing.assert_frame_equal(pd.read_parquet("log"), frame)
+
+
+def test_a_conversation_is_stored_and_read_back_as_turns(run):
+    talk = [*chat("Open", "Akte"), *chat("Again.", "Datei")[1:]]
+    frame = pd.DataFrame({"talk": [json.dumps(talk), json.dumps(chat("Close", "Zu")[1:])]})
+    frame.to_csv("a.csv")
+    run("import", "a.csv", x="talk", y="talk", out="log")
+    first, second = next(Log("log").all_rows()).inputs
+    assert first.text == "User: Open\n\nAssistant: Akte\n\nUser: Again."
+    assert [turn.role for turn in first.turns] == ["system", "user", "assistant", "user"]
+    assert (second.text, second.turns) == ("Close", ())
+    pd.read_parquet("log").to_parquet("a.parquet")
+    run("import", "a.parquet", x="x", y="y", out="copy")
+    assert next(Log("copy").all_rows()).inputs == [first, second]
+    write_lines(Path("b.jsonl"), ['{"x": "a", "y": "b"}', '{"x": "a", "y": {"de": "b"}}'])
+    run("import", "b.jsonl", x="x", y="y", out="log", fails="line 2: 'y' is refused")
+
+
+def test_thoughts_leave_corrections_and_pairs_too(run):
+    row = {"x": "a", "y": "<think>T</think>b", "edit": "<think>T</think>c", "other": "T</think>d"}
+    write_lines(Path("a.jsonl"), [json.dumps(row | {"spans": [{"start": 0, "end": 1}]})])
+    roles = {"x": "x", "y": "y", "correction": "edit", "chosen": "other", "rejected": "y"}
+    run("import", "a.jsonl", **roles, spans="spans", out="log", fails="may or may not count")
+    run("import", "a.jsonl", **roles, out="log")
+    assert stored(["y", "cfl_correction"]) == [("b", "c")]
+    assert pd.read_parquet("log")["cfl_preferences"][0][0]["chosen"] == "d"
+
+
+@pytest.mark.parametrize(
+    ("start", "quote", "place"),
+    [
+        (7, "Rat", 7),
+        (9, "Rat", 7),
+        (13, "Rat", 7),
+        (5, "Rat", 3),
+        (0, "Rat\\nx", 7),
+        (0, "Rat", None),
+    ],
+)
+def test_a_spans_own_text_decides_its_place(run, start, quote, place):
+    spans = [{"start": start, "end": start + 3, "text": quote}]
+    write_lines(Path("a.jsonl"), [json.dumps({"x": "a", "y": "🙏🙏 Rat Rat\nx", "spans": spans})])
+    fails = "quotes 'Rat'" if place is None else None
+    run("import", "a.jsonl", x="x", y="y", spans="spans", out="log", fails=fails)
+    assert fails or pd.read_parquet("log")["cfl_spans"][0][0]["start"] == place
+
+
+def test_an_arenas_winner_says_whether_it_is_a_tie(run):
+    winners = ["model_a", "tie (bothbad)", "both_bad", "Tie"]
+    write_lines(Path("a.csv"), ["x,a,b,winner", *(f"x,a,b,{winner}" for winner in winners)])
+    run("import", "a.csv", x="x", chosen="a", rejected="b", tie="winner", out="log")
+    ties = [pairs[0]["tie"] for pairs in pd.read_parquet("log")["cfl_preferences"]]
+    assert ties == [False, True, True, True]
+
+
+def test_an_apostrophe_that_guards_a_spreadsheet_is_left_out(run):
+    cells = {
+        "'-20 % sur l'offre": "-20 % sur l'offre",
+        "'= 5 \\| x'": "= 5 | x",
+        "'%s' not found": "'%s' not found",
+        "'--verbose'": "'--verbose'",
+        "'Tis": "'Tis",
+    }
+    write_lines(Path("a.csv"), ["source,output,rating", *(f"x,{cell},'-1" for cell in cells)])
+    said = run("import", "a.csv", "--reward-range", -1, 1, **ROLES, out="log")
+    assert stored(["y", "reward"]) == [(text, 0) for text in cells.values()]
+    assert "In 7 cells" in said.stderr
+    write_lines(Path("b.jsonl"), [json.dumps({"x": "x", "y": "%s", "edit": "'%s'"})])
+    run("import", "b.jsonl", x="x", y="y", correction="edit", out="edited")
+    assert stored(["cfl_correction"], "edited") == [("%s",)]
+
+
+def test_a_spreadsheets_error_is_no_text(run):
+    frame = pd.DataFrame({"source": ["a", "b"], "output": ["c", "#NAME?"], "rating": ["#N/A", 1]})
+    frame.to_excel("a.xlsx", index=False)
+    run("import", "a.xlsx", **ROLES, out="log", fails="row 3: 'output' holds the error #NAME?")
+    frame[:1].to_excel("b.xlsx", index=False)
+    run("import", "b.xlsx", **ROLES, out="log")
+    assert stored(["y", "reward"]) == [("c", None)]
+    frame.to_csv("a.csv", index=False)
+    assert "line 3 has #NAME?" in run("import", "a.csv", **ROLES, out="csv").stderr
+
+
+def test_a_row_of_units_and_digits_of_other_scripts(run):
+    rows = [",,(1-5),ms", "a,b,５,１２．５", "c,d,٣,۴۰"]
+    write_lines(Path("a.csv"), ["source,output,rating,latency", *rows])
+    said = run("import", "a.csv", "--reward-range", 1, 5, **ROLES, keep="latency", out="log")
+    assert stored(["x", "reward", "latency"]) == [("a", 1, 12.5), ("c", 0.5, 40)]
+    assert "line 2 has no texts" in said.stderr
+
+
+@pytest.mark.parametrize("reward", ["avg(votes[].value)", "votes[].value | avg(@)"])
+def test_a_path_may_take_a_mean_of_decimals(run, reward):
+    rows = [{"votes": [{"value": 0.25}, {"value": 0.75}]}, {"votes": []}, {}]
+    Path("a.json").write_text(json.dumps([row | {"x": "a", "y": "b"} for row in rows]))
+    run("import", "a.json", x="x", y="y", reward=reward, out="log")
+    assert stored(["reward"]) == [(0.5,), (None,), (None,)]

@@ -14,9 +14,11 @@ import torch
 import transformers
 from support.architectures import BUILDERS, MULTILINGUAL, save_architecture
 from support.toy import write_lines
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import cfl
 from cfl.policies.backends.huggingface import ctranslate, t5
+from cfl.policies.backends.huggingface.languages import Languages
 from cfl.policies.loading import open_policy
 from cfl.policies.policy import Policy
 from cfl.storage.folder import Folder
@@ -222,6 +224,13 @@ def test_a_language_is_found_by_any_usual_code(opened, name, given, code):
     assert opened(name).network.languages.code_for(given, "--target-language") == code
 
 
+def test_a_language_is_never_given_another_script():
+    languages = Languages({code: code for code in ("kor_Hang", "srp_Cyrl")})
+    assert [languages.code_for(tag, "--flag") for tag in ("ko", "sr")] == ["kor_Hang", "srp_Cyrl"]
+    with pytest.raises(cfl.CflError, match="no language 'sr-Latn'"):
+        languages.code_for("sr-Latn", "--flag")
+
+
 def test_a_wrong_or_missing_language_lists_the_models_own(run, folder_of):
     options = {"policy": folder_of("nllb"), "source": write_lines(Path("x"), ["a"])}
     listing = "one of: arb_Arab, deu_Latn, eng_Latn"
@@ -264,6 +273,46 @@ def test_a_chat_ends_with_its_own_token_and_only_the_source_is_cut(opened):
     assert 28 <= len(ids) <= 32
     kept = " ".join(token for token in spelled(ids) if token != "a")
     assert kept == "<u> b b <turn> <u> c b <turn> <a> c"
+
+
+def test_a_chat_model_gets_a_conversation_as_turns_and_loses_the_oldest_first(opened):
+    policy = opened("llama")
+    talk = [
+        ("system", "c"),
+        ("user", "a " * 30),
+        ("ai", "a"),
+        ("user", "b"),
+        ("ai", "a"),
+        ("user", "c"),
+    ]
+    (ids,) = policy.encode_sources([cfl.conversation(talk)])
+    spelled = " ".join(policy.network.tokenizer.convert_ids_to_tokens(ids))
+    assert spelled == "<u> c <turn> <u> b <turn> <a> a <turn> <u> c <turn> <a>"
+
+
+@pytest.mark.parametrize(("prompt", "first"), [("de:", "Ġ"), ("de:\n", "a"), ("de: (", "a")])
+def test_a_plain_causal_model_is_scored_on_the_space_that_it_writes(tmp_path, prompt, first):
+    tokens = ["</s>", *pre_tokenizers.ByteLevel.alphabet()]
+    core = Tokenizer(models.BPE({token: k for k, token in enumerate(tokens)}, []))
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="</s>")
+    tokenizer.save_pretrained(tmp_path)
+    sizes = {"n_embd": 8, "n_layer": 1, "n_head": 1, "bos_token_id": 0, "eos_token_id": 0}
+    config = transformers.GPT2Config(vocab_size=len(tokens), **sizes)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    policy = open_policy(tmp_path, "cpu", {})
+    ids = tokenizer.convert_tokens_to_ids([*dict.fromkeys([first, "a"]), "</s>"])
+    outputs = [cfl.Output("a"), cfl.Output("a", token_ids=ids)]
+    by_text, by_ids = policy.log_prob([cfl.Input(prompt)] * 2, outputs).tolist()
+    assert by_text == pytest.approx(by_ids)
+
+
+@needs_ctranslate2
+def test_an_exported_chat_model_stops_at_the_end_of_its_turn(run, opened):
+    train(policy := opened("llama"), 2)
+    Policy(policy).save(Folder("learned"))
+    run("export", "learned", format="ctranslate2", out="fast")
+    assert json.loads(Path("fast/config.json").read_text())["eos_token"] == "<turn>"
 
 
 def test_a_templates_date_does_not_move(opened):

@@ -121,7 +121,7 @@ def test_requests_run_at_once_up_to_the_limit(log, server):
 def test_a_server_that_ignores_n_is_asked_for_the_rest(log, server):
     server.edit = lambda _, choices: choices[:1]
     log(lines=["s1 s2 s3 s4 s5 s6 s7"])
-    assert [one["n"] for one in server.requests] == [4, 3, 2, 1]
+    assert [one.get("n") for one in server.requests] == [4, 3, 2, None]
     assert len(pd.read_parquet("log")["candidates"][0]) > 1
 
 
@@ -165,8 +165,76 @@ def test_cut_empty_and_refused_answers_are_left_out_or_counted(log, server):
     assert pd.read_parquet("log")["y"].str[:3].tolist() in [
         [y, "par", "", "", ""] for y in ("goo", "bad")
     ]
-    assert "refused 3 sources" in said
+    assert "'empty s1': the server said nothing" in said
+    assert "'refused s1': the server refused it" in said
+    assert "'long s1': it is too long" in said
     assert "1 outputs were cut" in said
+    server.edit, server.fault, server.requests = lambda _, choices: choices, lambda _: None, []
+    log(lines=["some s1", "cut s1", "empty s1", "refused s1", "long s1"], out="again")
+    assert sorted(one["n"] for one in server.requests) == [3, 4, 4, 4, 4]
+    assert all(y.endswith("1") for y in pd.read_parquet("again")["y"])
+
+
+def test_a_fault_inside_a_200_is_tried_again_and_a_spent_quota_is_not(log, server, monkeypatch):
+    monkeypatch.setattr(client, "FIRST_WAIT_SECONDS", 0.001)
+    broken = {"finish_reason": "error", "message": {"role": "assistant", "content": "goo"}}
+    bodies = [{"error": {"code": 429}}, {"choices": [broken]}, {"choices": []}]
+    server.fault = lambda _: (200, bodies.pop(), {}) if bodies else None
+    log(lines=["s1"])
+    assert (len(server.requests), pd.read_parquet("log")["y"][0][-1]) == (4, "1")
+    server.fault = lambda _: (429, {"error": {"type": "insufficient_quota"}}, {})
+    log(lines=["s2"], out="other", fails="quota is spent")
+    assert len(server.requests) == 5
+
+
+@pytest.mark.parametrize("count", [2, 200])
+def test_a_job_in_which_the_model_only_thinks_ends_early(log, server, count):
+    thinking = {"finish_reason": "length", "message": {"content": None, "reasoning": "Hm"}}
+    server.edit, server.seconds = lambda _, choices: [thinking] * len(choices), 0.02
+    log(lines=[f"s{n}" for n in range(count)], concurrency=2, fails="--max-length. Raise it")
+    assert len(server.requests) < 200
+
+
+def test_a_job_says_how_many_calls_it_needs_and_stops_at_the_limit(log, server):
+    options = {"lines": [f"s{n}" for n in range(30)] * 2, "shard_rows": 8}
+    said = log(**options, max_calls=12, fails="Stopped at --max-calls 12").stderr
+    assert "needs 30 calls" in said
+    assert "or 120 if" in said
+    assert len(server.requests) == 12
+    log(**options, max_calls=18)
+    assert (len(server.requests), len(pd.read_parquet("log"))) == (30, 60)
+
+
+def test_a_model_that_learned_nothing_asks_for_one_sample(run, server):
+    sources = [f"s{n} s{n + 1} s{n + 2}" for n in range(60)]
+    rows = pd.DataFrame({"x": sources, "y": "good1", "r": np.random.default_rng(0).random(60)})
+    cfl.import_log(cfl.ImportSettings(files=rows, x="x", y="y", reward="r", out="log"))
+    said = run("learn", "log", policy=server.address, model="toy", out="model")
+    assert said.stderr.count("needs 60 calls") == 1
+    assert "the saved model is the starting policy" in said.stderr
+    run("translate", policy="model", source=write_lines(Path("new"), ["s99"]))
+    assert (len(server.requests), server.requests[-1].get("n", 1)) == (61, 1)
+
+
+def test_a_conversation_is_sent_as_turns_with_further_fields(run, log, server):
+    fields = ["--request-field", "reasoning_effort=low", "--request-field", "logprobs=null"]
+    log(*fields, template="Say {source}")
+    talk = [("system", "Be brief."), ("user", "s1"), ("assistant", "bad1"), ("user", "s2")]
+    cfl.load_policy("log").best([cfl.conversation(talk)])
+    sent = server.requests[-1]
+    assert [tuple(turn.values()) for turn in sent["messages"]] == [*talk[:3], ("user", "Say s2")]
+    assert (sent["reasoning_effort"], "logprobs" in sent) == ("low", False)
+    log(request_field="stream=true", fails="cannot set stream")
+
+
+def test_a_served_request_that_is_refused_fails_alone(serve, server):
+    server.fault = lambda r: (
+        complaint(400, "content_filter") if "s7" in str(r["messages"]) else None
+    )
+    served = serve(policy=server.address, model="toy")
+    with pytest.raises(cfl.CflError, match="the server refused it"):
+        served.respond("s7")
+    assert served.respond("s1").y.endswith("1")
 
 
 def test_no_answer_is_asked_for_twice_after_a_failure(log, server, monkeypatch):

@@ -9,11 +9,12 @@ import torch
 from numpy.typing import NDArray
 
 from cfl.evaluation.output_dependence.p_values import dependence_p_value
-from cfl.features.tokens import TOKEN, worst_marks
+from cfl.features.tokens import worst_marks
 from cfl.feedback.screened import ScreenedFeedback
 from cfl.records import Marked
 from cfl.runtime import ranks
 from cfl.storage.folds import FOLDS
+from cfl.words import word_places
 
 SAMPLED_OUTPUTS = 5000
 # A word's record is shrunk as if it had also occurred this often, and been marked like any other.
@@ -54,12 +55,11 @@ def _words(screened: ScreenedFeedback, seed: int) -> Iterator[tuple[object, ...]
     for row, (bucket, marked) in enumerate(outputs):
         if not marked:
             continue
-        matches = list(TOKEN.finditer(marked.text))
-        spans = [match.span() for match in matches]
-        gravity, exposure = worst_marks(spans, marked.spans), _exposure(spans, marked)
-        for index, match in enumerate(matches):
-            word = match.group().casefold()
-            shape = len(word), index == 0, index == len(matches) - 1, exposure[index]
+        places = word_places(marked.text)
+        gravity, exposure = worst_marks(places, marked.spans), _exposure(places, marked)
+        for index, (start, end) in enumerate(places):
+            word = marked.text[start:end].casefold()
+            shape = len(word), index == 0, index == len(places) - 1, exposure[index]
             yield row, bucket, word, *shape, gravity[index] > 0
 
 

@@ -93,6 +93,7 @@ def _logged_outputs(log: Log, inputs: Sequence[Input]) -> list[str]:
 
 def best_lines(policy: Policy, inputs: Sequence[Input]) -> list[str]:
     """Give the policy's best output for each input, as the lines of an aligned file."""
+    policy.expect(inputs)
     best = [y for block in chunks(inputs, BLOCK_ROWS) for y in policy.decide(block).outputs]
     pairs = zip(inputs, best, strict=True)
     warn_of_flaws(policy, ((x.text, y.text, y.token_ids) for x, y in pairs))

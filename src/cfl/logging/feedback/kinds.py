@@ -5,15 +5,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar
 
-from cfl.logging.cells import FLAGS, as_flag, as_optional_message
-from cfl.logging.feedback.spans import StoredSpan, as_spans, in_code_points
+import pyarrow as pa
+
+from cfl.chats.thoughts import without_thoughts
+from cfl.logging.cells import FLAGS, as_flag, as_optional_output
+from cfl.logging.feedback.spans import INCOMING_SPAN, StoredSpan, as_spans, in_code_points
+from cfl.logging.readers.guards import is_guarded_copy
+from cfl.logging.schema import PREFERENCE
 from cfl.logging.store import Log
 from cfl.records import Preference
 from cfl.texts import canonical
 
 StoredPair = dict[str, Any]
 """The fields of a `Preference`."""
-TIES = FLAGS | dict.fromkeys(("tie", "equal", "same", "draw"), True)
+TIE_WORDS = ("tie", "equal", "same", "draw", "both", "neither", "both bad", "both good")
+ARENA_TIES = ("tie (bothbad)", "bothbad", "tievote", "bothbad vote")
+ARENA_WINS = ("model a", "model b", "left", "right", "leftvote", "rightvote")
+TIES = FLAGS | dict.fromkeys(TIE_WORDS + ARENA_TIES, True) | dict.fromkeys(ARENA_WINS, False)
 
 
 class StoredFeedback(ABC):
@@ -24,10 +32,12 @@ class StoredFeedback(ABC):
     column: ClassVar[str]
     roles: ClassVar[Sequence[str]]
     """The options of `cfl import` that name its columns. The first says that there are any."""
+    incoming_type: ClassVar[pa.DataType]
+    """That of a value that has been read, and not yet aligned with its output."""
 
     @staticmethod
     @abstractmethod
-    def read(cells: Mapping[str, Any]) -> Any:
+    def read(cells: Mapping[str, Any], source: str = "") -> Any:
         """Return a row's value, or None, from its cells by role. Bad cells raise ValueError."""
 
     @staticmethod
@@ -45,9 +55,10 @@ class StoredMarks(StoredFeedback):
     name = "marked outputs"
     column = "cfl_spans"
     roles = ("spans",)
+    incoming_type = pa.list_(INCOMING_SPAN)
 
     @staticmethod
-    def read(cells: Mapping[str, Any]) -> list[StoredSpan] | None:
+    def read(cells: Mapping[str, Any], source: str = "") -> list[StoredSpan] | None:
         return as_spans(cells["spans"])
 
     @staticmethod
@@ -61,24 +72,35 @@ class StoredCorrections(StoredFeedback):
     name = "corrections"
     column = "cfl_correction"
     roles = ("correction",)
+    incoming_type = pa.string()
 
     @staticmethod
-    def read(cells: Mapping[str, Any]) -> str | None:
-        return as_optional_message(cells["correction"])
+    def read(cells: Mapping[str, Any], source: str = "") -> str | None:
+        return as_optional_output(cells["correction"])
+
+    @staticmethod
+    def aligned_with_output(value: str, shown: str, in_utf_16: bool) -> str:
+        if is_guarded_copy(value, shown):
+            return shown
+        # An editor may have left the model's thoughts as they were.
+        if answer := without_thoughts(value, shown):
+            return answer
+        raise ValueError("the correction is nothing but a model's thoughts")
 
 
 class StoredPreferences(StoredFeedback):
     name = "preferences"
     column = "cfl_preferences"
     roles = ("chosen", "rejected", "tie")
+    incoming_type = pa.list_(PREFERENCE)
 
     @staticmethod
-    def read(cells: Mapping[str, Any]) -> list[StoredPair] | None:
-        chosen = as_optional_message(cells["chosen"])
-        rejected = as_optional_message(cells["rejected"])
-        if chosen is None and rejected is None:
+    def read(cells: Mapping[str, Any], source: str = "") -> list[StoredPair] | None:
+        texts = [as_optional_output(cells[role]) for role in ("chosen", "rejected")]
+        if not any(texts):
             return None
-        if chosen is None or rejected is None:
+        chosen, rejected = (without_thoughts(text or "", source) for text in texts)
+        if not (chosen and rejected):
             raise ValueError("a pair needs both outputs, and one is empty")
         is_tie = as_flag(cells.get("tie"), "the pair is a tie", TIES)
         is_tie |= canonical(chosen) == canonical(rejected)

@@ -1,4 +1,4 @@
-"""A file's rows in blocks of columns, without a total at their foot."""
+"""A file's rows in blocks of columns, without a row of units or a total."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfl.errors import CflError, warn
+from cfl.logging.cells import is_quantity
 from cfl.logging.columnwise import as_list, pack_strings, take_rows
 from cfl.logging.importing.layout import Layout
 from cfl.logging.readers.columns import PATH_STEP
@@ -20,6 +21,8 @@ TOTAL_LABEL = re.compile(
     r"((grand |sub)?totals?|sum(me)?|mean|average|avg|gesamt\w*|mittelwert|moyenne)?\W*",
     re.IGNORECASE,
 )
+# What stands under the name of a column of texts, in a row of units.
+NO_UNIT = re.compile(r"|-|[(\[](text|string|-)[)\]]", re.IGNORECASE)
 
 
 def blocks_of(file: Cells, layout: Layout, path: Location) -> Iterator[Block]:
@@ -27,6 +30,9 @@ def blocks_of(file: Cells, layout: Layout, path: Location) -> Iterator[Block]:
     empty_paths = [place for place, name in enumerate(layout.names) if PATH_STEP.search(name)]
     blocks = (block for block in _in_blocks(file.rows) if len(block.numbers))
     next_block = next(blocks, None)
+    if next_block is not None and _starts_with_units(next_block, layout):
+        warn(f"{path}, {file.unit} {next_block.numbers[0]} has no texts, and is left out.")
+        next_block = take_block_rows(next_block, np.arange(1, len(next_block.numbers)))
     while next_block is not None:
         block, next_block = next_block, next(blocks, None)
         empty_paths = [
@@ -68,6 +74,18 @@ def _in_blocks(items: Iterable[NumberedRow | Block]) -> Iterator[Block]:
 
 def _as_block(numbers: list[int], rows: list[Any]) -> Block:
     return Block(np.array(numbers), [list(column) for column in zip(*rows, strict=True)])
+
+
+def _starts_with_units(block: Block, layout: Layout) -> bool:
+    first_row = {
+        name: as_list(column[:1])[0]
+        for name, column in zip(layout.names, block.columns, strict=False)
+    }
+    names = [*layout.key, *(layout.roles[role] for role in ("x", "y") if role in layout.roles)]
+    cells = [first_row[name] for name in names]
+    has_no_texts = all(isinstance(cell, str) and NO_UNIT.fullmatch(cell.strip()) for cell in cells)
+    is_rated = is_quantity(str(first_row.get(layout.roles.get("reward", ""))))
+    return has_no_texts and not is_rated and len(block.numbers) > 1
 
 
 def _ends_with_total(block: Block, layout: Layout) -> bool:

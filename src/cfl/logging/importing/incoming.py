@@ -17,13 +17,13 @@ from cfl.logging.importing.candidate_rows import gather_requests
 from cfl.logging.importing.kept_kinds import KeptColumn
 from cfl.logging.importing.layout import KEPT_PREFIX, Layout
 from cfl.logging.readers.protocol import Block, Cells
-from cfl.logging.readers.registry import reader_for
 from cfl.logging.schema import (
     EDITOR,
     MAX_SYSTEMS,
     OPTIONAL_COLUMNS,
     SCHEMA,
     SYSTEM,
+    TURNS,
     systems_in,
     with_columns,
 )
@@ -74,7 +74,7 @@ class IncomingRows:
         layout = self.layout
         self.checksums.append(file_digest(path))
         try:
-            file = reader_for(path, layout.format).read(path, layout.names, layout.dialect)
+            file = layout.reader_for(path).read(path, layout.names, layout.dialect)
             self._files.append(f"{path}, {file.unit}")
             convert = partial(self._convert, file, path)
             with progress_bar("reading", None, "row") as bar:
@@ -118,6 +118,8 @@ class IncomingRows:
             name: pa.nulls(size, SCHEMA.field(name).type) for name in (RATER, EDITOR, SYSTEM)
         }
         columns |= carried | converted
+        if TURNS in carried:
+            columns[TURNS] = carried[TURNS]
         columns["line"] = lines
         columns["file"] = pa.repeat(pa.scalar(len(self._files) - 1, pa.int32()), size)
         if "id" not in columns:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from cfl.errors import CflError, warn
 from cfl.logging.cells import MAYBE_THOUSANDS, is_blank, is_quantity
 from cfl.logging.store import Log
-from cfl.texts import loose_name
+from cfl.texts import loose_name, plain_digits
 
 GROUPED_DIGITS = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 SHORT_DECIMAL = re.compile(r"\d+\.\d")
@@ -39,7 +39,7 @@ class KeptColumn:
         is_ordinary = pc.match_substring_regex(texts, ORDINARY_NUMBER)
         self.has_numbers |= is_ordinary.true_count > 0
         for value in texts.filter(pc.invert(is_ordinary)).unique().to_pylist():
-            text = value.strip()
+            text = plain_digits(value)
             if is_blank(text):
                 self.has_na |= text == "NA"
             elif is_quantity(text) and (decimal_comma or not MAYBE_THOUSANDS.fullmatch(text)):

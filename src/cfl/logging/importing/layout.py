@@ -1,7 +1,7 @@
 """Which column of the user's files plays which role, and what their cells then say."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
@@ -10,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cfl.chats.conversations import chat_in
 from cfl.features.tokens import hash_token
 from cfl.logging import columnwise
 from cfl.logging.cells import RewardScale, as_flag, as_id, as_text, is_blank
-from cfl.logging.columnwise import Column, convert_cells, refuse_rows
+from cfl.logging.columnwise import BadCell, Column, convert_cells, refuse_rows
 from cfl.logging.conditions import Condition
-from cfl.logging.feedback.kinds import STORED_KINDS, StoredFeedback, StoredPreferences
-from cfl.logging.readers.protocol import Dialect
-from cfl.logging.schema import EDITOR, FEATURES, SCHEMA, SYSTEM
-from cfl.records import RATER
+from cfl.logging.feedback.kinds import STORED_KINDS, StoredFeedback, StoredMarks, StoredPreferences
+from cfl.logging.readers.protocol import Dialect, FileReader
+from cfl.logging.schema import EDITOR, FEATURES, SYSTEM, TURNS
+from cfl.records import RATER, Location
 from cfl.texts import canonical
 
 # The user's names may be those of the importer's own working columns, such as `line`.
@@ -37,7 +38,7 @@ class Layout:
     conditions: Sequence[Condition]
     scale: RewardScale
     propensity_is_logarithm: bool
-    format: str | None
+    reader_for: Callable[[Location], FileReader]
     dialect: Dialect
     offsets_in_utf_16: bool
 
@@ -58,15 +59,15 @@ class Layout:
         columns = {"reward": pa.repeat(math.nan, size), "log_propensity": pa.repeat(0.0, size)}
         if self.key:
             columns["id"] = columnwise.ids([cells[name] for name in self.key])
-        for role, speaker in (("x", "user"), ("y", "assistant")):
-            columns[role] = columnwise.messages(by_role.get(role, pa.repeat("", size)), speaker)
-            refuse_rows(columns[role].is_null(), f"{self.roles.get(role)!r} is null or missing")
+        columns |= self._text_columns(by_role, size)
         if "reward" in by_role:
             columns["reward"] = columnwise.rewards(by_role["reward"], self.scale, decimal_comma)
 
         kinds = [kind for kind in STORED_KINDS if kind.roles[0] in by_role]
         for kind in kinds:
-            columns[kind.column] = _read_feedback(kind, by_role)
+            columns[kind.column] = _read_feedback(kind, by_role, columns["x"])
+        if "spans" in by_role and "y" in by_role:
+            _refuse_shifted_spans(by_role["y"], columns["y"], columns[StoredMarks.column])
         if "x" in by_role and "y" not in by_role:
             columns["y"] = convert_cells(
                 _output_of_pair, pa.string(), columns[StoredPreferences.column]
@@ -93,6 +94,24 @@ class Layout:
             columns[KEPT_PREFIX + name] = columnwise.texts(cells[name])
         return columns
 
+    def _text_columns(self, by_role: Mapping[str, Column], size: int) -> dict[str, pa.Array]:
+        columns = dict.fromkeys(("x", "y"), pa.repeat("", size))
+        answers = [self.roles.get(role) for role in ("y", "chosen", "rejected")]
+        for role in ("x", "y"):
+            if role not in by_role:
+                continue
+            try:
+                if role == "x":
+                    holds_answers = self.roles["x"] in answers
+                    columns["x"], columns[TURNS] = columnwise.sources(by_role["x"], holds_answers)
+                else:
+                    columns["y"] = columnwise.outputs(by_role["y"], columns["x"])
+            except BadCell as error:
+                raise BadCell(error.row, f"{self.roles[role]!r} is refused: {error}") from None
+            refuse_rows(columns[role].is_null(), f"{self.roles[role]!r} is null or missing")
+        _refuse_inline_marks(columns["x"], columns["y"])
+        return columns
+
     def _candidate_columns(self, cells: Mapping[str, Column], size: int) -> dict[str, pa.Array]:
         as_shown = partial(as_flag, question="the row was shown")
         shown = convert_cells(as_shown, pa.bool_(), cells[self.roles["shown"]])
@@ -111,13 +130,40 @@ class Layout:
         return {"shown": shown, "score": pa.array(scores), "features": features}
 
 
-def _read_feedback(kind: type[StoredFeedback], by_role: Mapping[str, Column]) -> pa.Array:
+def _refuse_inline_marks(sources: pa.Array, outputs: pa.Array) -> None:
+    """No engine wrote a rater's marks, and they would give the rating away to a reward model."""
+    has_marks = pc.match_substring_regex(outputs, "<v>")
+    if has_marks.true_count:
+        refuse_rows(
+            pc.and_not(has_marks, pc.match_substring(sources, "<v>")),
+            "the output has a rater's marks, <v> and </v>. Read the file with --format mqm",
+        )
+
+
+def _refuse_shifted_spans(cells: Column, outputs: pa.Array, spans: pa.Array) -> None:
+    """Nothing says whether an offset counts the thoughts that stood before the answer."""
+
+    def is_unsure(cell: Any, output: str, marks: list[dict[str, Any]] | None) -> bool:
+        had_thoughts = isinstance(cell, str) and cell != output and chat_in(cell) is None
+        return had_thoughts and any(m["start"] is not None and not m["quote"] for m in marks or ())
+
+    if isinstance(cells, list) or not cells.equals(outputs):
+        refuse_rows(
+            convert_cells(is_unsure, pa.bool_(), cells, outputs, spans),
+            "the output starts with a model's thoughts, which its spans may or may not count. "
+            'Take those out, or give each span its "text"',
+        )
+
+
+def _read_feedback(
+    kind: type[StoredFeedback], by_role: Mapping[str, Column], sources: pa.Array
+) -> pa.Array:
     roles = [role for role in kind.roles if role in by_role]
 
-    def read(*cells: Any) -> Any:
-        return kind.read(dict(zip(roles, cells, strict=True)))
+    def read(source: str, *cells: Any) -> Any:
+        return kind.read(dict(zip(roles, cells, strict=True)), source)
 
-    return convert_cells(read, SCHEMA.field(kind.column).type, *[by_role[role] for role in roles])
+    return convert_cells(read, kind.incoming_type, sources, *[by_role[role] for role in roles])
 
 
 def _as_rater(cell: Any) -> str | None:

@@ -1,9 +1,9 @@
 """Finding the named columns among a file's own, whatever their letter case and spacing."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import jmespath
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cfl.chats.literals import parse_literal
 from cfl.errors import CflError, first_line
 from cfl.logging.readers.protocol import Block
 from cfl.records import Location
@@ -18,7 +19,26 @@ from cfl.texts import loose_name
 
 NAMES_SHOWN = 20
 MAX_LINES_ABOVE_HEADER = 50
-PATH_STEP = re.compile(r"[.\[]")
+PATH_STEP = re.compile(r"[.\[|]")
+# A function around a column and its path, such as avg(scores[].value).
+CALL = re.compile(r"(\w+)\((.+)\)")
+
+
+class _Functions(jmespath.functions.Functions):
+    def call_function(self, name: str, arguments: list[Any]) -> Any:
+        """A JSON array's decimals are not floats, and a row may lack what the others have."""
+        if arguments[:1] == [None] and name not in ("not_null", "type"):
+            return None
+        return super().call_function(name, list(map(_with_floats, arguments)))
+
+
+def _with_floats(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_floats, value))
+    return float(value) if isinstance(value, Decimal) else value
+
+
+WITH_DECIMALS = jmespath.Options(custom_functions=_Functions())
 
 
 @dataclass(frozen=True)
@@ -34,18 +54,25 @@ class LocatedColumn:
             return cell
         try:
             if isinstance(cell, str):
-                cell = json.loads(cell or "null")
-            return self.expression.search(cell)
-        except (ValueError, RecursionError) as error:
+                cell = parse_literal(cell or "null")
+        except ValueError as error:
             raise CflError(
                 f"{where} {number}: a path leads into a cell that is not JSON: {first_line(error)}"
             ) from None
+        try:
+            return self.expression.search(cell, WITH_DECIMALS)
+        except (jmespath.exceptions.JMESPathError, TypeError, ValueError, RecursionError) as error:
+            raise CflError(f"{where} {number}: a path fails: {first_line(error)}") from None
 
 
 def _column_and_path_splits(name: str) -> list[tuple[str, str]]:
     """Return each way to read a name as a column and a path within it, the longest column first."""
     ends = [step.start() for step in PATH_STEP.finditer(name)] + [len(name)]
-    return [(name[:end], name[end:]) for end in reversed(ends)]
+    splits = [(name[:end].rstrip() if name[end:] else name, name[end:]) for end in reversed(ends)]
+    if call := CALL.fullmatch(name):
+        inner = _column_and_path_splits(call[2])
+        splits += [(column, f"{path} | {call[1]}(@)") for column, path in inner]
+    return splits
 
 
 def count_named(names: Sequence[str], cells: Sequence[str]) -> int:

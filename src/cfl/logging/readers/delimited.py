@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cfl.errors import CflError
+from cfl.errors import CflError, warn
 from cfl.logging.readers.columns import (
     MAX_LINES_ABOVE_HEADER,
     count_named,
@@ -21,11 +21,15 @@ from cfl.logging.readers.columns import (
     select_block,
 )
 from cfl.logging.readers.csv_records import OPEN_FIELD, QUOTED_FIELD, CsvSyntax, Records
+from cfl.logging.readers.guards import without_guards
 from cfl.logging.readers.protocol import Block, Cells, Dialect
 from cfl.records import Location
 from cfl.storage.text_files import MAX_LINE_CHARACTERS, bounded_lines, next_line, open_text
+from cfl.texts import counted
 
 SUFFIXES = ("csv", "tsv")
+NO_NAME = re.compile(r"\s*|# .*")
+SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#ERROR!")
 DELIMITERS = ",;\t|"
 # The sniffer's time grows faster than its input.
 SNIFFED_CHARACTERS = 1000
@@ -41,13 +45,24 @@ def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
     return Cells(file.blocks(), decimal_comma_is_usual=file.syntax.delimiter == ";")
 
 
+def header(path: Location, likely_names: Sequence[str], dialect: Dialect) -> list[str]:
+    """Return the cells of the line that has most of these names."""
+    return _find_header(path, likely_names, dialect)[2]
+
+
 class DelimitedFile:
     """A file whose header and syntax have been found, and whose named columns can be read."""
 
     def __init__(self, path: Location, names: Sequence[str], dialect: Dialect) -> None:
         self.path = path
         self.encoding = dialect.encoding
-        self.header_line, delimiter, self.header = self._find_header(names, dialect.delimiter)
+        self._has_warned = False
+        self.first_line, delimiter, self.header = _find_header(path, names, dialect)
+        self.header_line = None if dialect.header else self.first_line
+        self.header = list(dialect.header or self.header)
+        # A row may stop before the columns that have no name, or a comment in place of one.
+        named = [k for k, name in enumerate(self.header, 1) if not NO_NAME.fullmatch(name)]
+        self._min_fields = max(named, default=0)
         self.columns = locate_all(names, self.header, path)
         quoting = dialect.quoting
         if quoting is None:
@@ -59,31 +74,9 @@ class DelimitedFile:
         with open_text(self.path, self.encoding, newline="") as stream:
             yield islice(bounded_lines(stream, self.path), first - 1, None)
 
-    def _find_header(
-        self, names: Sequence[str], known_delimiter: str | None
-    ) -> tuple[int, str, list[str]]:
-        """Return the number, delimiter and cells of the first line that has the most `names`."""
-        best, best_rank = None, (-1, False)
-        with self._lines(1) as lines:
-            for number, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1), 1):
-                if not line.strip():
-                    continue
-                delimiter = known_delimiter or _sniff_delimiter(line)
-                start = line[:MAX_HEADER_CHARACTERS]
-                cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True))
-                named = count_named(names, cells)
-                rank = (named, len(cells) > 1)
-                if rank > best_rank:
-                    best, best_rank = (number, delimiter, cells), rank
-                if named == len(names):
-                    break
-        if best is None:
-            raise CflError(f"{self.path} is empty.")
-        return best
-
     def _header_is_padded(self, delimiter: str) -> bool:
         """Say whether the header has a space after every delimiter, as a typed file may."""
-        with self._lines(self.header_line) as lines:
+        with self._lines(self.first_line) as lines:
             return all(cell.startswith(" ") for cell in next(lines).split(delimiter)[1:])
 
     def _tsv_is_quoted(self) -> bool:
@@ -92,12 +85,12 @@ class DelimitedFile:
         A file counts as quoted if a quoting writer could have written it and needed to.
         """
         shows_quoting = False
-        with self._lines(self.header_line) as lines:
+        with self._lines(self.first_line) as lines:
             for index, line in enumerate(lines):
                 if '"' not in line:
                     continue
                 fields = line.rstrip("\r\n").split("\t")
-                if len(fields) != len(self.header):
+                if not self._min_fields <= len(fields) <= len(self.header):
                     return True
                 for place, field in enumerate(fields, 1):
                     if not field.startswith('"'):
@@ -116,7 +109,7 @@ class DelimitedFile:
 
     def blocks(self) -> Iterator[Block]:
         """Yield the named columns, with the line on which each row starts as its number."""
-        first_line = self.header_line
+        first_line, guards = self.first_line, 0
         places = {column.place for column in self.columns}
         with open_text(self.path, self.encoding, newline="") as stream:
             for _ in range(first_line - 1):
@@ -126,9 +119,30 @@ class DelimitedFile:
                 records = self.syntax.parse(text, len(self.header))
                 numbers = first_line + records.line_offsets(line_count)
                 is_data = self._is_data(records, numbers)
-                cells = {place: records.columns[place].filter(is_data) for place in places}
+                cells = {}
+                for place in places:
+                    cells[place], count = without_guards(records.columns[place].filter(is_data))
+                    guards += count
+                    self._warn_of_errors(cells[place], numbers[is_data])
                 yield select_block(self.columns, cells, numbers[is_data], f"{self.path}, line")
                 first_line += line_count
+        if guards:
+            warn(
+                f"In {counted(guards, 'cell')} of {self.path}, an apostrophe that only guards "
+                "spreadsheets from a formula is left out."
+            )
+
+    def _warn_of_errors(self, column: pa.Array, numbers: NDArray[np.int64]) -> None:
+        """A text is never refused, since it could be about spreadsheets."""
+        if self._has_warned or not pc.starts_with(column, "#").true_count:
+            return
+        row = pc.index(pc.is_in(column, pa.array(SPREADSHEET_ERRORS)), True).as_py()
+        if row >= 0:
+            self._has_warned = True
+            warn(
+                f"{self.path}, line {numbers[row]} has {column[row]}, which a spreadsheet writes "
+                "in place of a text that it took for a formula. Check the file."
+            )
 
     def _next_rows(self, stream: TextIO, first_line: int) -> str:
         """Read the text of a block of whole rows."""
@@ -177,9 +191,7 @@ class DelimitedFile:
                 is_header &= np.logical_or(_equals(column, name), _equals(column, "\ufeff" + name))
         is_data = ~is_empty & ~is_header & (numbers != self.header_line)
 
-        # A row may stop before the columns that have no name.
-        needed = max((k for k, name in enumerate(self.header, 1) if name.strip()), default=0)
-        is_wrong = is_data & (has_surplus | (records.field_counts < needed))
+        is_wrong = is_data & (has_surplus | (records.field_counts < self._min_fields))
         if is_wrong.any():
             row = is_wrong.argmax()
             raise CflError(
@@ -188,6 +200,30 @@ class DelimitedFile:
                 "line break, or check --delimiter."
             )
         return is_data
+
+
+def _find_header(
+    path: Location, names: Sequence[str], dialect: Dialect
+) -> tuple[int, str, list[str]]:
+    """Return the number, delimiter and cells of the first line that has the most `names`."""
+    best, best_rank = None, (-1, False)
+    with open_text(path, dialect.encoding, newline="") as stream:
+        lines = islice(bounded_lines(stream, path), MAX_LINES_ABOVE_HEADER + 1)
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            delimiter = dialect.delimiter or _sniff_delimiter(line)
+            start = line[:MAX_HEADER_CHARACTERS]
+            cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True))
+            named = count_named(names, cells)
+            rank = (named, len(cells) > 1)
+            if rank > best_rank:
+                best, best_rank = (number, delimiter, cells), rank
+            if named == len(names) or dialect.header:
+                break
+    if best is None:
+        raise CflError(f"{path} is empty.")
+    return best
 
 
 def _sniff_delimiter(line: str) -> str:

@@ -1,7 +1,8 @@
 """JSON: one object on each line, or one array of objects."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,17 +15,36 @@ from cfl.records import Location
 from cfl.storage.text_files import bounded_lines, open_text
 
 SUFFIXES = ("jsonl", "ndjson", "json")
+INDENTED_OBJECT = re.compile(r"\{[ \r]*\n")
 FORMAT_HINT = "Give one JSON object on each line, or one array of objects."
 NumberedValues = Iterator[tuple[int, Any]]
+NumberedObjects = Iterable[tuple[int, dict[str, Any]]]
 
 
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
-    """Read the named keys of each object, whether they stand on lines or in an array."""
+    """Read the named keys of each object."""
+    numbered, unit = objects(path, dialect)
+    return Cells(select_keys(numbered, path, unit, names), unit)
+
+
+def objects(path: Location, dialect: Dialect) -> tuple[NumberedObjects, str]:
+    """Return a file's objects with their numbers, and what those count: lines or items."""
     with open_text(path, dialect.encoding) as stream:
-        is_array = stream.read(4096).lstrip().startswith("[")
-    if is_array:
-        return Cells(_rows(_array_items(path, dialect.encoding), path, "item", names), "item")
-    return Cells(_rows(_line_values(path, dialect.encoding), path, "line", names), "line")
+        start = stream.read(4096).lstrip()
+    if start.startswith("["):
+        values, unit = _items(path, dialect.encoding, "item"), "item"
+    elif INDENTED_OBJECT.match(start):
+        values, unit = _items(path, dialect.encoding, ""), "item"
+    else:
+        values, unit = _line_values(path, dialect.encoding), "line"
+    return _only_objects(values, f"{path}, {unit}"), unit
+
+
+def _only_objects(values: NumberedValues, where: str) -> NumberedObjects:
+    for number, value in values:
+        if not isinstance(value, dict):
+            raise CflError(f"{where} {number}: a JSON {type(value).__name__}. {FORMAT_HINT}")
+        yield number, value
 
 
 def _line_values(path: Location, encoding: str) -> NumberedValues:
@@ -39,13 +59,13 @@ def _line_values(path: Location, encoding: str) -> NumberedValues:
                 raise CflError(f"{path}, line {number}: {cause}. {FORMAT_HINT}") from None
 
 
-def _array_items(path: Location, encoding: str) -> NumberedValues:
+def _items(path: Location, encoding: str, prefix: str) -> NumberedValues:
     with open_text(path, encoding) as stream:
         # ijson reads only UTF-8 bytes.
         as_utf8 = SimpleNamespace(read=lambda size: stream.read(size).encode())
         number = 0
         try:
-            for number, item in enumerate(ijson.items(as_utf8, "item", multiple_values=True), 1):
+            for number, item in enumerate(ijson.items(as_utf8, prefix, multiple_values=True), 1):
                 yield number, item
         except ijson.JSONError as error:
             hint = "JSON has no NaN; write null." if "NaN" in str(error) else FORMAT_HINT
@@ -53,17 +73,15 @@ def _array_items(path: Location, encoding: str) -> NumberedValues:
             raise CflError(f"{path}, item {number + 1}: {cause}. {hint}") from None
 
 
-def _rows(
-    records: NumberedValues, path: Location, unit: str, names: Sequence[str]
+def select_keys(
+    records: NumberedObjects, path: Location, unit: str, names: Sequence[str]
 ) -> Iterator[NumberedRow]:
-    """A key that an object lacks is null there, and is missing only if no object has it."""
+    """Yield each object's named values. A key is missing only if no object has it."""
     where = f"{path}, {unit}"
     names_found: set[str] = set()
     keys_seen: dict[str, None] = {}
     keys: list[str] | None = None
     for number, record in records:
-        if not isinstance(record, dict):
-            raise CflError(f"{where} {number}: a JSON {type(record).__name__}. {FORMAT_HINT}")
         if keys != list(record):
             keys = list(record)
             columns = [locate(name, keys, path) for name in names]

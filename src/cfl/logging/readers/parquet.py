@@ -21,12 +21,17 @@ BATCH_ROWS = 16_384
 
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
     """Read the named columns of a Parquet file. Its rows count from 1."""
-    with _opened(path) as file:
-        header = file.schema.names
+    titles = header(path, names, dialect)
     # Rows that were saved from a log bring along what no option could name.
-    is_from_log = {"x", "y", "bucket", "candidates"} <= set(header) and {"x", "y"} <= set(names)
-    carried = [name for name in OPTIONAL_COLUMNS if is_from_log and name in header]
+    is_from_log = {"x", "y", "bucket", "candidates"} <= set(titles) and {"x", "y"} <= set(names)
+    carried = [name for name in OPTIONAL_COLUMNS if is_from_log and name in titles]
     return Cells(_blocks(path, [*names, *carried]), "row", carried=carried)
+
+
+def header(path: Location, likely_names: Sequence[str], dialect: Dialect) -> list[str]:
+    """Return the file's columns."""
+    with _opened(path) as file:
+        return file.schema.names
 
 
 @contextmanager

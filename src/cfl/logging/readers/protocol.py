@@ -21,6 +21,8 @@ class Dialect:
     encoding: str = "utf-8-sig"
     delimiter: str | None = None
     quoting: bool | None = None
+    header: Sequence[str] = ()
+    """The columns of a delimited file that does not name them."""
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,10 @@ class FileReader(Protocol):
 
     def read(self, path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
         """Stream the named columns of a file."""
+
+
+class TableReader(FileReader, Protocol):
+    """One whose files name all their columns in one place."""
+
+    def header(self, path: Location, likely_names: Sequence[str], dialect: Dialect) -> list[str]:
+        """Return a file's columns. Some of `likely_names` tell its header from a title."""

@@ -3,7 +3,7 @@
 import os
 from pkgutil import resolve_name
 
-from cfl.errors import CflError, without_secrets
+from cfl.errors import without_secrets
 from cfl.logging.readers.protocol import FileReader
 from cfl.records import Location
 from cfl.storage.in_memory import InMemoryTable
@@ -23,8 +23,6 @@ def reader_for(path: Location, format: str | None) -> FileReader:
     if isinstance(path, InMemoryTable):
         return resolve_name("cfl.logging.readers.frames")
     if format is not None:
-        if format.lower() not in READERS:
-            raise CflError(f"--format must be one of {', '.join(READERS)}, not {format!r}.")
         return resolve_name(READERS[format.lower()])
     parts = without_secrets(os.fspath(path)).lower().split(".")
     suffix = [part for part in parts if part not in COMPRESSIONS][-1]

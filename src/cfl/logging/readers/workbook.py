@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import fsspec
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from cfl.errors import CflError, first_line
 from cfl.logging.readers.columns import (
@@ -18,6 +18,9 @@ from cfl.logging.readers.protocol import Cells, Dialect, NumberedRow
 from cfl.records import Location
 
 SUFFIXES = ("xlsx", "xlsm", "xlsb", "xls", "ods")
+# A lookup that found nothing, such as that of a rating. It counts as null.
+NO_MATCH = "#N/A"
+Sheets = dict[str, list[list[Any]]]
 
 
 class HeaderRow(NamedTuple):
@@ -32,13 +35,7 @@ class HeaderRow(NamedTuple):
 def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
     """Read the named columns from the one sheet that has them."""
     sheets = _read_sheets(path)
-    headers = []
-    for sheet, rows in sheets.items():
-        for number, row in enumerate(rows[: MAX_LINES_ABOVE_HEADER + 1], 1):
-            cells = [str(cell) for cell in row]
-            headers.append(HeaderRow(count_named(names, cells), sheet, number, cells))
-    if not headers:
-        raise CflError(f"{path} is empty.")
+    headers = _possible_headers(sheets, names, path)
     header = max(headers, key=lambda row: row.named)
     columns = locate_all(names, header.cells, path)
     complete_sheets = sorted({row.sheet for row in headers if row.named == len(names)})
@@ -52,18 +49,46 @@ def read(path: Location, names: Sequence[str], dialect: Dialect) -> Cells:
         where = f"{path}, row"
         for number, row in enumerate(sheets[header.sheet][header.number :], header.number + 1):
             texts = [str(cell) for cell in row]
-            if any(texts) and texts != header.cells:
-                yield number, select_cells(columns, [_as_typed(c) for c in row], number, where)
+            if not any(texts) or texts == header.cells:
+                continue
+            for column in columns:
+                cell = row[column.place]
+                if isinstance(cell, CellError) and cell.value != NO_MATCH:
+                    raise CflError(
+                        f"{where} {number}: {header.cells[column.place]!r} holds the error "
+                        f"{cell.value}. A text that starts with -, + or = was perhaps taken for a "
+                        "formula. Put the value back, or delete the row."
+                    )
+            yield number, select_cells(columns, [_as_typed(c) for c in row], number, where)
 
     return Cells(data_rows(), "row")
 
 
-def _read_sheets(path: Location) -> dict[str, list[list[Any]]]:
+def header(path: Location, likely_names: Sequence[str], dialect: Dialect) -> list[str]:
+    """Return the cells of the row that has most of these names."""
+    headers = _possible_headers(_read_sheets(path), likely_names, path)
+    return max(headers, key=lambda row: row.named).cells
+
+
+def _possible_headers(sheets: Sheets, names: Sequence[str], path: Location) -> list[HeaderRow]:
+    headers = []
+    for sheet, rows in sheets.items():
+        for number, row in enumerate(rows[: MAX_LINES_ABOVE_HEADER + 1], 1):
+            cells = [str(cell) for cell in row]
+            headers.append(HeaderRow(count_named(names, cells), sheet, number, cells))
+    if not headers:
+        raise CflError(f"{path} is empty.")
+    return headers
+
+
+def _read_sheets(path: Location) -> Sheets:
     try:
         with fsspec.open(os.fspath(path), "rb", expand=False) as stream:
             book = CalamineWorkbook.from_filelike(stream)
             return {
-                title: book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+                title: book.get_sheet_by_name(title).to_python(
+                    skip_empty_area=False, preserve_errors=True
+                )
                 for title in book.sheet_names
             }
     except (CalamineError, OSError) as error:
@@ -71,5 +96,7 @@ def _read_sheets(path: Location) -> dict[str, list[list[Any]]]:
 
 
 def _as_typed(cell: Any) -> Any:
-    """A workbook stores every number as a float."""
+    if isinstance(cell, CellError):
+        return None
+    # A workbook stores every number as a float.
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell

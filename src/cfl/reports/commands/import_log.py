@@ -29,11 +29,14 @@ class ImportResult(Result):
     next_command: str = ""
     forgotten: int = 0
     """Rows that were left out, because the log has forgotten their ids."""
+    unreadable: int = 0
+    """Records that a preset left out, such as chats with images."""
 
     def sections(self) -> list[str]:
         added = {"rows": self.added, "ratings": self.ratings_joined, **self.feedback}
         left_out = {
             "left out by --where": self.filtered_out,
+            "that cannot be imported": self.unreadable,
             "in the log already": self.repeated,
             "with an id that the log lacks": self.unknown_ids,
             "with an id that the log has forgotten": self.forgotten,

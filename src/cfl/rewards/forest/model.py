@@ -89,6 +89,7 @@ class ForestModel(RewardModel):
         self, features: Features, wanted: NDArray[np.bool_], listed: bool, with_blind: bool
     ) -> NDArray[np.float64]:
         """Return [N, 2], in which only the `wanted` candidates are filled in."""
+        features = features.with_word_rule(self.space.word_rule)
         knows_lists = self.space.uses_lists and self.space.knows_decoder_of(features.inputs)
         dense = self.space.dense(features, listed and knows_lists)
         examples = build_examples(self.space, features, dense, self.encoder)
@@ -113,7 +114,7 @@ class ForestModel(RewardModel):
             self.encoder.device = device
 
     def fingerprint(self) -> str:
-        return digest([asdict(self.space), [digest(a.tobytes()) for a in self._arrays().values()]])
+        return digest([self.space.stored(), [digest(a.tobytes()) for a in self._arrays().values()]])
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
         """Name each array as in `full.0.forest.roots`."""
@@ -131,7 +132,7 @@ class ForestModel(RewardModel):
     def write_weights(self, folder: Folder) -> dict[str, Any]:
         checksum = write_arrays(folder, ARRAYS, self._arrays())
         encoder = self.encoder.describe() if self.encoder else None
-        return {"features": asdict(self.space), "encoder": encoder, "sha256": checksum}
+        return {"features": self.space.stored(), "encoder": encoder, "sha256": checksum}
 
     @classmethod
     def read(cls, folder: Folder, header: Mapping[str, Any]) -> "ForestModel":

@@ -59,7 +59,8 @@ class Plausibility:
             return factor
         sources = [lists.source_texts[row] for row in lists.row]
         pairs = list(zip(sources, lists.texts, strict=True))
-        chance = self.forest.predict(pair_features(self.forward, self.backward, pairs))
+        features = pair_features(self.forward, self.backward, pairs, lists.word_rule)
+        chance = self.forest.predict(features)
         if listed:
             least_chance = UNLIKELY * np.maximum.reduceat(chance, lists.starts)[lists.row]
         else:
@@ -72,11 +73,14 @@ class Plausibility:
 
 
 def pair_features(
-    forward: WordAlignments, backward: WordAlignments, pairs: Sequence[tuple[str, str]]
+    forward: WordAlignments,
+    backward: WordAlignments,
+    pairs: Sequence[tuple[str, str]],
+    word_rule: int,
 ) -> NDArray[np.float32]:
     """Return [N, 11]: how well each source and output agree in words, length and last character."""
     sources, outputs = [source for source, _ in pairs], [output for _, output in pairs]
-    source_stems, output_stems = stems(sources), stems(outputs)
+    source_stems, output_stems = stems(sources, word_rule), stems(outputs, word_rule)
     of_source = forward.evidence(source_stems, output_stems)
     of_output = backward.evidence(output_stems, source_stems)
     source_length, output_length = np.log(lengths(sources)), np.log(lengths(outputs))

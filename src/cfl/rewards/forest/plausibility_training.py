@@ -10,6 +10,7 @@ from cfl.rewards.forest import training
 from cfl.rewards.forest.plausibility import Norms, Plausibility, lengths, pair_features
 from cfl.storage.folds import FOLDS, source_buckets
 from cfl.texts import canonical
+from cfl.words import CURRENT_RULE
 
 Pairs = Sequence[tuple[str, str]]
 MAX_PAIRS, TREES = 4000, 20
@@ -31,7 +32,7 @@ def fit_plausibility(pairs: Pairs, seed: int) -> Plausibility:
         real = list(compress(pairs, folds == fold))
         corrupted = _corrupted(real, random)
         forward, backward = _alignments(list(compress(pairs, folds != fold)))
-        features.append(pair_features(forward, backward, real + corrupted))
+        features.append(pair_features(forward, backward, real + corrupted, CURRENT_RULE))
         is_real += [True] * len(real) + [False] * len(corrupted)
     forest = training.fit_trees(np.concatenate(features), np.array(is_real, float), TREES, seed)
     chances = forest.oob_prediction_[is_real]

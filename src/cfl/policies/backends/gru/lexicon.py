@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfl.errors import CflError
-from cfl.features.tokens import TOKEN
 from cfl.records import Location
 from cfl.storage.text_files import iter_lines
+from cfl.words import split_words
 
 Lexicon = dict[str, str]
 ITERATIONS = 5
@@ -28,7 +28,7 @@ def learn_lexicon(sources: Sequence[str], targets: Sequence[str]) -> Lexicon:
     numbers: dict[str, int] = {}
 
     def numbered(text: str) -> NDArray[np.int64]:
-        return np.array([numbers.setdefault(word, len(numbers)) for word in TOKEN.findall(text)])
+        return np.array([numbers.setdefault(word, len(numbers)) for word in split_words(text)])
 
     # A key has the source word's number in its upper 32 bits, and the target word's below.
     keys, priors, source_lengths = [], [], []
@@ -111,4 +111,4 @@ def _count_links(
 
 def _bare(word: str) -> str:
     """An aligner splits at spaces only, which leaves punctuation on the words."""
-    return max(TOKEN.findall(word), key=len)
+    return max(split_words(word), key=len, default="")

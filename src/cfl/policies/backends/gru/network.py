@@ -1,9 +1,9 @@
 """The GRU with its vocabularies, as a network."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from cfl.policies.backends.gru.model import Architecture, AttentionGru, Memory
 from cfl.policies.backends.gru.vocabulary import (
     END,
     UNKNOWN,
-    VOCABULARY_KINDS,
+    Subwords,
     Vocabulary,
     Words,
     spaced_words,
@@ -26,6 +26,7 @@ from cfl.records import Prompt
 from cfl.runtime.progress import chunks
 from cfl.storage.folder import Folder
 from cfl.storage.formats import WEIGHTS, digest, read_arrays, read_checked, write_arrays
+from cfl.words import FIRST_RULE
 
 LEXICON = "lexicon.json"
 VOCABULARIES = ("source.vocabulary", "target.vocabulary")
@@ -71,13 +72,16 @@ class Gru(Network):
     def encode_sources(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[Ids]:
         return [[*ids, END] for ids in self.source.encode([prompt.text for prompt in prompts])]
 
-    def encode_targets(self, texts: Sequence[str]) -> list[Ids]:
+    def encode_targets(
+        self, texts: Sequence[str], prompts: Sequence[Prompt] | None = None
+    ) -> list[Ids]:
         return [[*ids, END] for ids in self.target.encode(texts)]
 
     def decode(self, targets: Sequence[Ids], sources: Sequence[str] | None) -> list[str]:
         texts = [self.target.decode([token for token in ids if token != END]) for ids in targets]
         if sources is not None and isinstance(self.target, Words):
-            rows = [k for k, ids in enumerate(targets) if UNKNOWN in ids and sources[k].strip()]
+            rows = [k for k, ids in enumerate(targets) if UNKNOWN in ids]
+            rows = [k for k in rows if spaced_words(sources[k], self.target.rule)]
             for batch in chunks(rows, REPLACED_AT_ONCE):
                 replaced = self._replace_unknown(
                     [targets[row] for row in batch], [sources[row] for row in batch]
@@ -97,7 +101,7 @@ class Gru(Network):
         for ids, source, rows in zip(
             targets, sources, attention.split([len(t) for t in targets]), strict=True
         ):
-            words = [word.strip() for word in spaced_words(source)[:limit]]
+            words = [word.strip() for word in spaced_words(source, self.target.rule)[:limit]]
             attended = (words[place] for place in rows[:, : len(words)].argmax(1).tolist())
             pieces = [
                 " " + self.lexicon.get(word, word) if token == UNKNOWN else self.target.words[token]
@@ -142,7 +146,9 @@ class Gru(Network):
         for name, data in files.items():
             folder.write(name, data)
         checksums = {name: digest(data) for name, data in files.items()}
-        return {"sha256": checksums | {WEIGHTS: write_arrays(folder, WEIGHTS, self._arrays())}}
+        checksums[WEIGHTS] = write_arrays(folder, WEIGHTS, self._arrays())
+        rule = {"word_rule": self.target.rule} if isinstance(self.target, Words) else {}
+        return {"sha256": checksums, **rule}
 
     @classmethod
     def read(cls, folder: Folder, header: Mapping[str, Any], device: torch.device) -> "Gru":
@@ -150,7 +156,9 @@ class Gru(Network):
         source, target, lexicon = (
             read_checked(folder, n, checksums[n]) for n in (*VOCABULARIES, LEXICON)
         )
-        kind = VOCABULARY_KINDS[shape.vocabulary]
+        kind: Callable[[bytes], Vocabulary] = Subwords
+        if shape.vocabulary == "words":
+            kind = partial(Words, rule=header.get("word_rule", FIRST_RULE))
         network = cls(shape, kind(source), kind(target), json.loads(lexicon), device)
         stored = read_arrays(folder, WEIGHTS, checksums[WEIGHTS])
         for name, parameter in network.module.named_parameters():

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
@@ -10,13 +9,11 @@ from typing import Protocol
 import sentencepiece
 
 from cfl.errors import CflError, first_line
-from cfl.features.tokens import TOKEN
 from cfl.policies.network import Ids
+from cfl.words import CURRENT_RULE, word_places
 
 END, UNKNOWN = 0, 1
 SPECIAL = ("</s>", " <unk>")
-# A word keeps the space before it.
-SPACED_WORD = re.compile(rf" ?(?:{TOKEN.pattern})")
 
 
 class Vocabulary(Protocol):
@@ -67,20 +64,25 @@ class Subwords:
         return self._pieces.decode(list(ids))
 
 
-def spaced_words(text: str) -> list[str]:
+def spaced_words(text: str, rule: int) -> list[str]:
     """Split a text into words, each with the space before it if it has one."""
-    return SPACED_WORD.findall(" " + " ".join(text.split()))
+    text = " " + " ".join(text.split())
+    words = []
+    for start, end in word_places(text, rule):
+        space = " " if text[start - 1] == " " else ""
+        words.append(space + text[start:end])
+    return words
 
 
 class Words:
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    def __init__(self, data: bytes, rule: int = CURRENT_RULE) -> None:
+        self.data, self.rule = data, rule
         self.words: list[str] = json.loads(data)
         self._ids = {word: index for index, word in enumerate(self.words)}
 
     @classmethod
     def learn(cls, texts: Sequence[str], size: int) -> "Words":
-        counts = Counter(word for text in texts for word in spaced_words(text))
+        counts = Counter(word for text in texts for word in spaced_words(text, CURRENT_RULE))
         # Words seen once stay unknown, or a small corpus would never teach the model <unk>.
         common = [word for word, n in counts.most_common(size - len(SPECIAL)) if n > 1]
         return cls(json.dumps([*SPECIAL, *common], ensure_ascii=False).encode())
@@ -89,7 +91,8 @@ class Words:
         return len(self.words)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [[self._ids.get(word, UNKNOWN) for word in spaced_words(text)] for text in texts]
+        sentences = (spaced_words(text, self.rule) for text in texts)
+        return [[self._ids.get(word, UNKNOWN) for word in words] for words in sentences]
 
     def decode(self, ids: Ids) -> str:
         return "".join(self.words[token] for token in ids).strip()

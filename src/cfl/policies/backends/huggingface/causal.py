@@ -1,6 +1,7 @@
 """Causal models, with or without a chat template."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from datetime import date
 from typing import Any
@@ -23,6 +24,8 @@ TREE_READERS = ("llama", "gpt2", "mistral", "qwen2", "qwen3")
 FIXED_DAY = date(2025, 1, 1)
 TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 ANSWER = "An answer."
+# So many of a prompt's last characters decide how the output after it is tokenised.
+PROMPT_END = 40
 
 
 class Causal(Pretrained):
@@ -38,7 +41,8 @@ class Causal(Pretrained):
         closing = (
             [self.tokenizer.eos_token_id] if self.tokenizer.eos_token_id in self.end_ids else []
         )
-        if self.tokenizer.chat_template is not None:
+        self.continues_prompts = self.tokenizer.chat_template is None
+        if not self.continues_prompts:
             self.prompting = [*self.prompting, "system_prompt", "chat_arguments"]
             closing = self._end_of_turn()[:1] or closing
         self.end_ids = list(dict.fromkeys([*closing, *self.end_ids]))
@@ -74,9 +78,28 @@ class Causal(Pretrained):
         texts = self._rendered([prompt.messages for prompt in prompts], arguments)
         return self.tokenizer(texts, add_special_tokens=False)["input_ids"]
 
-    def encode_targets(self, texts: Sequence[str]) -> list[Ids]:
-        encoded = self.tokenizer(list(texts), add_special_tokens=False)["input_ids"]
+    def encode_targets(
+        self, texts: Sequence[str], prompts: Sequence[Prompt] | None = None
+    ) -> list[Ids]:
+        encoded = self._plain_ids(texts)
+        if prompts is not None:
+            heads = [prompt.text[-PROMPT_END:] for prompt in prompts]
+            lines = [
+                head + _gap(head, text) + text for head, text in zip(heads, texts, strict=True)
+            ]
+            rows = zip(self._plain_ids(heads), self._plain_ids(lines), strict=True)
+            for row, (head, line) in enumerate(rows):
+                # Where a token would span both, the prompt's tokens stand, and the text's own.
+                if line[: len(head)] == head:
+                    encoded[row] = line[len(head) :]
         return [[*ids, self.end_ids[0]] for ids in encoded]
+
+    def _plain_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return self.tokenizer(list(texts), add_special_tokens=False)["input_ids"]
+
+    def converter_settings(self) -> dict[str, Any]:
+        # It stops at one token, which must be the one that ends a turn.
+        return {"eos_token": self.tokenizer.convert_ids_to_tokens(self.end_ids[0])}
 
     def start(self, sources: Sequence[Ids]) -> DecoderState:
         return _State(self, *pad(sources, self.device, left=True))
@@ -96,6 +119,15 @@ class Causal(Pretrained):
         hidden = self.run(input_ids=joined)
         starts, lengths = [len(s) - 1 for s, _ in pairs], [len(ids) for _, ids in pairs]
         return hidden.flatten(0, 1)[real_positions(starts, lengths, hidden.shape[1], self.device)]
+
+
+def _gap(prompt: str, text: str) -> str:
+    """Decoding strips the space that a model writes after a prompt such as "German:"."""
+    if not (prompt and text) or prompt[-1].isspace() or text[0].isspace():
+        return ""
+    opens = unicodedata.category(prompt[-1]) in ("Ps", "Pi") or prompt.endswith(' "')
+    is_wide = unicodedata.east_asian_width(prompt[-1]) in ("W", "F")
+    return "" if opens or is_wide else " "
 
 
 class _State(DecoderState):

@@ -10,8 +10,8 @@ from cfl.errors import CflError
 
 # As NLLB, mBART and M2M100 write them, and Marian those of its targets.
 TOKEN = re.compile(r"([a-z]{3}_[A-Z][a-z]{3})|([a-z]{2}_[A-Z]{2})|__([a-z]{2,3})__|>>(\w+)<<")
-# Up to here, two tags are variants of one language.
-MAX_DISTANCE = 9
+# Korean is Hangul, with or without the odd Chinese character.
+SAME_SCRIPT = {"Kore": "Hang"}
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,18 @@ class Languages:
     def _closest(self, name: str) -> list[str]:
         if not langcodes.tag_is_valid(name):
             return []
+        wanted = _spelled_out(name)
         distances = {}
         for code in self.tokens:
             # mBART's regions, such as XX, say nothing.
             tag = re.sub(r"_[A-Z]{2}$", "", code)
-            if langcodes.tag_is_valid(tag):
+            if langcodes.tag_is_valid(tag) and _spelled_out(tag) == wanted:
                 distances[code] = langcodes.tag_distance(name, tag)
-        wanted = langcodes.get(name).prefer_macrolanguage().language
-        variants = {
-            code: distance
-            for code, distance in distances.items()
-            if distance <= MAX_DISTANCE
-            and langcodes.get(code.split("_")[0]).prefer_macrolanguage().language == wanted
-        }
-        return [code for code, distance in variants.items() if distance == min(variants.values())]
+        return [code for code, distance in distances.items() if distance == min(distances.values())]
+
+
+def _spelled_out(tag: str) -> langcodes.Language:
+    """Give a tag with its macrolanguage, and with its usual script where it names none."""
+    language = langcodes.get(tag).prefer_macrolanguage()
+    script = language.script or language.maximize().script
+    return langcodes.Language.make(language.language, script=SAME_SCRIPT.get(script or "", script))

@@ -83,7 +83,9 @@ class Seq2Seq(Pretrained):
             return sources, [self._opening] * len(sources)
         return [ids[:-1] for ids in sources], [[*self._opening, ids[-1]] for ids in sources]
 
-    def encode_targets(self, texts: Sequence[str]) -> list[Ids]:
+    def encode_targets(
+        self, texts: Sequence[str], prompts: Sequence[Prompt] | None = None
+    ) -> list[Ids]:
         side = "text" if self._forces_language else "text_target"
         encoded = self.tokenizer(**{side: list(texts)}, add_special_tokens=False)["input_ids"]
         return [[*ids, self.end_ids[0]] for ids in encoded]

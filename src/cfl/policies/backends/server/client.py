@@ -1,103 +1,147 @@
 """Asking a chat server for samples: the one user of the openai package."""
 
 import json
-import math
 import os
+import random
 import re
+import threading
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 
-from cfl.errors import CflError, Outage, first_line
+from cfl.errors import CflError, Outage, first_line, warn
 from cfl.policies.backends.server.addresses import is_loopback
+from cfl.policies.backends.server.answers import Answer, answer_of, is_broken_off
+from cfl.policies.backends.server.failures import (
+    BAD_REQUESTS,
+    MODERATED,
+    RERUN,
+    Failure,
+    Kind,
+    failure_of,
+)
+from cfl.policies.calls import CallLedger
 
 RETRIES = 6
 TIMEOUT_SECONDS = 600
-# Not every server takes these, and each can be done without.
-OPTIONAL = ("logprobs", "seed", "n")
-# A server that says one of these has refused this source, and would take the next.
-ABOUT_THE_SOURCE = re.compile(
-    r"content.?(filter|policy)|context.?(length|size|window)", re.IGNORECASE
-)
-
-
-@dataclass(frozen=True)
-class Answer:
-    text: str = ""
-    """Empty where the server refused."""
-    is_cut: bool = False
-    log_prob: float | None = None
-    tokens: int = 0
+FIRST_WAIT_SECONDS, MAX_OWN_WAIT_SECONDS, MAX_WAIT_SECONDS = 0.5, 8, 120
+# Gemini says how long to wait in the body.
+RETRY_DELAY = re.compile(r'"retryDelay": ?"([\d.]+)s"')
 
 
 class Client:
-    """Safe to share among threads. The library retries, and waits as long as `Retry-After` asks."""
+    """Safe to share among threads."""
 
-    def __init__(self, address: str, model: str, timeout: float | None = None) -> None:
+    def __init__(
+        self, address: str, model: str, timeout: float | None, ledger: CallLedger | None
+    ) -> None:
         """With a `timeout`, someone is waiting for each answer, so it is tried again only once."""
         try:
             import openai
         except ModuleNotFoundError:
             raise CflError("A chat server needs the openai extra: pip install openai") from None
         self._openai, self.address, self.model = openai, address, model
+        self._timeout, self._ledger = timeout, ledger
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise CflError("OPENAI_API_KEY holds a character that no key has. Set it again.")
         # A redirect or a proxy would carry the text past the address that was checked.
         http = openai.DefaultHttpxClient(follow_redirects=False, trust_env=not is_loopback(address))
-        # The library's own reply makes an object of every token, which is most of the work.
+        # The library's own reply makes an object of every token, which is most of the work. Its
+        # retries go by the status alone, and would insist on a spent quota.
         self._chat = openai.OpenAI(
             base_url=address,
             api_key=self._key or "none",
-            max_retries=RETRIES if timeout is None else 1,
+            max_retries=0,
             timeout=timeout or TIMEOUT_SECONDS,
             http_client=http,
         ).chat.completions.with_raw_response
         self._renamed: dict[str, str | None] = {}
 
-    def ask(self, messages: Sequence[Any], options: Mapping[str, Any]) -> list[Answer]:
-        """Send one chat with these options. Gives at least one answer, and at most `n`."""
-        renamed = dict(self._renamed)
-        while True:
-            sent = _renamed(options, renamed)
-            try:
-                reply = self._chat.create(model=self.model, messages=messages, extra_body=sent)
-                break
-            except (self._openai.BadRequestError, self._openai.UnprocessableEntityError) as error:
-                if ABOUT_THE_SOURCE.search(str(error)):
-                    return [Answer()] * options["n"]
-                change = _plainer(sent, str(error))
-                if not change:
-                    raise self._failure(error) from None
-                renamed |= change
-            except (self._openai.OpenAIError, ValueError) as error:
-                raise self._failure(error) from None
-        self._renamed = renamed
-        try:
-            answers = list(map(_answer, json.loads(reply.content)["choices"]))[: options["n"]]
-        except (AttributeError, KeyError, TypeError, ValueError):
-            answers = []
-        if not answers:
-            raise CflError(
-                f"{self.address} did not answer as a chat server does. Does it end in /v1?"
-            )
-        return answers
+    def ask(
+        self, messages: Sequence[Any], options: Mapping[str, Any], stop: threading.Event
+    ) -> list[Answer]:
+        """Send one chat with these options, and give at least one answer and at most `n`.
 
-    def _failure(self, error: Exception) -> CflError:
-        status, said = getattr(error, "status_code", None), str(error)
-        said = first_line(Exception(said.replace(self._key, "KEY") if self._key else said))[:300]
-        remedy = "Run the command again: the answers so far are kept."
-        if status in (401, 403):
-            # Servers quote parts of the key.
-            said, remedy = f"status {status}", "Check OPENAI_API_KEY."
-        elif status == 404 or (status or 0) // 100 == 3:
-            remedy = "Check --model, and that the address ends in /v1."
-        elif status in (400, 422):
-            remedy = "Check --model and the other options."
-        elif status == 429:
-            remedy = f"Lower --concurrency, or wait. {remedy}"
-        kind = CflError if status in (400, 413, 422) else Outage
-        return kind(f"The request to {self.address} failed: {said.rstrip('.')}. {remedy}")
+        It gives none if `stop` is set while it waits to try again.
+        """
+        wanted, renamed, retries = options.get("n", 1), dict(self._renamed), 0
+        while True:
+            outcome, asked_wait = self._send(messages, _renamed(options, renamed))
+            if not isinstance(outcome, Failure):
+                self._remember(renamed, options)
+                return outcome[:wanted]
+            if outcome.kind is Kind.REFUSED_SOURCE:
+                return [Answer(cause=outcome.advice)] * wanted
+            if outcome.kind is Kind.REFUSED_PARAMETER:
+                renamed |= outcome.renamed
+                continue
+            wait = asked_wait or _own_wait(retries)
+            retries += 1
+            is_over = retries > (RETRIES if self._timeout is None else 1)
+            if (
+                outcome.kind is Kind.LASTING
+                or is_over
+                or wait > (self._timeout or MAX_WAIT_SECONDS)
+            ):
+                raise self._error(outcome)
+            if stop.wait(wait):
+                return []
+
+    def _send(
+        self, messages: Sequence[Any], sent: Mapping[str, Any]
+    ) -> tuple[list[Answer] | Failure, float | None]:
+        """Make one call. Also give the seconds for which the server asks to be left alone."""
+        if self._ledger:
+            self._ledger.count_call()
+        try:
+            reply = self._chat.create(model=self.model, messages=messages, extra_body=sent)
+            response = reply.http_response
+        except self._openai.APIStatusError as error:
+            response = error.response
+        except self._openai.APIConnectionError as error:
+            return Failure(Kind.PASSING, RERUN, first_line(error)), None
+        except (self._openai.OpenAIError, ValueError) as error:
+            return Failure(Kind.LASTING, "Check the options.", first_line(error)), None
+        body = response.text
+        with suppress(ValueError, RecursionError):
+            body = json.loads(response.content)
+        if response.status_code < 300:
+            outcome = self._completion(body, sent, messages[-1]["content"])
+        else:
+            outcome = failure_of(response.status_code, body, sent)
+        return outcome, _asked_wait(response) if isinstance(outcome, Failure) else None
+
+    def _completion(self, body: Any, sent: Mapping[str, Any], text: str) -> list[Answer] | Failure:
+        """A status of 200 may hold an error too."""
+        if isinstance(body, str) and body.lstrip()[:1] in ("", "{"):
+            return Failure(Kind.PASSING, RERUN, "its answer broke off")
+        with suppress(AttributeError, IndexError, KeyError, TypeError):
+            if (body[0] if isinstance(body, list) else body).get("error"):
+                return failure_of(200, body, sent)
+            choices = body["choices"] or []
+            finished = [one for one in choices if not is_broken_off(one, body.get("usage"))]
+            if finished:
+                return [answer_of(choice, text) for choice in finished]
+            if choices and choices[0].get("error"):
+                return failure_of(200, choices[0], sent)
+            if '"filtered": true' in json.dumps(body):
+                return Failure(Kind.REFUSED_SOURCE, MODERATED)
+            return Failure(Kind.PASSING, RERUN, "its answer broke off")
+        raise CflError(f"{self.address} did not answer as a chat server does. Does it end in /v1?")
+
+    def _remember(self, renamed: dict[str, str | None], options: Mapping[str, Any]) -> None:
+        if "temperature" in renamed.keys() - self._renamed.keys() and options["temperature"] != 1:
+            warn("The server refuses this --temperature, so it samples at its own.")
+        self._renamed = self._renamed | renamed
+
+    def _error(self, failure: Failure) -> CflError:
+        said = failure.said.replace(self._key, "KEY") if self._key else failure.said
+        said = first_line(Exception(said)).rstrip(".")
+        kind = CflError if failure.status in BAD_REQUESTS else Outage
+        return kind(f"The request to {self.address} failed: {said}. {failure.advice}")
 
 
 def _renamed(options: Mapping[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:
@@ -106,23 +150,19 @@ def _renamed(options: Mapping[str, Any], names: Mapping[str, str | None]) -> dic
     return {name: value for name, value in renamed.items() if name}
 
 
-def _plainer(sent: Mapping[str, Any], complaint: str) -> dict[str, str | None]:
-    """One change to a request that the server may take."""
-    if "max_tokens" in sent and "max_completion_tokens" in complaint:
-        return {"max_tokens": "max_completion_tokens"}
-    named = [name for name in OPTIONAL if name in sent and re.search(rf"\b{name}\b", complaint)]
-    if named:
-        return {named[0]: None}
-    # A server that gives one answer a request does not always say so by that name.
-    return {"n": None} if sent.get("n", 1) > 1 else {}
+def _own_wait(retries: int) -> float:
+    return min(FIRST_WAIT_SECONDS * 2**retries, MAX_OWN_WAIT_SECONDS) * random.uniform(0.75, 1)
 
 
-def _answer(choice: Mapping[str, Any]) -> Answer:
-    ending = choice.get("finish_reason")
-    if ending == "content_filter" or choice["message"].get("refusal"):
-        return Answer()
-    steps = [float(step["logprob"]) for step in (choice.get("logprobs") or {}).get("content") or ()]
-    total = sum(steps) if steps and math.isfinite(sum(steps)) else None
-    # JSON can spell half of a surrogate pair, which no file can store.
-    text = (choice["message"].get("content") or "").strip().encode(errors="replace").decode()
-    return Answer(text, ending == "length", total, len(steps))
+def _asked_wait(response: Any) -> float | None:
+    headers, seconds = response.headers, 0.0
+    with suppress(ValueError, OverflowError):
+        if "retry-after-ms" in headers:
+            seconds = float(headers["retry-after-ms"]) / 1000
+        elif "retry-after" in headers and ":" in headers["retry-after"]:
+            seconds = parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+        elif "retry-after" in headers:
+            seconds = float(headers["retry-after"])
+        elif delay := RETRY_DELAY.search(response.text):
+            seconds = float(delay[1])
+    return seconds if seconds > 0 else None

@@ -1,30 +1,29 @@
 """A chat server as a decoder. Its samples are the candidates."""
 
-import json
 import math
-import threading
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import astuple, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from cfl.errors import warn
+from cfl.errors import CflError, warn
 from cfl.policies.backends.server.addresses import check_remembered, checked_address
-from cfl.policies.backends.server.client import Answer, Client
+from cfl.policies.backends.server.answers import Answer
+from cfl.policies.backends.server.client import Client
+from cfl.policies.backends.server.failures import ONLY_THOUGHTS, TOO_LONG
+from cfl.policies.backends.server.sampler import Sampler
+from cfl.policies.calls import CURRENT_LEDGER, CallLedger
 from cfl.policies.decoder import BaseDecoder
-from cfl.policies.prompts import SERVING, Decoding, prompts_for, refuse_options
+from cfl.policies.prompts import Decoding, prompts_for, refuse_options
 from cfl.records import Candidate, Input, Prompt
 from cfl.runtime.devices import summing_device
-from cfl.runtime.progress import tracked
-from cfl.storage.caches import Cache
+from cfl.runtime.progress import chunks
 from cfl.storage.formats import digest
-from cfl.texts import canonical
+from cfl.texts import canonical, counted
 
-ANSWER_CACHE = "answers.sqlite"
-MAX_CACHED_SOURCES = 50_000_000
+COUNTED_AT_ONCE = 2048
 CONCURRENCY = 8
 CONCURRENCY_WHEN_SERVING = 64
 NOT_FOR_SERVERS = ("source_language", "target_language", "engine", "unk")
@@ -47,10 +46,12 @@ class ServerDecoder(BaseDecoder):
         self._concurrency: int | None = None
         self._client: Client | None = None
         self._timeout: float | None = None
+        self._ledger: CallLedger | None = None
+        self._has_answered = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker makes a client of its own, with the key in its own environment."""
-        return vars(self) | {"_client": None}
+        return vars(self) | {"_client": None, "_ledger": None}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -66,9 +67,9 @@ class ServerDecoder(BaseDecoder):
             self.address, self._was_typed = checked_address(options["server"]), True
         self.model, self._client = options.get("model", self.model), None
         self._concurrency = options.get("concurrency", self._concurrency)
-        self.decoding = replace(
-            self.decoding, **{k: v for k, v in options.items() if k not in SERVING}
-        )
+        self._ledger = CURRENT_LEDGER.get()
+        own = {name: value for name, value in options.items() if name in vars(self.decoding)}
+        self.decoding = replace(self.decoding, **own)
 
     @property
     def parallel_calls(self) -> int:
@@ -91,81 +92,75 @@ class ServerDecoder(BaseDecoder):
 
     def candidates(self, inputs: Sequence[Input]) -> list[list[Candidate]]:
         filled = [item for item in inputs if item.text.strip()]
-        prompts = prompts_for(filled, self.decoding, self.prompters)
-        answers = self._answers(dict(zip(prompts, (item.text for item in filled), strict=True)))
-        written = [[a for a in samples if a.text] for samples in answers.values()]
-        if refused := written.count([]):
-            warn(
-                f"The server refused {refused:,} sources or said nothing. Their outputs are empty."
-            )
-        if cut := sum(all(a.is_cut for a in samples) for samples in written if samples):
-            limit = self.decoding.max_length
-            warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
-        by_prompt = dict(zip(answers, map(_listed, written), strict=True))
+        prompts = self._prompts(filled)
+        sources = dict(zip(prompts, (item.text for item in filled), strict=True))
+        answers = self._sampler().answers(
+            sources, self._connected, self._concurrency or CONCURRENCY
+        )
+        self._report_failures(answers, sources)
+        by_prompt = dict(zip(answers, map(_listed, answers.values()), strict=True))
         lists = (by_prompt[prompt] for prompt in prompts)
         return [next(lists) if item.text.strip() else _listed([]) for item in inputs]
 
-    def _options(self) -> dict[str, Any]:
+    def expect(self, inputs: Iterable[Input]) -> None:
+        if self._ledger is None:
+            return
+        sampler, lacking = self._sampler(), dict[str, int]()
+        for block in chunks((item for item in inputs if item.text.strip()), COUNTED_AT_ONCE):
+            lacking |= sampler.lacking(sampler.known(self._prompts(block)))
+        self._ledger.announce(self.address, lacking)
+
+    def _prompts(self, inputs: Sequence[Input]) -> Sequence[Prompt]:
+        return prompts_for(inputs, self.decoding, self.prompters, is_chat=True)
+
+    def _sampler(self) -> Sampler:
         decoding = self.decoding
         options: dict[str, Any] = {"temperature": decoding.temperature, "logprobs": True}
-        options["max_tokens"] = decoding.max_length
+        fields = decoding.request_fields or {}
+        if "max_completion_tokens" not in fields:
+            options["max_tokens"] = decoding.max_length
         if decoding.chat_arguments:
             options["chat_template_kwargs"] = decoding.chat_arguments
-        return options
+        options |= fields
+        return Sampler(self.address, self.model, options, decoding.candidates, self._ledger)
 
-    def _answers(self, prompts: Mapping[Prompt, str]) -> dict[Prompt, list[Answer]]:
-        """Answers cost money, so each is stored as it comes, and none is asked for twice.
-
-        Each prompt comes with its source.
-        """
-        cache = Cache(ANSWER_CACHE, MAX_CACHED_SOURCES)
-        wanted = self.decoding.candidates
-        options = self._options()
-        keys = {p: digest([self.address, self.model, p.messages, options]) for p in prompts}
-        stored = cache.get(keys.values())
-        answers = {
-            prompt: [Answer(*fields) for fields in json.loads(stored.get(key, "[]"))][:wanted]
-            for prompt, key in keys.items()
-        }
-        lacking = [prompt for prompt in prompts if len(answers[prompt]) < wanted]
-        if not lacking:
-            return answers
-        client, stop = self._connected(), threading.Event()
-
-        def complete(prompt: Prompt) -> None:
-            # A server that ignores n is asked again for the rest.
-            known = answers[prompt]
-            while len(known) < wanted and not stop.is_set():
-                seed = int(keys[prompt][:7], 16) + len(known)
-                try:
-                    known += client.ask(
-                        prompt.messages, options | {"n": wanted - len(known), "seed": seed}
-                    )
-                except Exception:
-                    stop.set()
-                    raise
-                value = json.dumps(list(map(astuple, known))).encode()
-                cache.put({keys[prompt]: value}, {keys[prompt]: prompts[prompt]})
-
-        with ThreadPoolExecutor(self._concurrency or CONCURRENCY) as pool:
-            try:
-                jobs = [pool.submit(complete, prompt) for prompt in lacking]
-                for job in tracked(as_completed(jobs), "asking the server", len(jobs), "line"):
-                    job.result()
-            finally:
-                stop.set()
-        return answers
+    def _report_failures(
+        self, answers: Mapping[Prompt, Sequence[Answer]], sources: Mapping[Prompt, str]
+    ) -> None:
+        """A source without an answer fails alone, unless the fault must lie with the options."""
+        failed: dict[str | None, list[str]] = {}
+        cut = 0
+        for prompt, samples in answers.items():
+            if not any(answer.text for answer in samples):
+                failed.setdefault(samples[0].cause, []).append(sources[prompt])
+            else:
+                self._has_answered = True
+                cut += not any(answer.is_whole for answer in samples)
+        for cause, texts in failed.items():
+            if self._timeout is not None:
+                raise CflError(f"This source gets no answer: {cause}.")
+            if cause in (TOO_LONG, ONLY_THOUGHTS) and len(texts) > 1 and not self._has_answered:
+                remedy = "Lower it, or shorten the prompt" if cause == TOO_LONG else "Raise it"
+                raise CflError(f"No source gets an answer: {cause}. {remedy}.")
+            warn(
+                f"The output is empty for {counted(len(texts), 'source')}, such as "
+                f"{texts[0][:40]!r}: {cause}."
+            )
+        if cut:
+            limit = self.decoding.max_length
+            warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
 
     def _connected(self) -> Client:
         if not self._was_typed:
             check_remembered(self.address)
-        self._client = self._client or Client(self.address, self.model, self._timeout)
+        self._client = self._client or Client(self.address, self.model, self._timeout, self._ledger)
         return self._client
 
 
 def _listed(answers: Sequence[Answer]) -> list[Candidate]:
     """Each text once, best first: by its mean log-probability, or else by how often it came."""
-    answers = [answer for answer in answers if not answer.is_cut] or answers
+    written = [answer for answer in answers if answer.text]
+    answers = [answer for answer in written if answer.is_whole] or written
     if not answers:
         return [Candidate("")]
     votes = Counter(canonical(answer.text) for answer in answers)

@@ -1,0 +1,1 @@
+"""The one reader of chat messages, for imports and for servers' answers."""
