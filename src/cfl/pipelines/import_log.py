@@ -25,6 +25,7 @@ from cfl.reports.advice import command, command_after_logging
 from cfl.reports.commands.import_log import ImportResult
 from cfl.settings.logs import ImportSettings
 from cfl.storage.formats import REVIEW_FILE
+from cfl.texts import counted
 
 ROLES = ["x", "y", "reward", "rater", "system", "shown", "score"]
 ROLES += [role for kind in STORED_KINDS for role in kind.roles]
@@ -48,6 +49,10 @@ def import_log(settings: ImportSettings) -> ImportResult:
                 incoming.gather_candidates()
             job = settings.job("import", *incoming.checksums)
             counts = commit_import(writer, incoming, settings.repeats, job)
+    for role, count in incoming.empty_counts.items():
+        warn(
+            f"--{role} is empty in {counted(count, 'row')}, first in {incoming.first_empty[role]}."
+        )
     if unknown := counts.unknown_ids:
         warn(f"{unknown:,} rows of feedback have an id that the log lacks, and were left out.")
     return _result(Log(settings.out), incoming, counts, preset.left_out if preset else 0)

@@ -308,7 +308,12 @@ ESA_ROW |= {"annotator": "ann", "system": "A", "doc_id": "d"}
 PEARMUT = {"user_id": "ann", "item_i": 0, "item": [{"src": "Open", "tgt": {"A": "🎉 Akte"}}]}
 PEARMUT_SPANS = [ERRORS[0], {"start_i": 7, "end_i": 7, "severity": "Major"}]
 ESA = {
-    "flat.csv": [ESA_ROW | {"esa_score": 10}, ESA_ROW, ESA_ROW | {"doc_id": "d#bad4"}],
+    "flat.csv": [
+        {"esa_score": "%"},
+        ESA_ROW | {"esa_score": 10},
+        ESA_ROW,
+        ESA_ROW | {"doc_id": "d#bad4"},
+    ],
     "wmt.jsonl": [
         {
             "doc_id": "d_#_0",

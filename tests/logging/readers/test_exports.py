@@ -64,7 +64,9 @@ def test_a_workbook_with_a_cover_sheet_and_a_total(run):
 
 
 def test_an_empty_output_in_the_last_row_is_no_total(run):
-    run("import", write_lines(Path("a.csv"), ["source,output,rating", "Hi,,0"]), **ROLES, out="log")
+    write_lines(Path("a.csv"), ["source,output,rating", "Hi,,0"])
+    said = run("import", "a.csv", **ROLES, out="log").stderr
+    assert "--y is empty in 1 row, first in a.csv, line 2" in said
     assert stored(["x", "y", "reward"]) == [("Hi", "", 0)]
 
 

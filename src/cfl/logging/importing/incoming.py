@@ -1,6 +1,7 @@
 """Reading and checking every row of the user's files, before anything is written."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -51,6 +52,8 @@ class IncomingRows:
         self.time = time.time_ns() // 1000
         self.checksums: list[str] = []
         self.read_count = self.filtered_out = self.forgotten = 0
+        self.empty_counts, self.first_empty = Counter[str](), dict[str, str]()
+        """By role: how many texts are empty, and where the first stands."""
         self._forgotten_ids = ForgottenIds(log) if log else None
         self._files: list[str] = []
         """How a message starts that names a row of each file, such as "a.csv, line"."""
@@ -81,6 +84,7 @@ class IncomingRows:
                 for read_count, table in in_threads(convert, blocks_of(file, layout, path)):
                     self.read_count += read_count
                     self.filtered_out += read_count - len(table)
+                    self._note_empty_texts(table)
                     table = self._without_forgotten(table)
                     for column in self.kept:
                         texts = table[KEPT_PREFIX + column.name].combine_chunks()
@@ -127,6 +131,17 @@ class IncomingRows:
             checksum = self.checksums[-1][:16]
             columns["id"] = pc.binary_join_element_wise(checksum, lines.cast(pa.string()), "-")
         return read_count, pa.table(columns)
+
+    def _note_empty_texts(self, table: pa.Table) -> None:
+        """An engine may well write nothing, but an export may also have lost the text."""
+        # Of a request's candidates, one row alone need have the source.
+        roles = self.layout.roles
+        for role in ["y"] if "shown" in roles else ["x", "y"]:
+            if role in roles:
+                lines = table["line"].filter(pc.equal(pc.binary_length(table[role]), 0))
+                if len(lines):
+                    self.first_empty.setdefault(role, f"{self._files[-1]} {lines[0]}")
+                    self.empty_counts[role] += len(lines)
 
     def _without_forgotten(self, table: pa.Table) -> pa.Table:
         if self._forgotten_ids is None:

@@ -4,7 +4,16 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from cfl.logging.presets.protocol import BadRecord, Export, Offer, Record, Row, nested, objects_in
+from cfl.logging.presets.protocol import (
+    BadRecord,
+    Export,
+    LeftOut,
+    Offer,
+    Record,
+    Row,
+    nested,
+    objects_in,
+)
 
 LIKELY_COLUMNS = ("source", "src", "output", "tgt", "score", "esa_score", "errors", "esa_spans")
 # The names that the tools give each column.
@@ -38,7 +47,7 @@ NO_TEXTS = (
 )
 
 
-def rows(export: Export) -> Iterator[Row]:
+def rows(export: Export) -> Iterator[Row | LeftOut]:
     """Give a row for each output and rater. Where a rater went back to one, the last counts."""
     latest: dict[Any, Row] = {}
     for record in export.records:
@@ -53,6 +62,9 @@ def rows(export: Export) -> Iterator[Row]:
                 if role not in export.given and not flat.has(*NAMES[name]):
                     raise BadRecord(record.place, NO_TEXTS)
                 own[name] = "" if own[name] is None else own[name]
+            if not (own["source"] or own["output"] or export.given.keys() & {"x", "y"}):
+                yield LeftOut(record.place, "it has no texts")
+                continue
             is_real = str(flat.get("item_type") or "TGT").upper() == "TGT"
             if not is_real or any(
                 NOT_REAL.search(str(own[n])) for n in ("system", "doc", "segment")
