@@ -1,6 +1,7 @@
 """Line-aligned text files."""
 
 import hashlib
+import lzma
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -47,6 +48,18 @@ def open_text(path: Location, encoding: str = "utf-8-sig", newline: str = "\n") 
         name = encoding.removesuffix("-sig").upper()
         raise WrongEncoding(f"{path} is not {name} text ({error}). Save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
+        raise CflError(f"{path} cannot be read: {first_line(error)}") from None
+
+
+def read_bytes(path: Location) -> bytes:
+    """Return the whole content of a plain or compressed file, or raise a message."""
+    compression = infer_compression(without_secrets(os.fspath(path)))
+    try:
+        with fsspec.open(os.fspath(path), "rb", compression=compression, expand=False) as stream:
+            return bytes(stream.read())
+    except FileNotFoundError:
+        raise CflError(f"{path}: no such file.") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise CflError(f"{path} cannot be read: {first_line(error)}") from None
 
 

@@ -1,0 +1,1 @@
+"""Translators' files: segments that can be read, and written back with new targets."""
