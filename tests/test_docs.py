@@ -18,6 +18,7 @@ from typing import get_args, get_type_hints
 
 import pandas as pd
 import pytest
+from support.documents import po, unit, write, xliff_1
 from support.toy import write_lines
 
 import cfl
@@ -391,3 +392,22 @@ def test_the_import_lines_for_other_tools_run(run):
         else:
             assert log[["x", "y", "reward"]].to_numpy().tolist() == [["Hi", "Salut", 1]]
         shutil.rmtree("log")
+
+
+def test_the_examples_of_translators_files_run(run):
+    proposal = '<alt-trans origin="MT"><target>Minet</target></alt-trans>'
+    units = unit("Cat", f"<target>Chat</target>{proposal}") + unit("Dog", "<target>Chien</target>")
+    write("job.xlf", xliff_1(units + unit("Bird", '<target state="new">Oiseau</target>')))
+    page = (ROOT / "docs/documents.md").read_text()
+    importing, filling, choosing = commands(page)
+    imported = run(*importing)
+
+    body = 'msgid "Cat"\nmsgstr "{}"\n\nmsgid "Dog"\nmsgstr "{}"\n'
+    for name, targets in {"shop": ("", ""), "alpha": ("a", "b"), "beta": ("c", "d")}.items():
+        write(f"{name}.po", po(body.format(*targets)))
+    lines = write("a.txt", "a\nb\n")
+    engines = ["--system", "alpha=a.txt", "--system", "beta=a.txt"]
+    run("log", *engines, source=lines, reference=lines, out="model")
+    run(*choosing)
+    filled = run(*filling, "--system", "alpha=alpha.po")
+    assert_as_documented(blocks(page, "text"), [imported.stderr + imported.stdout, filled.stdout])

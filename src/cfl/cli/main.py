@@ -86,6 +86,7 @@ class _Command(click.Command):
         return super().parse_args(ctx, args)
 
     def _run(self, as_json: bool, exit_code: bool = False, **values: Any) -> None:
+        from cfl.reports.commands.translate import WrittenOutputs
         from cfl.reports.result import Result, json_values
 
         result = self._call(values)
@@ -95,6 +96,8 @@ class _Command(click.Command):
             lines = [json.dumps(json_values(result), indent=1, allow_nan=False)]
         elif isinstance(result, Result):
             lines = ["\n\n".join(result.sections())]
+        elif isinstance(result, WrittenOutputs):
+            lines = [printable(result.summary)]
         else:
             # Translations are the user's data, so only a terminal gets them escaped.
             lines = list(map(printable, result)) if sys.stdout.isatty() else result

@@ -11,6 +11,8 @@ from cfl.storage.text_files import read_bytes
 
 Element = Any
 """An element of lxml, which has no type stubs."""
+XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+XML_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 
 
 def parse_xml(path: Location, content: bytes | None = None) -> etree._ElementTree:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
+from cfl.documents.registry import refuse_document
 from cfl.errors import CflError
 from cfl.logging.current import open_log
 from cfl.logging.nbest import read_nbest, without_marks
@@ -29,9 +30,8 @@ class Corpus:
             raise CflError("Give the sources with --source FILE.")
         if self.systems and self.nbest is not None:
             raise CflError("Give the candidates with --system or with --nbest, not both.")
-        files = self._files_by_engine
-        if len(files) < len(self.systems) or not (all(files) and all(files.values())):
-            raise CflError("Each --system takes NAME=FILE, with a name of its own.")
+        for path in (self.source, *self.references, *self._files_by_engine.values()):
+            refuse_document(path)
 
     @property
     def has_lists(self) -> bool:
@@ -45,14 +45,7 @@ class Corpus:
 
     @property
     def _files_by_engine(self) -> dict[str, Location]:
-        files: dict[str, Location] = {}
-        for system in self.systems:
-            if isinstance(system, str):
-                name, _, path = system.partition("=")
-                files[name] = path
-            else:
-                files[system[0]] = system[1]
-        return files
+        return files_by_engine(self.systems)
 
     def __iter__(self) -> Iterator[tuple[Input, Reference]]:
         """Yield each input with its reference, which is empty where there is no such file."""
@@ -108,6 +101,20 @@ class Corpus:
         """Hash the files' content, which tells a rerun from a run on changed files."""
         paths = [self.source, *self.references, self.nbest, *self._files_by_engine.values()]
         return digest([_content_hash(path) if path else path for path in paths])
+
+
+def files_by_engine(systems: Sequence[str | tuple[str, Location]]) -> dict[str, Location]:
+    """Return each engine's file by its name, from the values of `--system NAME=FILE`."""
+    files: dict[str, Location] = {}
+    for system in systems:
+        if isinstance(system, str):
+            name, _, path = system.partition("=")
+            files[name] = path
+        else:
+            files[system[0]] = system[1]
+    if len(files) < len(systems) or not (all(files) and all(files.values())):
+        raise CflError("Each --system takes NAME=FILE, with a name of its own.")
+    return files
 
 
 def _content_hash(path: Location) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from cfl.checks import checks_arguments
+from cfl.documents.registry import BILINGUAL_FORMATS, document_format
 from cfl.errors import CflError, warn
 from cfl.logging.cells import RewardScale
 from cfl.logging.conditions import Condition
@@ -63,7 +64,13 @@ def _preset_name(settings: ImportSettings) -> str | None:
     if name and name not in (*READERS, *PRESETS):
         known = ", ".join([*READERS, *PRESETS])
         raise CflError(f"--format must be one of {known}, not {settings.format!r}.")
-    return name if name in PRESETS else None
+    if name:
+        return name if name in PRESETS else None
+    formats = [document_format(path) for path in cast(Sequence[Location], settings.files)]
+    bilingual = [format for format in formats if format in BILINGUAL_FORMATS]
+    if bilingual and len(bilingual) < len(formats):
+        raise CflError("XLIFF, TMX and PO have no columns to name. Import the other files apart.")
+    return bilingual[0] if bilingual else None
 
 
 def _with_preset(
@@ -72,6 +79,12 @@ def _with_preset(
     """Run any preset, and let it fill in the options that the user left out."""
     if (name := _preset_name(settings)) is None:
         return settings, None
+    if name in BILINGUAL_FORMATS:
+        for flag in settings.changed_flags("delimiter", "quoting", "encoding"):
+            raise CflError(f"{flag} has no effect on XLIFF, TMX and PO. Leave it out.")
+        if not settings.changed_flags("repeats"):
+            # A later version of a file has the translator's last word.
+            settings = replace(settings, repeats="last")
     given = {role: getattr(settings, role) for role in (*ROLES, "id") if getattr(settings, role)}
     files = cast(Sequence[Location], settings.files)
     preset = PresetRows(name, files, _dialect(settings), given, log)

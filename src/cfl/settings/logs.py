@@ -120,7 +120,7 @@ class FileFormatFields(Settings):
     format: str | None = option(
         None,
         "A tool's export, which needs no columns named: open-webui, langfuse, label-studio, mqm "
-        "or esa. Or csv, jsonl, parquet or xlsx, where the file's suffix does not say.",
+        "or esa. Or csv, jsonl, parquet, xlsx, xliff, tmx or po, where the suffix does not say.",
     )
     delimiter: str | None = option(None, "One character, or tab; by default found from the header.")
     quoting: bool | None = option(None, "Whether double quotes enclose fields, or are plain text.")
@@ -147,7 +147,7 @@ class ImportSettings(
     HEADING = Heading.INPUT
     files: Location | Sequence[Location] = path(
         REQUIRED,
-        "CSV, TSV, JSON, Parquet or a workbook.",
+        "CSV, TSV, JSON, Parquet, a workbook, XLIFF, TMX or PO.",
         "FILE...",
         many=True,
         positional=True,

@@ -12,7 +12,6 @@ from cfl.settings.fields import REQUIRED, Chance, Heading, Natural, Positive, op
 from cfl.settings.shared import (
     NBEST_HELP,
     POLICY_HELP,
-    SOURCE_HELP,
     DecodingFields,
     EngineOutputFields,
     OutputFields,
@@ -21,12 +20,17 @@ from cfl.settings.shared import (
 
 
 class TranslateSettings(EngineOutputFields, PrecisionFields, DecodingFields):
-    """Print a policy's best output for each line of a file."""
+    """Give a policy's best output for each line of a file, or fill a document's targets."""
 
-    EVERYDAY = ("policy", "source", "nbest", "systems")
+    EVERYDAY = ("policy", "source", "nbest", "systems", "out")
     policy: PolicyLike = path(REQUIRED, POLICY_HELP, "POLICY")
-    source: Location | None = path(None, SOURCE_HELP)
+    source: Location | None = path(
+        None, "Source texts, one a line. Or a document: XLIFF, PO or a JSON resource."
+    )
     nbest: Location | None = path(None, NBEST_HELP)
+    out: Location | None = path(
+        None, "A new file for the outputs, which a document needs.", "FILE", affects_result=False
+    )
 
 
 class ServeSettings(DecodingFields):

@@ -14,7 +14,7 @@ from cfl.policies.loading import check_lists_are_given, open_baseline, open_poli
 from cfl.policies.policy import Policy
 from cfl.policies.prompts import PROMPTING
 from cfl.policies.protocols import PolicyLike
-from cfl.records import Input, Location
+from cfl.records import Input, Location, Output
 from cfl.runtime.progress import chunks
 from cfl.storage.formats import digest, is_log
 from cfl.storage.text_files import line_key, single_line
@@ -91,10 +91,15 @@ def _logged_outputs(log: Log, inputs: Sequence[Input]) -> list[str]:
     return [single_line(shown[key] or "") for key in keys]
 
 
+def best_outputs(policy: Policy, inputs: Sequence[Input]) -> list[Output]:
+    """Give the policy's best output for each input, asking it for a block at a time."""
+    policy.expect(inputs)
+    return [y for block in chunks(inputs, BLOCK_ROWS) for y in policy.decide(block).outputs]
+
+
 def best_lines(policy: Policy, inputs: Sequence[Input]) -> list[str]:
     """Give the policy's best output for each input, as the lines of an aligned file."""
-    policy.expect(inputs)
-    best = [y for block in chunks(inputs, BLOCK_ROWS) for y in policy.decide(block).outputs]
+    best = best_outputs(policy, inputs)
     pairs = zip(inputs, best, strict=True)
     warn_of_flaws(policy, ((x.text, y.text, y.token_ids) for x, y in pairs))
     return [single_line(output.text) for output in best]

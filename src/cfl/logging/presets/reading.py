@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any
 
+from cfl.documents.registry import BILINGUAL_FORMATS
 from cfl.errors import CflError, warn
 from cfl.logging.presets.protocol import BadRecord, Export, LeftOut, Offer, Place, Row
 from cfl.logging.presets.records import SPOOLED_BYTES, Records
@@ -23,6 +24,7 @@ PRESETS = {
     "label-studio": "cfl.logging.presets.label_studio",
     "mqm": "cfl.logging.presets.mqm",
     "esa": "cfl.logging.presets.esa",
+    **dict.fromkeys(BILINGUAL_FORMATS, "cfl.logging.presets.translations"),
 }
 FEEDBACK_ROLES = {"reward", "correction", "spans", "chosen"}
 REASONS_SHOWN = 5
@@ -43,7 +45,7 @@ class PresetRows:
     ) -> None:
         """`given` has the column of each role that the user named."""
         preset = resolve_name(PRESETS[name])
-        self._given, self._records = given, Records(paths, preset, dialect)
+        self._given, self._records = given, Records(paths, name, preset, dialect)
         self._rows: dict[int, Spool[tuple[int, Any]]] = defaultdict(lambda: Spool(SPOOLED_BYTES))
         self._offers: dict[Offer, None] = {}
         self._columns: dict[str, None] = {}

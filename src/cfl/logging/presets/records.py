@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from cfl.documents.registry import BILINGUAL_FORMATS, document_format
 from cfl.logging.columnwise import as_list
 from cfl.logging.presets.protocol import Place, Preset, Record, objects_in
+from cfl.logging.presets.translations import segment_records
 from cfl.logging.readers import delimited, json_objects
 from cfl.logging.readers.columns import count_named
 from cfl.logging.readers.json_objects import NumberedObjects
@@ -20,11 +22,17 @@ SPOOLED_BYTES = 16 << 20
 class Records:
     """Each file is read once. Its records wait in a temporary file."""
 
-    def __init__(self, paths: Sequence[Location], preset: Preset, dialect: Dialect) -> None:
+    def __init__(
+        self, paths: Sequence[Location], format: str, preset: Preset, dialect: Dialect
+    ) -> None:
+        """`format` is the name of the `preset`."""
         self.paths, self.units = paths, list[str]()
         self._records: Spool[tuple[Place, dict[str, Any]]] = Spool(SPOOLED_BYTES)
         for file, path in enumerate(paths):
-            numbered, unit = _read(path, preset, dialect)
+            if format in BILINGUAL_FORMATS:
+                numbered, unit = _read_segments(path, format)
+            else:
+                numbered, unit = _read(path, preset, dialect)
             self.units.append(unit)
             for number, fields in numbered:
                 for record in _unwrapped(fields):
@@ -36,6 +44,14 @@ class Records:
     def describe(self, place: Place) -> str:
         """Say where a record stands, as in "a.json, item 3"."""
         return f"{self.paths[place.file]}, {self.units[place.file]} {place.number}"
+
+
+def _read_segments(path: Location, format: str) -> tuple[NumberedObjects, str]:
+    """One import may have documents of several formats, so a known suffix comes first."""
+    by_suffix = document_format(path)
+    if by_suffix in BILINGUAL_FORMATS:
+        format = str(by_suffix)
+    return enumerate(segment_records(path, format), 1), "segment"
 
 
 def _read(path: Location, preset: Preset, dialect: Dialect) -> tuple[NumberedObjects, str]:

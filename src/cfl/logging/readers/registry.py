@@ -3,6 +3,7 @@
 import os
 from pkgutil import resolve_name
 
+from cfl.documents.registry import COMPRESSIONS
 from cfl.errors import without_secrets
 from cfl.logging.readers.protocol import FileReader
 from cfl.records import Location
@@ -15,7 +16,6 @@ READERS = {
     "parquet": "cfl.logging.readers.parquet",
     "xlsx": "cfl.logging.readers.workbook",
 }
-COMPRESSIONS = ("gz", "bz2", "xz")
 
 
 def reader_for(path: Location, format: str | None) -> FileReader:
