@@ -74,6 +74,12 @@ def test_plural_forms_are_filled_together_or_not_at_all(output):
         assert fill("a.po", po(PLURAL), {"%d files": output}) == po(PLURAL)
 
 
+def test_forms_that_disagree_on_a_final_line_break_stay_unfilled():
+    text = po(PLURAL.replace("%d files", "%d files\\n"))
+    with pytest.warns(CflWarning, match="line break"):
+        assert fill("a.po", text) == text
+
+
 def test_a_template_is_filled_unless_it_has_plurals():
     template = {"charset": "CHARSET", "plural_forms": "nplurals=INTEGER; plural=EXPRESSION;"}
     filled = fill("a.pot", po('msgid "Tea"\nmsgstr ""\n', **template), {"Tea": "Thé"})
@@ -93,3 +99,5 @@ def test_the_files_encoding_stays():
 def test_a_file_that_was_cut_short_is_refused():
     with pytest.raises(CflError, match=r"a\.po, line 2: this is not PO"):
         segments("a.po", 'msgid "Cat"\nmsgstr "Cha')
+    with pytest.raises(CflError, match="'Cat' has no msgstr"):
+        fill("a.po", po('msgid "Cat"\n'))

@@ -79,7 +79,7 @@ def test_what_translate_refuses(run):
     [
         "log --policy m --source a.po --reference a.fr --out o",
         "compare --policy m --policy n --source a.en --reference a.po",
-        "review --policy m --policy n --source a.po --out o",
+        "review --policy m --baseline n --source a.po --out o",
         "bandit --policy m --source a.po --reference a.fr --out o",
         "train --source a.po --reference a.fr --out o",
         "translate --policy m --source a.en --system a=a.po",

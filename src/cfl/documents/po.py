@@ -29,7 +29,7 @@ ENTRY = re.compile(
     rf"(?P<targets>msgstr(?:\[\d\])?\s*{STRING}(?:\s*(?:msgstr\[\d\]\s*)?{STRING})*+)"
 )
 CHARSET = re.compile(rb'"Content-Type:[^"]*charset=([\w.:-]+)')
-PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]+)")
+PLURAL_FORMS = re.compile(r"nplurals=\s*([1-9])\s*;\s*plural=([^;]+)")
 
 
 class Catalogue(Document):
@@ -85,8 +85,10 @@ class Catalogue(Document):
 
     def check_fillable(self) -> None:
         for entry, forms in self._entries:
-            is_missing = any(form.is_missing for form in forms)
-            if entry.msgid_plural and is_missing and not self._counts_by_form:
+            if not any(form.is_missing for form in forms):
+                continue
+            self._locate(entry)
+            if entry.msgid_plural and not self._counts_by_form:
                 raise CflError(
                     f"{self._path} has plurals to fill, and no valid Plural-Forms header to say "
                     "how many forms the language has. Add it, or make a PO of the template with "
@@ -104,6 +106,8 @@ class Catalogue(Document):
             reasons = [self._fault(entry, form.source, targets[form.key]) for form in new_forms]
             if not all(texts):
                 reasons.append("another of its plural forms has no usable output")
+            elif not _line_breaks_agree([entry.msgid, entry.msgid_plural or entry.msgid, *texts]):
+                reasons.append("its plural forms do not all start and end with a line break")
             if reason := next(filter(None, reasons), None):
                 faults |= {form.key: reason for form in new_forms}
             else:
@@ -122,11 +126,16 @@ class Catalogue(Document):
             return f"its output cannot be written in {self._encoding}, so save the file as UTF-8"
         return None
 
-    def _edits(self, entry: Entry, texts: list[str]) -> Iterator[Edit]:
-        """polib would wrap the whole file anew, so it writes only the new lines."""
+    def _locate(self, entry: Entry) -> re.Match[str]:
+        # polib gives a file's first entry the line 0.
         match = ENTRY.match(self._text, self._line_starts[max(entry.linenum - 1, 0)])
         if match is None:
-            raise CflError(f"{self._path}: the entry {entry.msgid[:60]!r} has no msgstr.")
+            raise CflError(f"{self._path}: the entry {entry.msgid[:60]!r} has no msgstr. Add one.")
+        return match
+
+    def _edits(self, entry: Entry, texts: list[str]) -> Iterator[Edit]:
+        """polib would wrap the whole file anew, so it writes only the new lines."""
+        match = self._locate(entry)
         if entry.msgid_plural:
             written = polib.POEntry(msgstr_plural=dict(enumerate(texts)))
         else:
@@ -166,6 +175,11 @@ def _parse(path: Location, lines: list[str]) -> Any:
             raise CflError(
                 f"{', '.join([str(path), *where])}: this is not PO. Check it with `msgfmt -c`."
             ) from None
+
+
+def _line_breaks_agree(texts: list[str]) -> bool:
+    """gettext refuses an entry in which only some texts start with a line break, or end in one."""
+    return len({(text.startswith("\n"), text.endswith("\n")) for text in texts}) == 1
 
 
 def _counts_by_form(plural_forms: str) -> list[list[int]]:
