@@ -31,9 +31,8 @@ class Phrasebook(Stage):
         turns = [turn for x, y in self.phrases.items() for turn in [("user", x), ("assistant", y)]]
         return [replace(p, earlier_turns=(*p.earlier_turns, *turns)) for p in prompts]
 
-    def propose(self, inputs):
-        known = [self.phrases.get(item.text) for item in inputs]
-        return [[cfl.Candidate(text, -1.0)] if text else [] for text in known]
+    def propose(self, inputs, outputs):
+        return [self.phrases.get(x.text, y) for x, y in zip(inputs, outputs, strict=True)]
 
     def passes(self, lists):
         return np.array(["darn" not in text for text in lists.texts])
@@ -61,7 +60,7 @@ def with_phrasebook(run, monkeypatch):
     def save(log):
         policy = cfl.load_policy(log)
         before = policy.fingerprint()
-        policy.add_stage(Phrasebook({"hello": "salut"}))
+        policy.put_stage(Phrasebook({"hello": "salut"}))
         policy.save(Folder("staged"))
         assert cfl.load_policy("staged").fingerprint() == policy.fingerprint() != before
 

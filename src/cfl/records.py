@@ -75,6 +75,10 @@ class Prompt:
     target_language: str | None = None
     earlier_turns: tuple[Turn, ...] = ()
     """The messages that a chat model gets before this one."""
+    examples: tuple[tuple[str, str], ...] = ()
+    """Sources with their translations. They become earlier turns, once all prompters have run."""
+    instructions: tuple[str, ...] = ()
+    """Lines that then join the system prompt."""
 
     @property
     def messages(self) -> list[dict[str, str]]:
@@ -125,6 +129,9 @@ class Marked:
 
 RATER = "cfl_rater"
 """The key of `Input.context` that says who rated a logged row."""
+
+PROPOSED = "cfl_edit_of"
+"""The feature of a candidate that is an edit of another. Its value is that one's place."""
 
 Reference = str | tuple[str, ...]
 """What an output is scored against: one text, or several."""

@@ -139,7 +139,7 @@ def _parameter(setting: Field[Any], annotation: Any) -> click.Parameter:
         return click.Argument([setting.name], nargs=count, required=True, metavar=details.metavar)
     value_type = alternatives(annotation)[0]
     if value_type is bool:
-        if setting.default is None:
+        if setting.default is not False:
             flag += f"/--no-{flag.removeprefix('--')}"
         return click.Option(
             [flag, setting.name], is_flag=True, default=setting.default, help=details.help

@@ -11,9 +11,10 @@ from cfl.evaluation.study.filters import ServedArm
 from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.evaluation.summaries.edits import Edits, edits_of_target
 from cfl.evaluation.verdicts.assessment import Assessment, VerdictCriteria
-from cfl.evaluation.verdicts.incumbent import Incumbent
+from cfl.evaluation.verdicts.incumbent import AS_LOGGED, Incumbent
 from cfl.evaluation.verdicts.judge import EngineGain, Judge, Judgement, JudgeOptions
 from cfl.evaluation.verdicts.ranking import EngineRank, best_single_engine, rank_engines
+from cfl.evaluation.verdicts.saved_edits import judge_edits
 from cfl.evaluation.weighting.targets import PolicyTarget, Target
 from cfl.feedback.logged_lists import expect_rated_rows
 from cfl.feedback.rated_logs import RatedLogs
@@ -59,6 +60,12 @@ def evaluate_target(
     if isinstance(target, PolicyTarget):
         expect_rated_rows(target.policy, study.logs)
     seen = SeenRows.in_logs(target.trained_on | incumbent.trained_on, study.opened_logs)
+    assessment = None
+    if isinstance(target, PolicyTarget) and not options.by:
+        assessment = judge_edits(study, target.policy, incumbent, seen)
+    if assessment:
+        baseline = incumbent.name if incumbent.is_named_by_user else AS_LOGGED
+        return _evaluation(study, Judgement(assessment), target=target.name, baseline=baseline)
     judge = Judge.for_study(study, model if target.has_outputs else None, seen, options)
     if study.availability and target.engines:
         judge = judge.for_engines()

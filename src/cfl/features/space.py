@@ -98,6 +98,8 @@ class FeatureSpace:
     ) -> Self:
         """Choose the features and their scales from a sample. `fields` sets any other fields."""
         counts = Counter(name for candidate in sample.candidates for name in candidate.features)
+        # What cfl notes of its own proposals says nothing of a decoder.
+        counts = Counter({name: n for name, n in counts.items() if not name.startswith("cfl_")})
         common = counts.most_common(MAX_DENSE_DECODER_FEATURES if uses_lists else 0)
         decoder = sorted(name for name, count in common if 2 * count >= len(sample))
         length = float(sample.outputs.lengths.mean())

@@ -23,6 +23,9 @@ COPIED = 0.8
 SHORT_WORDS = 3
 # A rewrite whose text is given for this many different sources is spam.
 SPAM_SOURCES = 3
+# But a short one that is given again for like texts is a term, however little it has of them.
+TERM_WORDS, COMPARED_USES, ALIKE = 4, 10, 0.4
+ABBREVIATION = 5
 # A text is foreign if more of its trigrams are new than an output's are, by this share and this
 # number. Without the outputs' own share or the number, a small log loses real corrections.
 NEW_SHARE = 0.2
@@ -49,14 +52,22 @@ class CorrectionScreen:
         self._is_translation = np.median(overlaps) < CLOSE
 
         sources: dict[int, set[int]] = defaultdict(set)
-        for (source, _), correction in corrections:
-            sources[_hash(correction)].add(_hash(source))
+        short_ones: dict[int, list[Texts]] = defaultdict(list)
+        for texts, correction in corrections:
+            key = _hash(correction)
+            sources[key].add(_hash(texts[0]))
+            if len(split_words(correction)) <= TERM_WORDS and len(short_ones[key]) < COMPARED_USES:
+                short_ones[key].append(texts)
         self._repeated = {key for key, seen in sources.items() if len(seen) >= SPAM_SOURCES}
+        self._terms = {key for key, uses in short_ones.items() if _are_alike(uses)}
 
     def check(self, source: str, shown: str, correction: str) -> None:
         """Raise `ImplausibleFeedback`, with its cause, unless this could be a real correction."""
         if LINK.search(correction) and not LINK.search(source + shown):
             raise ImplausibleFeedback(SPAM)
+
+        if _hash(correction) in self._terms:
+            return
 
         trigrams = _trigrams(correction)
         shown_trigrams = _trigrams(shown)
@@ -66,6 +77,13 @@ class CorrectionScreen:
         copies_source = _overlap(trigrams, _trigrams(source)) > max(overlap, COPIED)
         if copies_source and self._is_translation and not is_short:
             raise ImplausibleFeedback(FOREIGN)
+
+        # An abbreviation that is spelled out has nothing of its length or its letters.
+        spells_out = shown.isupper() and len(shown) <= ABBREVIATION and correction[:1].isalpha()
+        if spells_out and len(split_words(correction)) <= len(shown) + 2:
+            if _hash(correction) in self._repeated:
+                raise ImplausibleFeedback(SPAM)
+            return
 
         # The output may have the wrong length itself, so the source says what to expect too.
         expected_lengths = [len(shown), self._length_ratio * len(source)]
@@ -92,6 +110,22 @@ class CorrectionScreen:
         """Return how close a correction comes to outputs that have nothing to do with its own."""
         overlaps = sorted(_overlap(trigrams, other) for other in self._other_outputs)
         return max(overlaps[:-CHANCE_MATCHES], default=0.0)
+
+
+def _are_alike(uses: Sequence[Texts]) -> bool:
+    """Say whether a correction was given again, and always for a like source or output."""
+    if len(uses) < 2:
+        return False
+    sides = [[_trigrams(text) for text in side] for side in zip(*uses, strict=True)]
+    return all(
+        any(
+            _overlap(side[use], side[other]) >= ALIKE
+            for side in sides
+            for other in range(len(uses))
+            if other != use
+        )
+        for use in range(len(uses))
+    )
 
 
 def _trigrams(text: str) -> set[str]:

@@ -10,7 +10,8 @@ from cfl.logging.schema import VERSION, Rows
 from cfl.logging.store import Log
 from cfl.policies.decoder import decoder_description, lists_key
 from cfl.policies.policy import Policy
-from cfl.records import Input
+from cfl.policies.proposals import without_proposal
+from cfl.records import Candidate, Input
 
 
 def usable_rated_rows(policy: Policy, log: Log) -> Iterator[Rows]:
@@ -27,7 +28,8 @@ def expect_rated_rows(policy: Policy, logs: Iterable[Log]) -> None:
 def usable_rows(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Rows]:
     """Yield these blocks of a log, less any lists and token ids that are another decoder's.
 
-    For a router on a log without lists, each output's text becomes the name of its engine.
+    For a router on a log without lists, each output's text becomes the name of its engine. For
+    a memory or a glossary alone, it becomes the list.
     """
     needs_names = policy.router is not None and not log.has_candidates
     if needs_names and not log.manifest.systems:
@@ -35,6 +37,7 @@ def usable_rows(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Ro
             f"{log} does not name its engines, which a router needs. Import the rows into a new "
             "log, with --system."
         )
+    edits_outputs = policy.only_edits
     reader = policy.describe()
     default = _usable_parts(reader, log.manifest.policy)
     by_version: dict[Any, _Usable] = {
@@ -47,6 +50,8 @@ def usable_rows(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Ro
             if not (usable.lists and usable.token_ids):
                 listed = item.candidates if usable.lists else ()
                 item = replace(item, candidates=[replace(c, token_ids=None) for c in listed])
+            if edits_outputs and not item.candidates:
+                item = replace(item, candidates=[Candidate(output.text, system=output.system)])
             if needs_names:
                 output = replace(output, text=output.system or "")
             inputs.append(item)
@@ -62,6 +67,14 @@ def only_reranks(policy: Policy, logs: Iterable[Log]) -> bool:
         for log in logs
         for writer in [log.manifest.policy] + [author.policy for author in log.manifest.authors]
     )
+
+
+def offers_a_choice(log: Log) -> bool:
+    """Say whether a log has several engines, or any list with more than one output."""
+    if len(log.manifest.systems) > 1:
+        return True
+    inputs = (item for rows in log.all_rows() for item in rows.inputs) if log.has_candidates else ()
+    return any(len(without_proposal(item).candidates) > 1 for item in inputs)
 
 
 @dataclass(frozen=True)

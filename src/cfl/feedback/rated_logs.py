@@ -65,7 +65,8 @@ class RatedLogs:
             if not (log.rated or kinds_in(log)):
                 raise CflError(f"{log} has no rated rows. Join its ratings first, with cfl import.")
             check_distinct(log, self.logs[:index])
-        self._as_stored = self.logs
+        self.as_stored = self.logs
+        """Without the ratings that other feedback implies."""
         self.ratings_given = self.rated
         self.implying_kind = None
         if self.rated < MIN_RATINGS and self.screened_feedback:
@@ -82,9 +83,9 @@ class RatedLogs:
     @cached_property
     def screened_feedback(self) -> list[ScreenedFeedback]:
         """One for each kind of feedback that the logs have, besides ratings."""
-        present = {kind.column for log in self._as_stored for kind in kinds_in(log)}
+        present = {kind.column for log in self.as_stored for kind in kinds_in(log)}
         return [
-            ScreenedFeedback(kind(), self._as_stored) for kind in KINDS if kind.column in present
+            ScreenedFeedback(kind(), self.as_stored) for kind in KINDS if kind.column in present
         ]
 
     def _screened_of_kind(self, kind: FeedbackKind) -> ScreenedFeedback:
@@ -110,7 +111,7 @@ class RatedLogs:
         if screened.kind is self.implying_kind:
             implied = cast(list[ImpliedRatings], self.logs)
         else:
-            implied = [ImpliedRatings(log, screened) for log in self._as_stored]
+            implied = [ImpliedRatings(log, screened) for log in self.as_stored]
         if screened.kind.can_judge:
             implied = with_implied_approvals(implied)
         other = self.with_logs(implied)
@@ -145,7 +146,7 @@ class RatedLogs:
     def open_other(self, location: Location) -> "RatedLogs":
         """Open a further log, which must share no rows with these and have their kind of rating."""
         other = RatedLogs(location, self.where)
-        check_distinct(other._as_stored[0], self._as_stored, compares_rows=False)
+        check_distinct(other.as_stored[0], self.as_stored, compares_rows=False)
         if type(other.implying_kind) is not type(self.implying_kind):
             ours = self.implying_kind.name if self.implying_kind else "ratings"
             theirs = other.implying_kind.name if other.implying_kind else "ratings"
@@ -165,14 +166,14 @@ class RatedLogs:
                     "rated in one way, and import them with the same options."
                 )
         both = self.with_logs([*self, *other])
-        both._as_stored = [*self._as_stored, *other._as_stored]
+        both.as_stored = [*self.as_stored, *other.as_stored]
         # The copy has the cached feedback of these logs alone.
         vars(both).pop("screened_feedback", None)
         if self.implying_kind is None:
             return both
         # One screen and one scale must serve all the logs.
         screened = both._screened_of_kind(self.implying_kind)
-        both.logs = [ImpliedRatings(log, screened) for log in both._as_stored]
+        both.logs = [ImpliedRatings(log, screened) for log in both.as_stored]
         both.implying_kind = screened.kind
         return both
 

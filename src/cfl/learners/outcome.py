@@ -12,11 +12,12 @@ from cfl.feedback.rated_logs import RatedLogs
 from cfl.feedback.screened import FeedbackCounts
 from cfl.learners.anchor import AnchorResult
 from cfl.learners.diagnostics import Drift, StartComparison
+from cfl.learners.memory.learner import MemorySummary
 from cfl.logging.scale import Scale
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY
 
-REGRESSION, GRADIENT_STEPS = "regression", "gradient steps"
+REGRESSION, GRADIENT_STEPS, MEMORY = "regression", "gradient steps", "memory"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,7 @@ class FitSummary:
     """What a learner says of its own fit."""
 
     fit: str = ""
-    """REGRESSION or GRADIENT_STEPS."""
+    """REGRESSION, GRADIENT_STEPS, or MEMORY where there was nothing else to fit."""
     estimator: str
     step: int
     """The step that was selected; 0 means the starting policy."""
@@ -62,6 +63,9 @@ class LearnOutcome(FitSummary):
     reason: str
     why_unchanged: str | None = None
     """Why the saved model is the starting policy, if it is."""
+    memory: MemorySummary | None = None
+    why_memory_alone: str | None = None
+    """Why the memory stands in front of the starting policy, and of no better one."""
     dependence_p_value: float | None = None
     """How likely so much evidence would be if the ratings did not depend on the output."""
     baseline: str = ""

@@ -82,5 +82,10 @@ def forgotten_in(log: Log) -> Iterator[ForgottenHashes]:
     return (ForgottenHashes.read(log, file) for file in log.manifest.forgotten)
 
 
+def forgotten_rows(log: Log) -> Hashes:
+    """Give the hashes by which a model would know the rows that the log has forgotten."""
+    return _distinct([hashes_of(()), *(run.rows for run in forgotten_in(log))])
+
+
 def _id_hashes(ids: pa.ChunkedArray) -> Hashes:
     return hashes_of(plain_ids(ids).to_pylist())

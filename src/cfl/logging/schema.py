@@ -17,7 +17,7 @@ from cfl.storage.folds import source_buckets
 from cfl.texts import canonical, field_number, field_text
 
 SYSTEM, EDITOR, TIME, VERSION = "cfl_system", "cfl_editor", "cfl_time", "cfl_model_version"
-REPLACED, TURNS = "cfl_replaced", "cfl_turns"
+CORRECTION, REPLACED, TURNS = "cfl_correction", "cfl_replaced", "cfl_turns"
 MAX_SYSTEMS = 200
 WHOLE_FLOAT = r"^(-?\d+)\.0$"
 TOKEN_IDS = pa.list_(pa.int32())
@@ -56,7 +56,7 @@ SCHEMA = pa.schema(
         (SYSTEM, pa.string()),
         (VERSION, pa.string()),
         (RATER, pa.string()),
-        ("cfl_correction", pa.string()),
+        (CORRECTION, pa.string()),
         ("cfl_spans", pa.list_(SPAN)),
         ("cfl_preferences", pa.list_(PREFERENCE)),
         (EDITOR, pa.string()),

@@ -21,7 +21,7 @@ from cfl.logging.manifest import (
     SideFile,
     read_manifest,
 )
-from cfl.logging.schema import Rows, schema_with
+from cfl.logging.schema import CORRECTION, Rows, schema_with
 from cfl.logging.shards import (
     read_checked_shard,
 )
@@ -103,9 +103,14 @@ class Log:
         return all(shard.candidates for shard in self.manifest.shards)
 
     @property
+    def has_alternatives(self) -> bool:
+        """Whether it has a policy, engines or lists, and so other outputs than those it showed."""
+        return bool(self.manifest.policy or self.manifest.systems or self.has_candidates)
+
+    @property
     def can_start_learning(self) -> bool:
         """Whether `learn` needs no policy beside it."""
-        return bool(self.manifest.policy or self.manifest.systems or self.has_candidates)
+        return self.has_alternatives or CORRECTION in self.manifest.filled
 
     @property
     def running_split(self) -> ABSplit | None:

@@ -26,6 +26,7 @@ from cfl.evaluation.weighting.targets import (
     samples_by_default,
 )
 from cfl.feedback.rated_logs import RatedLogs
+from cfl.logging.glossary_files import add_glossary
 from cfl.logging.store import Log
 from cfl.policies.calls import counts_calls
 from cfl.policies.loading import open_policy
@@ -89,7 +90,7 @@ def _review(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
 
 def _engines(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     """The log's engines, ranked."""
-    if flags := settings.changed_flags(*TARGETS, "target_sources", "mode", "dm", "by"):
+    if flags := settings.changed_flags(*TARGETS, "target_sources", "mode", "dm", "by", "glossary"):
         raise CflError(f"--systems does not go with {flags[0]}.")
     _refuse_decoding_options(settings)
     if not logs.systems:
@@ -145,7 +146,7 @@ def _target(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
         policy=settings.policy,
         outputs=settings.target_outputs,
         baseline=settings.baseline,
-        engines=target.engines,
+        target=target,
     )
     return EvaluateResult(**vars(evaluation), next_command=next_command)
 
@@ -163,6 +164,8 @@ def _check_target_options(settings: EvaluateSettings) -> None:
     has_file = settings.target_outputs or is_outputs_file(settings.baseline)
     if (settings.target_sources and not has_file) or (settings.mode and not settings.policy):
         raise CflError("--target-sources goes with --target-outputs, and --mode with --policy.")
+    if settings.glossary is not None and settings.policy is None:
+        raise CflError("--glossary goes with --policy.")
     if settings.policy is None and settings.baseline is None:
         _refuse_decoding_options(settings)
 
@@ -176,6 +179,7 @@ def _refuse_decoding_options(settings: EvaluateSettings) -> None:
 def _open_target(logs: RatedLogs, settings: EvaluateSettings) -> Target:
     if settings.policy is not None:
         policy = open_policy(settings.policy, settings.device, settings.decoding)
+        add_glossary(policy, settings.glossary, settings.decoding)
         if settings.mode is None:
             return PolicyTarget(policy, samples_by_default(settings.policy, policy), settings.seed)
         return PolicyTarget(policy, settings.mode == "stochastic", settings.seed)

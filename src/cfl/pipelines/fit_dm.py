@@ -40,7 +40,7 @@ def fit_dm(settings: FitDmSettings) -> FitDmResult:
         measured_on = test_logs or logs
         agreements = [agreement(screened, fit.model) for screened in measured_on.screened_feedback]
         other_counts = [screened.counts for screened in logs.screened_feedback]
-        can_learn = logs.newest.can_start_learning
+        can_learn = logs.newest.has_alternatives
         result = FitDmResult(
             out=str(output.folder),
             rated=logs.rated,

@@ -1,9 +1,10 @@
 """`cfl learn`."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
@@ -11,24 +12,34 @@ from cfl.estimators.formula import estimator_for
 from cfl.estimators.names import DETERMINISTIC_TWIN
 from cfl.evaluation.splits.seen_rows import SeenRows, share_of_training_rows
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.verdicts.assessment import BETTER, no_estimate
-from cfl.evaluation.verdicts.incumbent import BaselineOptions, Incumbent, find_incumbent
+from cfl.evaluation.verdicts.assessment import BETTER, CANNOT_TELL, no_estimate
+from cfl.evaluation.verdicts.incumbent import AS_LOGGED, BaselineOptions, Incumbent, find_incumbent
 from cfl.evaluation.verdicts.judge import Judge, Judgement
-from cfl.feedback.logged_lists import expect_rated_rows
+from cfl.evaluation.weighting.targets import PolicyTarget
+from cfl.feedback.corrections import Corrections
+from cfl.feedback.logged_lists import expect_rated_rows, offers_a_choice
 from cfl.feedback.rated_logs import RatedLogs
+from cfl.feedback.remembered import corrections_in
+from cfl.feedback.screened import ScreenedFeedback
 from cfl.learners.anchor import anchor_fingerprint, anchor_sources
 from cfl.learners.engines.choice import EngineChoice
 from cfl.learners.engines.learner import EngineLearner
+from cfl.learners.memory.learner import FittedMemory, MemoryOptions, fit_memory, put_in_front
+from cfl.learners.memory_outcome import LOSES, with_memory
 from cfl.learners.offline.learner import GradientSetup, prepare_gradient_learner
 from cfl.learners.offline.learning_policy import is_judged_by_samples
 from cfl.learners.offline.plan import OfflineOptions
-from cfl.learners.outcome import REGRESSION
+from cfl.learners.outcome import MEMORY, REGRESSION
 from cfl.learners.sequence import Decision, Learner, accept_or_keep, judge_against_incumbent
 from cfl.learners.training import RunOptions, Training, start_training
+from cfl.logging.glossary_files import add_glossary
 from cfl.policies.calls import counts_calls
 from cfl.policies.decoder import decoder_description
+from cfl.policies.gibbs import GibbsRanker
 from cfl.policies.loading import open_policy
 from cfl.policies.policy import Policy
+from cfl.policies.remembering import memory_of
+from cfl.policies.stages import Stage
 from cfl.records import Input
 from cfl.reports.advice import (
     add_ratings_command,
@@ -38,11 +49,13 @@ from cfl.reports.advice import (
     translate_command,
 )
 from cfl.reports.commands.learn import LearnResult
+from cfl.reports.glossary_file import GLOSSARY_FILE, glossary_csv
 from cfl.rewards.base import FitOptions, RewardModel
 from cfl.rewards.registry import fit_reward_model, open_reward_model
 from cfl.runtime import ranks
 from cfl.runtime.workers import Workers
 from cfl.settings.learning import LearnSettings
+from cfl.storage.folder import Folder
 from cfl.storage.jobs import Job, finished_result
 
 # Any of these asks for gradient steps, where a log of engines would have a regression.
@@ -71,17 +84,16 @@ def learn(settings: LearnSettings) -> LearnResult:
     if finished := finished_result(settings.out, job, LearnResult):
         return finished
 
-    expect_rated_rows(start, logs)
+    has_choice = _has_a_choice_to_learn(task)
+    if has_choice:
+        expect_rated_rows(start, logs)
     with start_training(settings.fill(RunOptions), job) as training:
-        # Each learner screens the feedback: only what depends on the output may teach.
-        learner, judge = _learner_and_judge(task, training)
-        evidence = learner.fit()
-        judgement = judge_against_incumbent(learner, judge, incumbent)
-        decision = accept_or_keep(learner, evidence, judgement.whole, incumbent, logs)
-        if decision.why_unchanged:
-            _ask_as_today(decision.policy, task)
-        result = _result(task, judgement, decision, out=str(training.folder))
-        training.finish(decision.policy, decision.details.metrics, result)
+        stages, memory = start.stages, _fit_memory(task)
+        policy, metrics, result = _learn_choice(task, training) if has_choice else _keep(task)
+        result = _add_memory(task, policy, stages, memory, result)
+        if memory and memory.recurring_edits and ranks.rank() == 0:
+            training.folder.write(GLOSSARY_FILE, glossary_csv(memory.recurring_edits))
+        training.finish(policy, metrics, result)
     _warn_about(result)
     return result
 
@@ -96,6 +108,111 @@ class _Task:
     incumbent: Incumbent
     given_model: RewardModel | None
     anchor_inputs: Sequence[Input]
+
+
+class _Learned(NamedTuple):
+    policy: Policy
+    metrics: Sequence[Mapping[str, Any]]
+    result: LearnResult
+
+
+def _learn_choice(task: _Task, training: Training) -> _Learned:
+    """Learn which output to write or to choose."""
+    # Each learner screens the feedback: only what depends on the output may teach.
+    learner, judge = _learner_and_judge(task, training)
+    evidence = learner.fit()
+    judgement = judge_against_incumbent(learner, judge, task.incumbent)
+    logs = task.study.opened_logs
+    decision = accept_or_keep(learner, evidence, judgement.whole, task.incumbent, logs)
+    if decision.why_unchanged:
+        _ask_as_today(decision.policy, task)
+    result = _result(task, judgement, decision, out=str(training.folder))
+    return _Learned(decision.policy, decision.details.metrics, result)
+
+
+def _keep(task: _Task) -> _Learned:
+    """One output a request leaves nothing to choose, so only a memory can do better."""
+    logs = task.study.opened_logs
+    result = LearnResult(
+        fit=MEMORY,
+        estimator=MEMORY,
+        step=0,
+        feedback=[
+            one.counts for one in logs.screened_feedback if one is _corrections(logs, task.settings)
+        ],
+        out=str(Folder(task.settings.out)),
+        family=MEMORY,
+        rows=logs.rated,
+        held_out_rows=0,
+        improved=False,
+        verdict=CANNOT_TELL,
+        reason=f"{LOSES}, so the saved model changes nothing.",
+        why_unchanged=LOSES,
+        baseline=task.incumbent.name,
+        assumed=task.study.assumed(),
+        stand_in=Corrections.name,
+    )
+    if task.start.scorer is None:
+        task.start.ranker = GibbsRanker(device=task.start.device)
+    return _Learned(task.start, (), result)
+
+
+def _corrections(logs: RatedLogs, settings: LearnSettings) -> ScreenedFeedback | None:
+    """Those that a memory is to learn from."""
+    if settings.published or not settings.memory:
+        return None
+    return corrections_in(logs.screened_feedback)
+
+
+def _has_a_choice_to_learn(task: _Task) -> bool:
+    logs, settings = task.study.opened_logs, task.settings
+    if not (task.start.needs_lists and _corrections(logs, settings)) or any(
+        map(offers_a_choice, logs)
+    ):
+        return True
+    if flags := settings.changed_flags(*GRADIENT_OPTIONS, "dm", "encoder"):
+        raise CflError(
+            f"This log teaches a memory, to which {flags[0]} does not apply. Leave it out, or name "
+            "a model to improve with --policy."
+        )
+    if task.incumbent.is_named_by_user and not isinstance(task.incumbent.target, PolicyTarget):
+        raise CflError("A memory is compared with the log, or with a saved model as --baseline.")
+    return False
+
+
+def _fit_memory(task: _Task) -> FittedMemory | None:
+    settings, logs, start = task.settings, task.study.opened_logs, task.start
+    is_router = len(logs.systems) > 1 and start.needs_lists and not logs.has_candidates
+    if settings.published or not settings.memory or start.router or is_router:
+        return None
+    return fit_memory(task.study, start, task.incumbent, settings.fill(MemoryOptions))
+
+
+def _add_memory(
+    task: _Task,
+    policy: Policy,
+    stages: Sequence[Stage],
+    memory: FittedMemory | None,
+    result: LearnResult,
+) -> LearnResult:
+    """Put the new memory, or else the start's, in front of the learned policy."""
+    settings, logs = task.settings, task.study.opened_logs
+    if memory is None:
+        put_in_front(policy, stages, memory_of(stages) if settings.memory else None)
+        return result
+    put_in_front(policy, stages, memory.stage)
+    is_logged = settings.policy is None or task.start.needs_lists
+    is_named = task.incumbent.is_named_by_user and isinstance(task.incumbent.target, PolicyTarget)
+    baseline = task.incumbent.name if is_named else AS_LOGGED
+    result = with_memory(result, memory.summary, is_logged, baseline)
+    if result.family != MEMORY or result.why_unchanged:
+        return result
+    engines = policy.engines or logs.systems
+    if result.fit == MEMORY:
+        engines = engines or ["engine"]
+    return replace(
+        result, next_command=translate_command(settings.out, policy.needs_lists, engines)
+    )
 
 
 def _check_options(logs: RatedLogs, settings: LearnSettings) -> None:
@@ -127,16 +244,21 @@ def _check_options(logs: RatedLogs, settings: LearnSettings) -> None:
 def _open_start(logs: RatedLogs, settings: LearnSettings) -> Policy:
     """Open --policy, or else the policy that wrote the newest log."""
     name, newest = settings.policy, logs.newest
-    if not name and (newest.manifest.policy or not newest.can_start_learning):
+    needs_policy = not (newest.has_alternatives or _corrections(logs, settings))
+    if not name and (newest.manifest.policy or needs_policy):
         name = newest.folder.url
     start = open_policy(name, settings.device, settings.decoding)
+    add_glossary(start, settings.glossary, settings.decoding)
+    start.only_prompts = True
     start.decoder.cache_lists()
     return start
 
 
 def _baseline_options(start: Policy, logs: RatedLogs, settings: LearnSettings) -> BaselineOptions:
     samples = is_judged_by_samples(start, logs, settings.fill(OfflineOptions))
-    return BaselineOptions(settings.device, settings.decoding, start, samples, settings.seed)
+    return BaselineOptions(
+        settings.device, settings.decoding, start, samples, settings.seed, only_prompts=True
+    )
 
 
 def _job(task: _Task) -> Job:

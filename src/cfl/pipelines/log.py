@@ -15,6 +15,7 @@ from cfl.logging.appending import append_run, check_can_add, has_done
 from cfl.logging.authors import version_of
 from cfl.logging.corpus import Corpus
 from cfl.logging.feedback.kinds import rows_with_feedback
+from cfl.logging.glossary_files import add_glossary
 from cfl.logging.kept_columns import is_reserved
 from cfl.logging.manifest import ADDING_FOLDER, Manifest
 from cfl.logging.schema import SYSTEM
@@ -46,6 +47,7 @@ def log(settings: LogSettings) -> LogResult:
     _check_choices(settings)
     corpus = Corpus(settings.source, settings.reference, settings.nbest, settings.systems)
     start = open_only_policy(settings.policy, settings.device, settings.decoding, corpus.has_lists)
+    add_glossary(start, settings.glossary, settings.decoding)
     _check_sampling(start, corpus, settings)
     check_lists_are_given(start, corpus.has_lists)
     job = settings.job("log", corpus.fingerprint(), start.fingerprint())

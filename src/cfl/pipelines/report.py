@@ -19,7 +19,7 @@ from cfl.evaluation.study.study import Study, StudyOptions
 from cfl.evaluation.summaries.example_outputs import changed_outputs, most_corrected, worst_rated
 from cfl.evaluation.summaries.mean_ratings import means_by_column, means_over_time
 from cfl.evaluation.verdicts.assessment import CANNOT_TELL
-from cfl.evaluation.verdicts.incumbent import BaselineOptions, Incumbent, find_incumbent
+from cfl.evaluation.verdicts.incumbent import AS_LOGGED, BaselineOptions, Incumbent, find_incumbent
 from cfl.evaluation.verdicts.judge import JudgeOptions
 from cfl.evaluation.verdicts.no_verdict import CANNOT_JUDGE
 from cfl.evaluation.weighting.targets import PolicyTarget
@@ -145,7 +145,7 @@ def _answer_on_policy(
         study.opened_logs,
         settings.policy,
         baseline=settings.baseline,
-        engines=target.engines,
+        target=target,
     )
     return _Answer(evaluation.verdict, _sections(evaluation), next_command)
 
@@ -164,12 +164,16 @@ def _answer_of_learn(
         return None
     overrides = {"cluster": settings.cluster, "sequential": settings.sequential}
     learned = learned_from(Folder(settings.policy), logs, overrides)
-    if learned is None or learned.baseline != incumbent.name:
+    if learned is None or learned.baseline not in (incumbent.name, _default_for_memory(incumbent)):
         return None
     origin = paragraph("Every rated row has trained the model, so this verdict is that of learn.")
     shown = replace(learned, out=display_name(settings.policy, "the model"), next_command="")
     conclusion, *evidence = LearnResult(**vars(shown)).sections()
     return _Answer(learned.verdict, [conclusion, origin, *evidence], learned.next_command)
+
+
+def _default_for_memory(incumbent: Incumbent) -> str | None:
+    return None if incumbent.is_named_by_user else AS_LOGGED
 
 
 def _ranking(study: Study) -> list[str]:

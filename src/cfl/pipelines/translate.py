@@ -10,6 +10,7 @@ from cfl.documents.registry import document_format, read_document
 from cfl.errors import CflError
 from cfl.evaluation.side_by_side.outputs import best_lines, best_outputs
 from cfl.logging.corpus import Corpus, files_by_engine
+from cfl.logging.glossary_files import add_glossary
 from cfl.policies.calls import counts_calls
 from cfl.policies.flaws import warn_of_flaws
 from cfl.policies.loading import check_lists_are_given, open_only_policy
@@ -55,6 +56,7 @@ def translate(settings: TranslateSettings) -> list[str]:
 def _open_policy(settings: TranslateSettings) -> Policy:
     has_lists = bool(settings.nbest or settings.systems)
     policy = open_only_policy(settings.policy, settings.device, settings.decoding, has_lists)
+    add_glossary(policy, settings.glossary, settings.decoding)
     check_lists_are_given(policy, has_lists)
     return policy
 

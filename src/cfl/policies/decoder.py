@@ -59,6 +59,11 @@ class BaseDecoder(Stage, ABC):
         """For a decoder that waits for another machine: how many threads may call it at once."""
         return None
 
+    @property
+    def is_chat(self) -> bool:
+        """Whether it takes earlier turns and a system prompt."""
+        return self.accepts("system_prompt")
+
     def accepts(self, option: str) -> bool:
         """Whether it has a decoding option of this name."""
         return False
@@ -118,4 +123,5 @@ def lists_key(description: Mapping[str, Any] | None) -> str | None:
     decoder = decoder_description(description)
     if not description or "weights_key" not in decoder:
         return None
-    return digest([decoder["weights_key"], decoder.get("decoding"), *description.get("stages", ())])
+    stages = [stage.get("prompts", stage) for stage in description.get("stages", ())]
+    return digest([decoder["weights_key"], decoder.get("decoding"), *filter(None, stages)])

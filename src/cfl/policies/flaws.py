@@ -1,13 +1,10 @@
 """Faults in outputs that nobody notices until they ship: a cut end, and lost markup."""
 
-import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from cfl.errors import warn
+from cfl.placeholders import first_difference, is_intact
 from cfl.policies.policy import Policy
-
-MARKUP = re.compile(r"</?[A-Za-z][^<>]{0,200}>|\{\w{0,40}\}|%(?:\d\$)?[sd]\b|(?<!\d)%\d\b")
 
 
 def warn_of_flaws(policy: Policy, rows: Iterable[tuple[str, str, Sequence[int] | None]]) -> None:
@@ -18,12 +15,10 @@ def warn_of_flaws(policy: Policy, rows: Iterable[tuple[str, str, Sequence[int] |
     for source, output, token_ids in rows:
         if limit is not None and len(token_ids or ()) >= limit:
             cut += 1
-        markup = MARKUP.findall(source)
-        missing = markup and Counter(markup) - Counter(MARKUP.findall(output))
-        if missing:
+        if not is_intact(source, output):
             lost += 1
-            example = example or next(iter(missing))
+            example = example or first_difference(source, output)
     if cut:
         warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
     if lost and policy.router is None:
-        warn(f"{lost:,} outputs lost a tag or placeholder of their source, such as {example}.")
+        warn(f"{lost:,} outputs broke a tag or placeholder of their source, such as {example}.")

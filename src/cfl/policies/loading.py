@@ -67,6 +67,7 @@ def open_policy(given: PolicyLike | None, device: str, decoding: Mapping[str, An
     """Open what a user gave, with their decoding options. None takes each list's first line."""
     policy = _opened(given, device)
     policy.decoder.configure(decoding)
+    policy.configure_stages(decoding)
     return policy
 
 
@@ -82,6 +83,7 @@ def open_only_policy(
                 "Leave it out."
             )
     policy.decoder.configure(decoding)
+    policy.configure_stages(decoding)
     check_lists_are_used(policy, lists)
     return policy
 
@@ -94,6 +96,7 @@ def open_baseline(
     One that was saved has its own prompt and model. Any other takes the target's settings.
     """
     policy = _opened(given, device)
+    policy.configure_stages(decoding)
     if policy.was_saved:
         policy.decoder.configure(
             {k: v for k, v in decoding.items() if k not in (*PROMPTING, "model")}

@@ -94,7 +94,7 @@ class NeuralDecoder(BaseDecoder, Trainable):
         return self.network.trains
 
     def _prompts(self, inputs: Sequence[Input]) -> Sequence[Prompt]:
-        return prompts_for(inputs, self.decoding, self.prompters, self.accepts("system_prompt"))
+        return prompts_for(inputs, self.decoding, self.prompters, self.is_chat)
 
     def whole_sources(self, inputs: Sequence[Input]) -> list[Ids]:
         """The token ids of each input's prompt, however long."""
@@ -115,7 +115,7 @@ class NeuralDecoder(BaseDecoder, Trainable):
                 raise CflError(
                     f"Even without a source, the prompt has over the model's {limit} tokens."
                 )
-            item = _shorter(item, limit / len(ids), self.accepts("system_prompt"))
+            item = _shorter(item, limit / len(ids), self.is_chat)
             (ids,) = self.whole_sources([item])
         return ids
 

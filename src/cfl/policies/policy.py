@@ -3,33 +3,36 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from cfl.checks import check_records
-from cfl.errors import CflError
+from cfl.errors import CflError, warn
 from cfl.features.space import Features
 from cfl.policies.decoder import BaseDecoder, checked_lists
 from cfl.policies.drawing import Exploration, log_prob_of_texts, ragged_of, sample_candidates
 from cfl.policies.gibbs import GibbsRanker
 from cfl.policies.neural import NeuralDecoder
 from cfl.policies.outside import OutsideDecoder
+from cfl.policies.placeholder_guard import PlaceholderGuard
+from cfl.policies.proposals import proposal_of, with_proposal, without_proposal
 from cfl.policies.stages import Draw, Guard, Prompter, Proposer, Ranker, Router, Stage
 from cfl.policies.trainable import Trainable
 from cfl.policies.trained_on import TrainedOn
 from cfl.records import Candidate, Input, Output
 from cfl.runtime.progress import chunks
 from cfl.storage.folder import Folder
-from cfl.storage.formats import DECODER_FOLDER, POLICY, UNKNOWN_CONTENT, digest
-from cfl.texts import canonical
+from cfl.storage.formats import DECODER_FOLDER, POLICY, STAGE_FOLDER, UNKNOWN_CONTENT, digest
 
 # So many samples of each input stand for a network's distribution.
 DISTRIBUTION_SAMPLES = 2
-STAGE_FOLDER = "stage-{}"
+# In nats. A request that explores still gets the unedited output a quarter of the time.
+PROPOSAL_LEAD = math.log(3)
 
 
 @dataclass(frozen=True)
@@ -66,30 +69,69 @@ class Policy:
     draw: Draw = field(default_factory=Exploration)
     stages: Sequence[Stage] = ()
     """Its prompters, proposers and guards. One stage may be several of these."""
+    only_prompts: bool = False
+    """Whether its stages propose and guard nothing, as while a ranker or a network learns."""
     trained_on: TrainedOn = field(default_factory=TrainedOn)
     was_saved: bool = False
     """Whether it comes from a log or a saved model, and so remembers how it is prompted."""
 
-    def add_stage(self, stage: Stage) -> None:
-        """Run this prompter, proposer or guard after the others of its kind."""
-        self.stages = [*self.stages, stage]
-        self.decoder.prompters = [one for one in self.stages if isinstance(one, Prompter)]
-        if self.scorer is None and isinstance(self.decoder, OutsideDecoder):
+    def put_stage(self, stage: Stage) -> None:
+        """Run this prompter, proposer or guard, in the place of any of its type or else last."""
+        stages = [stage if type(one) is type(stage) else one for one in self.stages]
+        self.set_stages(stages if stage in stages else [*stages, stage])
+
+    def set_stages(self, stages: Sequence[Stage]) -> None:
+        self.stages = stages
+        self.decoder.prompters = [stage for stage in stages if isinstance(stage, Prompter)]
+        if stages and self.scorer is None and isinstance(self.decoder, OutsideDecoder):
             # An outside decoder is never stored, so the ranker's header carries the stages.
             self.ranker = GibbsRanker(device=self.device)
+
+    def configure_stages(self, decoding: Mapping[str, Any]) -> None:
+        """Tell the stages what the user's decoding options say of all inputs."""
+        field_values = dict(decoding.get("field_values", {}))
+        language = decoding.get("target_language") or self.decoder.settings.get("target_language")
+        if language and "{" not in language and not field_values:
+            field_values["target_language"] = language
+        for stage in self.stages:
+            stage.use_fields(field_values)
 
     # The chain.
 
     def with_candidates(self, inputs: Sequence[Input]) -> Sequence[Input]:
-        """Route, prompt, generate and propose. An input that brings a list is not decoded."""
+        """Route, prompt, generate and propose."""
+        return self.with_proposals(self.with_lists(inputs))
+
+    def with_lists(self, inputs: Sequence[Input]) -> Sequence[Input]:
+        """Route, prompt and generate. An input that brings a list is not decoded."""
         check_records(inputs, Input, "inputs")
         if missing := [item for item in inputs if not item.candidates]:
             lists = iter(self._new_lists(missing))
             inputs = [i if i.candidates else replace(i, candidates=next(lists)) for i in inputs]
-        for stage in self.stages:
-            if isinstance(stage, Proposer):
-                pairs = zip(inputs, stage.propose(inputs), strict=True)
-                inputs = [_with_proposals(item, proposals) for item, proposals in pairs]
+        return inputs
+
+    @torch.no_grad()
+    def with_proposals(self, inputs: Sequence[Input]) -> Sequence[Input]:
+        """Propose. What an earlier run proposed for these lists makes way."""
+        proposers = self._list_stages(Proposer)
+        if not (proposers and inputs):
+            return inputs
+        inputs = list(map(without_proposal, inputs))
+        lists = Features(inputs)
+        favourites = lists.starts
+        if len(lists) > len(inputs):
+            favourites = lists.best_entries(self.logits(lists).cpu().numpy())
+        versions = [[lists.candidates[entry].text for entry in favourites.tolist()]]
+        for stage in proposers:
+            versions.append(list(stage.propose(inputs, versions[-1])))
+        names = [stage.describe()["family"] for stage in proposers]
+        for row, texts in enumerate(zip(*versions, strict=True)):
+            if texts[-1] != texts[0]:
+                editors = [
+                    name for name, (a, b) in zip(names, pairwise(texts), strict=True) if a != b
+                ]
+                place = int(lists.rank[favourites[row]])
+                inputs[row] = with_proposal(inputs[row], place, texts[-1], editors)
         return inputs
 
     def _new_lists(self, inputs: Sequence[Input]) -> Sequence[Sequence[Candidate]]:
@@ -100,15 +142,29 @@ class Policy:
 
     def logits(self, lists: Features) -> Tensor:
         """Guard and rank: each candidate's score, [N], with -inf for those that are ruled out."""
-        logits = (self.scorer or GibbsRanker(device=self.device)).logits(lists)
-        allowed = np.ones(len(lists), dtype=bool)
-        for stage in self.stages:
-            if isinstance(stage, Guard):
-                passes = allowed & stage.passes(lists)
-                allowed = np.where(lists.list_mean(passes) > 0, passes, allowed)
+        is_proposal = np.zeros(len(lists), dtype=bool)
+        is_proposal[lists.starts + lists.sizes - 1] = [bool(proposal_of(i)) for i in lists.inputs]
+        logits = self._ranked(lists, is_proposal)
+        # A logged list may hold a proposal that this policy cannot make.
+        allowed = ~is_proposal | bool(self._list_stages(Proposer))
+        guards = [] if self.router else [PlaceholderGuard(), *self._list_stages(Guard)]
+        for guard in guards:
+            passes = allowed & guard.passes(lists)
+            allowed = np.where(lists.list_mean(passes) > 0, passes, allowed)
         if allowed.all():
             return logits
         return logits.masked_fill(torch.tensor(~allowed, device=logits.device), -torch.inf)
+
+    def _ranked(self, lists: Features, is_proposal: NDArray[np.bool_]) -> Tensor:
+        """The ranker scores what the decoder wrote, and a proposal leads all of that."""
+        ranker = self.scorer or GibbsRanker(device=self.device)
+        if not is_proposal.any():
+            return ranker.logits(lists)
+        written = lists.only(~is_proposal)
+        scores = ranker.logits(written)
+        leading = scores[ragged_of(written, scores.device).argmax(scores)] + PROPOSAL_LEAD
+        is_written = torch.tensor(~is_proposal, device=scores.device)
+        return leading[ragged_of(lists, scores.device).row].masked_scatter(is_written, scores)
 
     def _chances(self, lists: Features) -> Tensor:
         """Draw: the log-probability [N] with which each candidate is shown."""
@@ -192,7 +248,7 @@ class Policy:
 
     def with_fixed_lists(self, inputs: Sequence[Input]) -> Sequence[Input]:
         """Decode now any lists that it chooses from, so that asking it again decodes nothing."""
-        return self.with_candidates(inputs) if self.chooses_from_lists else inputs
+        return self.with_lists(inputs) if self.chooses_from_lists else inputs
 
     def expect(self, inputs: Iterable[Input]) -> None:
         """Tell the decoder of all that it will be asked for, before a job asks in parts."""
@@ -230,13 +286,25 @@ class Policy:
         """False for a network or a server alone, which has no use for a request's own list."""
         if self.scorer or isinstance(self.decoder, OutsideDecoder):
             return True
-        return any(isinstance(stage, Proposer | Guard) for stage in self.stages)
+        return bool(self._list_stages(Proposer) or self._list_stages(Guard))
+
+    def _list_stages(self, kind: Any) -> list[Any]:
+        """Its proposers or its guards. A router's candidates are names, which need neither."""
+        if self.only_prompts or self.router:
+            return []
+        return [stage for stage in self.stages if isinstance(stage, kind)]
 
     @property
     def needs_lists(self) -> bool:
         """Whether it cannot decode, so that every input must bring its candidates."""
         is_outside = isinstance(self.decoder, OutsideDecoder) and self.decoder.system is None
         return is_outside and self.router is None
+
+    @property
+    def only_edits(self) -> bool:
+        """Whether it has proposers, and has learned no ranking, so one output a request will do."""
+        has_learned = bool(getattr(self.ranker, "space", None))
+        return self.needs_lists and bool(self._list_stages(Proposer)) and not has_learned
 
     @property
     def support(self) -> str:
@@ -268,6 +336,8 @@ class Policy:
             description = own | {"decoder": description or None}
         if self.stages:
             description["stages"] = [stage.describe() for stage in self.stages]
+            if self.only_prompts:
+                description["only_prompts"] = True
         return description
 
     def fingerprint(self) -> str:
@@ -299,15 +369,10 @@ class Policy:
 
     def export(self, folder: Folder, form: str) -> None:
         """Write a network that is the whole policy in a form that runs without cfl."""
-        if self.scorer or self.stages or not self.decoder.export(folder, form):
+        if self.scorer or not self.decoder.export(folder, form):
             raise CflError(
                 f"This model is of the family {self.family}, which has no Hugging Face form. "
                 "Only models learned with --family neural can be exported."
             )
-
-
-def _with_proposals(item: Input, proposals: Sequence[Candidate]) -> Input:
-    """A logged list may hold them already."""
-    listed = {canonical(candidate.text) for candidate in item.candidates}
-    new = [candidate for candidate in proposals if canonical(candidate.text) not in listed]
-    return replace(item, candidates=[*item.candidates, *new])
+        for stage in self.stages:
+            warn(f"The export is the network alone, without its {stage.describe()['family']}.")

@@ -1,13 +1,13 @@
 """The prompt stage, and the options that say how a decoder is asked and searched."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from string import Formatter
 from typing import Any
 
 from cfl.errors import CflError
 from cfl.policies.stages import Prompter
-from cfl.records import SYSTEM, Input, Prompt, Turn
+from cfl.records import ASSISTANT, SYSTEM, USER, Input, Prompt, Turn
 from cfl.texts import field_text
 
 # These say what the model is asked. The other options say how its answers are searched for.
@@ -109,9 +109,28 @@ def prompts_for(
         else Prompt(item.text)
         for item in inputs
     ]
-    for prompter in [Template(options), *prompters]:
+    template = Template(options)
+    for prompter in [template, *prompters]:
         prompts = prompter.prompt(inputs, prompts)
-    return prompts
+    pairs = zip(inputs, prompts, strict=True)
+    return [_as_turns(item, prompt, template, is_chat) for item, prompt in pairs]
+
+
+def _as_turns(item: Input, prompt: Prompt, template: Template, is_chat: bool) -> Prompt:
+    """Make turns of its examples and instructions. Other models than chat models get neither."""
+    if not (prompt.examples or prompt.instructions):
+        return prompt
+    bare = replace(prompt, examples=(), instructions=())
+    if not is_chat:
+        return bare
+    lines = [text for role, text in prompt.earlier_turns if role == SYSTEM]
+    lines += prompt.instructions
+    turns = [Turn(SYSTEM, "\n".join(lines))] if lines else []
+    for source, output in prompt.examples:
+        (question,) = template.prompt([item], [Prompt(source)])
+        turns += [Turn(USER, question.text), Turn(ASSISTANT, output)]
+    turns += [Turn(role, text) for role, text in prompt.earlier_turns if role != SYSTEM]
+    return replace(bare, earlier_turns=tuple(turns))
 
 
 def _fields_in(template: str) -> list[str]:

@@ -10,11 +10,11 @@ from cfl.errors import CflError
 from cfl.policies.decoder import BaseDecoder
 from cfl.policies.drawing import Exploration
 from cfl.policies.gibbs import GibbsRanker, GibbsRouter
-from cfl.policies.policy import STAGE_FOLDER, Policy
+from cfl.policies.policy import Policy
 from cfl.policies.trained_on import TrainedOn
 from cfl.records import Location
 from cfl.storage.folder import Folder
-from cfl.storage.formats import DECODER_FOLDER, POLICY
+from cfl.storage.formats import DECODER_FOLDER, POLICY, STAGE_FOLDER
 
 # By family; each module is a `Backend`. Names are offered to the last one first.
 BACKENDS = {
@@ -23,7 +23,7 @@ BACKENDS = {
     "server": "cfl.policies.backends.server",
 }
 # Prompters, proposers and guards, by family. Each module has a `read` like a backend's.
-STAGES: dict[str, str] = {}
+STAGES = {"memory": "cfl.policies.remembering", "glossary": "cfl.policies.glossary"}
 
 
 class Backend(Protocol):
@@ -54,7 +54,8 @@ def read_policy(folder: Folder, device: torch.device) -> Policy:
             policy.trained_on = policy.decoder.trained_on = TrainedOn.read(folder, header)
         for number, stored in enumerate(header.get("stages", ())):
             stage_folder = folder / STAGE_FOLDER.format(number)
-            policy.add_stage(_read_stage(STAGES, stage_folder, stored, device))
+            policy.put_stage(_read_stage(STAGES, stage_folder, stored, device))
+        policy.only_prompts = header.get("only_prompts", False)
         policy.was_saved = True
         return policy
 

@@ -21,6 +21,8 @@ class Learned:
     model: str
     rows: int | None
     """None for a model of an earlier cfl that learned from the log, and does not say from what."""
+    erased: int = 0
+    """How many of them have been taken out of its memory."""
 
 
 def note_saved(model: Folder) -> None:
@@ -28,19 +30,19 @@ def note_saved(model: Folder) -> None:
     note_place(Folder(cache_folder() / NOTES_FOLDER), model)
 
 
-def learned_from(rows: Hashes, log: Folder) -> list[Learned]:
+def learned_from(rows: Hashes, log: Folder) -> list[tuple[Folder, Learned]]:
     """Find the models that learned from any of these rows of the log, given by their identities.
 
     It looks at the log's own copies, the folders beside it, and the models that were saved here.
     """
-    found: dict[str, Learned] = {}
+    found: dict[str, tuple[Folder, Learned]] = {}
     for folder in _places(log) if len(rows) else ():
         # What cannot be read is no model that anyone runs.
         with suppress(CflError, OSError, KeyError, TypeError, ValueError):
             if folder.place in found:
                 continue
             if learned := _overlap(folder, rows, log):
-                found[folder.place] = learned
+                found[folder.place] = folder, learned
     return list(found.values())
 
 

@@ -6,7 +6,7 @@
 requests, and N for all their candidates laid end to end.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from cfl.features.space import Features
 from cfl.policies.ragged import Ragged
-from cfl.records import Candidate, Input, Prompt
+from cfl.records import Input, Prompt
 from cfl.storage.folder import Folder
 
 
@@ -24,7 +24,10 @@ class Stage(Protocol):
     """What a stage needs to be saved with its policy."""
 
     def describe(self) -> dict[str, Any]:
-        """The settings that define it, as JSON values, with its `family` in the registry."""
+        """The settings that define it, as JSON values, with its `family` in the registry.
+
+        With `prompts` as None, it says that it leaves every prompt as it is.
+        """
 
     def write_weights(self, folder: Folder) -> dict[str, Any]:
         """Store what `describe` leaves out, and give the header's fields about that."""
@@ -33,6 +36,10 @@ class Stage(Protocol):
     def content(self) -> Any:
         """JSON values that are equal for two stages just if they behave alike."""
         return self.describe()
+
+    def use_fields(self, field_values: Mapping[str, str]) -> None:
+        """Take the fields that the user gave for inputs that lack them. They are not stored."""
+        return None
 
 
 @runtime_checkable
@@ -45,10 +52,10 @@ class Prompter(Protocol):
 
 @runtime_checkable
 class Proposer(Protocol):
-    """Propose: adds candidates that no decoder wrote."""
+    """Propose: edits the ranker's favourite. The edit is one more candidate, ranked first."""
 
-    def propose(self, inputs: Sequence[Input]) -> Sequence[Sequence[Candidate]]:
-        """Take B inputs with their lists, and give any further candidates for each."""
+    def propose(self, inputs: Sequence[Input], outputs: Sequence[str]) -> Sequence[str]:
+        """Take B favourites as the proposers before it left them, and give each, edited or not."""
 
 
 @runtime_checkable

@@ -37,4 +37,5 @@ def gibbs_of(policy: Policy) -> GibbsRanker:
 def decoder_alone(policy: Policy) -> Policy:
     """The policy without its stages that work on lists. The two share their decoder."""
     prompters = [stage for stage in policy.stages if isinstance(stage, Prompter)]
-    return Policy(policy.decoder, stages=prompters, trained_on=policy.decoder.trained_on)
+    trained_on = policy.decoder.trained_on
+    return Policy(policy.decoder, stages=prompters, only_prompts=True, trained_on=trained_on)

@@ -1,9 +1,7 @@
 """The command to run after a verdict. `evaluate` and `report` give the same advice."""
 
-from collections.abc import Sequence
-
 from cfl.evaluation.verdicts.assessment import BETTER, CANNOT_TELL, Assessment
-from cfl.evaluation.weighting.targets import is_outputs_file
+from cfl.evaluation.weighting.targets import PolicyTarget, Target, is_outputs_file
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key
@@ -28,11 +26,13 @@ def after_verdict(
     policy: object = None,
     outputs: object = None,
     baseline: object = None,
-    engines: Sequence[str] = (),
+    target: Target | None = None,
 ) -> str:
-    """Return the next command, given what the user named and the engines that the target calls."""
-    log, engines = logs.newest, engines or logs.systems
+    """Return the next command, given what the user named and the target that it was opened as."""
+    log, engines = logs.newest, (target and target.engines) or logs.systems
     needs_lists = log.has_candidates and lists_key(log.manifest.policy) is None
+    if isinstance(target, PolicyTarget) and target.policy.only_edits:
+        needs_lists, engines = True, engines or ["engine"]
     if assessment.verdict == BETTER and policy:
         return translate_command(policy, needs_lists, engines)
     if assessment.verdict != CANNOT_TELL:

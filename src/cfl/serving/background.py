@@ -13,11 +13,13 @@ FLUSH_SECONDS, WATCH_SECONDS, RETRY_SECONDS = 60.0, 0.5, 5.0
 
 
 def start_background_threads(
-    log: LiveLog, on_change: weakref.WeakMethod[Callable[[Log], None]]
+    log: LiveLog,
+    on_change: weakref.WeakMethod[Callable[[Log], None]],
+    after_flush: weakref.WeakMethod[Callable[[], None]],
 ) -> None:
     """Flush the log and watch it, until it closes.
 
-    `on_change` is weak, so that a server that is dropped still closes its log.
+    The callbacks are weak, so that a server that is dropped still closes its log.
     """
     seen: Log | None = None
 
@@ -30,7 +32,12 @@ def start_background_threads(
             clear_caches(stored)
             seen = stored
 
-    flushing = [log, log.flush_when_due, FLUSH_SECONDS, CANNOT_FLUSH]
+    def flush() -> None:
+        log.flush_when_due()
+        if callback := after_flush():
+            callback()
+
+    flushing = [log, flush, FLUSH_SECONDS, CANNOT_FLUSH]
     watching = [log, watch, WATCH_SECONDS, "The server cannot keep up with its log"]
     for arguments in (flushing, watching):
         threading.Thread(target=_repeat, args=arguments, daemon=True).start()

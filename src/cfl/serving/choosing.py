@@ -10,12 +10,15 @@ import torch
 from torch import Generator, Tensor
 
 from cfl.features.space import Features
+from cfl.features.tokens import Hashes
 from cfl.policies.decoder import lists_key
 from cfl.policies.drawing import Exploration
 from cfl.policies.gibbs import GibbsRanker, choose_alpha
 from cfl.policies.policy import Policy
+from cfl.policies.remembering import MemoryStage, memory_of
 from cfl.policies.variants import with_ranker
 from cfl.records import Input, Output
+from cfl.serving.live_memory import LiveMemory
 from cfl.texts import canonical
 
 
@@ -48,21 +51,44 @@ class PerListAlpha(GibbsRanker):
 class ServedModel:
     """A policy as a server runs it: it draws from lists, and explores at the server's rate."""
 
-    def __init__(self, policy: Policy, version: str, explore: float, alpha: float | None) -> None:
-        self.policy, self.version = policy, version
+    def __init__(
+        self,
+        policy: Policy,
+        version: str,
+        explore: float,
+        alpha: float | None,
+        memory: LiveMemory | None = None,
+    ) -> None:
+        self.policy, self.version, self.memory = policy, version, memory
         self.lists_key = lists_key(policy.describe()) or version
         if policy.scorer is None and alpha is None:
-            self._chain = replace(policy, ranker=PerListAlpha(device=policy.device))
+            self.chain = replace(policy, ranker=PerListAlpha(device=policy.device))
         else:
-            self._chain, _ = with_ranker(policy, (), alpha)
-        self._chain.draw = Exploration(explore)
+            self.chain, _ = with_ranker(policy, (), alpha)
+        self.chain.draw = Exploration(explore)
+        if memory:
+            # The policy itself is what the log stores, so it stays without.
+            others = [stage for stage in policy.stages if not isinstance(stage, MemoryStage)]
+            self.chain = replace(self.chain, only_prompts=False)
+            self.chain.set_stages([memory.stage, *others])
+
+    def forget(self, rows: Hashes) -> None:
+        """Take these rows out of a memory that was saved with the policy."""
+        saved = memory_of(self.policy.stages)
+        if saved and (fewer := saved.without(rows)) is not saved:
+            if self.memory is None:
+                fewer.build_index()
+                self.chain.put_stage(fewer)
+            self.policy.stages = [fewer if s is saved else s for s in self.policy.stages]
 
     def choose(
         self, requests: Sequence[Input], with_lists: Sequence[Input], generator: Generator
     ) -> list[Shown]:
         """Draw an output for each request, given both as it came and with its list."""
-        decisions = self._chain.draw_from(with_lists, generator)
-        rows = zip(with_lists, decisions.outputs, decisions.chances or (), requests, strict=True)
+        decisions = self.chain.draw_from(self.chain.with_proposals(with_lists), generator)
+        rows = zip(
+            decisions.inputs, decisions.outputs, decisions.chances or (), requests, strict=True
+        )
         return [Shown(x, y, chances, self.version, request) for x, y, chances, request in rows]
 
 
@@ -75,7 +101,7 @@ def choose(
     """
     # Models with the same decoder share its lists.
     policies = {model.lists_key: model.policy for model in models}
-    lists = {key: policy.with_candidates(inputs) for key, policy in policies.items()}
+    lists = {key: policy.with_lists(inputs) for key, policy in policies.items()}
     by_model = [model.choose(inputs, lists[model.lists_key], generator) for model in models]
     if len(models) == 1:
         return by_model[0]

@@ -8,14 +8,19 @@ from typing import Any
 
 from cfl.errors import CflError
 from cfl.logging.authors import NO_MODEL, version_of
+from cfl.logging.forgotten import forgotten_rows
+from cfl.logging.glossary_files import add_glossary
 from cfl.logging.manifest import Author, HistoryStep, Manifest
+from cfl.logging.memory_history import remembered_client_column
 from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_baseline, open_policy
 from cfl.policies.policy import Policy
 from cfl.policies.protocols import PolicyLike
+from cfl.policies.remembering import memory_of
 from cfl.records import ServerAddress
 from cfl.serving.choosing import ServedModel
+from cfl.serving.live_memory import LiveMemory, live_stage
 from cfl.settings.shipping import ServeSettings
 from cfl.storage.formats import POLICY_FOLDER, is_log, policy_folder
 
@@ -23,7 +28,7 @@ DEFAULT_EXPLORE = 0.1
 # The options that belong to one server's machine, and not to the model that all of them run.
 LOCAL_OPTIONS = ("server", "concurrency", "field_values")
 # Those in which all servers of a log follow the latest change.
-SHARED_OPTIONS = ("explore", "alpha", "field_values")
+SHARED_OPTIONS = ("explore", "alpha", "field_values", "memory", "memory_by", "examples")
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,13 @@ class ServedModels:
     def match(self, step: HistoryStep) -> bool:
         """Say whether that step of a log's history names these versions and options."""
         ours = self.as_history_step(is_swap=False)
-        return all(ours[key] == step[key] for key in ("versions", *SHARED_OPTIONS))
+        theirs = {"versions": step["versions"], **_shared_options(step)}
+        return all(ours[key] == value for key, value in theirs.items())
+
+
+def _shared_options(step: HistoryStep) -> dict[str, Any]:
+    """The steps of an earlier cfl lack the options of the memory."""
+    return {key: step.get(key, False if key == "memory" else None) for key in SHARED_OPTIONS}
 
 
 def model_changes(manifest: Manifest) -> list[HistoryStep]:
@@ -60,10 +71,17 @@ def open_named_models(settings: ServeSettings, log: Log | None) -> ServedModels:
     if settings.explore is None:
         changes = model_changes(log.manifest) if log else []
         settings = replace(settings, explore=changes[-1]["explore"] if changes else DEFAULT_EXPLORE)
+    if settings.memory and settings.memory_by is None and log:
+        settings = replace(settings, memory_by=remembered_client_column(log.manifest))
     origins = [_locate(settings.policy, log)]
     if settings.baseline is not None:
         origins.append(_locate(settings.baseline, log))
     policies = _open_policies([origin for origin, _ in origins], settings, settings.decoding)
+    add_glossary(policies[0], settings.glossary, settings.decoding)
+    if log and log.manifest.forgotten:
+        for policy in policies:
+            if saved := memory_of(policy.stages):
+                policy.put_stage(saved.without(forgotten_rows(log)))
     versions = [
         _version(origin, author, policy)
         for (origin, author), policy in zip(origins, policies, strict=True)
@@ -94,7 +112,7 @@ def open_last_served_models(settings: ServeSettings, log: Log) -> ServedModels:
 def open_current_models(settings: ServeSettings, log: Log) -> ServedModels:
     """Open the models that another server of the log has changed to, with that server's options."""
     step = model_changes(log.manifest)[-1]
-    settings = replace(settings, **{key: step[key] for key in SHARED_OPTIONS})
+    settings = replace(settings, **_shared_options(step))
     copies = [_copy_in(log, log.author_of(version)) for version in step["versions"]]
     decoding = {key: value for key, value in settings.decoding.items() if key in LOCAL_OPTIONS}
     return _as_served(_open_policies(copies, settings, decoding), step["versions"], settings)
@@ -106,7 +124,14 @@ def _as_served(
     models = []
     for policy, version in zip(policies, versions, strict=True):
         policy.decoder.give_up_after(settings.timeout)
-        models.append(ServedModel(policy, version, settings.explore or 0.0, settings.alpha))
+        memory = None
+        if settings.memory:
+            memory = LiveMemory(live_stage(policy, settings.memory_by, settings.examples))
+        model = ServedModel(policy, version, settings.explore or 0.0, settings.alpha, memory)
+        model.chain.configure_stages(settings.decoding)
+        if stage := memory_of(model.chain.stages):
+            stage.build_index()
+        models.append(model)
     return ServedModels(models, settings)
 
 
@@ -151,6 +176,7 @@ def _version(origin: PolicyLike | None, author: Author | None, policy: Policy) -
     """A copy keeps its version, unless it has been told to decode in another way."""
     if author is None or author.version is None:
         return version_of(origin, policy)
-    if lists_key(policy.describe()) == lists_key(author.policy):
+    has_same_stages = policy.describe().get("stages") == (author.policy or {}).get("stages")
+    if has_same_stages and lists_key(policy.describe()) == lists_key(author.policy):
         return author.version
     return version_of(author.version.rpartition("-")[0], policy)

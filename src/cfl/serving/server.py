@@ -13,8 +13,11 @@ from typing import Any, Literal, Self
 from cfl.checks import check, check_records, checks_arguments
 from cfl.errors import CflError, Outage
 from cfl.logging.authors import NO_MODEL
+from cfl.logging.current import open_log
+from cfl.logging.forgotten import forgotten_rows
 from cfl.logging.store import Log
 from cfl.policies.decoder import checked_lists
+from cfl.policies.proposals import unedited
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Candidate, Input, ServerAddress
 from cfl.serving.background import start_background_threads
@@ -48,6 +51,8 @@ class Response:
     system: str | None = None
     """The engine that wrote `y` or, from a router, the one to call."""
     model_version: str | None = None
+    unedited: str | None = None
+    """The output that a memory or a glossary made `y` of, if one did."""
 
 
 class Server:
@@ -63,6 +68,7 @@ class Server:
         # from closing when it is dropped.
         self._latest_request: list[Input] = []
         self._all_queues = weakref.WeakSet[Batcher[Input, Shown, Response]]()
+        self._forgotten_runs = 0
         named = (settings.policy, settings.baseline)
         self._addresses = [name for name in named if isinstance(name, ServerAddress)]
         log = existing_log(settings)
@@ -84,7 +90,9 @@ class Server:
             self.log.release()
             raise
         self._closer = weakref.finalize(self, self.log.close)
-        start_background_threads(self.log, weakref.WeakMethod(self._follow_log))
+        start_background_threads(
+            self.log, weakref.WeakMethod(self._follow_log), weakref.WeakMethod(self._remember)
+        )
 
     @property
     def served(self) -> ServedModels:
@@ -200,9 +208,10 @@ class Server:
         return name == NO_MODEL or name in (author.version for author in authors)
 
     def flush(self) -> None:
-        """Move all rows and feedback to the log's shards now."""
+        """Move all rows and feedback to the log's shards now, and into the memory."""
         if self.log:
             self.log.flush()
+            self._remember()
 
     def close(self) -> None:
         if self.log:
@@ -221,16 +230,31 @@ class Server:
 
     def _serve(self, served: ServedModels) -> None:
         self._trust_own_addresses(served)
+        self._remember(served)
         has_lists = served.models[0].policy.router is None
         commit = partial(_commit, self.log, self._latest_request, has_lists)
         self._queues = RequestQueues(served, self._generator, commit)
         self._all_queues.update(self._queues)
+
+    def _remember(self, served: ServedModels | None = None) -> None:
+        """Bring the models' memories up to date with the log."""
+        models = (served or self.served).models
+        memories = [model.memory for model in models if model.memory]
+        if self.log and memories:
+            log = open_log(self.log.folder.url)
+            for memory in memories:
+                memory.refresh(log)
 
     def _follow_log(self, log: Log) -> None:
         """Change to whatever another server of the log has changed to."""
         if log.manifest.history[-1]["command"] == "forget":
             # A swap would send that request to a model again.
             self._latest_request.clear()
+        if len(log.manifest.forgotten) > self._forgotten_runs:
+            for model in self.served.models:
+                model.forget(forgotten_rows(log))
+            self._remember()
+            self._forgotten_runs = len(log.manifest.forgotten)
         if self.served.match(model_changes(log.manifest)[-1]):
             return
         with self._swap_lock:
@@ -247,15 +271,18 @@ def _commit(
     if log:
         log.record(ids, chosen, has_lists)
     latest[:] = [chosen[-1].original_request]
-    return [
-        Response(
-            id,
-            x=shown.request.text,
-            y=shown.output.text,
-            propensity=math.exp(shown.output.log_prob),
-            log_propensity=shown.output.log_prob,
-            system=shown.output.system,
-            model_version=shown.version,
-        )
-        for id, shown in zip(ids, chosen, strict=True)
-    ]
+    return list(map(_response, ids, chosen))
+
+
+def _response(id: str, shown: Shown) -> Response:
+    original = unedited(shown.request, shown.output.text)
+    return Response(
+        id,
+        x=shown.request.text,
+        y=shown.output.text,
+        propensity=math.exp(shown.output.log_prob),
+        log_propensity=shown.output.log_prob,
+        system=shown.output.system,
+        model_version=shown.version,
+        unedited=original.text if original else None,
+    )

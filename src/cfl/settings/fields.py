@@ -50,6 +50,7 @@ class Heading(StrEnum):
     ENGINES = "Engines and candidates"
     FILE_FORMAT = "File format"
     SERVING = "Serving"
+    MEMORY = "Memory and glossary"
     VERDICT = "Verdict"
     REWARD_MODEL = "Reward model"
     OBJECTIVE = "Objective"

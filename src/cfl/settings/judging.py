@@ -16,6 +16,7 @@ from cfl.settings.shared import (
     SOURCE_HELP,
     DecodingFields,
     EngineOutputFields,
+    GlossaryFields,
     LogInputFields,
     Mode,
     OutputFields,
@@ -30,6 +31,7 @@ from cfl.settings.shared import (
 
 
 class EvaluateSettings(
+    GlossaryFields,
     WorkerFields,
     PrecisionFields,
     SeedFields,

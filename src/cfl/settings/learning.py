@@ -24,6 +24,7 @@ from cfl.settings.shared import (
     DeviceFields,
     EncoderFields,
     LogInputFields,
+    MemoryFields,
     OutputFields,
     RatingMetricFields,
     RewardModelFields,
@@ -62,6 +63,7 @@ class AnchorFields(Settings):
 
 
 class LearnSettings(
+    MemoryFields,
     WorkerFields,
     ScoringFields,
     AnchorFields,
@@ -82,6 +84,9 @@ class LearnSettings(
         None, "Where to start; by default the policy of the last log.", "POLICY"
     )
     baseline: PolicyLike | None = path(None, BASELINE_HELP, "POLICY", in_memory="texts")
+    memory: bool = option(
+        True, "Remember the corrections. The model then holds their texts.", heading=Heading.MEMORY
+    )
     direct_candidates: Count | None = option(
         None, "How many of a list's candidates a network learns from; by default 16."
     )

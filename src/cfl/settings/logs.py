@@ -21,6 +21,7 @@ from cfl.settings.fields import (
 from cfl.settings.shared import (
     CorpusFields,
     EngineOutputFields,
+    GlossaryFields,
     Mode,
     OutputFields,
     PrecisionFields,
@@ -46,6 +47,7 @@ class SimulatedUserFields(Settings):
 
 
 class LogSettings(
+    GlossaryFields,
     SimulatedUserFields,
     PrecisionFields,
     EngineOutputFields,

@@ -295,6 +295,25 @@ class EngineOutputFields(Settings):
     )
 
 
+class GlossaryFields(Settings):
+    HEADING = Heading.MEMORY
+    glossary: Location | None = option(
+        None,
+        "Terms for the prompts and the outputs: a table or TBX. Logs and models remember them.",
+        metavar="FILE",
+        in_memory="table",
+    )
+
+
+class MemoryFields(GlossaryFields):
+    HEADING = Heading.MEMORY
+    memory_by: str | None = column("Keep the corrections of each value apart; remembered.")
+    examples: Annotated[int, Ge(0), Le(20)] | None = option(
+        None,
+        "Earlier translations in a chat model's prompt; by default 3, where a memory has them.",
+    )
+
+
 class EncoderFields(Settings):
     HEADING = Heading.REWARD_MODEL
     encoder: Location | None = path(

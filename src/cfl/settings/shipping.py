@@ -14,16 +14,18 @@ from cfl.settings.shared import (
     POLICY_HELP,
     DecodingFields,
     EngineOutputFields,
+    GlossaryFields,
+    MemoryFields,
     OutputFields,
     PrecisionFields,
 )
 
 
-class TranslateSettings(EngineOutputFields, PrecisionFields, DecodingFields):
+class TranslateSettings(GlossaryFields, EngineOutputFields, PrecisionFields, DecodingFields):
     """Give a policy's best output for each line of a file, or fill a document's targets."""
 
     EVERYDAY = ("policy", "source", "nbest", "systems", "out")
-    policy: PolicyLike = path(REQUIRED, POLICY_HELP, "POLICY")
+    policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
     source: Location | None = path(
         None, "Source texts, one a line. Or a document: XLIFF, PO or a JSON resource."
     )
@@ -32,15 +34,23 @@ class TranslateSettings(EngineOutputFields, PrecisionFields, DecodingFields):
         None, "A new file for the outputs, which a document needs.", "FILE", affects_result=False
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.policy is None and self.glossary is None:
+            raise CflError("--policy is required.")
 
-class ServeSettings(DecodingFields):
+
+class ServeSettings(MemoryFields, DecodingFields):
     """Answer requests with a policy, explore a little, and log them with their feedback."""
 
-    EVERYDAY = ("policy", "explore", "reward_range", "out", "port")
+    EVERYDAY = ("policy", "explore", "memory", "reward_range", "out", "port")
     HEADING = Heading.SERVING
     policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
     explore: Chance | None = option(
         None, "The share of requests that get a sample: as remembered, or 0.1."
+    )
+    memory: bool = option(
+        False, "Use corrections as they arrive. That shows one user's words to another."
     )
     alpha: Positive | None = option(None, "The Gibbs policy's sharpness.")
     seed: Natural | None = option(None, "Seeds the draws; by default each server differs.")
@@ -73,6 +83,10 @@ class ServeSettings(DecodingFields):
         super().__post_init__()
         if self.max_calls:
             raise CflError("--max-calls ends a job, and a server has no end. Leave it out.")
+        if self.memory and self.out is None:
+            raise CflError("--memory learns from the log. Name one with --out DIR.")
+        if not self.memory and (flags := self.changed_flags("memory_by", "examples")):
+            raise CflError(f"{flags[0]} goes with --memory.")
 
 
 class ExportSettings(OutputFields):

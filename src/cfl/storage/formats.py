@@ -73,6 +73,7 @@ REWARD_MODEL = Format("cfl-reward-model", 3, "reward_model.json", "reward model"
 POLICY_FOLDER = "_policy"
 # A reranker stores the policy that writes its lists in this one.
 DECODER_FOLDER = "decoder"
+STAGE_FOLDER = "stage-{}"
 WEIGHTS, TRAINED_ON = "weights.safetensors", "trained_on.safetensors"
 REVIEW_FILE = "_review.json"
 JOB_FILE = "_job.json"
@@ -125,6 +126,9 @@ def find_policy_damage(folder: Folder) -> list[str]:
                 checksums = checksums | {TRAINED_ON: header["trained_on_sha256"]}
             for name, checksum in checksums.items():
                 read_checked(folder, name, checksum)
+            for number, stage in enumerate(header.get("stages", ())):
+                for name, checksum in stage.get("sha256", {}).items():
+                    read_checked(folder / STAGE_FOLDER.format(number), name, checksum)
             return find_policy_damage(folder / DECODER_FOLDER) if header.get("decoder") else []
     except CflError as error:
         return [str(error)]

@@ -13,9 +13,10 @@ from cfl.evaluation.splits.seen_rows import SeenRows
 from cfl.evaluation.study.study import MIN_SOURCES
 from cfl.evaluation.verdicts.incumbent import Incumbent
 from cfl.evaluation.weighting.targets import PolicyTarget, Target
-from cfl.feedback.corrections import Corrections, edit_distance
+from cfl.feedback.corrections import edit_distance
 from cfl.feedback.logged_lists import usable_rows
 from cfl.feedback.rated_logs import RatedLogs
+from cfl.feedback.remembered import corrections_in
 from cfl.policies.policy import Policy
 from cfl.records import Input
 from cfl.storage.folds import FOLDS, source_buckets
@@ -101,7 +102,7 @@ def edits_of_target(
 def _corrected_rows(
     logs: RatedLogs, policy: Policy, seen: SeenRows, held_out_only: bool
 ) -> _CorrectedRows | None:
-    screened = next((s for s in logs.screened_feedback if isinstance(s.kind, Corrections)), None)
+    screened = corrections_in(logs.screened_feedback)
     if screened is None or policy.router:
         return None
     inputs, shown, corrections = [], [], []

@@ -14,6 +14,7 @@ from cfl.evaluation.study.study import Study
 from cfl.evaluation.weighting.rule_targets import EngineMix, FirstCandidate, UsualChoice
 from cfl.evaluation.weighting.targets import OutputsTarget, PolicyTarget, Target, is_outputs_file
 from cfl.logging.manifest import Author
+from cfl.logging.memory_history import is_served_with_memory
 from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key
 from cfl.policies.loading import open_baseline
@@ -61,6 +62,8 @@ class BaselineOptions:
     samples: bool = False
     seed: int = 0
     target_sources: Location | None = None
+    only_prompts: bool = False
+    """Whether it runs without its memory and glossary, as the target then does."""
 
 
 def find_incumbent(
@@ -76,6 +79,10 @@ def find_incumbent(
     author = _latest_author(log)
     if author is None:
         return _from_rows(study)
+    if is_served_with_memory(log.manifest) and not options.only_prompts:
+        # That memory changed with each correction, so only the logged chances describe it.
+        usual = UsualChoice(study.alternatives) if log.is_stochastic else None
+        return Incumbent("what the server showed, with its memory", usual)
     if author.folder is not None:
         return _from_stored_policy(study, author, policy_folder(log.folder, author.folder), options)
     # Without lists it was a router, which format version 3 did not store.
@@ -129,7 +136,8 @@ def _from_stored_policy(
     """The policy is loaded only where the logged rows cannot tell what it would show."""
     logs = study.logs
     with POLICY.read(folder) as header:
-        reranks, trained_on = bool(header.get("features")), TrainedOn.read(folder, header)
+        reranks = bool(header.get("features") or header.get("stages"))
+        trained_on = TrainedOn.read(folder, header)
     if logs.newest.manifest.written_by == "serve":
         name = f"the serving model ({author.version})"
     elif study.availability and not reranks:
@@ -154,6 +162,7 @@ def _opened_policy(
     study: Study, name: str, location: PolicyLike, options: BaselineOptions
 ) -> Incumbent:
     policy = open_baseline(location, options.device, options.decoding, options.target)
+    policy.only_prompts |= options.only_prompts
     target = PolicyTarget(policy, options.samples, options.seed)
     return Incumbent(name, target, study.as_today(policy.engines), trained_on=policy.trained_on)
 

@@ -36,7 +36,11 @@ class ForgetResult(Result):
         which = "them" if self.forgotten else "the rows that were forgotten last"
         unlisted = "perhaps: it does not list its rows"
         models = [
-            (learned.model, counted(learned.rows, "row") if learned.rows else unlisted)
+            (
+                learned.model,
+                counted(learned.rows, "row") if learned.rows else unlisted,
+                f"{learned.erased:,} now erased from its memory" if learned.erased else "",
+            )
             for learned in self.models
         ]
         return [

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from cfl.learners.outcome import LearnOutcome
+from cfl.learners.outcome import MEMORY, LearnOutcome
 from cfl.reports import wording
 from cfl.reports.advice import next_step_sections
+from cfl.reports.memory import memory_answer, memory_sections
 from cfl.reports.result import VERDICT_EXIT_STATUS, Result
 from cfl.reports.sections import paragraph, table
 from cfl.texts import in_words
@@ -16,6 +17,12 @@ CHOICES = {"engines": "a choice among the engines", "router": "a router"}
 class LearnResult(LearnOutcome, Result):
     def sections(self) -> list[str]:
         sections = [self._answer()]
+        if self.why_memory_alone:
+            sections.append(
+                paragraph(f"{self.why_memory_alone}, so the model behind it is unchanged.")
+            )
+        if self.memory:
+            sections += memory_sections(self.memory, self.out, self.family == MEMORY)
         if self.engines_left_out:
             verb = "is" if len(self.engines_left_out) == 1 else "are"
             needed, left_out = in_words(self.engines), in_words(self.engines_left_out)
@@ -34,7 +41,8 @@ class LearnResult(LearnOutcome, Result):
             sections.append(
                 wording.edits_paragraph(self.edits, "held-out corrections", "before", "after")
             )
-        sections.append(table(self._facts().items()))
+        if self.fit != MEMORY:
+            sections.append(table(self._facts().items()))
         if self.assumed:
             sections.append(paragraph(self.assumed))
         return sections + next_step_sections(self.next_command)
@@ -47,6 +55,8 @@ class LearnResult(LearnOutcome, Result):
         if self.why_unchanged:
             unchanged = wording.unchanged_text(self.why_unchanged, self.out)
             return paragraph(unchanged, "More ratings may change that.")
+        if self.family == MEMORY:
+            return memory_answer(self)
         kind = CHOICES.get(self.estimator) or wording.FAMILIES.get(self.family, "a model")
         model, scale, gain = f"{kind}, saved in {self.out}", self.scale, None
         if self.difference:

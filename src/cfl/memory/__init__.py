@@ -1,0 +1,1 @@
+"""What editors did to earlier outputs, and when doing it again pays."""
