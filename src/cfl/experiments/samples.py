@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections.abc import Sequence
 from datetime import date, timedelta
 from importlib import resources
@@ -23,6 +24,18 @@ from cfl.storage.text_files import as_lines
 Files = dict[str, tuple[str, bytes]]
 """Each file's description and content, by its name."""
 RATED, NEW = 400, 100
+EDITED, SLIPS = 1000, 0.02
+# What the made-up engine writes in place of the right word.
+WRONG_TERMS = {
+    "fichier": "document",
+    "dossier": "classeur",
+    "Impossible": "Incapable",
+    "afficher": "montrer",
+    "Afficher": "Montrer",
+    "paramètres": "arguments",
+    "valide": "valable",
+    "champ": "terrain",
+}
 FIRST_DAY, DAYS = date(2026, 3, 2), 14
 PRODUCTS = ("desktop", "mobile")
 # The share of the words that each engine spoils, by product.
@@ -36,7 +49,9 @@ def samples(settings: SamplesSettings) -> SamplesResult:
     if done := finished_result(settings.out, job, SamplesResult):
         return done
     with lock_output(settings.out, job) as output:
-        if settings.story == "one-engine":
+        if settings.story == "corrections":
+            files = _corrections_files()
+        elif settings.story == "one-engine":
             files = _one_engine_files(settings.device)
         else:
             files = _engines_files() if settings.story == "engines" else _daily_loop_files()
@@ -47,6 +62,28 @@ def samples(settings: SamplesSettings) -> SamplesResult:
         result = SamplesResult(str(output.folder), descriptions)
         output.finish(result)
     return result
+
+
+def _corrections_files() -> Files:
+    """Strings come again, as they do from one release to the next, and some editors slip."""
+    draw, strings = random.Random(0), _strings(min_words=2, max_words=12)
+    rows = []
+    for source, reference in draw.choices(strings[:EDITED], k=EDITED):
+        edited = _with_errors(source, reference, SLIPS, draw)
+        rows.append({"source": source, "output": _with_wrong_terms(reference), "edited": edited})
+    later = [pair for pair in strings[EDITED:] if 4 <= len(pair[0].split()) <= 6]
+    wrong = [pair for pair in later if _with_wrong_terms(pair[1]) != pair[1]]
+    today = [*wrong[:3], next(pair for pair in later if pair not in wrong)]
+    outputs = [_with_wrong_terms(reference) for _, reference in today]
+    return {
+        "edits.csv": ("an engine's outputs, and what editors made of them", _csv(rows)),
+        "today.en": ("further sources", as_lines(source for source, _ in today)),
+        "today.fr": ("the engine's outputs for them", as_lines(outputs)),
+    }
+
+
+def _with_wrong_terms(reference: str) -> str:
+    return re.sub(r"\w+", lambda word: WRONG_TERMS.get(word[0], word[0]), reference)
 
 
 def _one_engine_files(device: str) -> Files:

@@ -103,7 +103,9 @@ class CorrectionScreen:
         new_trigrams = trigrams - self._known_trigrams - shown_trigrams
         if len(new_trigrams) > NEW_TRIGRAMS + len(trigrams) * (self._usual_new_share + NEW_SHARE):
             raise ImplausibleFeedback(FOREIGN)
-        if not is_short and overlap <= self._chance_overlap(trigrams):
+        # An output that was left untranslated has nothing in common with its translation.
+        is_untranslated = shown == source
+        if not (is_short or is_untranslated) and overlap <= self._chance_overlap(trigrams):
             raise ImplausibleFeedback(UNRELATED)
 
     def _chance_overlap(self, trigrams: set[str]) -> float:

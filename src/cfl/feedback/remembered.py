@@ -122,7 +122,9 @@ class RowsToRemember:
 
 
 def _is_usual(request: Input, shown: str) -> bool:
-    likeliest = proposal_of(request)
-    if request.candidates and all(entry.probability is not None for entry in request.candidates):
-        likeliest = max(request.candidates, key=lambda entry: entry.probability or 0.0)
-    return likeliest is None or canonical(likeliest.text) == canonical(shown)
+    proposal, chances = proposal_of(request), [entry.probability for entry in request.candidates]
+    if not chances or None in chances:
+        return proposal is None or proposal.text == shown
+    likeliest = max(filter(None, chances), default=0.0)
+    usual = [entry.text for entry in request.candidates if entry.probability == likeliest]
+    return canonical(shown) in map(canonical, usual)

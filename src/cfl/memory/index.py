@@ -17,6 +17,8 @@ from cfl.memory.sources import SourceIndex
 MAX_WORDS = 400
 FOUND_SOURCES, NEAR_SOURCES, MIN_LIKENESS = 20, 5, 0.45
 ENTRIES_READ, ENTRIES_PER_SOURCE = 60, 12
+# Where one editor wrote all of those, others may have come before.
+MOST_ENTRIES_READ = 2000
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class EntryIndex:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self._retired: set[int] = set()
+        self._said: set[int] = set()
         self._sources, self._phrases = SourceIndex(), PhraseIndex()
         self._scope_numbers: dict[Scope, int] = {}
         self._latest: dict[Scope, deque[int]] = defaultdict(partial(deque, maxlen=ENTRIES_READ))
@@ -69,6 +72,11 @@ class EntryIndex:
             )
             first, last = boundaries(source, output)
             teaches = entry.teaches_edits and entry.kind != LIKED
+            if entry.editor:
+                # Saying it again is no further evidence.
+                said = hash((entry.editor, entry.source, entry.correction, entry.scope))
+                teaches &= said not in self._said
+                self._said.add(said)
             if teaches and max(len(output), len(correction)) <= MAX_WORDS:
                 pairs.append(([first, *output, last], [first, *correction, last]))
             else:
@@ -97,12 +105,20 @@ class EntryIndex:
 
     def of_source(self, words: Sequence[str], scope: Scope) -> list[int]:
         """Give a source's latest entries, latest first. A named editor has only one."""
-        numbers, editors = [], set[str | None]()
-        for number in self._sources.same(words, self._salt(scope), ENTRIES_READ):
-            entry = self.entries[number]
-            if entry.scope == scope and number not in self._retired and entry.editor not in editors:
-                numbers.append(number)
-                editors |= {entry.editor} - {None}
+        for limit in (ENTRIES_READ, MOST_ENTRIES_READ):
+            found = self._sources.same(words, self._salt(scope), limit)
+            numbers, editors = [], set[str | None]()
+            for number in found:
+                entry = self.entries[number]
+                if (
+                    entry.scope == scope
+                    and number not in self._retired
+                    and entry.editor not in editors
+                ):
+                    numbers.append(number)
+                    editors |= {entry.editor} - {None}
+            if len(found) < limit or len(editors) != 1:
+                break
         return numbers[:ENTRIES_PER_SOURCE]
 
     def nearest(self, words: Sequence[str], scope: Scope) -> list[tuple[float, list[str]]]:

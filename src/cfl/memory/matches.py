@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from cfl.memory.sentences import Sentence, Word, joined, plain_words, sentence_o
 
 MAX_PROPOSALS = 5
 SAME_LANGUAGE = 0.5
+# A source that differs only in numbers and names is nearly as good as the same one.
+REPAIRED_SIMILARITY = 0.95
 FEATURES = (
     *("similarity", "below_nearest", "agreement", "support", "left_alone"),
     *("share_changed", "age", "length", "size"),
@@ -54,14 +56,18 @@ def corrections_for(
 
     `is_same_language` says that the request named the matches' target language.
     """
-    matches = sorted(matches, key=lambda match: (-match.similarity, match.age))
     source_words, sentence = plain_words(source), sentence_of(output)
-    by_texts = {(m.entry.source, m.entry.output, m.entry.correction): m.entry for m in matches}
-    repaired = {
-        key: repair(source_words, sentence, entry, is_same_language)
-        for key, entry in by_texts.items()
-    }
-    sentences = [repaired[m.entry.source, m.entry.output, m.entry.correction] for m in matches]
+    repairs: dict[tuple[str, str, str], tuple[Sentence, bool]] = {}
+    repaired = []
+    for match in matches:
+        key = match.entry.source, match.entry.output, match.entry.correction
+        if key not in repairs:
+            repairs[key] = repair(source_words, sentence, match.entry, is_same_language)
+        fitted, is_whole = repairs[key]
+        similarity = max(match.similarity, REPAIRED_SIMILARITY if is_whole else 0)
+        repaired.append((replace(match, similarity=similarity), fitted))
+    repaired.sort(key=lambda pair: (-pair[0].similarity, pair[0].age))
+    matches, sentences = [match for match, _ in repaired], [fitted for _, fitted in repaired]
     words, targets = texts_of(sentence), list(map(texts_of, sentences))
     before = np.array([Levenshtein.distance(words, target) for target in targets])
     weights = np.exp([8 * (match.similarity - 1) for match in matches])
@@ -103,11 +109,11 @@ def corrections_for(
 
 def repair(
     source: Sequence[str], output: Sentence, entry: Entry, is_same_language: bool
-) -> Sentence:
+) -> tuple[Sentence, bool]:
     """Fit an entry's correction to another source, whose output is given.
 
     Numbers and names that differ between the sources are exchanged. For any other difference, the
-    editor's changes are merged into the new output.
+    editor's changes are merged into the new output. Also say whether there was none.
     """
     old_output, correction = sentence_of(entry.output), sentence_of(entry.correction)
     old_source, words = plain_words(entry.source), texts_of(output)
@@ -124,8 +130,8 @@ def repair(
     if entry.kind == APPROVED:
         is_same_language |= likeness(texts_of(correction), words) >= SAME_LANGUAGE
     if is_repaired and (is_same_language or texts_of(old_output) == words):
-        return correction
-    return _merged(old_output, correction, output)
+        return correction, True
+    return _merged(old_output, correction, output), is_repaired
 
 
 def _copied(words: Sequence[str], output: Sentence) -> Sentence:

@@ -231,7 +231,7 @@ class PhraseIndex:
                     np.minimum.reduceat(np.where(which, age, NEVER), groups).clip(max=NEVER) + 10
                 )
             )
-        return np.column_stack(columns).astype(np.float64)
+        return np.array(columns, np.float64).T
 
     def _shapes(
         self,

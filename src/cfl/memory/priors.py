@@ -34,14 +34,14 @@ EDITS = Prior(
 CORRECTIONS = Prior(
     0.92,
     {
-        "similarity": (3.19, -0.79),
-        "below_nearest": (0.20, -1.09),
-        "agreement": (0.46, 1.39),
-        "support": (0.32, 0.59),
-        "left_alone": (0.16, -1.29),
+        "similarity": (3.21, -0.78),
+        "below_nearest": (0.20, -1.12),
+        "agreement": (0.48, 1.38),
+        "support": (0.34, 0.60),
+        "left_alone": (0.16, -1.32),
         "share_changed": (0.30, 0.77),
         "age": (5.11, -0.11),
-        "length": (2.40, 0.72),
-        "size": (0.75, -0.54),
+        "length": (2.40, 0.76),
+        "size": (0.75, -0.55),
     },
 )

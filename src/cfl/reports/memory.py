@@ -32,8 +32,8 @@ def memory_sections(memory: MemorySummary, out: str, is_whole_model: bool) -> li
     if memory.replay and memory.replay.rows:
         replay = memory.replay
         method = (
-            f"To test it, {counted(replay.rows, 'row')} were replayed in their order, and it learned "
-            f"after every {replay.block:,}. It edited {replay.changed:,} of their outputs."
+            f"To test it, {counted(replay.rows, 'row')} were replayed in their order, and it "
+            f"learned after every {replay.block:,}. It edited {replay.changed:,} of their outputs."
         )
         sections += [paragraph(lead, method), _replay_table(replay)]
     elif lead and memory.replay:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cfl.logging.journal.entries import as_body
 from cfl.logging.journal.summaries import summary_of
 from cfl.logging.schema import SYSTEM, TIME, VERSION
+from cfl.policies.proposals import without_proposal
 from cfl.serving.choosing import Shown
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def add_rows(
     """Add the rows to the journal with their kept fields, and a summary of each for feedback."""
     columns = transaction.state.parsed_columns()
     for row, shown in zip(rows, responses, strict=True):
-        systems = [candidate.system for candidate in shown.request.candidates]
+        systems = [candidate.system for candidate in without_proposal(shown.request).candidates]
         row |= columns.admit(shown.request.context, systems)
     if columns != transaction.state.parsed_columns():
         transaction.set_columns(columns)
