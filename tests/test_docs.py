@@ -130,7 +130,7 @@ def follow(run, script):
         if name == "cd":
             os.chdir(*words)
         elif name != "cfl":
-            printed.append(subprocess.check_output([name, *words], text=True))
+            printed.append(subprocess.check_output([name, *words], encoding="utf-8-sig"))
         elif words[0] == "samples":
             run(*words)  # The guide leaves out its list of files.
         else:
@@ -143,7 +143,7 @@ def story(title):
     return blocks(text, "sh"), blocks(text, "text")
 
 
-@pytest.mark.parametrize("title", ["One engine", "Several engines"])
+@pytest.mark.parametrize("title", ["Corrections for any engine", "One engine", "Several engines"])
 @pytest.mark.slow
 def test_a_story_runs_as_printed(run, whole_forests, title):
     scripts, outputs = story(title)

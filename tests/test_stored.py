@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.served import LISTED, earlier_values, kill, rows_of, timed_flush
+from support.shop import translated
 from support.toy import ToyCorpus
 
 import cfl
@@ -144,3 +145,8 @@ def test_a_served_log_of_version_4_opens_whole(tmp_path):
         assert not server.feedback(last["id"], correction="une")
     assert cfl.import_log(cfl.ImportSettings(files=IMPORTED, **IMPORTED_ROLES, out=log)).forgotten
     assert rows_of(log) == before
+
+
+def test_a_stored_memory_and_glossary_make_the_edits_that_they_made_when_written():
+    model = Path(__file__).with_name("stored") / "memory-v5"
+    assert translated(policy=model) == "Effacer le panier maintenant"

@@ -212,7 +212,7 @@ class PhraseIndex:
         in_like_place = 2.0 ** (left + right) * (similarity**2 + 0.02) / 2
         weighings = [1.0, left > 0, right > 0, 4 * similarity**2, in_like_place]
 
-        def total(values: Any) -> NDArray[np.float64]:
+        def total(values: Any) -> NDArray[Any]:
             return np.bincount(edit, weight * values, len(starts))
 
         columns: list[NDArray[Any]] = [
