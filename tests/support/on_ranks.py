@@ -39,7 +39,7 @@ def gradients(paths):
         ranker.sparse_weights.normal_()
     found = {}
     for name, estimator in ESTIMATORS.items():
-        Objective(estimator, clip=2.0, kl=0.05, l2=1e-6).backward(ranker, batches)
+        Objective(estimator, clip=2.0, kl=0.05).backward(ranker, batches)
         found[name] = take_gradient(ranker.parameters())
     logits, losses = torch.randn(7, requires_grad=True), torch.rand(2, 7).double()
     for kind in ("none", "baseline", "score"):

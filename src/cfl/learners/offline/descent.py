@@ -97,12 +97,8 @@ class Descent:
             stops_at=round(selection.step * growth),
         )
         objective = replace(selection.objective, prediction_column=FULL)
-        selected_weights = snapshot(self.parameters)
         history = self._run(objective, with_held_out=True, schedule=schedule, validator=None)
         self._record("refit", objective, history.metrics)
-        if self.plan.averages_refit:
-            pairs = zip(selected_weights, snapshot(self.parameters), strict=True)
-            restore(self.parameters, [(selected + refitted) / 2 for selected, refitted in pairs])
 
     @torch.no_grad()
     def degeneracy(self) -> str | None:

@@ -34,19 +34,18 @@ class BatchSums(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    """V − kl·KL(π ‖ π₀) − l2·‖θ‖²/2, where V is the estimator's value with clipped weights.
+    """V − kl·KL(π ‖ π₀), where V is the estimator's value with clipped weights.
 
-    Without the penalties and the clip, it is that of Lawrence, Gajane and Riezler (2017).
+    Without the penalty and the clip, it is that of Lawrence, Gajane and Riezler (2017).
     """
 
     estimator: Estimator
     clip: float | None = None
     kl: float = 0.0
-    l2: float = 0.0
     prediction_column: int = FULL
     """Which of the reward model's predictions it takes: FULL, or BLIND to the held-out rows."""
     uses_ratings: bool = True
-    """False where the ratings show no signal, which leaves only the penalties."""
+    """False where the ratings show no signal, which leaves only the penalty."""
     imitation: float = 0.0
     """Rewards a network for writing the entries that it prefers, and not only ranking them."""
 
@@ -70,10 +69,6 @@ class Objective:
         for sums in backward(model, batches, rows):
             moments = moments + sums.moments.detach()
             divergence = divergence + sums.divergence.detach()
-        # The ranks' gradients are added up afterwards, so one rank alone adds the penalty.
-        if self.l2 and ranks.rank() == 0:
-            for parameter in model.parameters():
-                gradient_of(parameter).add_(parameter.detach(), alpha=self.l2)
         moments = moments.over_ranks()
         return {
             "objective": self.estimator.value(moments).item(),

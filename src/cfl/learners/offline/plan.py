@@ -46,11 +46,9 @@ class Safeguards:
 
     kl: tuple[float, ...] = (0.02,)
     """The strengths to choose among. With a single one, a reranker gains less by `cdr`."""
-    l2: float = 0.0
-    """It applies to the sum over rows, so it fades as the log grows."""
     epsilon: float | None = None
-    """Adam's, which fades likewise. A feature moves slowly while its summed gradient is below
-    this, which keeps it from fitting a single row."""
+    """Adam's, on the sum over rows. A feature moves slowly while its summed gradient is below
+    this. Without it, a reranker fits single rows, and on TED's lists learns nothing."""
     reweighted_slowdown: float = 1.0
     """Reweighted objectives collapse within a few large steps, so they take smaller ones."""
     single_pass_speedup: float = 1.0
@@ -58,19 +56,15 @@ class Safeguards:
     objective learns, and with corrections a network would forget other domains."""
     max_rows_to_refit: float = 5000
     """A network takes as long again, which pays only while a fifth of the rows is much to lose."""
-    averages_refit: bool = True
-    """From ratings, a network's two runs differ much by chance, and their mean does better."""
 
 
 # By `Trainable.trains`. Other networks take the defaults.
 SAFEGUARDS = {
     "gibbs": Safeguards(
         kl=(0.02, 0.15),
-        l2=0.015,
         epsilon=0.05,
         reweighted_slowdown=3,
         max_rows_to_refit=math.inf,
-        averages_refit=False,
     ),
     "adapter": Safeguards(single_pass_speedup=2),
 }
@@ -86,8 +80,6 @@ class Plan:
     holds_out: bool
     refits: bool
     """Whether the best run is repeated with the held-out rows too."""
-    averages_refit: bool
-    """Whether the result is the mean of that run's parameters and the repeated run's."""
     feedback: FeedbackObjective | None
     feedback_weight: float
     """The weight of one correction, mark or preference, beside the mean over a step's rows."""
@@ -141,7 +133,6 @@ def make_plan(
                 estimator.without_reweighting() if estimator.uses_reward_model else estimator,
                 clip=options.clip or DEFAULT_CLIP,
                 kl=kl,
-                l2=safeguards.l2 * scale / rows,
                 prediction_column=BLIND if holds_out else FULL,
                 uses_ratings=uses_ratings,
                 imitation=IMITATION * scale if imitates else 0.0,
@@ -184,7 +175,6 @@ def make_plan(
         schedule=tuned.schedule(steps, options.seed, prefers_last),
         holds_out=holds_out,
         refits=refits and holds_out,
-        averages_refit=safeguards.averages_refit and feedback is None,
         feedback=feedback,
         feedback_weight=feedback.scale / min(recipe.batch_rows, rows) if feedback else 0.0,
     )

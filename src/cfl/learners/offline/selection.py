@@ -22,8 +22,6 @@ from cfl.rewards.base import BLIND
 # learn nothing, and `dpm` and `ips` can save a model that is worse.
 CORRECTION_WEIGHT = 0.5
 CAUTION = 0.5
-# Ratings overrule other feedback where they show a loss of this many standard errors.
-CONTRADICTION = 2.0
 
 
 def held_out_validator(
@@ -89,6 +87,4 @@ class FeedbackValidator:
     def __call__(self) -> Metrics:
         metrics = self.by_ratings() if self.by_ratings else {"score": 0.0}
         gain = self.feedback.held_out_score() - self._start_score
-        ceiling = metrics.get("held_out_gain", 0) + CONTRADICTION * metrics.get("held_out_error", 0)
-        score = metrics["score"] + gain if ceiling >= 0 else ceiling
-        return metrics | {"held_out_feedback_gain": gain, "score": score}
+        return metrics | {"held_out_feedback_gain": gain, "score": metrics["score"] + gain}
