@@ -36,6 +36,8 @@ FIGURE = re.compile(r"[-+]?\d+(?:,\d{3})*(?:\.\d+)?")
 TOLERANCE = 0.01
 # Of other tools, and of the data sets.
 OTHERS_NAMES = {"--lora-modules", "from_pretrained", "model_scores", "z_mean"}
+# The source puts these together.
+OTHERS_NAMES |= {"cfl_glossary", "cfl_memory"}
 
 
 def blocks(text, language):

@@ -59,7 +59,7 @@ def test_lost_markup_and_cut_outputs_are_counted(run, tiny_models):
     source = write_lines(Path("x"), ["Hi <b>{name}</b>", "%s files", "50% off"])
     write_lines(Path("y"), ["Salut <b>nom</b>", "%s fichiers", "moitié prix"])
     said = run("log", source=source, system="a=y", out="log").stderr
-    assert "1 outputs lost a tag or placeholder of their source, such as {name}" in said
+    assert "1 output broke a tag or placeholder of the source, such as {name}" in said
     options = {"policy": tiny_models["t5"], "max_length": 1, "engine": "torch"}
     assert "3 outputs were cut" in run("translate", source=source, **options).stderr
 

@@ -11,11 +11,12 @@ ROWS = [
     for noun, nom in [("file", "le fichier"), ("window", "la fenêtre"), ("cell", "la cellule")]
     for place, lieu in [("above", "au-dessus"), ("on the left", "à gauche"), ("now", "maintenant")]
 ]
+UNLIKE = [("Undo", "Annuler"), ("Help", "Aide"), ("Print", "Imprimer"), ("Go back", "Retour")]
 
 
 def cause_of(source, shown, correction, sample=ROWS, repeats=0):
     """Return why a correction is left out, in a log that has it for `repeats` other sources."""
-    screen = CorrectionScreen(sample, [(texts, correction) for texts in sample[:repeats]])
+    screen = CorrectionScreen(sample, [(texts, correction) for texts in UNLIKE[:repeats]])
     try:
         screen.check(source, shown, correction)
     except ImplausibleFeedback as cause:
@@ -62,4 +63,4 @@ def test_the_source_is_a_correction_only_where_outputs_are_in_its_language():
     ids=["a stock answer", "a foreign word", "a small edit"],
 )
 def test_a_repeated_correction_is_spam_only_if_it_is_a_strange_rewrite(shown, correction, cause):
-    assert cause_of("Close", shown, correction, repeats=5) == cause
+    assert cause_of("Close", shown, correction, repeats=4) == cause

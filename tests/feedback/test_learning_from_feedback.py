@@ -208,6 +208,7 @@ def test_a_network_learns_from_each_kind(run, tiny_models, letters, model, kind)
         learning_rate=0.02,
         steps=20,
         lora_rank=0,
+        memory=False,
         **DECODING,
         out="model",
     )

@@ -65,7 +65,7 @@ def test_published_objectives_degenerate_with_a_warning(learn, name, sign):
     first, last = (metrics("model")[step] for step in (1, -1))
     assert last["objective"] > first["objective"] + 0.2
     assert {row["kl_strength"] for row in metrics("model")} == {0}
-    guarded = learn("deterministic", estimator="dc", learning_rate=0.5, out="guarded")
+    guarded = learn("deterministic", estimator=name, out="guarded")
     assert "Degenerate" not in guarded.stderr
 
 

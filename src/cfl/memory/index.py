@@ -13,7 +13,7 @@ from cfl.memory.phrases import PhraseIndex, Phrases
 from cfl.memory.sentences import plain_words
 from cfl.memory.sources import SourceIndex
 
-# Longer texts are remembered whole, but have no phrases edited, which bounds a request's time.
+# Longer texts serve only their very own source, which bounds a request's time.
 MAX_WORDS = 400
 FOUND_SOURCES, NEAR_SOURCES, MIN_LIKENESS = 20, 5, 0.45
 ENTRIES_READ, ENTRIES_PER_SOURCE = 60, 12
@@ -141,10 +141,12 @@ class EntryIndex:
         if words and len(words) <= MAX_WORDS:
             similarity = partial(self._sources.similarity, source_words, salt)
             phrases = self._phrases.find(source_words, framed, salt, similarity)
+        is_long = max(len(source_words), len(words)) > MAX_WORDS
+        least_likeness = 1 if is_long else MIN_LIKENESS
         matches = [
             Match(self.entries[number], similarity, len(self.entries) - number)
             for similarity, other in self.nearest(source_words, scope)[:NEAR_SOURCES]
-            if similarity >= MIN_LIKENESS
+            if similarity >= least_likeness
             for number in self.of_source(other, scope)
             if self.entries[number].kind != LIKED
         ]

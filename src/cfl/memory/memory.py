@@ -2,8 +2,9 @@
 
 import re
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,14 @@ from cfl.memory.entries import CORRECTED, Entry, Scope
 from cfl.memory.gate import Gate
 from cfl.memory.index import EntryIndex, Proposals
 from cfl.memory.phrases import Phrases, hashes_of
-from cfl.memory.sentences import distance, has_paired_marks, joined, plain_words, sentence_of
+from cfl.memory.sentences import (
+    Sentence,
+    distance,
+    has_paired_marks,
+    joined,
+    plain_words,
+    sentence_of,
+)
 from cfl.placeholders import keeps_placeholders
 from cfl.runtime.progress import chunks
 from cfl.texts import canonical
@@ -27,6 +35,7 @@ ADDED_AT_ONCE = 256
 REPLAYED_ROWS, BLOCKS, SMALLEST_BLOCK = 10_000, 10, 20
 # In characters. Longer examples would crowd the source out of a small model's context.
 LONGEST_EXAMPLE = 1200
+Framer = Callable[[str], Sentence]
 NUMBER = re.compile(r"\d{1,30}")
 
 
@@ -159,13 +168,14 @@ class Memory:
             return None
         savings = self.gates.edits.savings(phrases.features) * phrases.sizes
         words = hashes_of(proposals.output)
+        frame = cache(lambda text: framed(sentence_of(text)))
         # Two edits may change a pair of quotation marks together, but one must not alone.
         for pairs_at_each_step in (False, True):
             chosen, text = list[int](), output
             for edit in _passing(savings):
                 if any(_collide(phrases, words, edit, other) for other in chosen):
                     continue
-                trial = self._with_edits(output, phrases, [*chosen, edit])
+                trial = self._with_edits(output, phrases, [*chosen, edit], frame)
                 if pairs_at_each_step and not _keeps_pairs(text, trial):
                     continue
                 if keeps_placeholders(source, text, trial) and _keeps_numbers(source, text, trial):
@@ -177,12 +187,14 @@ class Memory:
             return None
         return Suggestion(text, float(savings[chosen].sum()), self.gates.edits)
 
-    def _with_edits(self, output: str, phrases: Phrases, chosen: Sequence[int]) -> str:
-        sentence = framed(sentence_of(output))
+    def _with_edits(
+        self, output: str, phrases: Phrases, chosen: Sequence[int], frame: Framer
+    ) -> str:
+        sentence = list(frame(output))
         # From the right, so that no edit moves another's place.
         for edit in sorted(chosen, key=lambda edit: -phrases.starts[edit]):
             entry = self.index.entries[phrases.entries[edit]]
-            old, new = framed(sentence_of(entry.output)), framed(sentence_of(entry.correction))
+            old, new = frame(entry.output), frame(entry.correction)
             make_edit(sentence, int(phrases.starts[edit]), phrases.edits[edit], old, new)
         return joined(unframed(sentence), like=output)
 

@@ -12,11 +12,10 @@ from cfl.estimators.formula import estimator_for
 from cfl.estimators.names import DETERMINISTIC_TWIN
 from cfl.evaluation.splits.seen_rows import SeenRows, share_of_training_rows
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.verdicts.assessment import BETTER, CANNOT_TELL, no_estimate
+from cfl.evaluation.verdicts.assessment import BETTER, no_estimate
 from cfl.evaluation.verdicts.incumbent import AS_LOGGED, BaselineOptions, Incumbent, find_incumbent
 from cfl.evaluation.verdicts.judge import Judge, Judgement
 from cfl.evaluation.weighting.targets import PolicyTarget
-from cfl.feedback.corrections import Corrections
 from cfl.feedback.logged_lists import expect_rated_rows, offers_a_choice
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.feedback.remembered import corrections_in
@@ -25,7 +24,7 @@ from cfl.learners.anchor import anchor_fingerprint, anchor_sources
 from cfl.learners.engines.choice import EngineChoice
 from cfl.learners.engines.learner import EngineLearner
 from cfl.learners.memory.learner import FittedMemory, MemoryOptions, fit_memory, put_in_front
-from cfl.learners.memory_outcome import LOSES, with_memory
+from cfl.learners.memory_outcome import with_memory, without_a_choice
 from cfl.learners.offline.learner import GradientSetup, prepare_gradient_learner
 from cfl.learners.offline.learning_policy import is_judged_by_samples
 from cfl.learners.offline.plan import OfflineOptions
@@ -132,29 +131,10 @@ def _learn_choice(task: _Task, training: Training) -> _Learned:
 
 def _keep(task: _Task) -> _Learned:
     """One output a request leaves nothing to choose, so only a memory can do better."""
-    logs = task.study.opened_logs
-    result = LearnResult(
-        fit=MEMORY,
-        estimator=MEMORY,
-        step=0,
-        feedback=[
-            one.counts for one in logs.screened_feedback if one is _corrections(logs, task.settings)
-        ],
-        out=str(Folder(task.settings.out)),
-        family=MEMORY,
-        rows=logs.rated,
-        held_out_rows=0,
-        improved=False,
-        verdict=CANNOT_TELL,
-        reason=f"{LOSES}, so the saved model changes nothing.",
-        why_unchanged=LOSES,
-        baseline=task.incumbent.name,
-        assumed=task.study.assumed(),
-        stand_in=Corrections.name,
-    )
+    outcome = without_a_choice(task.study, task.incumbent.name, str(Folder(task.settings.out)))
     if task.start.scorer is None:
         task.start.ranker = GibbsRanker(device=task.start.device)
-    return _Learned(task.start, (), result)
+    return _Learned(task.start, (), LearnResult(**vars(outcome)))
 
 
 def _corrections(logs: RatedLogs, settings: LearnSettings) -> ScreenedFeedback | None:
@@ -166,10 +146,14 @@ def _corrections(logs: RatedLogs, settings: LearnSettings) -> ScreenedFeedback |
 
 def _has_a_choice_to_learn(task: _Task) -> bool:
     logs, settings = task.study.opened_logs, task.settings
-    if not (task.start.needs_lists and _corrections(logs, settings)) or any(
-        map(offers_a_choice, logs)
-    ):
+    corrections = _corrections(logs, settings)
+    if not (task.start.needs_lists and corrections) or any(map(offers_a_choice, logs)):
         return True
+    if not corrections.counts.used:
+        raise CflError(
+            f"All the corrections of {logs.newest} look like junk, and its ratings need a model to "
+            "improve. Check the columns that were imported, or give --policy NAME."
+        )
     if flags := settings.changed_flags(*GRADIENT_OPTIONS, "dm", "encoder"):
         raise CflError(
             f"This log teaches a memory, to which {flags[0]} does not apply. Leave it out, or name "

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from cfl.errors import warn
 from cfl.placeholders import first_difference, is_intact
 from cfl.policies.policy import Policy
+from cfl.texts import counted
 
 
 def warn_of_flaws(policy: Policy, rows: Iterable[tuple[str, str, Sequence[int] | None]]) -> None:
@@ -21,4 +22,5 @@ def warn_of_flaws(policy: Policy, rows: Iterable[tuple[str, str, Sequence[int] |
     if cut:
         warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
     if lost and policy.router is None:
-        warn(f"{lost:,} outputs broke a tag or placeholder of their source, such as {example}.")
+        outputs = counted(lost, "output")
+        warn(f"{outputs} broke a tag or placeholder of the source, such as {example}.")

@@ -301,14 +301,14 @@ def runs(monkeypatch):
     return seen
 
 
-def test_a_network_ends_midway_between_its_run_and_its_refit(run, tiny_logs, runs):
+def test_a_network_is_saved_as_its_refit_left_it(run, tiny_logs, runs):
     log = tiny_logs["network"]
     run("learn", log, dm=log.with_name("dm"), **QUICKLY, out="model")
     chosen, refitted = runs
     saved = torch.cat([p.flatten() for p in cfl.load_policy("model", "cpu").trainable.parameters()])
     chosen, refitted = (torch.cat([p.flatten() for p in one]) for one in (chosen, refitted))
     assert not torch.allclose(chosen, refitted, atol=1e-3)
-    assert torch.allclose(saved, (chosen + refitted) / 2, atol=1e-6)
+    assert torch.allclose(saved, refitted, atol=1e-6)
     rows = map(json.loads, Path("model/metrics.jsonl").read_text().splitlines())
     validated = [row for row in rows if "score" in row]
     assert [row["score"] for row in validated] == [row["held_out_gain"] for row in validated]

@@ -68,7 +68,7 @@ def _on_contexts(
         gap = effect[best] - min(effect[name] for name in engines)
         if gap > max(CONTEXT_ERRORS * error[best], CONTEXT_GAP):
             gaps[f"Where {_condition(context)}, it leans toward {engines[best]}."] = gap
-    return sorted(gaps, key=lambda sentence: (-gaps[sentence], sentence))[:CONTEXTS_NAMED]
+    return sorted(sorted(gaps, key=gaps.__getitem__, reverse=True)[:CONTEXTS_NAMED])
 
 
 def _condition(context: Context) -> str:
