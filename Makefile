@@ -8,7 +8,7 @@ setup: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit("cfl needs Python 3.11 or later" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo,dev,cluster,openai,postgres,s3,serve]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo,dev,cluster,postgres,s3,serve]'
 	touch $@
 
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder

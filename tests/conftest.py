@@ -8,6 +8,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 from support import postgres
+from support.engines import Engines
 from support.tiny_models import KINDS, save_tiny_gru, save_tiny_model
 from support.toy import ToyCorpus, write_lines
 
@@ -114,6 +115,15 @@ def serve(run):
     yield start
     for server in opened:
         server.close()
+
+
+@pytest.fixture
+def engines(run):
+    """Two engines on a mock chat server, in engines.toml."""
+    mock = Engines()
+    mock.write()
+    yield mock
+    mock.stop()
 
 
 @pytest.fixture(scope="session")

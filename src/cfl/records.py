@@ -1,12 +1,13 @@
 """The records that policies, rewards and logs pass to one another."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SYSTEM, USER, ASSISTANT = "system", "user", "assistant"
+MAX_SYSTEMS = 200
 
 
 class Turn(NamedTuple):
@@ -14,6 +15,37 @@ class Turn(NamedTuple):
 
     role: str
     text: str
+
+
+BY_ENGINE, BY_CLIENT = "engine", "client"
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What it took to write an output, as far as that is known."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    seconds: float | None = None
+    price: float | None = None
+    failed: str | None = None
+    """The engine that was drawn and gave no answer, so that another wrote the output."""
+    broken_off: str | None = None
+    """For a stream that ended early, BY_ENGINE or BY_CLIENT."""
+    is_cut: bool = False
+    """Whether it stopped at the limit of tokens."""
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The application that waits for the answer to a chat."""
+
+    id: str
+    """That of its row, which a stream tells before the row is written."""
+    parameters: Mapping[str, Any]
+    """Such as the temperature, for a chat server."""
+    show: Callable[[str], bool] | None = None
+    """Takes each piece of a streamed answer, and says whether anyone still listens."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +60,8 @@ class Candidate:
     """The engine that wrote it, where several did."""
     probability: float | None = None
     """The chance that it had of being shown, where a log states that."""
+    call: Call | None = field(default=None, compare=False, repr=False)
+    """For its whole list."""
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Millions are spooled or sent to workers, and a dataclass's own pickling is slow."""
@@ -51,6 +85,7 @@ class Input:
     context: Mapping[str, str | float | None] = field(default_factory=dict)
     turns: Sequence[Turn] = ()
     """The whole conversation, where it is more than one message of the user."""
+    caller: Caller | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def from_turns(cls, turns: Sequence[Turn]) -> "Input":
@@ -94,6 +129,7 @@ class Output:
     log_prob: float = 0.0
     token_ids: Sequence[int] | None = None
     system: str | None = None
+    call: Call | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

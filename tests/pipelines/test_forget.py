@@ -179,7 +179,6 @@ def test_the_journal_of_format_version_3_keeps_no_trace(run):
 
 
 def test_the_caches_lose_those_sources_and_keep_the_rest(serve, tmp_path, monkeypatch):
-    pytest.importorskip("openai")
     upstream = ChatServer()
     server = serve(policy=upstream.address, model="toy", candidates=1)
     ids = [server.respond(source).id for source in ("s111", "s222")]

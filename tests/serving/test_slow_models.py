@@ -22,7 +22,6 @@ from cfl.serving.routes import make_app
 @pytest.fixture
 def upstream(monkeypatch, tmp_path):
     """It does not answer the source s0 until `release` is set."""
-    pytest.importorskip("openai")
     monkeypatch.setenv("CFL_CACHE", str(tmp_path / "cache"))
     server = ChatServer()
     server.release = threading.Event()

@@ -4,6 +4,7 @@ import json
 import random
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -17,6 +18,9 @@ class ChatServer(ThreadingHTTPServer):
         self.fault = lambda request: None
         """Gives a status, a body and headers in place of the answer."""
         self.edit = lambda request, choices: choices
+        self.usage = {"prompt_tokens": 10, "completion_tokens": 5}
+        self.edit_events = lambda events: events
+        """Takes a stream's events, and gives those to send. None cuts the connection."""
         self.running = self.most_running = 0
         self.lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -46,6 +50,19 @@ def choices_for(request):
         }
 
 
+def events_for(body):
+    """A piece for each five characters."""
+    (choice,) = body["choices"]
+    text = choice["message"]["content"]
+    deltas = [
+        {"role": "assistant"},
+        *({"content": text[k : k + 5]} for k in range(0, len(text), 5)),
+    ]
+    events = [{"choices": [{"delta": delta, "finish_reason": None}]} for delta in deltas]
+    events.append({"choices": [{"delta": {}, "finish_reason": choice["finish_reason"]}]})
+    return [*events, {"choices": [], "usage": body["usage"]}, "[DONE]"]
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
@@ -63,11 +80,14 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(server.seconds)
         status, body, headers = fault or (
             200,
-            {"choices": server.edit(request, [*choices_for(request)])},
+            {"choices": server.edit(request, [*choices_for(request)]), "usage": server.usage},
             {},
         )
         with server.lock:
             server.running -= 1
+        if request.get("stream") and not fault:
+            self._stream(server.edit_events(events_for(body)))
+            return
         data = json.dumps(body).encode()
         self.send_response(status)
         for name, value in {
@@ -78,6 +98,21 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
+
+    def _stream(self, events):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        self.close_connection = True
+        with suppress(ConnectionError):
+            for event in events:
+                if event is None:
+                    return
+                data = f"data: {event if event == '[DONE]' else json.dumps(event)}\r\n\r\n".encode()
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            self.wfile.write(b"0\r\n\r\n")
+            self.close_connection = False
 
     def log_message(self, *_):
         pass

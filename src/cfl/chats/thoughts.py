@@ -53,6 +53,12 @@ def without_thoughts(text: str, source: str = "") -> str:
     return ANSWER_END.sub("", answer).strip()
 
 
+def may_open_thoughts(start: str) -> bool:
+    """Say whether a text that starts like this is thoughts, or could yet turn out to be."""
+    start = start.lstrip().lower()
+    return any(mark.startswith(start) or start.startswith(mark) for mark in [*MARKS, FOLDED_START])
+
+
 def _after_thoughts(text: str) -> str:
     text, end = FOLDED.sub("", text), 0
     while opener := OPENER.match(text, end):

@@ -13,7 +13,12 @@ from cfl.evaluation.summaries.edits import Edits, edits_of_target
 from cfl.evaluation.verdicts.assessment import Assessment, VerdictCriteria
 from cfl.evaluation.verdicts.incumbent import AS_LOGGED, Incumbent
 from cfl.evaluation.verdicts.judge import EngineGain, Judge, Judgement, JudgeOptions
-from cfl.evaluation.verdicts.ranking import EngineRank, best_single_engine, rank_engines
+from cfl.evaluation.verdicts.ranking import (
+    EngineRank,
+    best_single_engine,
+    cheapest_engine,
+    rank_engines,
+)
 from cfl.evaluation.verdicts.saved_edits import judge_edits
 from cfl.evaluation.weighting.targets import PolicyTarget, Target
 from cfl.feedback.logged_lists import expect_rated_rows
@@ -21,6 +26,9 @@ from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.scale import Scale
 from cfl.rewards.base import RewardModel
 from cfl.texts import in_words
+
+# Of the scale's width: two points of thumbs up, or a twelfth of a star.
+DEFAULT_MARGIN = 0.02
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,11 @@ class Evaluation(Assessment):
     best_engine: EngineGain | None = None
     has_baseline: bool = False
     """Whether the engines are compared with one that the user named, and not with the leader."""
+    incumbent: str | None = None
+    """The first engine of an engines file."""
+    cheapest: str | None = None
+    margin: float | None = None
+    """Where engines have prices: the cheapest that is not shown to be worse by more than this."""
 
 
 def evaluate_target(
@@ -79,9 +92,16 @@ def evaluate_target(
     return _evaluation(study, judgement, target=target.name, baseline=incumbent.name, edits=edits)
 
 
-def evaluate_engines(study: Study, baseline: str | None, options: JudgeOptions) -> Evaluation:
-    """Rank the log's engines, each against the leader or against the engine `baseline`."""
+def evaluate_engines(
+    study: Study, baseline: str | None, options: JudgeOptions, margin: float | None = None
+) -> Evaluation:
+    """Rank the log's engines, each against the leader or against the engine `baseline`.
+
+    The `margin` is on the ratings' own scale.
+    """
     ranking = rank_engines(Judge.for_study(study, options=options), baseline)
+    margin = DEFAULT_MARGIN if margin is None else margin / study.logs.scale.width
+    cheapest = cheapest_engine(ranking.ranks, study.present_engines, margin)
     return _evaluation(
         study,
         ranking.judgement,
@@ -90,6 +110,9 @@ def evaluate_engines(study: Study, baseline: str | None, options: JudgeOptions) 
         rows=study.logs.rated,
         systems=ranking.ranks,
         has_baseline=baseline is not None,
+        incumbent=study.present_engines[0] if study.logs.newest.is_routed else None,
+        cheapest=cheapest,
+        margin=margin if cheapest else None,
     )
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from cfl.estimators.formula import ESTIMATORS, estimator_for
 from cfl.experiments.demo_data import write_software_strings
 from cfl.experiments.design import USER_OPTIONS, DataSplit, Design, Options, PolicyDesign, Run
-from cfl.experiments.toml_tables import TomlTable
 from cfl.logging.corpus import Corpus
 from cfl.records import Location
 from cfl.settings.fields import Count, Natural, Settings
@@ -17,6 +16,7 @@ from cfl.settings.learning import BanditSettings, LearnSettings, TrainSettings
 from cfl.settings.logs import LogSettings
 from cfl.settings.shared import DecodingFields
 from cfl.storage.folder import Folder, cache_folder
+from cfl.storage.toml_tables import TomlTable
 
 MAX_RUNS = 10_000
 SPLITS = ("train", "dev", "test", "old")

@@ -40,6 +40,25 @@ FIRST_DAY, DAYS = date(2026, 3, 2), 14
 PRODUCTS = ("desktop", "mobile")
 # The share of the words that each engine spoils, by product.
 ERROR_RATES = {"alpha": (0.08, 0.3), "beta": (0.3, 0.1), "gamma": (0.25, 0.3)}
+GATEWAY_ERROR_RATES = {"small": 0.35, "careful": 0.07, "large": 0.06}
+ENGINES_FILE = b"""[engines.small]
+server = "http://127.0.0.1:8080/v1"
+model = "small"
+system_prompt = "Translate into French."
+price = { input = 0.1, output = 0.4 }
+
+[engines.careful]
+server = "http://127.0.0.1:8080/v1"
+model = "small"
+system_prompt = "Translate this software string into French. Leave no word out."
+price = { input = 0.1, output = 0.4 }
+
+[engines.large]
+server = "http://127.0.0.1:8080/v1"
+model = "large"
+system_prompt = "Translate into French."
+price = { input = 2.5, output = 10 }
+"""
 
 
 @checks_arguments
@@ -53,8 +72,12 @@ def samples(settings: SamplesSettings) -> SamplesResult:
             files = _corrections_files()
         elif settings.story == "one-engine":
             files = _one_engine_files(settings.device)
+        elif settings.story == "engines":
+            files = _engines_files()
+        elif settings.story == "gateway":
+            files = _gateway_files()
         else:
-            files = _engines_files() if settings.story == "engines" else _daily_loop_files()
+            files = _daily_loop_files()
         descriptions = {}
         for name, (description, content) in files.items():
             output.folder.write(name, content)
@@ -140,6 +163,30 @@ def _daily_loop_files() -> Files:
     }
 
 
+def _gateway_files() -> Files:
+    draw, requests = random.Random(0), []
+    for source, reference in dict(_strings(min_words=3, max_words=12)).items():
+        rates = GATEWAY_ERROR_RATES.items()
+        outputs = {engine: _with_errors(source, reference, rate, draw) for engine, rate in rates}
+        stars = {text.strip(): _stars(text, reference, draw) for text in outputs.values()}
+        request = {"source": source, "outputs": outputs, "stars": stars}
+        requests.append(json.dumps(request))
+    engines = resources.files("cfl.experiments").joinpath("sample_engines.py").read_bytes()
+    return {
+        "engines.toml": ("two models, one of them with two prompts", ENGINES_FILE),
+        "engines.py": ("a chat server that stands in for them", engines),
+        "requests.jsonl": (
+            "sources, with the stars that each output would get",
+            as_lines(requests),
+        ),
+    }
+
+
+def _stars(output: str, reference: str, draw: random.Random) -> int:
+    rating = 7 * SentenceMetric("chrf")(output, reference) - 2 + draw.gauss(0, 0.5)
+    return min(max(round(rating), 1), 5)
+
+
 def _strings(min_words: int, max_words: int) -> Pairs:
     training, test = software_strings()
     return [pair for pair in training + test if min_words <= len(pair[0].split()) <= max_words]
@@ -147,20 +194,19 @@ def _strings(min_words: int, max_words: int) -> Pairs:
 
 def _engine_requests() -> list[dict[str, Any]]:
     """Requests with each engine's output, and the stars that it would get."""
-    draw, chrf, requests = random.Random(0), SentenceMetric("chrf"), []
+    draw, requests = random.Random(0), []
     for source, reference in _strings(min_words=3, max_words=12):
         product = draw.randrange(len(PRODUCTS))
         outputs = {
             engine: _with_errors(source, reference, rates[product], draw)
             for engine, rates in ERROR_RATES.items()
         }
-        ratings = [7 * chrf(text, reference) - 2 + draw.gauss(0, 0.5) for text in outputs.values()]
         requests.append(
             {
                 "source": source,
                 "product": PRODUCTS[product],
                 "candidates": [{"system": name, "text": text} for name, text in outputs.items()],
-                "stars": [min(max(round(rating), 1), 5) for rating in ratings],
+                "stars": [_stars(text, reference, draw) for text in outputs.values()],
             }
         )
     return requests

@@ -29,6 +29,12 @@ def contrast_matrix(
     return contrasts
 
 
+def one_hot(levels: NDArray[np.intp], count: int) -> csr_array:
+    """Give [B, count], with a 1 at each row's level. A row whose level is -1 stays empty."""
+    rows = np.flatnonzero(levels >= 0)
+    return csr_array((np.ones(len(rows)), (rows, levels[rows])), shape=(len(levels), count))
+
+
 class RowArrays:
     """A base for dataclasses whose fields are arrays, dense or sparse, with the same rows."""
 

@@ -47,6 +47,8 @@ def usable_rows(policy: Policy, log: Log, blocks: Iterable[Rows]) -> Iterator[Ro
         inputs, outputs = [], []
         for item, output in zip(rows.inputs, rows.outputs, strict=True):
             usable = by_version.get(item.context.get(VERSION), default)
+            if log.is_routed:
+                item = replace(item, candidates=())
             if not (usable.lists and usable.token_ids):
                 listed = item.candidates if usable.lists else ()
                 item = replace(item, candidates=[replace(c, token_ids=None) for c in listed])

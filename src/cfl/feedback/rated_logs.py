@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from cfl.errors import CflError
 from cfl.feedback.base import FeedbackKind
 from cfl.feedback.comparisons import comparisons_in
+from cfl.feedback.evidence import as_evidence
 from cfl.feedback.implied_ratings import (
     ImpliedRatings,
     has_only_wrong_outputs,
@@ -58,7 +59,7 @@ class RatedLogs:
         else:
             opened = [open_log(location) for location in locations]
         self.where = where
-        self.logs = [select_rows(log, where) for log in opened]
+        self.logs = [select_rows(as_evidence(log), where) for log in opened]
         for index, log in enumerate(self.logs):
             if where and not (log.rated or kinds_in(log)):
                 raise CflError(f"{log} has no rated rows where {in_words(where)}.")

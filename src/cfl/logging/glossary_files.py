@@ -38,7 +38,7 @@ def add_glossary(policy: Policy, path: Location | None, decoding: Mapping[str, A
     """Give a policy the terms of this file, if there is one, in place of any that it had."""
     if path is None:
         return
-    if policy.router:
+    if not policy.writes_texts:
         raise CflError("A router names an engine, and writes no text. Leave out --glossary.")
     field_values = decoding.get("field_values", {})
     source_language = decoding.get("source_language") or field_values.get("source_language")

@@ -6,7 +6,8 @@ from typing import Any
 
 from cfl.errors import CflError
 from cfl.logging.cells import is_blank
-from cfl.logging.schema import MAX_SYSTEMS, SCHEMA
+from cfl.logging.schema import SCHEMA
+from cfl.records import MAX_SYSTEMS
 from cfl.texts import EXACT, field_number, field_text, loose_name
 
 MAX_FIELDS, MAX_NAME = 32, 64
@@ -45,6 +46,9 @@ class ServedColumns:
     def admit(self, fields: Mapping[str, Any], systems: Collection[str | None]) -> dict[str, Any]:
         """Check a request's fields and engines, add any new ones, and give the fields as stored."""
         self._admit_systems(set(systems))
+        return self.convert(fields)
+
+    def convert(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         # NaN, which is not equal to itself, is no value either.
         return {
             name: self._convert(name, value)

@@ -127,6 +127,11 @@ class Manifest:
         LOG.write(folder, asdict(self))
 
 
+def model_changes(manifest: Manifest) -> list[HistoryStep]:
+    """Give the steps of a log's history that said which models serve from then on."""
+    return [step for step in manifest.history if "versions" in step]
+
+
 def read_manifest(folder: Folder) -> tuple[Manifest, int]:
     """Read the manifest that is in this very folder, and give it with its format version."""
     with LOG.read(folder) as header:

@@ -1,6 +1,6 @@
 """What a served log's history says of its servers' memory."""
 
-from cfl.logging.manifest import Manifest
+from cfl.logging.manifest import Manifest, model_changes
 
 
 def remembered_client_column(manifest: Manifest) -> str | None:
@@ -10,5 +10,5 @@ def remembered_client_column(manifest: Manifest) -> str | None:
 
 def is_served_with_memory(manifest: Manifest) -> bool:
     """Say whether its latest server had `--memory`, whose entries are in no stored policy."""
-    steps = [step for step in manifest.history if "versions" in step]
+    steps = model_changes(manifest)
     return bool(steps and steps[-1].get("memory"))

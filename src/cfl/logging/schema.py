@@ -12,13 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cfl.records import RATER, Candidate, Input, Output, Turn
+from cfl.records import RATER, Call, Candidate, Input, Output, Turn
 from cfl.storage.folds import source_buckets
 from cfl.texts import canonical, field_number, field_text
 
 SYSTEM, EDITOR, TIME, VERSION = "cfl_system", "cfl_editor", "cfl_time", "cfl_model_version"
 CORRECTION, REPLACED, TURNS = "cfl_correction", "cfl_replaced", "cfl_turns"
-MAX_SYSTEMS = 200
+PRICE, SECONDS, FAILED, BROKEN_OFF = "cfl_price", "cfl_seconds", "cfl_failed", "cfl_broken_off"
+# Each holds the field of `Call` that follows its prefix.
+CALL_COLUMNS = {
+    "cfl_input_tokens": pa.int32(),
+    "cfl_output_tokens": pa.int32(),
+    PRICE: pa.float64(),
+    SECONDS: pa.float64(),
+    FAILED: pa.string(),
+    BROKEN_OFF: pa.string(),
+}
 WHOLE_FLOAT = r"^(-?\d+)\.0$"
 TOKEN_IDS = pa.list_(pa.int32())
 # A map would be the natural type, but pandas cannot write one back.
@@ -62,6 +71,7 @@ SCHEMA = pa.schema(
         (EDITOR, pa.string()),
         (REPLACED, pa.list_(EARLIER_VALUE)),
         (TURNS, pa.list_(TURN)),
+        *CALL_COLUMNS.items(),
     ]
 )
 # What a row may have beside its id, its texts, its reward and its propensity.
@@ -141,6 +151,11 @@ def systems_in(table: pa.Table) -> set[str]:
     if "candidates" in table.column_names:
         columns.append(pc.struct_field(pc.list_flatten(table["candidates"]), "system"))
     return {name for column in columns for name in column.drop_null().unique().to_pylist()}
+
+
+def call_values(call: Call | None) -> dict[str, Any]:
+    """Give what is known of a call, by the log's columns."""
+    return {name: getattr(call, name.removeprefix("cfl_"), None) for name in CALL_COLUMNS}
 
 
 @dataclass(frozen=True)
@@ -226,6 +241,9 @@ class Rows:
             SYSTEM: [output.system for output in self.outputs],
             TURNS: [list(item.turns) or None for item in self.inputs],
         }
+        if any(output.call for output in self.outputs):
+            calls = [call_values(output.call) for output in self.outputs]
+            columns |= {name: [call[name] for call in calls] for name in CALL_COLUMNS}
         return with_all_columns(pa.table(columns, pa.schema(map(SCHEMA.field, columns))), {})
 
     @classmethod

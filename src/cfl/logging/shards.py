@@ -12,7 +12,16 @@ from cfl.logging.manifest import (
     SHARD_PREFIX,
     Shard,
 )
-from cfl.logging.schema import CANDIDATE, EDITOR, FEATURES, REPLACED, SCHEMA, TOKEN_IDS, TURNS
+from cfl.logging.schema import (
+    CALL_COLUMNS,
+    CANDIDATE,
+    EDITOR,
+    FEATURES,
+    REPLACED,
+    SCHEMA,
+    TOKEN_IDS,
+    TURNS,
+)
 from cfl.storage.arrow_input import ParquetReader, in_arrow_memory
 from cfl.storage.folder import Folder
 from cfl.storage.formats import LOG, digest
@@ -20,9 +29,10 @@ from cfl.storage.formats import LOG, digest
 # The columns that each earlier format version lacks.
 LACKING = {
     1: [name for name in SCHEMA.names if name.startswith("cfl_")],
-    2: [EDITOR, REPLACED, TURNS],
-    3: [REPLACED, TURNS],
-    4: [TURNS],
+    2: [EDITOR, REPLACED, TURNS, *CALL_COLUMNS],
+    3: [REPLACED, TURNS, *CALL_COLUMNS],
+    4: [TURNS, *CALL_COLUMNS],
+    5: [*CALL_COLUMNS],
 }
 CANDIDATE_V1 = pa.struct(
     [

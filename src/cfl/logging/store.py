@@ -19,6 +19,7 @@ from cfl.logging.manifest import (
     Manifest,
     Shard,
     SideFile,
+    model_changes,
     read_manifest,
 )
 from cfl.logging.schema import CORRECTION, Rows, schema_with
@@ -28,7 +29,7 @@ from cfl.logging.shards import (
 from cfl.records import Location
 from cfl.storage.arrow_input import in_arrow_memory
 from cfl.storage.folder import Folder, MissingFile
-from cfl.storage.formats import LOG, digest, read_checked
+from cfl.storage.formats import LOG, ROUTED, digest, read_checked
 
 OPEN_SHARDS = 128
 BLOCK_ROWS = 2048
@@ -99,8 +100,20 @@ class Log:
         return self.manifest.support in ("all", "truncated")
 
     @property
+    def is_routed(self) -> bool:
+        """Whether cfl drew one engine for each row. A list then has only an edit's two texts."""
+        return self.manifest.support == ROUTED
+
+    @property
+    def engines_by_version(self) -> dict[str | None, list[str]]:
+        """The engines that each version of a routed log's policy had, with the latest last."""
+        authors = self.manifest.authors or [Author(None, self.manifest.policy, None)]
+        listed = {author.version: (author.policy or {}).get("engines", ()) for author in authors}
+        return {version: [one["name"] for one in engines] for version, engines in listed.items()}
+
+    @property
     def has_candidates(self) -> bool:
-        return all(shard.candidates for shard in self.manifest.shards)
+        return not self.is_routed and all(shard.candidates for shard in self.manifest.shards)
 
     @property
     def has_alternatives(self) -> bool:
@@ -124,7 +137,8 @@ class Log:
     def only(self, shard: Shard) -> "Log":
         """A view of one shard, which is small to send to a worker however long the log is."""
         view = copy.copy(self)
-        view.manifest = replace(self.manifest, shards=[shard], history=[], late=[])
+        servings = model_changes(self.manifest)
+        view.manifest = replace(self.manifest, shards=[shard], history=servings, late=[])
         return view
 
     def kind_of(self, column: str) -> str:

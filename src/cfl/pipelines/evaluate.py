@@ -66,8 +66,10 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
 def _choose_mode(log: Log, settings: EvaluateSettings) -> Mode:
     if is_review(log):
         return _review
-    if settings.systems:
+    if settings.systems or (log.is_routed and not settings.changed_flags(*TARGETS)):
         return _engines
+    if settings.margin is not None:
+        raise CflError("--margin goes with --systems.")
     if log.manifest.split and settings.changed_flags() == settings.changed_flags(
         *SERVED_TEST_OPTIONS
     ):
@@ -102,7 +104,7 @@ def _engines(logs: RatedLogs, settings: EvaluateSettings) -> EvaluateResult:
     baseline = engine_named(study, settings.baseline)
     if settings.baseline is not None and baseline is None:
         raise CflError(f"With --systems, --baseline is one of {in_words(logs.systems, 'or')}.")
-    evaluation = evaluate_engines(study, baseline, _judge_options(settings))
+    evaluation = evaluate_engines(study, baseline, _judge_options(settings), settings.margin)
     return EvaluateResult(**vars(evaluation), next_command=to_learn_from(logs))
 
 

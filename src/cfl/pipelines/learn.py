@@ -38,6 +38,7 @@ from cfl.policies.gibbs import GibbsRanker
 from cfl.policies.loading import open_policy
 from cfl.policies.policy import Policy
 from cfl.policies.remembering import memory_of
+from cfl.policies.routed.policy import RoutedPolicy
 from cfl.policies.stages import Stage
 from cfl.records import Input
 from cfl.reports.advice import (
@@ -126,7 +127,10 @@ def _learn_choice(task: _Task, training: Training) -> _Learned:
     if decision.why_unchanged:
         _ask_as_today(decision.policy, task)
     result = _result(task, judgement, decision, out=str(training.folder))
-    return _Learned(decision.policy, decision.details.metrics, result)
+    policy = decision.policy
+    if isinstance(task.start, RoutedPolicy):
+        policy = RoutedPolicy.with_engines(policy, task.start.decoder)
+    return _Learned(policy, decision.details.metrics, result)
 
 
 def _keep(task: _Task) -> _Learned:
@@ -147,7 +151,8 @@ def _corrections(logs: RatedLogs, settings: LearnSettings) -> ScreenedFeedback |
 def _has_a_choice_to_learn(task: _Task) -> bool:
     logs, settings = task.study.opened_logs, task.settings
     corrections = _corrections(logs, settings)
-    if not (task.start.needs_lists and corrections) or any(map(offers_a_choice, logs)):
+    has_one_output = task.start.needs_lists or isinstance(task.start, RoutedPolicy)
+    if not (has_one_output and corrections) or any(map(offers_a_choice, logs)):
         return True
     if not corrections.counts.used:
         raise CflError(
@@ -167,7 +172,7 @@ def _has_a_choice_to_learn(task: _Task) -> bool:
 def _fit_memory(task: _Task) -> FittedMemory | None:
     settings, logs, start = task.settings, task.study.opened_logs, task.start
     is_router = len(logs.systems) > 1 and start.needs_lists and not logs.has_candidates
-    if settings.published or not settings.memory or start.router or is_router:
+    if settings.published or not settings.memory or not start.writes_texts or is_router:
         return None
     return fit_memory(task.study, start, task.incumbent, settings.fill(MemoryOptions))
 

@@ -14,11 +14,12 @@ from cfl.feedback.simulated_users import SimulatedUsers
 from cfl.logging.appending import append_run, check_can_add, has_done
 from cfl.logging.authors import version_of
 from cfl.logging.corpus import Corpus
+from cfl.logging.engine_names import check_names_mean_the_same
 from cfl.logging.feedback.kinds import rows_with_feedback
 from cfl.logging.glossary_files import add_glossary
 from cfl.logging.kept_columns import is_reserved
 from cfl.logging.manifest import ADDING_FOLDER, Manifest
-from cfl.logging.schema import SYSTEM
+from cfl.logging.schema import PRICE, SECONDS, SYSTEM
 from cfl.logging.store import Log
 from cfl.policies.calls import counts_calls
 from cfl.policies.drawing import Exploration
@@ -36,7 +37,7 @@ from cfl.runtime.progress import chunks
 from cfl.runtime.workers import Workers
 from cfl.settings.logs import LogSettings, SimulatedUserFields
 from cfl.storage.folder import Folder
-from cfl.storage.formats import POLICY_FOLDER, digest, is_log
+from cfl.storage.formats import POLICY_FOLDER, ROUTED, digest, is_log
 from cfl.storage.jobs import is_finished, lock_output
 
 
@@ -78,7 +79,9 @@ def _write_log(
 ) -> LogResult:
     rater = settings.fill(Simulation).rater()
     users = _simulated_users(settings)
-    stochastic = settings.mode == "stochastic" or (settings.mode is None and bool(settings.explore))
+    is_routed = start.support == ROUTED
+    explores = bool(settings.explore) or (is_routed and not start.engines)
+    stochastic = settings.mode == "stochastic" or (settings.mode is None and explores)
     with lock_output(folder.url, job) as output, mixed_precision(settings.mixed_precision):
         size = settings.shard_rows
         count, systems = _count_shards_and_engines(corpus, size)
@@ -90,11 +93,13 @@ def _write_log(
         start.expect(item for item, _ in corpus)
         policy, head = _logging_policy(start, corpus, settings)
         filled = list(users.shares) if users else []
+        if is_routed and start.router:
+            systems = sorted(start.router.engine_names)
         if systems:
             filled.append(SYSTEM)
         manifest = Manifest(
             mode="stochastic" if stochastic else "deterministic",
-            support=policy.support if stochastic else "one",
+            support=policy.support if stochastic or is_routed else "one",
             shards=[],
             policy=policy.describe(),
             seed=settings.seed,
@@ -106,11 +111,13 @@ def _write_log(
         )
         if earlier:
             check_can_add(earlier, manifest)
+            check_names_mean_the_same(earlier.manifest, policy)
         recorder = Recorder(policy, stochastic, rater, settings.seed, users, field_values)
         portions = recorder.shard_inputs(chunks(corpus, size), head, size)
         shards = recorder.write_shards(folder, portions, count, settings.fill(Workers))
         policy.save(folder / POLICY_FOLDER)
-        replace(manifest, shards=shards).write(folder)
+        filled += _filled_call_columns(policy)
+        replace(manifest, shards=shards, filled=sorted(filled)).write(folder)
         written = Log(folder.url)
         result = _summary(written)
         output.finish(result)
@@ -118,6 +125,12 @@ def _write_log(
     rows = (row for t in tables for row in zip(t["x"], t["y"], t["token_ids"], strict=True))
     warn_of_flaws(policy, rows)
     return result
+
+
+def _filled_call_columns(policy: Policy) -> list[str]:
+    description = policy.describe()
+    has_prices = any(engine["price"] for engine in description.get("engines", ()))
+    return [SECONDS, *[PRICE] * has_prices] if policy.support == ROUTED else []
 
 
 def _count_shards_and_engines(corpus: Corpus, size: int) -> tuple[int | None, list[str]]:

@@ -74,7 +74,7 @@ def report(settings: ReportSettings) -> ReportResult:
         verdict=answer.verdict,
         answer=[answer.sections[0], *next_step_sections(answer.next_command)],
         evidence=answer.sections[1:],
-        ranking=_ranking(study),
+        ranking=_ranking(study, settings.margin),
         trend=trend,
         groups=means_by_column(study, besides=trend.column if trend else None),
         calibration=calibration_points(logs.newest_rated, model) if model else (),
@@ -176,10 +176,10 @@ def _default_for_memory(incumbent: Incumbent) -> str | None:
     return None if incumbent.is_named_by_user else AS_LOGGED
 
 
-def _ranking(study: Study) -> list[str]:
+def _ranking(study: Study, margin: float | None) -> list[str]:
     if len(study.logs.systems) < 2 or _cannot_judge(study.logs):
         return []
-    return _sections(evaluate_engines(study, None, JudgeOptions()))
+    return _sections(evaluate_engines(study, None, JudgeOptions(), margin))
 
 
 def _sections(evaluation: Evaluation) -> list[str]:

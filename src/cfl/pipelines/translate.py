@@ -73,7 +73,7 @@ def _translate_document(
     missing = [segment for segment in document.segments if segment.is_missing]
     inputs = _inputs(settings, missing)
     policy = _open_policy(settings)
-    if policy.router is not None:
+    if not policy.writes_texts:
         raise CflError(
             "A router names an engine, and writes no text to fill a document with. Give a model "
             "that chooses among the engines' outputs."

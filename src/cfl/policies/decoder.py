@@ -76,8 +76,16 @@ class BaseDecoder(Stage, ABC):
     def trust(self, addresses: Collection[str]) -> None:
         """The user has typed these, so a decoder that remembers one of them may call it."""
 
-    def give_up_after(self, seconds: float) -> None:
+    def give_up_after(self, seconds: float, retries: int = 1) -> None:
         """From now on, wait no longer than this for another machine's answer."""
+
+    @property
+    def gives_one_answer(self) -> bool:
+        """Whether its lists are one call's one answer, which `answer` can stream."""
+        return False
+
+    def answer(self, item: Input) -> Candidate:
+        return self.candidates([item])[0][0]
 
     def expect(self, inputs: Iterable[Input]) -> None:
         """It will be asked for these in several parts. One that costs money says now how much."""

@@ -21,6 +21,6 @@ def warn_of_flaws(policy: Policy, rows: Iterable[tuple[str, str, Sequence[int] |
             example = example or first_difference(source, output)
     if cut:
         warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
-    if lost and policy.router is None:
+    if lost and policy.writes_texts:
         outputs = counted(lost, "output")
         warn(f"{outputs} broke a tag or placeholder of the source, such as {example}.")

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from cfl.checks import checks_arguments
@@ -15,15 +16,27 @@ from cfl.policies.policy import Policy
 from cfl.policies.prompts import PROMPTING, decoding_flag
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.registry import named_decoder, read_policy
+from cfl.policies.routed.file import read_engines_file
 from cfl.records import Location
 from cfl.runtime.devices import choose_device
 from cfl.storage.folder import Folder
-from cfl.storage.formats import JOB_FILE, LOG, POLICY, POLICY_FOLDER, is_log, policy_folder
+from cfl.storage.formats import (
+    JOB_FILE,
+    LOG,
+    POLICY,
+    POLICY_FOLDER,
+    ROUTED,
+    is_engines_file,
+    is_log,
+    policy_folder,
+)
 
 
 @checks_arguments
 def load_policy(name: Location, device: str = "auto") -> Policy:
-    """Open a hub name, a Hugging Face folder, a saved model, or the policy that wrote a log."""
+    """Open a hub name, a Hugging Face folder, a saved model, an engines file, or a log's policy."""
+    if is_engines_file(name):
+        return read_engines_file(name, partial(load_policy, device=device))
     target = choose_device(device)
     if decoder := named_decoder(name, target):
         return Policy(decoder)
@@ -113,6 +126,8 @@ def open_baseline(
 
 def check_lists_are_used(policy: Policy, lists: object) -> None:
     """Raise if the user gave `lists` to a policy that would ignore them."""
+    if lists and policy.support == ROUTED:
+        raise CflError("These engines write their own outputs. Leave out --nbest and --system.")
     if lists and not policy.chooses_from_lists:
         raise CflError(
             "A network writes its own candidates. Leave out --nbest and --system, or the network."

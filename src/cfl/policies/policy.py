@@ -57,6 +57,10 @@ class Distribution:
     """False where the outputs are only a few samples, of equal weight."""
 
 
+def as_output(candidate: Candidate, log_prob: float) -> Output:
+    return Output(candidate.text, log_prob, candidate.token_ids, candidate.system, candidate.call)
+
+
 @dataclass(eq=False, repr=False)
 class Policy:
     """Turns requests into outputs, by the stages that `cfl.policies.stages` describes."""
@@ -146,7 +150,7 @@ class Policy:
         is_proposal[lists.starts + lists.sizes - 1] = [bool(proposal_of(i)) for i in lists.inputs]
         logits = self._ranked(lists, is_proposal)
         # A logged list may hold a proposal that this policy cannot make.
-        allowed = ~is_proposal | bool(self._list_stages(Proposer))
+        allowed = ~is_proposal | self.edits_outputs
         guards = [] if self.router else [PlaceholderGuard(), *self._list_stages(Guard)]
         for guard in guards:
             passes = allowed & guard.passes(lists)
@@ -179,7 +183,7 @@ class Policy:
             else:
                 lists = self.candidates(inputs)
             best = [candidates[0] for candidates in lists]
-            return Decisions(inputs, [Output(c.text, 0.0, c.token_ids, c.system) for c in best])
+            return Decisions(inputs, [as_output(candidate, 0.0) for candidate in best])
         if network := self.token_sampler:
             return Decisions(inputs, network.sample(inputs, generator))
         return self.draw_from(self.with_candidates(inputs), generator)
@@ -190,10 +194,7 @@ class Policy:
         lists = Features(inputs)
         log_probs = self._chances(lists)
         chosen, propensities = sample_candidates(lists, log_probs, generator)
-        outputs = [
-            Output(candidate.text, log_prob, candidate.token_ids, candidate.system)
-            for candidate, log_prob in zip(chosen, propensities.tolist(), strict=True)
-        ]
+        outputs = list(map(as_output, chosen, propensities.tolist()))
         chances = iter(log_probs.exp().tolist())
         return Decisions(inputs, outputs, [list(islice(chances, size)) for size in lists.sizes])
 
@@ -282,6 +283,11 @@ class Policy:
         return stage
 
     @property
+    def writes_texts(self) -> bool:
+        """False for a router that only names the engine to call."""
+        return self.router is None
+
+    @property
     def chooses_from_lists(self) -> bool:
         """False for a network or a server alone, which has no use for a request's own list."""
         if self.scorer or isinstance(self.decoder, OutsideDecoder):
@@ -301,10 +307,14 @@ class Policy:
         return is_outside and self.router is None
 
     @property
+    def edits_outputs(self) -> bool:
+        return bool(self._list_stages(Proposer))
+
+    @property
     def only_edits(self) -> bool:
         """Whether it has proposers, and has learned no ranking, so one output a request will do."""
         has_learned = bool(getattr(self.ranker, "space", None))
-        return self.needs_lists and bool(self._list_stages(Proposer)) and not has_learned
+        return self.needs_lists and self.edits_outputs and not has_learned
 
     @property
     def support(self) -> str:

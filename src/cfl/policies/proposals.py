@@ -18,7 +18,8 @@ def without_proposal(item: Input) -> Input:
 def with_proposal(item: Input, place: int, text: str, families: Sequence[str]) -> Input:
     """Add the text that these stages made of the candidate at this place. A log keeps all that."""
     features = {PROPOSED: float(place), **{f"cfl_{family}": 1.0 for family in families}}
-    proposal = Candidate(text, item.candidates[place].score, features)
+    original = item.candidates[place]
+    proposal = Candidate(text, original.score, features, call=original.call)
     return replace(item, candidates=[*item.candidates, proposal])
 
 

@@ -11,10 +11,12 @@ from cfl.policies.decoder import BaseDecoder
 from cfl.policies.drawing import Exploration
 from cfl.policies.gibbs import GibbsRanker, GibbsRouter
 from cfl.policies.policy import Policy
+from cfl.policies.routed.engines import Engine, Engines, Price
+from cfl.policies.routed.policy import RoutedPolicy
 from cfl.policies.trained_on import TrainedOn
 from cfl.records import Location
 from cfl.storage.folder import Folder
-from cfl.storage.formats import DECODER_FOLDER, POLICY, STAGE_FOLDER
+from cfl.storage.formats import DECODER_FOLDER, ENGINE_FOLDER, POLICY, STAGE_FOLDER
 
 # By family; each module is a `Backend`. Names are offered to the last one first.
 BACKENDS = {
@@ -57,7 +59,17 @@ def read_policy(folder: Folder, device: torch.device) -> Policy:
             policy.put_stage(_read_stage(STAGES, stage_folder, stored, device))
         policy.only_prompts = header.get("only_prompts", False)
         policy.was_saved = True
+        if "engines" in header:
+            return RoutedPolicy.with_engines(policy, _read_engines(folder, header, device))
         return policy
+
+
+def _read_engines(folder: Folder, header: Mapping[str, Any], device: torch.device) -> Engines:
+    engines = {}
+    for number, stored in enumerate(header["engines"]):
+        policy = read_policy(folder / ENGINE_FOLDER.format(number), device)
+        engines[stored["name"]] = Engine(policy, stored["price"] and Price(**stored["price"]))
+    return Engines(engines, header["budget"])
 
 
 def _read_stage(

@@ -20,7 +20,7 @@ PURPOSES = {
     "serve": "Next, give the winner all the traffic",
     "import": "Next, add ratings",
     "learn": "Next, learn from the log",
-    "evaluate": "Next, compare the two models",
+    "evaluate": "Next, see which did best",
     "--systems": "Next, see how the single engines compare",
 }
 
@@ -83,7 +83,7 @@ def learn_command(logs: Sequence[object], has_policy: bool, *options: object) ->
 def command_after_logging(log: Log) -> str:
     """Return the command to run after writing a log: to judge its A/B test, learn, or rate it."""
     name, split = str(log), log.manifest.split
-    if split and split.until is None:
+    if (split and split.until is None) or (log.is_routed and log.rated):
         return command("evaluate", name)
     if log.rated or kinds_in(log):
         return learn_command([name], log.can_start_learning)

@@ -90,6 +90,12 @@ def best_engine_text(gain: EngineGain | None, scale: Scale) -> str:
     return f"It {change} the best single engine, {gain.engine} ({interval})."
 
 
+def rating_cells(rating: Interval, scale: Scale, precision: float) -> list[str]:
+    """Give a mean rating and its interval as two table cells, in the ratings' own scale."""
+    ends = [scale.rating(end, precision) for end in (rating.low, rating.high)]
+    return [scale.rating(rating.value, precision), " to ".join(sorted(ends, key=float))]
+
+
 def gain_cells(gain: Interval | None, scale: Scale, precision: float) -> list[str]:
     """Give a gain and its interval as two table cells, in the ratings' own scale."""
     if gain is None:

@@ -1,6 +1,7 @@
-"""A server's two background threads: the timed flush, and keeping up with other writers."""
+"""A server's background threads: the timed flush, and keeping up with its log and its ratings."""
 
 import threading
+import time
 import weakref
 from collections.abc import Callable
 
@@ -10,36 +11,61 @@ from cfl.logging.store import Log
 from cfl.serving.live_log import CANNOT_FLUSH, LiveLog
 
 FLUSH_SECONDS, WATCH_SECONDS, RETRY_SECONDS = 60.0, 0.5, 5.0
+# The ratings are read again after this, and after so many times as long as reading them took.
+RATINGS_SECONDS, REST = 0.25, 15
 
 
-def start_background_threads(
-    log: LiveLog,
-    on_change: weakref.WeakMethod[Callable[[Log], None]],
-    after_flush: weakref.WeakMethod[Callable[[], None]],
-) -> None:
-    """Flush the log and watch it, until it closes.
+class Tasks:
+    """A server's methods. They are held weakly, so that a dropped server still closes its log."""
 
-    The callbacks are weak, so that a server that is dropped still closes its log.
-    """
+    def __init__(
+        self,
+        on_change: Callable[[Log], None],
+        after_flush: Callable[[], None],
+        follow_file: Callable[[], None],
+        follow_ratings: Callable[[], None],
+    ) -> None:
+        self.on_change, self.after_flush = _weakly(on_change), _weakly(after_flush)
+        self.follow_file, self.follow_ratings = _weakly(follow_file), _weakly(follow_ratings)
+
+
+def _weakly(method: Callable[..., None]) -> Callable[..., None]:
+    reference = weakref.WeakMethod(method)
+
+    def call(*arguments: object) -> None:
+        if alive := reference():
+            alive(*arguments)
+
+    return call
+
+
+def start_background_threads(log: LiveLog, tasks: Tasks) -> None:
+    """Flush the log and watch it, until it closes."""
     seen: Log | None = None
 
     def watch() -> None:
         nonlocal seen
+        tasks.follow_file()
         stored = log.watch()
         if stored is not seen:
-            if callback := on_change():
-                callback(stored)
+            tasks.on_change(stored)
             clear_caches(stored)
             seen = stored
 
     def flush() -> None:
         log.flush_when_due()
-        if callback := after_flush():
-            callback()
+        tasks.after_flush()
 
-    flushing = [log, flush, FLUSH_SECONDS, CANNOT_FLUSH]
-    watching = [log, watch, WATCH_SECONDS, "The server cannot keep up with its log"]
-    for arguments in (flushing, watching):
+    def follow_ratings() -> None:
+        start = time.thread_time()
+        tasks.follow_ratings()
+        log.closing.wait(REST * (time.thread_time() - start))
+
+    for arguments in (
+        [log, flush, FLUSH_SECONDS, CANNOT_FLUSH],
+        [log, watch, WATCH_SECONDS, "The server cannot keep up with its log"],
+        [log, follow_ratings, RATINGS_SECONDS, "The shares cannot follow the ratings"],
+    ):
         threading.Thread(target=_repeat, args=arguments, daemon=True).start()
 
 

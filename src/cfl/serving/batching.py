@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from cfl.errors import Outage
+from cfl.records import Input
 
 Request = TypeVar("Request")
 Choice = TypeVar("Choice")
@@ -16,7 +17,20 @@ Answer = TypeVar("Answer")
 MAX_BATCH, MAX_WAITING = 32, 256
 # In characters. A model's memory grows with the size of its batch.
 MAX_BATCH_SIZE = 200_000
+# In characters: about what a candidate or a feature costs beside its text.
+OVERHEAD = 20
+# A source that a network decodes takes about as much memory as a list this many times as long.
+DECODING_COST = 25
 MAX_PAUSE_SECONDS, IDLE_SECONDS = 0.02, 10.0
+
+
+def request_size(request: Input) -> int:
+    """Estimate the memory that a request takes in a batch, in characters."""
+    if not request.candidates:
+        return DECODING_COST * len(request.text)
+    return len(request.text) + sum(
+        len(entry.text) + OVERHEAD * (1 + len(entry.features)) for entry in request.candidates
+    )
 
 
 @dataclass
@@ -74,8 +88,9 @@ class Batcher(Generic[Request, Choice, Answer]):
         """Answer in the queue's own threads. A caller that gives up cancels the future."""
         entry = _Waiting(request, size)
         with self._arrival:
-            if len(self._waiting) >= MAX_WAITING:
-                raise Outage(f"{MAX_WAITING} requests are waiting already. Try again shortly.")
+            # A burst may come faster than its threads start.
+            if len(self._waiting) >= max(MAX_WAITING, self._max_threads):
+                raise Outage(f"{len(self)} requests are waiting already. Try again shortly.")
             self._waiting.append(entry)
             self._arrival.notify()
             if len(self._waiting) > self._idle_threads and self._threads < self._max_threads:

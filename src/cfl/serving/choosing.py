@@ -34,6 +34,8 @@ class Shown:
     version: str
     original_request: Input
     """Before any list was decoded for it."""
+    engines: Sequence[str] = ()
+    """Those among which its one engine was drawn."""
 
     def chance_of(self, text: str) -> float:
         is_same = [canonical(entry.text) == canonical(text) for entry in self.request.candidates]
@@ -81,6 +83,18 @@ class ServedModel:
                 self.chain.put_stage(fewer)
             self.policy.stages = [fewer if s is saved else s for s in self.policy.stages]
 
+    @property
+    def engines(self) -> Sequence[str]:
+        """Those of which it calls one for each request."""
+        return ()
+
+    def answer(self, requests: Sequence[Input], generator: Generator) -> list[Shown]:
+        """Decode the lists that the requests lack, and draw an output for each."""
+        asked = requests
+        if self.chain.decoder.gives_one_answer:
+            asked = [with_one_answer(self.chain, r) if r.caller else r for r in requests]
+        return self.choose(requests, self.policy.with_lists(asked), generator)
+
     def choose(
         self, requests: Sequence[Input], with_lists: Sequence[Input], generator: Generator
     ) -> list[Shown]:
@@ -92,24 +106,60 @@ class ServedModel:
         return [Shown(x, y, chances, self.version, request) for x, y, chances, request in rows]
 
 
+def with_one_answer(chain: Policy, request: Input) -> Input:
+    """Ask a decoder that gives one answer. That is streamed unless a later stage may change it."""
+    asked = request
+    if request.caller and chain.edits_outputs:
+        asked = replace(request, caller=replace(request.caller, show=None))
+    return replace(request, candidates=[chain.decoder.answer(asked)])
+
+
+def calls_one_arm(models: Sequence[ServedModel]) -> bool:
+    """Say whether these are the arms of an A/B test that have no decoder in common."""
+    return len({model.lists_key for model in models}) > 1 and not any(
+        model.policy.needs_lists or model.policy.router for model in models
+    )
+
+
 def choose(
     models: Sequence[ServedModel], inputs: Sequence[Input], generator: Generator
 ) -> list[Shown]:
     """Give each input to one of the models at random, and draw its output from that model.
 
-    The propensity is the chance that any of the models would have shown that output.
+    Where both have the same list, the propensity is the chance that either would have shown that
+    output. Otherwise only one decodes, and it is the chance of that model and its output.
     """
-    # Models with the same decoder share its lists.
+    if len(models) == 1:
+        return models[0].answer(inputs, generator)
+    if calls_one_arm(models):
+        return _from_one_arm(models, inputs, generator)
     policies = {model.lists_key: model.policy for model in models}
     lists = {key: policy.with_lists(inputs) for key, policy in policies.items()}
     by_model = [model.choose(inputs, lists[model.lists_key], generator) for model in models]
-    if len(models) == 1:
-        return by_model[0]
-    arms = torch.randint(len(models), [len(inputs)], generator=generator, device=generator.device)
     return [
         _with_mean_chances(by_model[arm][row], [draws[row] for draws in by_model])
-        for row, arm in enumerate(arms.tolist())
+        for row, arm in enumerate(_draw_arms(models, inputs, generator))
     ]
+
+
+def _draw_arms(
+    models: Sequence[ServedModel], inputs: Sequence[Input], generator: Generator
+) -> list[int]:
+    size, device = [len(inputs)], generator.device
+    return torch.randint(len(models), size, generator=generator, device=device).tolist()
+
+
+def _from_one_arm(
+    models: Sequence[ServedModel], inputs: Sequence[Input], generator: Generator
+) -> list[Shown]:
+    arms, by_row = _draw_arms(models, inputs, generator), {}
+    for arm in sorted(set(arms)):
+        rows = [row for row, drawn in enumerate(arms) if drawn == arm]
+        answers = models[arm].answer([inputs[row] for row in rows], generator)
+        for row, shown in zip(rows, answers, strict=True):
+            output = replace(shown.output, log_prob=shown.output.log_prob - math.log(len(models)))
+            by_row[row] = replace(shown, output=output)
+    return [by_row[row] for row in range(len(inputs))]
 
 
 def _with_mean_chances(shown: Shown, draws: Sequence[Shown]) -> Shown:

@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cfl.runtime.hosts import is_loopback_host
 from cfl.serving.bodies import MAX_BODY_BYTES
+from cfl.serving.refusals import refusal
 
 TOKEN_VARIABLE = "CFL_TOKEN"
 OPEN_PATHS = ("/health", "/docs", "/openapi.json")
@@ -18,7 +18,6 @@ TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes."
 # Parsed, a body takes several times its size. A small one is never refused for the others' sake.
 BYTES_IN_MEMORY, SMALL_BYTES = 32 << 20, 64 << 10
 BODY_SECONDS = 10
-RETRY = {"Retry-After": "1"}
 
 
 class Gate:
@@ -30,24 +29,27 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        if refusal := self._refusal(scope):
-            return await problem(*refusal)(scope, receive, send)
-        size, is_answered = 0, False
+        if cause := self._cause_to_refuse(scope):
+            return await refusal(scope["path"], *cause)(scope, receive, send)
+        size, has_more, is_answered = 0, True, False
 
         async def receive_within_limits() -> Message:
-            nonlocal size
+            nonlocal size, has_more
+            if not has_more:
+                # A stream listens for as long as it runs, to learn if its client leaves.
+                return await receive()
             try:
                 async with asyncio.timeout(BODY_SECONDS):
                     message = await receive()
             except TimeoutError:
                 raise HTTPException(408, "The rest of the body did not come.") from None
-            more = len(message.get("body", b""))
+            more, has_more = len(message.get("body", b"")), message.get("more_body", False)
             size += more
             self._bytes_in_memory += more
             if size > MAX_BODY_BYTES:
                 raise HTTPException(413, TOO_LARGE)
             if size > SMALL_BYTES and self._bytes_in_memory > BYTES_IN_MEMORY:
-                raise HTTPException(503, "Too many large requests wait. Try again shortly.", RETRY)
+                raise HTTPException(503, "Too many large requests wait. Try again shortly.")
             return message
 
         async def send_and_note(message: Message) -> None:
@@ -60,12 +62,12 @@ class Gate:
         except asyncio.CancelledError:
             # Only a stop cancels a request, once it has waited long enough.
             if not is_answered:
-                await problem(503, "The server is stopping.")(scope, receive, send)
+                await refusal(scope["path"], 503, "The server is stopping.")(scope, receive, send)
         finally:
             self._bytes_in_memory -= size
         return None
 
-    def _refusal(self, scope: Scope) -> tuple[int, str] | None:
+    def _cause_to_refuse(self, scope: Scope) -> tuple[int, str] | None:
         headers = Headers(scope=scope)
         if self._token is None and not _is_local(headers):
             return 403, f"Requests under another host's name need a token. Set {TOKEN_VARIABLE}."
@@ -80,12 +82,6 @@ class Gate:
         if length and "json" not in headers.get("content-type", "").partition(";")[0].lower():
             return 415, "Send JSON, with the header Content-Type: application/json."
         return None
-
-
-def problem(status: int, reason: str) -> JSONResponse:
-    """Give the HTTP answer that refuses a request, with the headers that its status calls for."""
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: RETRY}.get(status)
-    return JSONResponse({"detail": reason}, status, headers)
 
 
 def _is_local(headers: Headers) -> bool:

@@ -5,7 +5,9 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Collection
+from contextlib import suppress
 
 import uvicorn
 
@@ -16,7 +18,7 @@ from cfl.serving.routes import make_app
 from cfl.serving.server import Server
 
 # Docker kills a process 10 seconds after it has told it to stop, and the last flush needs some.
-SHUTDOWN_SECONDS = 5
+SHUTDOWN_SECONDS, LAST_PIECE_SECONDS = 5, 1
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -62,11 +64,25 @@ def run(server: Server, listener: socket.socket, names: Collection[object]) -> N
     address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     print(f"Serving {' and '.join(server.versions)} at {address}", file=sys.stderr, flush=True)
     try:
+        _allow_many_connections()
         web.run([listener])
+        # The streams that were cut just now are logged as that, with their next piece.
+        deadline = time.monotonic() + LAST_PIECE_SECONDS
+        while server.served.engines and server.is_busy and time.monotonic() < deadline:
+            time.sleep(0.01)
         server.close()
     finally:
         for stop, handler in handlers.items():
             signal.signal(stop, handler)
+
+
+def _allow_many_connections() -> None:
+    """Each stream takes two, and a process often starts with a limit of 1,024."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _token() -> str | None:

@@ -2,11 +2,12 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cfl.errors import CflError, Outage, first_line
+from cfl.logging.journal.entries import as_body
 from cfl.logging.store import Log
 from cfl.logging.writing import WRITER_WAIT_SECONDS, Writer, is_in_sync, lock_log
 from cfl.records import Location
@@ -65,6 +66,11 @@ class LiveLog:
         """Read the manifest again if the journal knows of more `steps` of the log's history."""
         if steps is not None and steps > len(self.known.manifest.history):
             self.known = self.stored()
+
+    def check_fields(self, fields: Mapping[str, Any]) -> None:
+        """Refuse kept fields that `record` would, before anything is paid for or streamed."""
+        if fields:
+            as_body(self.journal.state().parsed_columns().convert(fields))
 
     def record(self, ids: Sequence[str], responses: Sequence[Shown], has_lists: bool) -> None:
         """Write the responses to the journal as rows with these ids, all of them or none."""

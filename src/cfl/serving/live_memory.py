@@ -25,7 +25,7 @@ GROWTH = 1.25
 
 def live_stage(policy: Policy, client_column: str | None, examples: int | None) -> MemoryStage:
     """Give a stage that starts with the policy's own memory, if it has one."""
-    if policy.router:
+    if not policy.writes_texts:
         raise CflError("A router names an engine, and writes no text. Leave out --memory.")
     if examples and not policy.decoder.is_chat:
         raise CflError("--examples is for a chat model or a chat server.")

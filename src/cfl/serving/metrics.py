@@ -34,7 +34,15 @@ class Metrics:
             registry=registry,
         ).set_function(lambda: _count_waiting(server))
 
+        self._server = server
+        self._shares = prometheus.Gauge(
+            "cfl_engine_share", "Of new requests with no kept field.", ["engine"], registry=registry
+        )
+
     def text(self) -> bytes:
+        self._shares.clear()
+        for engine, share in self._server.shares().items():
+            self._shares.labels(engine).set(share)
         return prometheus.generate_latest(self._registry)
 
 

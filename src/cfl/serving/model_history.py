@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from cfl.errors import CflError, warn
 from cfl.logging.authors import store_author, with_author
-from cfl.logging.manifest import ABSplit, Manifest
+from cfl.logging.engine_names import check_names_mean_the_same
+from cfl.logging.manifest import ABSplit, Manifest, model_changes
 from cfl.logging.scale import served_range
 from cfl.logging.store import Log
 from cfl.serving.journal_setup import ELSEWHERE
 from cfl.serving.live_log import LiveLog
-from cfl.serving.served_models import ServedModels, model_changes, open_last_served_models
+from cfl.serving.served_models import ServedModels, open_last_served_models
+from cfl.storage.formats import ROUTED
 from cfl.texts import in_words
 
 
@@ -43,6 +45,8 @@ def start_serving(log: LiveLog, served: ServedModels, is_named: bool) -> ServedM
 def record_models(log: LiveLog, served: ServedModels, is_swap: bool) -> None:
     """Copy the models into the log, and record that they write its rows from now on."""
     mode, support = ("stochastic", "candidates") if served.is_random else ("deterministic", "one")
+    if served.engines:
+        support = ROUTED
     with log.writer() as writer:
         writer.flush(merge_late=not is_swap)
         with writer.change() as change:
@@ -80,6 +84,10 @@ def _check_can_continue(log: Log, mode: str, served: ServedModels) -> None:
             f"{log} is {log.manifest.mode}, and these rows would be {mode}: that takes "
             f"{options}. {ELSEWHERE}"
         )
+    if log.rows and log.is_routed != bool(served.engines):
+        raise CflError(f"An engines file cannot share a log with another policy. {ELSEWHERE}")
+    if log.rows:
+        check_names_mean_the_same(log.manifest, served.models[0].policy)
     writes_text = {model.policy.router is None for model in served.models}
     if log.rows:
         writes_text.add(log.has_candidates)

@@ -12,14 +12,18 @@ import fastapi
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
 
 from cfl.errors import CflError, Outage
 from cfl.logging.feedback.merging import Contradiction
+from cfl.records import Input
 from cfl.reports.escaping import printable
-from cfl.serving.bodies import Feedback, Health, Problem, Request, Stored, Swap
+from cfl.serving.bodies import MAX_CHARACTERS, Feedback, Health, Problem, Request, Stored, Swap
 from cfl.serving.feedback import UnknownId
-from cfl.serving.gate import Gate, problem
+from cfl.serving.gate import Gate
+from cfl.serving.gateway.routes import add_chat_routes
 from cfl.serving.metrics import CONTENT_TYPE, Metrics, Timing
+from cfl.serving.refusals import CHAT_PREFIX, refusal
 from cfl.serving.server import Response, Server
 
 STATUSES: dict[type, int] = {UnknownId: 404, Contradiction: 409, Outage: 503, OSError: 503}
@@ -54,10 +58,14 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
     routes = fastapi.APIRouter(dependencies=secured, responses=common_problems)
     metrics = Metrics(server)
 
-    @routes.post("/respond")
-    async def respond(request: Request) -> Response:
-        """Choose an output, and log it."""
-        item = request.as_input()
+    chat_problems: Any = {
+        s: {"description": MEANINGS[s]} for s in (400, 401, 403, 408, 413, 415, 503)
+    }
+    chat_routes = fastapi.APIRouter(
+        prefix=CHAT_PREFIX, dependencies=secured, responses=chat_problems
+    )
+
+    async def ask(item: Input) -> Response:
         answer = server.submit(item)
         waiting = asyncio.wrap_future(answer)
         seconds = server.time_limit(item)
@@ -72,6 +80,25 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
         metrics.responses.labels(response.model_version).inc()
         return response
 
+    async def ask_for_chat(item: Input) -> Response:
+        policy = server.served.models[0].policy
+        if policy.needs_lists or not policy.writes_texts:
+            raise CflError(
+                "This server's policy only chooses among outputs or engines, and writes no answer. "
+                "Use /respond, or serve an engines file."
+            )
+        if len(item.text) > MAX_CHARACTERS and not server.calls_servers:
+            raise CflError(f"This server's model takes at most {MAX_CHARACTERS:,} characters.")
+        return await ask(item)
+
+    add_chat_routes(chat_routes, ask_for_chat)
+
+    @routes.post("/respond", response_model_exclude={"call"})
+    async def respond(request: Request) -> Response:
+        """Choose an output, and log it."""
+        return await ask(request.as_input())
+
+    @chat_routes.post("/feedback", include_in_schema=False)
     @routes.post("/feedback", responses=_problems(404, 409))
     def feedback(body: Feedback) -> Stored:
         """Add a rating, a correction or marked errors to a response."""
@@ -110,8 +137,9 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
     async def read_health() -> Health:
         return health()
 
+    app.include_router(chat_routes)
     app.include_router(routes)
-    for kind in (CflError, OSError, RequestValidationError):
+    for kind in (CflError, OSError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refusal)
     app.add_middleware(Gate, token=token)
     app.add_middleware(Timing, metrics=metrics, routes=set(app.openapi()["paths"]))
@@ -131,10 +159,14 @@ def _validation_message(errors: Sequence[Any]) -> str:
     return f"{'.'.join(named + place) or 'body'}: {error['msg']}."
 
 
-async def _refusal(_: fastapi.Request, error: Exception) -> JSONResponse:
+async def _refusal(request: fastapi.Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        answer = refusal(request.url.path, error.status_code, error.detail)
+        answer.headers.update(error.headers or {})
+        return answer
     status = next((code for kind, code in STATUSES.items() if isinstance(error, kind)), 422)
     reason = str(error)
     if isinstance(error, RequestValidationError):
         # FastAPI's own answer repeats the input, which JSON cannot always spell.
         reason = _validation_message(error.errors())
-    return problem(status, printable(reason[:1000]))
+    return refusal(request.url.path, status, printable(reason[:1000]))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfl.logging.journal.entries import as_body
 from cfl.logging.journal.summaries import summary_of
-from cfl.logging.schema import SYSTEM, TIME, VERSION
+from cfl.logging.schema import SYSTEM, TIME, TURNS, VERSION, call_values
 from cfl.policies.proposals import without_proposal
 from cfl.serving.choosing import Shown
 
@@ -47,9 +47,11 @@ def as_row(id: str, microseconds: int, shown: Shown, has_lists: bool) -> dict[st
         "y": shown.output.text,
         "log_propensity": shown.output.log_prob,
         "token_ids": _as_int32(shown.output.token_ids),
-        "candidates": candidates if has_lists else None,
+        "candidates": (candidates or None) if has_lists else None,
         SYSTEM: shown.output.system,
         VERSION: shown.version,
+        TURNS: [turn._asdict() for turn in shown.request.turns] or None,
+        **{name: v for name, v in call_values(shown.output.call).items() if v is not None},
     }
 
 
@@ -60,7 +62,7 @@ def add_rows(
     columns = transaction.state.parsed_columns()
     for row, shown in zip(rows, responses, strict=True):
         systems = [candidate.system for candidate in without_proposal(shown.request).candidates]
-        row |= columns.admit(shown.request.context, systems)
+        row |= columns.admit(shown.request.context, shown.engines or systems)
     if columns != transaction.state.parsed_columns():
         transaction.set_columns(columns)
         transaction.add("columns", [as_body(vars(columns))])

@@ -10,7 +10,7 @@ from cfl.errors import CflError
 from cfl.logging.authors import NO_MODEL, version_of
 from cfl.logging.forgotten import forgotten_rows
 from cfl.logging.glossary_files import add_glossary
-from cfl.logging.manifest import Author, HistoryStep, Manifest
+from cfl.logging.manifest import Author, HistoryStep, model_changes
 from cfl.logging.memory_history import remembered_client_column
 from cfl.logging.store import Log
 from cfl.policies.decoder import lists_key
@@ -18,13 +18,16 @@ from cfl.policies.loading import open_baseline, open_policy
 from cfl.policies.policy import Policy
 from cfl.policies.protocols import PolicyLike
 from cfl.policies.remembering import memory_of
+from cfl.policies.routed.policy import RoutedPolicy
 from cfl.records import ServerAddress
-from cfl.serving.choosing import ServedModel
+from cfl.serving.choosing import ServedModel, calls_one_arm
 from cfl.serving.live_memory import LiveMemory, live_stage
+from cfl.serving.routing.routed_model import RoutedModel
 from cfl.settings.shipping import ServeSettings
-from cfl.storage.formats import POLICY_FOLDER, is_log, policy_folder
+from cfl.storage.formats import POLICY_FOLDER, ROUTED, is_log, policy_folder
 
-DEFAULT_EXPLORE = 0.1
+# For engines it is a floor, above which their shares explore by themselves.
+DEFAULT_EXPLORE, DEFAULT_FLOOR = 0.1, 0.05
 # The options that belong to one server's machine, and not to the model that all of them run.
 LOCAL_OPTIONS = ("server", "concurrency", "field_values")
 # Those in which all servers of a log follow the latest change.
@@ -42,11 +45,17 @@ class ServedModels:
         return [model.version for model in self.models]
 
     @property
+    def engines(self) -> Sequence[str]:
+        return self.models[0].engines
+
+    @property
     def is_random(self) -> bool:
         return bool(self.settings.explore) or len(self.models) > 1
 
     def as_history_step(self, is_swap: bool) -> HistoryStep:
         more = {"reward": "reward", "versions": self.versions, "is_swap": is_swap}
+        if calls_one_arm(self.models):
+            more["calls_one_arm"] = True
         return self.settings.job("serve") | more
 
     def match(self, step: HistoryStep) -> bool:
@@ -61,22 +70,18 @@ def _shared_options(step: HistoryStep) -> dict[str, Any]:
     return {key: step.get(key, False if key == "memory" else None) for key in SHARED_OPTIONS}
 
 
-def model_changes(manifest: Manifest) -> list[HistoryStep]:
-    """Give the steps of a log's history that said which models serve from then on."""
-    return [step for step in manifest.history if "versions" in step]
-
-
 def open_named_models(settings: ServeSettings, log: Log | None) -> ServedModels:
     """Open the models that the settings name. Each may be a version that the log has served."""
-    if settings.explore is None:
-        changes = model_changes(log.manifest) if log else []
-        settings = replace(settings, explore=changes[-1]["explore"] if changes else DEFAULT_EXPLORE)
     if settings.memory and settings.memory_by is None and log:
         settings = replace(settings, memory_by=remembered_client_column(log.manifest))
     origins = [_locate(settings.policy, log)]
     if settings.baseline is not None:
         origins.append(_locate(settings.baseline, log))
     policies = _open_policies([origin for origin, _ in origins], settings, settings.decoding)
+    if settings.explore is None:
+        changes = model_changes(log.manifest) if log else []
+        default = DEFAULT_FLOOR if policies[0].support == ROUTED else DEFAULT_EXPLORE
+        settings = replace(settings, explore=changes[-1]["explore"] if changes else default)
     add_glossary(policies[0], settings.glossary, settings.decoding)
     if log and log.manifest.forgotten:
         for policy in policies:
@@ -127,12 +132,24 @@ def _as_served(
         memory = None
         if settings.memory:
             memory = LiveMemory(live_stage(policy, settings.memory_by, settings.examples))
-        model = ServedModel(policy, version, settings.explore or 0.0, settings.alpha, memory)
+        model = _served_model(policy, version, settings, memory)
         model.chain.configure_stages(settings.decoding)
         if stage := memory_of(model.chain.stages):
             stage.build_index()
         models.append(model)
     return ServedModels(models, settings)
+
+
+def _served_model(
+    policy: Policy, version: str, settings: ServeSettings, memory: LiveMemory | None
+) -> ServedModel:
+    if not isinstance(policy, RoutedPolicy):
+        return ServedModel(policy, version, settings.explore or 0.0, settings.alpha, memory)
+    if settings.baseline is not None:
+        raise CflError("Engines share the traffic already. List the other model as one of them.")
+    if not settings.explore:
+        raise CflError("Engines need an --explore above 0, or the log could compare none of them.")
+    return RoutedModel(policy, version, settings.explore, memory, salt=str(settings.seed))
 
 
 def _open_policies(

@@ -6,37 +6,42 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self
 
 from cfl.checks import check, check_records, checks_arguments
-from cfl.errors import CflError, Outage
+from cfl.errors import CflError, Outage, warn
+from cfl.feedback.evidence import as_evidence, without_broken_streams
 from cfl.logging.authors import NO_MODEL
 from cfl.logging.current import open_log
 from cfl.logging.forgotten import forgotten_rows
+from cfl.logging.manifest import model_changes
 from cfl.logging.store import Log
 from cfl.policies.decoder import checked_lists
 from cfl.policies.proposals import unedited
 from cfl.policies.protocols import PolicyLike
-from cfl.records import Candidate, Input, ServerAddress
-from cfl.serving.background import start_background_threads
-from cfl.serving.batching import Batcher
+from cfl.policies.routed.policy import RoutedPolicy
+from cfl.records import Call, Candidate, Input, ServerAddress
+from cfl.serving.background import Tasks, start_background_threads
+from cfl.serving.batching import Batcher, request_size
 from cfl.serving.choosing import Shown, choose
 from cfl.serving.feedback import ReceivedFeedback, store_feedback
 from cfl.serving.journal_setup import existing_log
 from cfl.serving.live_log import LiveLog
 from cfl.serving.model_history import record_models, start_serving
-from cfl.serving.queues import RequestQueues, request_size
+from cfl.serving.queues import RequestQueues
+from cfl.serving.routing.routed_model import RoutedModel
+from cfl.serving.routing.watched_file import WatchedFile
 from cfl.serving.rows import new_id
 from cfl.serving.served_models import (
     ServedModels,
-    model_changes,
     open_current_models,
     open_last_served_models,
     open_named_models,
 )
 from cfl.settings.shipping import ServeSettings
+from cfl.storage.formats import is_engines_file
 
 Status = Literal["ok", "behind", "stalled"]
 
@@ -53,6 +58,8 @@ class Response:
     model_version: str | None = None
     unedited: str | None = None
     """The output that a memory or a glossary made `y` of, if one did."""
+    call: Call = field(default_factory=Call, compare=False)
+    """Its tokens, price and time."""
 
 
 class Server:
@@ -70,13 +77,16 @@ class Server:
         self._all_queues = weakref.WeakSet[Batcher[Input, Shown, Response]]()
         self._forgotten_runs = 0
         named = (settings.policy, settings.baseline)
-        self._addresses = [name for name in named if isinstance(name, ServerAddress)]
+        self._addresses: list[str] = [name for name in named if isinstance(name, ServerAddress)]
+        self._file = WatchedFile(str(settings.policy)) if is_engines_file(settings.policy) else None
+        self._last_entry_read = 0
         log = existing_log(settings)
         is_named = any(name is not None for name in named)
         if log and model_changes(log.manifest) and not is_named:
             served = open_last_served_models(settings, log)
         else:
             served = open_named_models(settings, log)
+        self._trust_own_addresses(served)
         seed = secrets.randbits(63) if settings.seed is None else settings.seed
         self._generator = served.models[0].policy.generator(seed)
         self.log = None if settings.out is None else LiveLog(settings.out, settings.journal)
@@ -90,9 +100,8 @@ class Server:
             self.log.release()
             raise
         self._closer = weakref.finalize(self, self.log.close)
-        start_background_threads(
-            self.log, weakref.WeakMethod(self._follow_log), weakref.WeakMethod(self._remember)
-        )
+        tasks = Tasks(self._follow_log, self._remember, self._follow_file, self._follow_ratings)
+        start_background_threads(self.log, tasks)
 
     @property
     def served(self) -> ServedModels:
@@ -134,6 +143,7 @@ class Server:
         request = Input(source, candidates, context=context or {})
         seconds = self.time_limit(request)
         if seconds is None:
+            self._check_before_paying(request)
             # In the caller's thread, which a user's own decoder may depend on.
             size = request_size(request)
             return self._queues.queue_for(request, size).ask(request, size)
@@ -144,13 +154,30 @@ class Server:
 
     def submit(self, request: Input) -> Future[Response]:
         """As `respond`, without waiting. Raises Outage if the request's queue is full."""
+        self._check_before_paying(request)
         size = request_size(request)
         return self._queues.queue_for(request, size).submit(request, size)
+
+    def _check_before_paying(self, request: Input) -> None:
+        if self.log and self.calls_servers and not request.candidates:
+            self.log.check_fields(request.context)
+
+    @property
+    def calls_servers(self) -> bool:
+        return self._queues.calls_chat_server or bool(self.served.engines)
+
+    def shares(self, context: Mapping[str, str | float | None] | None = None) -> dict[str, float]:
+        """Give each engine's chance of getting a new user's request with these kept fields."""
+        model = self.served.models[0]
+        request = Input("", context=context or {})
+        return model.traffic.shares(request) if isinstance(model, RoutedModel) else {}
 
     def time_limit(self, request: Input) -> float | None:
         """Give the seconds to wait for a chat server. Giving up on a local model frees nothing."""
         is_remote = self._queues.calls_chat_server and not request.candidates
-        return self.served.settings.timeout if is_remote else None
+        # A stream is given up on when it pauses for that long.
+        is_streamed = request.caller and request.caller.show
+        return self.served.settings.timeout if is_remote and not is_streamed else None
 
     def give_up(self, answer: Future[Response]) -> None:
         """Cancel the request and raise Outage, unless its answer is there or is being logged."""
@@ -193,7 +220,8 @@ class Server:
             )
             served = open_named_models(settings, self.log.stored() if self.log else None)
             self._trust_own_addresses(served)
-            if latest := list(self._latest_request):
+            latest = list(self._latest_request)
+            if latest and not served.engines:
                 try:
                     choose(served.models, latest, served.models[0].policy.generator(0))
                 except CflError as error:
@@ -208,10 +236,11 @@ class Server:
         return name == NO_MODEL or name in (author.version for author in authors)
 
     def flush(self) -> None:
-        """Move all rows and feedback to the log's shards now, and into the memory."""
+        """Move all rows and feedback to the log's shards now, and let them count at once."""
         if self.log:
             self.log.flush()
             self._remember()
+            self._follow_ratings()
 
     def close(self) -> None:
         if self.log:
@@ -224,14 +253,18 @@ class Server:
         self.close()
 
     def _trust_own_addresses(self, served: ServedModels) -> None:
-        """A later model may call the chat server that this one was started with."""
+        """A later model may call the chat servers that the user has named to this one."""
         for model in served.models:
             model.policy.decoder.trust(self._addresses)
+            if isinstance(model.policy, RoutedPolicy):
+                model.policy.decoder.connect()
+                self._addresses += {s.address for s in model.policy.decoder.servers}
 
     def _serve(self, served: ServedModels) -> None:
         self._trust_own_addresses(served)
         self._remember(served)
-        has_lists = served.models[0].policy.router is None
+        self._follow_ratings(served)
+        has_lists = served.models[0].policy.writes_texts
         commit = partial(_commit, self.log, self._latest_request, has_lists)
         self._queues = RequestQueues(served, self._generator, commit)
         self._all_queues.update(self._queues)
@@ -241,9 +274,28 @@ class Server:
         models = (served or self.served).models
         memories = [model.memory for model in models if model.memory]
         if self.log and memories:
-            log = open_log(self.log.folder.url)
+            log = without_broken_streams(open_log(self.log.folder.url))
             for memory in memories:
                 memory.refresh(log)
+
+    def _follow_ratings(self, served: ServedModels | None = None) -> None:
+        """Bring the engines' shares up to date with the log, if anything has been written."""
+        model = (served or self.served).models[0]
+        if self.log and isinstance(model, RoutedModel):
+            last = self.log.journal.state().last
+            if served or last != self._last_entry_read:
+                model.traffic.refresh(as_evidence(open_log(self.log.folder.url)))
+                self._last_entry_read = last
+
+    def _follow_file(self) -> None:
+        """Serve the engines file anew once it is edited. A wrong one changes nothing."""
+        if self._file and self._file.has_changed():
+            try:
+                self.swap(self._file.path)
+            except Outage:
+                raise
+            except CflError as error:
+                warn(f"{error} The engines stay as they were.")
 
     def _follow_log(self, log: Log) -> None:
         """Change to whatever another server of the log has changed to."""
@@ -267,10 +319,11 @@ class Server:
 def _commit(
     log: LiveLog | None, latest: list[Input], has_lists: bool, chosen: Sequence[Shown]
 ) -> list[Response]:
-    ids = [new_id() for _ in chosen]
+    callers = [shown.original_request.caller for shown in chosen]
+    ids = [caller.id if caller else new_id() for caller in callers]
     if log:
         log.record(ids, chosen, has_lists)
-    latest[:] = [chosen[-1].original_request]
+    latest[:] = [replace(chosen[-1].original_request, caller=None)]
     return list(map(_response, ids, chosen))
 
 
@@ -285,4 +338,5 @@ def _response(id: str, shown: Shown) -> Response:
         system=shown.output.system,
         model_version=shown.version,
         unedited=original.text if original else None,
+        call=shown.output.call or Call(),
     )

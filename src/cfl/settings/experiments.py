@@ -36,6 +36,6 @@ class SamplesSettings(DeviceFields, OutputFields):
     """Write the sample files for one of the guide's stories: one-engine, engines or daily-loop."""
 
     EVERYDAY = ("story", "out")
-    story: Literal["corrections", "one-engine", "engines", "daily-loop"] = option(
+    story: Literal["corrections", "one-engine", "engines", "gateway", "daily-loop"] = option(
         REQUIRED, "The story to write the files for.", positional=True, metavar="STORY"
     )

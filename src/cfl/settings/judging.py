@@ -7,7 +7,16 @@ from annotated_types import Ge, Le
 
 from cfl.policies.protocols import PolicyLike
 from cfl.records import Location
-from cfl.settings.fields import REQUIRED, Count, Heading, column, one_or_more, option, path
+from cfl.settings.fields import (
+    REQUIRED,
+    Count,
+    Heading,
+    NonNegative,
+    column,
+    one_or_more,
+    option,
+    path,
+)
 from cfl.settings.shared import (
     BASELINE_HELP,
     NBEST_HELP,
@@ -28,6 +37,8 @@ from cfl.settings.shared import (
     VerdictFields,
     WorkerFields,
 )
+
+MARGIN_HELP = "How much of a rating a cheaper engine may lose; by default 2% of the scale."
 
 
 class EvaluateSettings(
@@ -58,6 +69,7 @@ class EvaluateSettings(
     against: Location | None = path(None, "The other arm of an A/B test.", "LOG")
     systems: bool = option(False, "Rank the engines that the log chose among.")
     baseline: PolicyLike | None = path(None, BASELINE_HELP, "POLICY", in_memory="texts")
+    margin: NonNegative | None = option(None, MARGIN_HELP, heading=Heading.VERDICT)
     by: str | None = column("Also report each value of this kept column.")
     confidence: Annotated[float, Ge(0.5), Le(0.999999)] = option(
         0.95, "The level of the intervals and the verdict.", heading=Heading.VERDICT
@@ -91,6 +103,7 @@ class ReportSettings(SeedFields, DecodingFields, VerdictFields, RewardModelField
     EVERYDAY = ("logs", "policy", "baseline", "where", "out")
     out: Location = path(REQUIRED, "The page. Only an earlier report is replaced.", "FILE.html")
     policy: PolicyLike | None = path(None, "A new model to judge on the log.", "POLICY")
+    margin: NonNegative | None = option(None, MARGIN_HELP, heading=Heading.VERDICT)
     baseline: PolicyLike | None = path(None, BASELINE_HELP, "POLICY", in_memory="texts")
 
 

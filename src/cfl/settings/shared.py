@@ -35,8 +35,8 @@ Tokenizer = Literal[
     "spm", "flores101", "flores200", "spBLEU-1K",
 ]  # fmt: skip
 POLICY_HELP = (
-    "A hub name, a Hugging Face folder, a saved model, a log (the policy that wrote it), or a "
-    "chat server's URL with --model."
+    "A hub name, a Hugging Face folder, a saved model, a log (the policy that wrote it), an "
+    "engines file, or a chat server's URL with --model."
 )
 BASELINE_HELP = "Compare with this policy, engine or file of outputs, and not with what runs today."
 NBEST_HELP = "The sources' n-best lists: a file of Moses, Marian or cdec, or a log of them."

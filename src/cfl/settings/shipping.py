@@ -47,7 +47,7 @@ class ServeSettings(MemoryFields, DecodingFields):
     HEADING = Heading.SERVING
     policy: PolicyLike | None = path(None, POLICY_HELP, "POLICY")
     explore: Chance | None = option(
-        None, "The share of requests that get a sample: as remembered, or 0.1."
+        None, "The share of requests that get a sample: as remembered, or 0.1; 0.05 for engines."
     )
     memory: bool = option(
         False, "Use corrections as they arrive. That shows one user's words to another."

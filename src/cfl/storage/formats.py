@@ -66,15 +66,17 @@ class Format:
         return f"{folder} is not a {self.noun}: it has no {self.header}."
 
 
-LOG = Format("cfl-log", 5, "_manifest.json", "log")
-POLICY = Format("cfl-policy", 5, "policy.json", "saved model")
+LOG = Format("cfl-log", 6, "_manifest.json", "log")
+POLICY = Format("cfl-policy", 6, "policy.json", "saved model")
 REWARD_MODEL = Format("cfl-reward-model", 3, "reward_model.json", "reward model")
 # A log stores the policy that wrote it in this folder.
 POLICY_FOLDER = "_policy"
 # A reranker stores the policy that writes its lists in this one.
 DECODER_FOLDER = "decoder"
-STAGE_FOLDER = "stage-{}"
+STAGE_FOLDER, ENGINE_FOLDER = "stage-{}", "engine-{}"
 WEIGHTS, TRAINED_ON = "weights.safetensors", "trained_on.safetensors"
+# The `support` of a log whose rows each come from one engine that cfl drew and called.
+ROUTED = "engines"
 REVIEW_FILE = "_review.json"
 JOB_FILE = "_job.json"
 # The fingerprint of a user's own Python object, whose content cfl cannot read.
@@ -86,6 +88,12 @@ def is_log(value: object) -> bool:
     if isinstance(value, ServerAddress) or not isinstance(value, str | os.PathLike):
         return False
     return Folder(value).has(LOG.header)
+
+
+def is_engines_file(value: object) -> bool:
+    if isinstance(value, ServerAddress) or not isinstance(value, str | os.PathLike):
+        return False
+    return os.fspath(value).lower().endswith(".toml")
 
 
 def policy_folder(log: Folder, name: str) -> Folder:
@@ -129,6 +137,8 @@ def find_policy_damage(folder: Folder) -> list[str]:
             for number, stage in enumerate(header.get("stages", ())):
                 for name, checksum in stage.get("sha256", {}).items():
                     read_checked(folder / STAGE_FOLDER.format(number), name, checksum)
-            return find_policy_damage(folder / DECODER_FOLDER) if header.get("decoder") else []
+            parts = [ENGINE_FOLDER.format(n) for n in range(len(header.get("engines", ())))]
+            parts += [DECODER_FOLDER] if header.get("decoder") else []
+            return [fault for part in parts for fault in find_policy_damage(folder / part)]
     except CflError as error:
         return [str(error)]

@@ -21,7 +21,6 @@ from cfl.policies.backends.server import client
 from cfl.policies.backends.server.addresses import is_loopback
 from cfl.policies.policy import Policy
 
-pytest.importorskip("openai")
 KEY = "sk-secret-key"
 
 

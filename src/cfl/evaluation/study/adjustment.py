@@ -18,6 +18,7 @@ from cfl.evaluation.study.filters import RowFilter, columns_read_by, passing
 from cfl.evaluation.study.list_arrays import Mask, Values, engine_codes
 from cfl.evaluation.study.sampling import sample_tables
 from cfl.evaluation.study.study import Study
+from cfl.features.contrasts import one_hot
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import SYSTEM
 
@@ -126,7 +127,7 @@ def _fit(
         return Adjustment([], np.ones((1, arm_count)), np.zeros(1))
     with_levels = [(factor, _levels(factor, tables)) for factor in factors]
     varied = [(factor, levels) for factor, levels in with_levels if np.ptp(levels) > 0]
-    design, in_arm = _design(varied, rows), _one_hot(arms, arm_count)
+    design, in_arm = _design(varied, rows), one_hot(arms, arm_count)
     rewards = np.concatenate([table["reward"].to_numpy() for table in tables])
     on_rating = _least_squares(hstack([design, in_arm], "csr"), rewards)[: design.shape[1]]
     on_rating[0] -= (design @ on_rating).mean()
@@ -162,15 +163,10 @@ def _head_start(
     return lead if abs(lead) > UNBALANCED * error else 0.0
 
 
-def _one_hot(levels: Codes, count: int) -> csr_array:
-    rows = len(levels)
-    return csr_array((np.ones(rows), levels, np.arange(rows + 1)), shape=(rows, count))
-
-
 def _design(factors: Sequence[tuple[Factor, Codes]], rows: int) -> csr_array:
     """[B, P]: a constant, and then a column for each level of each factor."""
-    constant = _one_hot(np.zeros(rows, dtype=np.intp), 1)
-    return hstack([constant, *(_one_hot(levels, f.count) for f, levels in factors)], "csr")
+    constant = one_hot(np.zeros(rows, dtype=np.intp), 1)
+    return hstack([constant, *(one_hot(levels, f.count) for f, levels in factors)], "csr")
 
 
 def _least_squares(design: csr_array, targets: csr_array | Values) -> Values:

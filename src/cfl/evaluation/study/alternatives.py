@@ -1,7 +1,7 @@
 """What each request could have been shown: the entries of its list, or only some engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from cfl.evaluation.study.availability import EngineAvailability
-from cfl.evaluation.study.filters import RowFilter
+from cfl.evaluation.study.filters import OfVersions, RowFilter
 from cfl.evaluation.study.list_arrays import LoggedLists, Mask, Values, engine_codes
 from cfl.features.lists import Lists
-from cfl.logging.schema import SYSTEM, Rows
+from cfl.logging.schema import SYSTEM, VERSION, Rows
 from cfl.texts import canonical
 
 # An output with at least this propensity was the rule, and any other an exception.
@@ -116,7 +116,8 @@ class ShownOnly(Alternatives):
     """Each row has only the output that was shown, and perhaps the name of its engine."""
 
     has_texts = False
-    columns = text_columns = ()
+    columns: tuple[str, ...] = ()
+    text_columns = ()
 
     def offered(self, table: pa.Table, engines: Sequence[str]) -> Mask:
         return engine_codes(table[SYSTEM], engines)[:, None] == np.arange(len(engines))
@@ -139,6 +140,29 @@ class ShownOnly(Alternatives):
 
     def with_all(self, availability: EngineAvailability, engines: Sequence[str]) -> list[RowFilter]:
         return availability.while_running(engines)
+
+
+class DrawnEngines(ShownOnly):
+    """cfl drew each row's engine, so it is known which others that row could have had."""
+
+    columns = (VERSION,)
+
+    def __init__(self, engines_by_version: Mapping[str | None, Sequence[str]]) -> None:
+        self.engines_by_version = engines_by_version
+
+    def offered(self, table: pa.Table, engines: Sequence[str]) -> Mask:
+        return np.column_stack([self._with([name])(table) for name in engines])
+
+    def as_today(self, availability: EngineAvailability, engines: Sequence[str]) -> list[RowFilter]:
+        return self.with_all(availability, engines)
+
+    def with_all(self, availability: EngineAvailability, engines: Sequence[str]) -> list[RowFilter]:
+        having = self._with(engines)
+        return [having] if len(having.versions) < len(self.engines_by_version) else []
+
+    def _with(self, engines: Sequence[str]) -> OfVersions:
+        listed = self.engines_by_version.items()
+        return OfVersions([version for version, names in listed if {*engines} <= {*names}])
 
 
 def showed_usual_output(table: pa.Table) -> Mask:

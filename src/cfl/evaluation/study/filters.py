@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cfl.evaluation.study.clock import Clock
 from cfl.evaluation.study.list_arrays import LoggedLists, Mask, engine_codes
@@ -63,6 +64,15 @@ class ServedArm:
     def __call__(self, table: pa.Table) -> Mask:
         is_during = During(Clock(TIME), self.split.since, self.split.until or np.inf)(table)
         return is_during & (table[VERSION].to_numpy() == self.version)
+
+
+@dataclass(frozen=True)
+class OfVersions:
+    versions: Sequence[str | None]
+    columns = (VERSION,)
+
+    def __call__(self, table: pa.Table) -> Mask:
+        return pc.is_in(table[VERSION], pa.array(self.versions, pa.string())).to_numpy()
 
 
 @dataclass(frozen=True)

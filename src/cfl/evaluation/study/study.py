@@ -1,6 +1,7 @@
 """The study behind some logs: what a verdict on them must allow for."""
 
 import time
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from cfl.estimators.intervals import ConfidenceLevel
-from cfl.evaluation.study.alternatives import CandidateLists, ShownOnly
+from cfl.evaluation.study.alternatives import Alternatives, CandidateLists, DrawnEngines, ShownOnly
 from cfl.evaluation.study.availability import EngineAvailability
 from cfl.evaluation.study.clock import DAY, Clock, find_clock
 from cfl.evaluation.study.column_roles import find_column_roles
@@ -18,7 +19,7 @@ from cfl.evaluation.study.same_sources import SameSources, find_same_sources
 from cfl.evaluation.study.sampling import sample_tables
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.feedback.registry import KINDS
-from cfl.logging.schema import SYSTEM
+from cfl.logging.schema import FAILED, SYSTEM
 from cfl.logging.store import Log
 from cfl.records import RATER
 from cfl.texts import in_words
@@ -52,7 +53,7 @@ class Study:
         self.logs = logs.to_judge()
         """The same rows, with the ratings that a verdict rests on."""
         self.columns = find_column_roles(self.logs, second_arm)
-        self.alternatives = CandidateLists() if self.logs.has_candidates else ShownOnly()
+        self.alternatives = _alternatives_in(self.logs)
         self.rows_are_independent = options.cluster == INDEPENDENT
         self.units = self._units()
         """The columns whose values are the independent units, besides the source."""
@@ -92,6 +93,14 @@ class Study:
         return EngineAvailability(
             self.clock, self.same_sources, np.concatenate(times), np.concatenate(shown), by_engine
         )
+
+    @property
+    def present_engines(self) -> list[str]:
+        """Those that can still be called. Those of an engines file are in its order."""
+        if self.logs.newest.is_routed:
+            return [*self.logs.newest.engines_by_version.values()][-1]
+        gone = self.availability.gone if self.availability else []
+        return [name for name in self.logs.systems if name not in gone]
 
     @cached_property
     def logs_of_engines(self) -> RatedLogs:
@@ -140,6 +149,8 @@ class Study:
             parts.append(f"rows with the same {in_words(['source', *units], 'or')} belong together")
         if self.logs.implying_kind:
             parts.append(f"the {self.logs.implying_kind.name} stand in for ratings")
+        if any(FAILED in log.manifest.filled for log in self.logs):
+            parts.append("a rated request that an engine failed counts as its worst rating")
         if self.same_sources:
             parts.append("the engines were rated on the same sources")
         if compared_within:
@@ -151,6 +162,16 @@ class Study:
         if self.is_growing:
             growth = "the log is growing, so the verdict holds however often you look"
         return f"Assumed: {'; '.join([*parts, *spans, growth])}."
+
+
+def _alternatives_in(logs: RatedLogs) -> Alternatives:
+    if all(log.is_routed for log in logs):
+        by_version = [log.engines_by_version for log in logs]
+        engines = dict(ChainMap(*by_version))
+        # The rows of two logs that name no version cannot be told apart.
+        if all(engines[version] == one[version] for one in by_version for version in one):
+            return DrawnEngines(engines)
+    return CandidateLists() if logs.has_candidates else ShownOnly()
 
 
 def _has_grown(log: Log) -> bool:

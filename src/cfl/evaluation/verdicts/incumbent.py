@@ -76,6 +76,8 @@ def find_incumbent(
     if baseline is not None:
         return replace(_from_baseline(study, baseline, options), is_named_by_user=True)
     log = study.logs.newest
+    if log.is_routed and study.availability and not _is_learned(log):
+        return _from_engines_file(study)
     author = _latest_author(log)
     if author is None:
         return _from_rows(study)
@@ -165,6 +167,19 @@ def _opened_policy(
     policy.only_prompts |= options.only_prompts
     target = PolicyTarget(policy, options.samples, options.seed)
     return Incumbent(name, target, study.as_today(policy.engines), trained_on=policy.trained_on)
+
+
+def _is_learned(log: Log) -> bool:
+    with POLICY.read(policy_folder(log.folder, log.manifest.policy_folder)) as header:
+        return bool(header["features"])
+
+
+def _from_engines_file(study: Study) -> Incumbent:
+    """Its first engine, unless a server has moved the traffic on."""
+    moved = _from_rows(study)
+    if moved.name == MIX or moved.engine not in (None, *study.present_engines):
+        return single_engine(study, study.present_engines[0])
+    return moved
 
 
 def _first_candidate(study: Study) -> Incumbent:

@@ -9,6 +9,7 @@ from cfl.estimators.formula import ESTIMATORS
 from cfl.estimators.intervals import Estimate, Interval, weighted_mean
 from cfl.estimators.moments import WEIGHT, WEIGHTED_PREDICTION, WEIGHTED_REWARD
 from cfl.evaluation.study.adjustment import adjust_engines
+from cfl.evaluation.study.costs import EngineCost, engine_costs
 from cfl.evaluation.study.filters import RowFilter, ShownBy
 from cfl.evaluation.verdicts.ab_test import assess_ab_test
 from cfl.evaluation.verdicts.assessment import (
@@ -42,6 +43,10 @@ class EngineRank:
     """From the leader, or from the baseline if one was given."""
     verdict: str
     """Against that engine, or for that engine against all the others."""
+    price: float | None = None
+    seconds: float | None = None
+    failures: float | None = None
+    """These three are as in `EngineCost`."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +132,7 @@ def best_single_engine(judge: Judge) -> Incumbent | None:
     # The leader is picked in hindsight from all the rows, which can only flatter it.
     on_all_rows = Judge.for_study(study, options=JudgeOptions(workers=judge.rows.workers))
     order = _EngineSums(on_all_rows, availability.shares).best_first()
-    present = [name for name in order if name not in availability.gone]
+    present = [name for name in order if name in study.present_engines]
     return single_engine(study, present[0]) if present else None
 
 
@@ -155,10 +160,11 @@ def rank_engines(judge: Judge, baseline: str | None) -> Ranking:
         target, rival = reference, (unbeaten or others)[0]
         headline = comparisons[rival]
 
-    ranks = []
+    ranks, costs = [], engine_costs(judge.study)
     for name in order:
-        value = criteria.value(engines.value(name))
-        ranks.append(EngineRank(name, shares[name], value, *_gap_and_verdict(name, comparisons)))
+        value, cost = criteria.value(engines.value(name)), costs.get(name, EngineCost())
+        gap, verdict = _gap_and_verdict(name, comparisons)
+        ranks.append(EngineRank(name, shares[name], value, gap, verdict, **vars(cost)))
     notes = [
         f"{reference} and {name}: {note}"
         for name in others
@@ -169,6 +175,19 @@ def rank_engines(judge: Judge, baseline: str | None) -> Ranking:
     within = () if engines.are_randomised else engines.adjustment.names
     judgement = Judgement(replace(headline, notes=notes), compared_within=within)
     return Ranking(ranks, judgement, target, rival)
+
+
+def cheapest_engine(
+    ranks: Sequence[EngineRank], present: Sequence[str], margin: float
+) -> str | None:
+    """Name the cheapest of the present engines whose gap is not shown to exceed the margin."""
+    prices = {
+        rank.system: rank.price
+        for rank in ranks
+        if rank.system in present and rank.price is not None
+        if not (rank.verdict == WORSE and rank.difference and rank.difference.high < -margin)
+    }
+    return min(prices, key=prices.__getitem__, default=None)
 
 
 def _compare_with_best(

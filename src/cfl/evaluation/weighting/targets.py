@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from cfl.errors import CflError, without_secrets
+from cfl.evaluation.weighting.other_arm import went_to_other_decoder
 from cfl.evaluation.weighting.terms import Terms, certain_choice, terms_of_choice, terms_of_table
 from cfl.features.space import Features
 from cfl.feedback.logged_lists import only_reranks, usable_rows
@@ -27,7 +28,7 @@ from cfl.policies.trained_on import TrainedOn
 from cfl.records import Candidate, Input, Location
 from cfl.rewards.base import RewardModel
 from cfl.runtime.seeds import derive_seed
-from cfl.storage.formats import is_log
+from cfl.storage.formats import is_engines_file, is_log
 from cfl.storage.in_memory import InMemoryTexts
 from cfl.storage.text_files import iter_lines, line_key
 
@@ -241,11 +242,16 @@ class PolicyTarget(Target):
         return only_reranks(self.policy, logs)
 
     def best_outputs(self, log: Log, rows: Rows) -> list[str]:
-        return self.policy.best(next(usable_rows(self.policy, log, [rows])).inputs)
+        lists = self.policy.candidates(next(usable_rows(self.policy, log, [rows])).inputs)
+        return [candidates[0].text for candidates in lists]
 
     def terms(self, task: ShardTask, table: pa.Table, model: RewardModel | None) -> Iterator[Terms]:
+        is_other, start = torch.tensor(went_to_other_decoder(self.policy, task.log, table)), 0
         for rows in usable_rows(self.policy, task.log, task.log.blocks_of(task.shard, table)):
-            yield self._terms(rows, model)
+            terms, end = self._terms(rows, model), start + len(rows)
+            log_weight = terms.log_weight.masked_fill(is_other[start:end], -torch.inf)
+            yield replace(terms, log_weight=log_weight)
+            start = end
 
     @torch.no_grad()
     def _terms(self, rows: Rows, model: RewardModel | None) -> Terms:
@@ -272,4 +278,4 @@ def samples_by_default(name: PolicyLike, policy: Policy) -> bool:
 def is_outputs_file(system: object) -> bool:
     """Tell whether what the user named is a file, or a list, of ready outputs."""
     is_file = isinstance(system, str | os.PathLike) and Path(system).is_file()
-    return is_file or isinstance(system, InMemoryTexts)
+    return (is_file and not is_engines_file(system)) or isinstance(system, InMemoryTexts)

@@ -38,7 +38,8 @@ class EngineChoice:
         logs = study.logs
         if study.availability is None:
             raise CflError(f"Every row is from {logs.systems[0]}, so there is no engine to choose.")
-        self.incumbent, self._gone = incumbent, study.availability.gone
+        self.incumbent = incumbent
+        self._gone = sorted({*logs.systems} - {*study.present_engines})
         self.task = task_for(logs, device)
         self.policy, self.ranker = self.task.policy, self.task.ranker
         order = PrequentialOrder.for_study(study, seen)

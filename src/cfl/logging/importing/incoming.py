@@ -20,7 +20,6 @@ from cfl.logging.importing.layout import KEPT_PREFIX, Layout
 from cfl.logging.readers.protocol import Block, Cells
 from cfl.logging.schema import (
     EDITOR,
-    MAX_SYSTEMS,
     OPTIONAL_COLUMNS,
     SCHEMA,
     SYSTEM,
@@ -29,7 +28,7 @@ from cfl.logging.schema import (
     with_columns,
 )
 from cfl.logging.store import Log
-from cfl.records import RATER, Location
+from cfl.records import MAX_SYSTEMS, RATER, Location
 from cfl.runtime.progress import progress_bar
 from cfl.runtime.threads import in_threads
 from cfl.storage.spool import Spool

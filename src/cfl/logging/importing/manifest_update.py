@@ -6,8 +6,9 @@ from cfl.errors import CflError
 from cfl.logging.importing.incoming import IncomingRows
 from cfl.logging.manifest import Manifest
 from cfl.logging.scale import scales_differ, served_range, served_signature
-from cfl.logging.schema import MAX_SYSTEMS, SYSTEM
+from cfl.logging.schema import SYSTEM
 from cfl.logging.store import Log
+from cfl.records import MAX_SYSTEMS
 
 
 def check_rows_fit(log: Log, incoming: IncomingRows) -> None:

@@ -5,12 +5,11 @@ from typing import Any
 
 from cfl.estimators.intervals import Interval
 from cfl.evaluation.modes import Evaluation
-from cfl.logging.scale import Scale
 from cfl.reports.advice import next_step_sections
+from cfl.reports.engines import ranking_sections
 from cfl.reports.result import VERDICT_EXIT_STATUS, Result, json_values
 from cfl.reports.sections import paragraph, table
-from cfl.reports.wording import best_engine_text, edits_paragraph, gain_cells
-from cfl.texts import in_words
+from cfl.reports.wording import best_engine_text, edits_paragraph, gain_cells, rating_cells
 
 METHODS = {
     "ips": "weighted ratings",
@@ -27,7 +26,7 @@ class EvaluateResult(Evaluation, Result):
     next_command: str = ""
 
     def sections(self) -> list[str]:
-        sections = self._ranking_sections() if self.systems else self._verdict_sections()
+        sections = ranking_sections(self) if self.systems else self._verdict_sections()
         if self.systems or self.rows:
             if self.assumed:
                 sections.append(paragraph(self.assumed))
@@ -106,7 +105,7 @@ class EvaluateResult(Evaluation, Result):
 
     def _estimates_table(self, precision: float) -> str:
         def row(label: str, value: Interval, gain: Interval | None = None) -> list[str]:
-            ratings = _rating_cells(value, self.scale, precision)
+            ratings = rating_cells(value, self.scale, precision)
             return [label, *ratings, *gain_cells(gain, self.scale, precision)]
 
         logged = self.baseline if self.recommended == "mean" else "as logged"
@@ -121,67 +120,3 @@ class EvaluateResult(Evaluation, Result):
             rows.append(["target, whatever the unseen ratings", "", " to ".join(ends), "", ""])
         interval = self._interval_header
         return table(rows, ("", self.scale.name, interval, "gain", interval))
-
-    def _ranking_sections(self) -> list[str]:
-        scale, leader = self.scale, self.systems[0]
-        precision = leader.value.high - leader.value.low
-        reference = self.baseline if self.has_baseline else leader.system
-        rows = [
-            [
-                engine.system,
-                f"{engine.share:.0%}",
-                *_rating_cells(engine.value, scale, precision),
-                *gain_cells(engine.difference, scale, precision),
-                "" if engine.system == reference else engine.verdict,
-            ]
-            for engine in self.systems
-        ]
-        headers = (
-            "engine",
-            "shown",
-            scale.name,
-            self._interval_header,
-            "gap",
-            "interval",
-            "verdict",
-        )
-        return [
-            self._baseline_paragraph() if self.has_baseline else self._leader_paragraph(),
-            table(rows, headers),
-            paragraph(
-                f"This rests on {self.rows:,} rated rows. Each gap is from {reference}, on the "
-                "requests that both could have had, and its interval allows for the number of "
-                "engines."
-            ),
-        ]
-
-    def _leader_paragraph(self) -> str:
-        leader, *others = self.systems
-        beaten = [engine.system for engine in others if engine.verdict == "worse"]
-        if len(beaten) == len(others):
-            return paragraph(
-                f"{leader.system} is the best engine: it beats each of the others ({self.scale})."
-            )
-        verb = "is" if len(beaten) == 1 else "are"
-        return paragraph(
-            f"{leader.system} leads, but cannot be told from {self.baseline} ({self.scale}).",
-            self.reason,
-            f"{in_words(beaten)} {verb} ruled out." if beaten else None,
-        )
-
-    def _baseline_paragraph(self) -> str:
-        others = [engine for engine in self.systems if engine.system != self.baseline]
-        better = [engine.system for engine in others if engine.verdict == "better"]
-        if better:
-            verb = "beats" if len(better) == 1 else "beat"
-            return paragraph(f"{in_words(better)} {verb} {self.baseline} ({self.scale}).")
-        return paragraph(
-            f"No engine is shown to beat {self.baseline} ({self.scale}). The best of the others "
-            f"is {self.target}.",
-            self.reason,
-        )
-
-
-def _rating_cells(rating: Interval, scale: Scale, precision: float) -> list[str]:
-    ends = [scale.rating(end, precision) for end in (rating.low, rating.high)]
-    return [scale.rating(rating.value, precision), " to ".join(sorted(ends, key=float))]

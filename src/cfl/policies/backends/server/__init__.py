@@ -1,4 +1,4 @@
-"""A chat server that speaks OpenAI's protocol. Its client loads only once it is asked."""
+"""A chat server that speaks OpenAI's protocol."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,4 +18,6 @@ def from_name(name: Location, device: torch.device) -> ServerDecoder | None:
 
 def read(folder: object, header: Mapping[str, Any], device: torch.device) -> ServerDecoder:
     decoding = Decoding(**header["decoding"])
-    return ServerDecoder(header["address"], header["model"], decoding, device, was_typed=False)
+    decoder = ServerDecoder(header["address"], header["model"], decoding, device, was_typed=False)
+    decoder.key_variable = header.get("key_variable", decoder.key_variable)
+    return decoder

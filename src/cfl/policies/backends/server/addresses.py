@@ -6,6 +6,7 @@ import re
 from cfl.errors import CflError
 from cfl.runtime.hosts import is_loopback_host
 
+DEFAULT_KEY = "OPENAI_API_KEY"
 # Strict, so that no client can read another host in it than this module does.
 ADDRESS = re.compile(
     r"https?://(?P<host>[a-z0-9._-]+|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w.~%/-]*)?",
@@ -18,7 +19,7 @@ def checked_address(address: str) -> str:
     if not ADDRESS.fullmatch(address):
         raise CflError(
             "A server's address looks like http://127.0.0.1:8080/v1, with no password and no "
-            "query. The key goes in the environment variable OPENAI_API_KEY."
+            f"query. The key goes in an environment variable, such as {DEFAULT_KEY}."
         )
     return address.rstrip("/")
 
@@ -28,10 +29,7 @@ def is_loopback(address: str) -> bool:
     return match is not None and is_loopback_host(match["host"].strip("[]").lower())
 
 
-def check_remembered(address: str) -> None:
+def may_be_remembered(address: str, key_variable: str | None) -> bool:
     """A folder may come from someone else, so its word alone sends nothing off this machine."""
-    if not (is_loopback(address) or address == os.environ.get("OPENAI_BASE_URL", "").rstrip("/")):
-        raise CflError(
-            f"This policy remembers the server {address}, which would get your texts and your "
-            f"key. If you trust it, add --server {address}, or set OPENAI_BASE_URL to it."
-        )
+    is_usual = address == os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
+    return is_loopback(address) or (is_usual and key_variable in (DEFAULT_KEY, None))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from cfl.chats.conversations import answer_in
 from cfl.chats.messages import fields_of
 from cfl.chats.thoughts import without_thoughts
 from cfl.policies.backends.server.failures import MODERATED, ONLY_THOUGHTS, SILENT, UNUSABLE
+from cfl.records import Call
 
 # Finish reasons. Any other ends a whole answer.
 CUT = re.compile(r"length|model_length|max_tokens|repetition", re.IGNORECASE)
@@ -29,10 +30,30 @@ class Answer:
     tokens: int = 0
     cause: str | None = None
     """Why it has no text."""
+    call: Call | None = None
+    """Of the answers that one call gave, only the first has this."""
 
     @property
     def is_whole(self) -> bool:
         return bool(self.text) and not self.is_cut
+
+
+def call_of(usage: Any, seconds: float) -> Call:
+    """Read the tokens that a server says it has used."""
+    counts = [fields_of(usage).get(name) for name in ("prompttokens", "completiontokens")]
+    input_tokens, output_tokens = (n if type(n) is int and 0 <= n < 2**30 else None for n in counts)
+    return Call(input_tokens, output_tokens, seconds)
+
+
+def all_calls(answers: Sequence[Answer]) -> Call | None:
+    """Add up the calls that these answers took."""
+    calls = [answer.call for answer in answers if answer.call]
+
+    def total(name: str) -> Any:
+        values = [getattr(call, name) for call in calls]
+        return None if None in values else sum(values)
+
+    return Call(total("input_tokens"), total("output_tokens"), total("seconds")) if calls else None
 
 
 def is_broken_off(choice: Mapping[str, Any], usage: Any) -> bool:
@@ -82,14 +103,22 @@ def _log_prob(value: Any) -> float:
     return min(max(value, LEAST_LOG_PROB), 0.0) if is_known else LEAST_LOG_PROB
 
 
+def for_cache(answer: Answer) -> list[Any]:
+    call = answer.call
+    usage = [call.input_tokens, call.output_tokens, call.seconds] if call else []
+    return [answer.text, False, answer.log_prob, answer.tokens, *usage]
+
+
 def cached_answers(stored: list[list[Any]], source: str) -> list[Answer]:
     """Read answers from the cache, in which earlier versions also left failures and thoughts."""
     answers = []
-    for written, is_cut, log_prob, tokens in stored:
+    for written, is_cut, log_prob, tokens, *usage in stored:
         text = without_thoughts(written, source)
         if log_prob is not None and log_prob <= UNLIKELY:
             clamped = log_prob % UNLIKELY + log_prob // UNLIKELY * LEAST_LOG_PROB
             log_prob = max(clamped, tokens * LEAST_LOG_PROB)
         if text and not is_cut:
-            answers.append(Answer(text, False, log_prob, tokens))
+            answers.append(
+                Answer(text, False, log_prob, tokens, call=Call(*usage) if usage else None)
+            )
     return answers

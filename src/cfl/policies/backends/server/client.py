@@ -1,19 +1,20 @@
-"""Asking a chat server for samples: the one user of the openai package."""
+"""Asking a chat server for samples, and asking again where that can help."""
 
 import json
-import os
 import random
 import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 from cfl.errors import CflError, Outage, first_line, warn
-from cfl.policies.backends.server.addresses import is_loopback
-from cfl.policies.backends.server.answers import Answer, answer_of, is_broken_off
+from cfl.policies.backends.server.addresses import DEFAULT_KEY
+from cfl.policies.backends.server.answers import Answer, answer_of, call_of, is_broken_off
+from cfl.policies.backends.server.connection import Connection, ConnectionFault, Reply
 from cfl.policies.backends.server.failures import (
     BAD_REQUESTS,
     MODERATED,
@@ -22,7 +23,9 @@ from cfl.policies.backends.server.failures import (
     Kind,
     failure_of,
 )
+from cfl.policies.backends.server.streams import StreamedAnswer
 from cfl.policies.calls import CallLedger
+from cfl.records import Caller
 
 RETRIES = 6
 TIMEOUT_SECONDS = 600
@@ -31,88 +34,94 @@ FIRST_WAIT_SECONDS, MAX_OWN_WAIT_SECONDS, MAX_WAIT_SECONDS = 0.5, 8, 120
 RETRY_DELAY = re.compile(r'"retryDelay": ?"([\d.]+)s"')
 
 
+NO_CALLER = Caller("", {})
+
+
 class Client:
     """Safe to share among threads."""
 
     def __init__(
-        self, address: str, model: str, timeout: float | None, ledger: CallLedger | None
+        self,
+        address: str,
+        model: str,
+        key_variable: str | None,
+        timeout: float | None,
+        retries: int,
+        ledger: CallLedger | None,
     ) -> None:
-        """With a `timeout`, someone is waiting for each answer, so it is tried again only once."""
-        try:
-            import openai
-        except ModuleNotFoundError:
-            raise CflError("A chat server needs the openai extra: pip install openai") from None
-        self._openai, self.address, self.model = openai, address, model
+        """With a `timeout`, someone is waiting for each answer, and allows so many `retries`."""
+        self.address, self.model, self._key_variable = address, model, key_variable
         self._timeout, self._ledger = timeout, ledger
-        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise CflError("OPENAI_API_KEY holds a character that no key has. Set it again.")
-        # A redirect or a proxy would carry the text past the address that was checked.
-        http = openai.DefaultHttpxClient(follow_redirects=False, trust_env=not is_loopback(address))
-        # The library's own reply makes an object of every token, which is most of the work. Its
-        # retries go by the status alone, and would insist on a spent quota.
-        self._chat = openai.OpenAI(
-            base_url=address,
-            api_key=self._key or "none",
-            max_retries=0,
-            timeout=timeout or TIMEOUT_SECONDS,
-            http_client=http,
-        ).chat.completions.with_raw_response
+        self._retries = RETRIES if timeout is None else retries
+        self._connection = Connection(address, key_variable, timeout or TIMEOUT_SECONDS)
         self._renamed: dict[str, str | None] = {}
 
     def ask(
-        self, messages: Sequence[Any], options: Mapping[str, Any], stop: threading.Event
+        self,
+        messages: Sequence[Any],
+        options: Mapping[str, Any],
+        stop: threading.Event,
+        caller: Caller = NO_CALLER,
     ) -> list[Answer]:
         """Send one chat with these options, and give at least one answer and at most `n`.
 
-        It gives none if `stop` is set while it waits to try again.
+        An option of None is left out, and so is one that the server refuses, unless the `caller`
+        chose a wrong value for it. It gives no answer if `stop` is set while it waits to try again.
         """
         wanted, renamed, retries = options.get("n", 1), dict(self._renamed), 0
+        chosen = caller.parameters.keys() - {"max_tokens"}
+        if caller.show:
+            options = {**options, "stream": True, "stream_options": {"include_usage": True}}
         while True:
-            outcome, asked_wait = self._send(messages, _renamed(options, renamed))
+            outcome, asked_wait = self._send(messages, _renamed(options, renamed), caller)
             if not isinstance(outcome, Failure):
                 self._remember(renamed, options)
                 return outcome[:wanted]
             if outcome.kind is Kind.REFUSED_SOURCE:
                 return [Answer(cause=outcome.advice)] * wanted
             if outcome.kind is Kind.REFUSED_PARAMETER:
-                renamed |= outcome.renamed
-                continue
+                if chosen.isdisjoint(outcome.renamed) or "support" in outcome.said.lower():
+                    renamed |= outcome.renamed
+                    continue
+                raise self._error(replace(outcome, advice=""))
             wait = asked_wait or _own_wait(retries)
             retries += 1
-            is_over = retries > (RETRIES if self._timeout is None else 1)
-            if (
-                outcome.kind is Kind.LASTING
-                or is_over
-                or wait > (self._timeout or MAX_WAIT_SECONDS)
-            ):
+            is_over = retries > self._retries or wait > (self._timeout or MAX_WAIT_SECONDS)
+            if outcome.kind is Kind.LASTING or is_over:
                 raise self._error(outcome)
             if stop.wait(wait):
                 return []
 
     def _send(
-        self, messages: Sequence[Any], sent: Mapping[str, Any]
+        self, messages: Sequence[Any], sent: Mapping[str, Any], caller: Caller
     ) -> tuple[list[Answer] | Failure, float | None]:
         """Make one call. Also give the seconds for which the server asks to be left alone."""
         if self._ledger:
             self._ledger.count_call()
+        source, start = messages[-1]["content"], time.perf_counter()
         try:
-            reply = self._chat.create(model=self.model, messages=messages, extra_body=sent)
-            response = reply.http_response
-        except self._openai.APIStatusError as error:
-            response = error.response
-        except self._openai.APIConnectionError as error:
-            return Failure(Kind.PASSING, RERUN, first_line(error)), None
-        except (self._openai.OpenAIError, ValueError) as error:
-            return Failure(Kind.LASTING, "Check the options.", first_line(error)), None
-        body = response.text
-        with suppress(ValueError, RecursionError):
-            body = json.loads(response.content)
-        if response.status_code < 300:
-            outcome = self._completion(body, sent, messages[-1]["content"])
+            with self._connection.post(
+                {"model": self.model, "messages": messages, **sent}
+            ) as reply:
+                if caller.show and reply.is_stream:
+                    stream = StreamedAnswer(caller.show)
+                    body = stream.read(reply)
+                    if stream.broken_off:
+                        call = call_of(None, time.perf_counter() - start)
+                        call = replace(call, broken_off=stream.broken_off)
+                        return [Answer(stream.text, call=call)], None
+                else:
+                    body = reply.body()
+        except ConnectionFault as error:
+            return Failure(Kind.PASSING, RERUN, str(error)), None
+        if reply.status < 300:
+            outcome = self._completion(body, sent, source)
         else:
-            outcome = failure_of(response.status_code, body, sent)
-        return outcome, _asked_wait(response) if isinstance(outcome, Failure) else None
+            outcome = failure_of(reply.status, body, sent)
+        if isinstance(outcome, Failure):
+            return outcome, _asked_wait(reply, body)
+        call = call_of(body.get("usage"), time.perf_counter() - start)
+        return [replace(outcome[0], call=call), *outcome[1:]], None
 
     def _completion(self, body: Any, sent: Mapping[str, Any], text: str) -> list[Answer] | Failure:
         """A status of 200 may hold an error too."""
@@ -138,24 +147,27 @@ class Client:
         self._renamed = self._renamed | renamed
 
     def _error(self, failure: Failure) -> CflError:
-        said = failure.said.replace(self._key, "KEY") if self._key else failure.said
-        said = first_line(Exception(said)).rstrip(".")
+        key = self._connection.key
+        said = first_line(Exception(failure.said.replace(key, "KEY") if key else failure.said))
+        advice = failure.advice.replace(DEFAULT_KEY, self._key_variable or "its key_variable")
+        if self._timeout is not None:
+            advice = advice.replace(RERUN, "")
         kind = CflError if failure.status in BAD_REQUESTS else Outage
-        return kind(f"The request to {self.address} failed: {said}. {failure.advice}")
+        return kind(f"The request to {self.address} failed: {said.rstrip('.')}. {advice}".strip())
 
 
 def _renamed(options: Mapping[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:
-    """An option whose new name is None is left out."""
+    """An option whose value or new name is None is left out."""
     renamed = {names.get(name, name): value for name, value in options.items()}
-    return {name: value for name, value in renamed.items() if name}
+    return {name: value for name, value in renamed.items() if name and value is not None}
 
 
 def _own_wait(retries: int) -> float:
     return min(FIRST_WAIT_SECONDS * 2**retries, MAX_OWN_WAIT_SECONDS) * random.uniform(0.75, 1)
 
 
-def _asked_wait(response: Any) -> float | None:
-    headers, seconds = response.headers, 0.0
+def _asked_wait(reply: Reply, body: Any) -> float | None:
+    headers, seconds = reply.headers, 0.0
     with suppress(ValueError, OverflowError):
         if "retry-after-ms" in headers:
             seconds = float(headers["retry-after-ms"]) / 1000
@@ -163,6 +175,6 @@ def _asked_wait(response: Any) -> float | None:
             seconds = parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
         elif "retry-after" in headers:
             seconds = float(headers["retry-after"])
-        elif delay := RETRY_DELAY.search(response.text):
+        elif delay := RETRY_DELAY.search(json.dumps(body)):
             seconds = float(delay[1])
     return seconds if seconds > 0 else None

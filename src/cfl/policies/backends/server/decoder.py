@@ -1,6 +1,7 @@
 """A chat server as a decoder. Its samples are the candidates."""
 
 import math
+import threading
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,15 +10,15 @@ from typing import Any
 import torch
 
 from cfl.errors import CflError, warn
-from cfl.policies.backends.server.addresses import check_remembered, checked_address
-from cfl.policies.backends.server.answers import Answer
-from cfl.policies.backends.server.client import Client
+from cfl.policies.backends.server.addresses import DEFAULT_KEY, checked_address, may_be_remembered
+from cfl.policies.backends.server.answers import Answer, all_calls
+from cfl.policies.backends.server.client import NO_CALLER, Client
 from cfl.policies.backends.server.failures import ONLY_THOUGHTS, TOO_LONG
 from cfl.policies.backends.server.sampler import Sampler
 from cfl.policies.calls import CURRENT_LEDGER, CallLedger
 from cfl.policies.decoder import BaseDecoder
 from cfl.policies.prompts import Decoding, prompts_for, refuse_options
-from cfl.records import Candidate, Input, Prompt
+from cfl.records import Call, Caller, Candidate, Input, Prompt
 from cfl.runtime.devices import summing_device
 from cfl.runtime.progress import chunks
 from cfl.storage.formats import digest
@@ -26,6 +27,7 @@ from cfl.texts import canonical, counted
 COUNTED_AT_ONCE = 2048
 CONCURRENCY = 8
 CONCURRENCY_WHEN_SERVING = 64
+LIMITS = ("max_tokens", "max_completion_tokens")
 NOT_FOR_SERVERS = ("source_language", "target_language", "engine", "unk")
 
 
@@ -43,7 +45,9 @@ class ServerDecoder(BaseDecoder):
     ) -> None:
         self.address, self.model, self.decoding = checked_address(address), model, decoding
         self.device, self._was_typed = summing_device(device), was_typed
+        self.key_variable: str | None = DEFAULT_KEY
         self._concurrency: int | None = None
+        self._retries = 0
         self._client: Client | None = None
         self._timeout: float | None = None
         self._ledger: CallLedger | None = None
@@ -65,6 +69,7 @@ class ServerDecoder(BaseDecoder):
         refuse_options((name for name in options if not self.accepts(name)), "a chat server")
         if "server" in options:
             self.address, self._was_typed = checked_address(options["server"]), True
+        self.key_variable = options.get("key_variable", self.key_variable)
         self.model, self._client = options.get("model", self.model), None
         self._concurrency = options.get("concurrency", self._concurrency)
         self._ledger = CURRENT_LEDGER.get()
@@ -78,11 +83,16 @@ class ServerDecoder(BaseDecoder):
     def trust(self, addresses: Collection[str]) -> None:
         self._was_typed |= self.address in map(checked_address, addresses)
 
-    def give_up_after(self, seconds: float) -> None:
-        self._timeout, self._client = seconds, None
+    @property
+    def is_trusted(self) -> bool:
+        return self._was_typed or may_be_remembered(self.address, self.key_variable)
+
+    def give_up_after(self, seconds: float, retries: int = 1) -> None:
+        self._timeout, self._retries, self._client = seconds, retries, None
 
     def describe(self) -> dict[str, Any]:
-        return {
+        key = {} if self.key_variable == DEFAULT_KEY else {"key_variable": self.key_variable}
+        return key | {
             "family": self.family,
             "address": self.address,
             "model": self.model,
@@ -91,21 +101,38 @@ class ServerDecoder(BaseDecoder):
         }
 
     def candidates(self, inputs: Sequence[Input]) -> list[list[Candidate]]:
+        if len(inputs) > 1 and any(item.caller for item in inputs):
+            # Each caller has parameters of its own.
+            return [self.candidates([item])[0] for item in inputs]
         filled = [item for item in inputs if item.text.strip()]
         prompts = self._prompts(filled)
         sources = dict(zip(prompts, (item.text for item in filled), strict=True))
-        answers = self._sampler().answers(
-            sources, self._connected, self._concurrency or CONCURRENCY
-        )
+        sampler = self._sampler(filled[0].caller if filled else None)
+        answers = sampler.answers(sources, self.connect, self._concurrency or CONCURRENCY)
         self._report_failures(answers, sources)
         by_prompt = dict(zip(answers, map(_listed, answers.values()), strict=True))
         lists = (by_prompt[prompt] for prompt in prompts)
         return [next(lists) if item.text.strip() else _listed([]) for item in inputs]
 
+    @property
+    def gives_one_answer(self) -> bool:
+        return self.decoding.candidates == 1
+
+    def answer(self, item: Input) -> Candidate:
+        """Ask for one answer past the cache, and stream it to a caller who wants that."""
+        if not item.text.strip():
+            return Candidate("")
+        (prompt,), caller = self._prompts([item]), item.caller or NO_CALLER
+        options = self._options(caller) | {"logprobs": None}
+        (answer,) = self.connect().ask(prompt.messages, options, threading.Event(), caller)
+        if not answer.text:
+            raise CflError(f"This source gets no answer: {answer.cause}.")
+        return Candidate(answer.text, call=replace(answer.call or Call(), is_cut=answer.is_cut))
+
     def expect(self, inputs: Iterable[Input]) -> None:
         if self._ledger is None:
             return
-        sampler, lacking = self._sampler(), dict[str, int]()
+        sampler, lacking = self._sampler(None), dict[str, int]()
         for block in chunks((item for item in inputs if item.text.strip()), COUNTED_AT_ONCE):
             lacking |= sampler.lacking(sampler.known(self._prompts(block)))
         self._ledger.announce(self.address, lacking)
@@ -113,16 +140,25 @@ class ServerDecoder(BaseDecoder):
     def _prompts(self, inputs: Sequence[Input]) -> Sequence[Prompt]:
         return prompts_for(inputs, self.decoding, self.prompters, is_chat=True)
 
-    def _sampler(self) -> Sampler:
+    def _sampler(self, caller: Caller | None) -> Sampler:
+        options, wanted = self._options(caller or NO_CALLER), self.decoding.candidates
+        return Sampler(self.address, self.model, options, wanted, self._ledger)
+
+    def _options(self, caller: Caller) -> dict[str, Any]:
+        """The request fields come before the caller's parameters, and those before the defaults."""
         decoding = self.decoding
+        fields = dict(decoding.request_fields or {})
+        given = {
+            name: value
+            for name, value in caller.parameters.items()
+            if fields.get(name) is None and not (name in LIMITS and any(map(fields.get, LIMITS)))
+        }
         options: dict[str, Any] = {"temperature": decoding.temperature, "logprobs": True}
-        fields = decoding.request_fields or {}
-        if "max_completion_tokens" not in fields:
+        if "max_completion_tokens" not in fields | given:
             options["max_tokens"] = decoding.max_length
         if decoding.chat_arguments:
             options["chat_template_kwargs"] = decoding.chat_arguments
-        options |= fields
-        return Sampler(self.address, self.model, options, decoding.candidates, self._ledger)
+        return options | fields | given
 
     def _report_failures(
         self, answers: Mapping[Prompt, Sequence[Answer]], sources: Mapping[Prompt, str]
@@ -150,16 +186,23 @@ class ServerDecoder(BaseDecoder):
             limit = self.decoding.max_length
             warn(f"{cut:,} outputs were cut at the limit of {limit} tokens. Raise --max-length.")
 
-    def _connected(self) -> Client:
-        if not self._was_typed:
-            check_remembered(self.address)
-        self._client = self._client or Client(self.address, self.model, self._timeout, self._ledger)
+    def connect(self) -> Client:
+        """Give its client. That raises if the address is not trusted, or the key is unusable."""
+        if not self.is_trusted:
+            raise CflError(
+                f"This policy remembers the server {self.address}, which would get your texts and "
+                f"your key. If you trust it, add --server {self.address}, or set OPENAI_BASE_URL "
+                "to it."
+            )
+        self._client = self._client or Client(
+            self.address, self.model, self.key_variable, self._timeout, self._retries, self._ledger
+        )
         return self._client
 
 
 def _listed(answers: Sequence[Answer]) -> list[Candidate]:
     """Each text once, best first: by its mean log-probability, or else by how often it came."""
-    written = [answer for answer in answers if answer.text]
+    call, written = all_calls(answers), [answer for answer in answers if answer.text]
     answers = [answer for answer in written if answer.is_whole] or written
     if not answers:
         return [Candidate("")]
@@ -174,5 +217,6 @@ def _listed(answers: Sequence[Answer]) -> list[Candidate]:
         if are_scored:
             features |= {"log_prob": answer.log_prob or 0.0, "tokens": float(answer.tokens)}
             score = features["log_prob"] / answer.tokens
-        candidates.append(Candidate(answer.text, score, features))
+        own_call = replace(call, is_cut=True) if call and answer.is_cut else call
+        candidates.append(Candidate(answer.text, score, features, call=own_call))
     return sorted(candidates, key=lambda candidate: -candidate.score)

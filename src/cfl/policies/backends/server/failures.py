@@ -101,6 +101,7 @@ REMAINING_RULES: list[Rule] = [
 OPTIONAL = {
     "logprobs": r"log.?prob",
     "seed": r"\bseed\b",
+    "stream_options": r"stream_options|include_usage",
     "temperature": r"\btemperature\b",
     "n": r"""['"`]n\\?['"`]|\bn (must|value|=|>)|n_cmpl|one (completion )?choice|candidate""",
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cfl.errors import CflError
-from cfl.policies.backends.server.answers import Answer, cached_answers
+from cfl.policies.backends.server.answers import Answer, cached_answers, for_cache
 from cfl.policies.backends.server.client import Client
 from cfl.policies.backends.server.failures import ONLY_THOUGHTS
 from cfl.policies.calls import CallLedger
@@ -97,19 +97,15 @@ class Sampler:
             if self.wanted - len(known) > 1:
                 options["n"] = self.wanted - len(known)
             try:
-                new = client.ask(prompt.messages, _without_nulls(options), stop)
+                new = client.ask(prompt.messages, options, stop)
             except Exception:
                 stop.set()
                 raise
             known += new
             if any(answer.is_whole for answer in new):
-                whole = [[a.text, False, a.log_prob, a.tokens] for a in known if a.is_whole]
+                whole = [for_cache(answer) for answer in known if answer.is_whole]
                 cache = Cache(ANSWER_CACHE, MAX_CACHED_SOURCES)
                 cache.put({key: json.dumps(whole).encode()}, {key: source})
         if self.ledger and (failures := [answer for answer in known if not answer.is_whole]):
             self.ledger.failures[key] = failures
         return known
-
-
-def _without_nulls(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}

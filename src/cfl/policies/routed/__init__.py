@@ -1,0 +1,1 @@
+"""Policies that draw one of several engines for a request, and call it."""

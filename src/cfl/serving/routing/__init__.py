@@ -1,0 +1,1 @@
+"""Serving several engines: drawing one for each request, and calling it."""
