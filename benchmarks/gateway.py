@@ -25,7 +25,7 @@ from serving import serving
 import cfl
 from cfl.learners.traffic.beliefs import Ratings
 from cfl.logging.manifest import Manifest
-from cfl.logging.schema import SYSTEM, TIME, with_all_columns
+from cfl.logging.schema import CHANCES, FEATURES, SYSTEM, TIME, with_all_columns
 from cfl.logging.shards import shard_name, write_shard
 from cfl.rewards.simulated import SentenceMetric
 from cfl.serving.routing.traffic import Traffic
@@ -131,12 +131,12 @@ def names_a_winner(count, lead, users, seed):
     user = draw.integers(users, size=size) if users else np.arange(size)
     ease = 0.45 + 0.025 * days + (draw.normal(0, 0.1, users)[user] if users else 0)
     arrival = np.where(draw.random(size) < 0.7, days + draw.uniform(0, 3, size) ** 2 / 3, np.inf)
-    engines, chances, rewards = np.zeros(size, np.intp), np.ones(size), np.zeros(size)
+    engines, chances, rewards = np.zeros(size, np.intp), np.ones((size, count)), np.zeros(size)
     stays, by_cfl, by_means = {}, False, False
     for end in range(BLOCK, size + 1, BLOCK):
         shares = shares_of(traffic)
         for row, drawn in enumerate(draw.choice(count, BLOCK, p=shares), end - BLOCK):
-            stay = stays.setdefault((user[row], row // A_DAY), (drawn, shares[drawn]))
+            stay = stays.setdefault((user[row], row // A_DAY), (drawn, shares))
             engines[row], chances[row] = stay
             rewards[row] = draw.random() < ease[row] + lead * (engines[row] == count - 1)
         is_rated = arrival[:end] < end / A_DAY
@@ -147,7 +147,10 @@ def names_a_winner(count, lead, users, seed):
         sources = [f"source {row}" for row in range(end)]
         columns = {
             **{"id": sources, "x": sources, "y": sources, "bucket": source_buckets(sources)},
-            **{"propensity": chances[:end], "log_propensity": np.log(chances[:end])},
+            "log_propensity": np.log(chances[range(end), engines[:end]]),
+            CHANCES: pa.array(
+                [list(zip(traffic.names, c, strict=True)) for c in chances[:end]], FEATURES
+            ),
             "reward": pa.array(rewards[:end], mask=~is_rated),
             SYSTEM: [f"e{engine}" for engine in engines[:end]],
             TIME: pa.array((1.7e15 + 864e8 * days[:end]).astype(int), pa.timestamp("us", "UTC")),
@@ -164,11 +167,13 @@ def _cfl_finds(policy, columns, lead):
     with scratch() as folder:
         shard = write_shard(Folder(folder), shard_name(0), with_all_columns(table, kept))
         facts = {"kept": kept, "filled": [SYSTEM, TIME], "systems": names}
+        facts["history"] = [{"command": "serve"}]
         manifest = Manifest("stochastic", ROUTED, [shard], policy.describe(), **facts)
         manifest.write(Folder(folder))
-        ranks = cfl.evaluate(cfl.EvaluateSettings(logs=folder, sequential=True)).systems
+        ranks = cfl.evaluate(cfl.EvaluateSettings(logs=folder)).systems
     if lead:
-        return ranks[0].system == names[-1] and ranks[0].verdict == "better"
+        beaten = [rank.system for rank in ranks if rank.verdict == "worse"]
+        return ranks[0].system == names[-1] and names[0] in beaten
     return any(rank.verdict != "cannot tell" for rank in ranks)
 
 
@@ -190,7 +195,7 @@ def winners(options):
             rates.append(np.mean(run_all(names_a_winner, tasks, options.keep), 0))
         cells = [rates[0][1], rates[0][0], rates[1][0], rates[2][0]]
         rows.append([count, users or "", *(f"{cell:.1%}" for cell in cells)])
-    found = ["a lead of 10 points is found", "of 20"]
+    found = ["a lead of 10 points over the incumbent is found", "of 20"]
     show(rows, ["engines", "users", "false, by plain means", "false, by cfl", *found])
 
 

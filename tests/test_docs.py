@@ -152,23 +152,46 @@ def test_a_story_runs_as_printed(run, whole_forests, title):
     assert_as_documented(outputs, [follow(run, script) for script in scripts])
 
 
+def run_in_shell(scripts):
+    """Give what each script of a story prints, with free ports in the place of its own."""
+    scripts[0] = re.sub("(cfl samples .*)", r"\1 > /dev/null", scripts[0])
+    script = "trap 'kill $(jobs -p) 2>&- || true' EXIT\n" + "echo NEXT BLOCK\n".join(scripts)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as one,
+        socket.create_server(("127.0.0.1", 0)) as two,
+    ):
+        ours, engines = (str(free.getsockname()[1]) for free in (one, two))
+    move_engines = f"sed -i s/8080/{engines}/ engines.toml\npython3 engines.py {engines}"
+    script = script.replace("8000", ours).replace("python3 engines.py 8080", move_engines)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    words, variables = ["bash", "-ec", script], os.environ | {"PATH": path}
+    return subprocess.check_output(words, text=True, env=variables).split("NEXT BLOCK\n")
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="no curl")
+@pytest.mark.slow
+def test_the_gateways_story_ends_as_printed(run):
+    """When each rating starts to count depends on the machine, and so do the figures."""
+    scripts, outputs = story("A gateway")
+    printed = run_in_shell(scripts)
+    documented, verdict = outputs.pop(2), " ".join(printed.pop(2).split())
+    assert_as_documented(outputs, printed)
+    for text in (" ".join(documented.split()), verdict):
+        assert re.search(r"(careful|large) gains [12]\.\d+ over the incumbent, small", text)
+        assert re.search("careful is (also )?the cheapest", text)
+
+
 @pytest.mark.skipif(not shutil.which("curl"), reason="no curl")
 @pytest.mark.slow
 def test_the_daily_loop_runs_as_printed(run):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
     scripts, outputs = story("The daily loop")
-    scripts[0] = re.sub("(cfl samples .*)", r"\1 > /dev/null", scripts[0])
-    script = "trap 'kill $! 2>&- || true' EXIT\n" + "echo NEXT BLOCK\n".join(scripts)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    words = ["bash", "-ec", script.replace("8000", port)]
-    printed = subprocess.check_output(words, text=True, env=os.environ | {"PATH": path})
+    printed = run_in_shell(scripts)
     # The manual's example of `inspect` is of this log.
     os.chdir("daily-loop")
     inspecting = section(MANUAL, "inspect")
     assert_as_documented(
         outputs + blocks(inspecting, "text"),
-        [*printed.split("NEXT BLOCK\n"), follow(run, *blocks(inspecting, "sh"))],
+        [*printed, follow(run, *blocks(inspecting, "sh"))],
     )
 
 

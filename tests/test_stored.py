@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from support.engines import visit
 from support.served import LISTED, earlier_values, kill, rows_of, timed_flush
 from support.shop import translated
 from support.toy import ToyCorpus
@@ -69,6 +70,27 @@ def write_served_example():
     server.feedback(ids[0], 2, replace=True)
     server.feedback(server.respond("waiting", LISTED, {"language": "fr"}).id, correction="une")
     kill(server)
+
+
+def write_gateway_example(engines):
+    """A served engines file with a failure, and a router that was learned from it."""
+    engines.write(top="budget = 1")
+    with cfl.Server(
+        cfl.ServeSettings(policy="engines.toml", explore=1, seed=0, out="live")
+    ) as server:
+        visit(server, 60, lambda engine, _: engine == "large")
+        engines.fail("small")
+        visit(server, 4, lambda *_: 1, seed=1)
+    cfl.learn(cfl.LearnSettings(logs="live", out="model"))
+
+
+def test_a_stored_gateway_keeps_its_engines_prices_and_failures():
+    folder = Path(__file__).with_name("stored") / "gateway-v6"
+    large, small = cfl.evaluate(cfl.EvaluateSettings(logs=folder / "live")).systems
+    assert (large.system, large.verdict, large.price) == ("large", "better", pytest.approx(3e-4))
+    assert small.failures > 0 == large.failures
+    model = cfl.load_policy(folder / "model", "cpu")
+    assert (model.engines, list(model.decoder.by_name)) == (["large"], ["small", "large"])
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)

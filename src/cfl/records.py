@@ -32,6 +32,8 @@ class Call:
     """The engine that was drawn and gave no answer, so that another wrote the output."""
     broken_off: str | None = None
     """For a stream that ended early, BY_ENGINE or BY_CLIENT."""
+    chances: Mapping[str, float] | None = None
+    """Of each engine, where cfl drew one."""
     is_cut: bool = False
     """Whether it stopped at the limit of tokens."""
 

@@ -212,9 +212,16 @@ def test_an_open_address_needs_a_token_and_a_taken_port_is_named(run, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("path", "method"), [("/respond", "POST"), ("/feedback", "POST"), ("/policy", "PUT")]
+    ("path", "method"),
+    [
+        ("/respond", "POST"),
+        ("/feedback", "POST"),
+        ("/policy", "PUT"),
+        ("/v1/chat/completions", "POST"),
+    ],
 )
-def test_generated_requests_get_the_documented_answers(server, path, method):
+def test_generated_requests_get_the_documented_answers(serve, engines, path, method):
+    server = serve(policy="engines.toml" if "chat" in path else None)
     app = make_app(server, "secret")
     operation = schemathesis.openapi.from_asgi("/openapi.json", app)[path][method]
     conformance = [checks.status_code_conformance, checks.response_schema_conformance]

@@ -11,9 +11,6 @@ from cfl.estimators.cluster_errors import ClusterErrors
 from cfl.estimators.formula import ESTIMATORS, Estimator
 from cfl.estimators.moments import ONE, REWARD, SOURCES, WEIGHT, Moments
 
-# A sequential interval is relatively narrowest at about eight times this many rows.
-MIXTURE_ROWS = 250
-
 
 @dataclass(frozen=True)
 class Interval:
@@ -29,6 +26,8 @@ class ConfidenceLevel:
     """Whether the interval must hold at every look at a growing log, and not only at one."""
     claims: float = 1
     """How many intervals share the error rate."""
+    mixture_rows: int = 250
+    """A sequential interval is relatively narrowest at about eight times this many rows."""
 
     def shared_by(self, claims: float) -> "ConfidenceLevel":
         """Return the level at which so many intervals all hold together."""
@@ -39,7 +38,7 @@ class ConfidenceLevel:
         error_rate = (1 - self.confidence) / self.claims
         if not self.sequential:
             return float(ndtri(1 - error_rate / 2))
-        growth = 1 + max(rows, 1) / MIXTURE_ROWS
+        growth = 1 + max(rows, 1) / self.mixture_rows
         return math.sqrt(growth / (growth - 1) * math.log(growth / error_rate**2))
 
 

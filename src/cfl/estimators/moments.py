@@ -76,6 +76,9 @@ class Moments:
         scale = self.weight_scaling((self.shift - shift).exp())
         return Moments(self.products * scale.outer(scale), self.by_bucket * scale, shift)
 
+    def with_mean_weight_of_one(self) -> "Moments":
+        return replace(self, shift=(self.sums[ONE] / self.sums[WEIGHT].clamp(min=1e-100)).log())
+
     def weight_scaling(self, factor: Tensor) -> Tensor:
         """Return what to multiply z by, [6], so that its weights are multiplied by `factor`."""
         scale = self.products.new_ones(6)

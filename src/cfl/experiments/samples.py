@@ -40,7 +40,7 @@ FIRST_DAY, DAYS = date(2026, 3, 2), 14
 PRODUCTS = ("desktop", "mobile")
 # The share of the words that each engine spoils, by product.
 ERROR_RATES = {"alpha": (0.08, 0.3), "beta": (0.3, 0.1), "gamma": (0.25, 0.3)}
-GATEWAY_ERROR_RATES = {"small": 0.35, "careful": 0.07, "large": 0.06}
+GATEWAY_ERROR_RATES = {"small": 0.35, "careful": 0.06, "large": 0.06}
 ENGINES_FILE = b"""[engines.small]
 server = "http://127.0.0.1:8080/v1"
 model = "small"

@@ -19,6 +19,11 @@ from cfl.texts import canonical, field_number, field_text
 SYSTEM, EDITOR, TIME, VERSION = "cfl_system", "cfl_editor", "cfl_time", "cfl_model_version"
 CORRECTION, REPLACED, TURNS = "cfl_correction", "cfl_replaced", "cfl_turns"
 PRICE, SECONDS, FAILED, BROKEN_OFF = "cfl_price", "cfl_seconds", "cfl_failed", "cfl_broken_off"
+CHANCES = "cfl_chances"
+WHOLE_FLOAT = r"^(-?\d+)\.0$"
+TOKEN_IDS = pa.list_(pa.int32())
+# A map would be the natural type, but pandas cannot write one back.
+FEATURES = pa.list_(pa.struct([("name", pa.string()), ("value", pa.float64())]))
 # Each holds the field of `Call` that follows its prefix.
 CALL_COLUMNS = {
     "cfl_input_tokens": pa.int32(),
@@ -27,11 +32,8 @@ CALL_COLUMNS = {
     SECONDS: pa.float64(),
     FAILED: pa.string(),
     BROKEN_OFF: pa.string(),
+    CHANCES: FEATURES,
 }
-WHOLE_FLOAT = r"^(-?\d+)\.0$"
-TOKEN_IDS = pa.list_(pa.int32())
-# A map would be the natural type, but pandas cannot write one back.
-FEATURES = pa.list_(pa.struct([("name", pa.string()), ("value", pa.float64())]))
 SPAN = pa.struct([("start", pa.int32()), ("end", pa.int32()), ("severity", pa.float64())])
 PREFERENCE = pa.struct([("chosen", pa.string()), ("rejected", pa.string()), ("tie", pa.bool_())])
 TURN = pa.struct([("role", pa.string()), ("text", pa.string())])
@@ -155,7 +157,10 @@ def systems_in(table: pa.Table) -> set[str]:
 
 def call_values(call: Call | None) -> dict[str, Any]:
     """Give what is known of a call, by the log's columns."""
-    return {name: getattr(call, name.removeprefix("cfl_"), None) for name in CALL_COLUMNS}
+    values = {name: getattr(call, name.removeprefix("cfl_"), None) for name in CALL_COLUMNS}
+    if call and call.chances:
+        values[CHANCES] = [{"name": name, "value": chance} for name, chance in call.chances.items()]
+    return values
 
 
 @dataclass(frozen=True)

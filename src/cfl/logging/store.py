@@ -105,13 +105,6 @@ class Log:
         return self.manifest.support == ROUTED
 
     @property
-    def engines_by_version(self) -> dict[str | None, list[str]]:
-        """The engines that each version of a routed log's policy had, with the latest last."""
-        authors = self.manifest.authors or [Author(None, self.manifest.policy, None)]
-        listed = {author.version: (author.policy or {}).get("engines", ()) for author in authors}
-        return {version: [one["name"] for one in engines] for version, engines in listed.items()}
-
-    @property
     def has_candidates(self) -> bool:
         return not self.is_routed and all(shard.candidates for shard in self.manifest.shards)
 

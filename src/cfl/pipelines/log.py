@@ -19,7 +19,7 @@ from cfl.logging.feedback.kinds import rows_with_feedback
 from cfl.logging.glossary_files import add_glossary
 from cfl.logging.kept_columns import is_reserved
 from cfl.logging.manifest import ADDING_FOLDER, Manifest
-from cfl.logging.schema import PRICE, SECONDS, SYSTEM
+from cfl.logging.schema import CHANCES, PRICE, SECONDS, SYSTEM
 from cfl.logging.store import Log
 from cfl.policies.calls import counts_calls
 from cfl.policies.drawing import Exploration
@@ -130,7 +130,7 @@ def _write_log(
 def _filled_call_columns(policy: Policy) -> list[str]:
     description = policy.describe()
     has_prices = any(engine["price"] for engine in description.get("engines", ()))
-    return [SECONDS, *[PRICE] * has_prices] if policy.support == ROUTED else []
+    return [CHANCES, SECONDS, *[PRICE] * has_prices] if policy.support == ROUTED else []
 
 
 def _count_shards_and_engines(corpus: Corpus, size: int) -> tuple[int | None, list[str]]:

@@ -32,7 +32,7 @@ MEANINGS = {
     400: "The body cannot be read",
     401: "The token is missing or wrong",
     403: "Another host's name, without a token",
-    404: "No recent response has this id",
+    404: "Nothing has this id or name",
     408: "The body stopped coming",
     409: "The response has other feedback of that kind",
     413: "The body is too large",
@@ -59,7 +59,7 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
     metrics = Metrics(server)
 
     chat_problems: Any = {
-        s: {"description": MEANINGS[s]} for s in (400, 401, 403, 408, 413, 415, 503)
+        s: {"description": MEANINGS[s]} for s in (400, 401, 403, 404, 408, 413, 415, 503)
     }
     chat_routes = fastapi.APIRouter(
         prefix=CHAT_PREFIX, dependencies=secured, responses=chat_problems

@@ -33,7 +33,7 @@ class DemoSettings(DeviceFields):
 
 
 class SamplesSettings(DeviceFields, OutputFields):
-    """Write the sample files for one of the guide's stories: one-engine, engines or daily-loop."""
+    """Write the sample files for one of the guide's stories."""
 
     EVERYDAY = ("story", "out")
     story: Literal["corrections", "one-engine", "engines", "gateway", "daily-loop"] = option(

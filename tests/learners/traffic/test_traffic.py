@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cfl.learners.traffic.beliefs import Ratings, fit_beliefs
+from cfl.learners.traffic.beliefs import NARROWING, Ratings, fit_beliefs
 from cfl.learners.traffic.shares import Sharing, trial_shares
 
 ROWS = 3000
@@ -57,3 +57,9 @@ def test_a_budget_buys_the_most_quality(budget, shares):
     sharing = Sharing(np.array([[0.0, 0.8, 1.0]]), np.full(3, 0.01), np.ones(3, bool))
     prices = np.array([1.0, 2.0, 10.0])
     assert sharing.within(budget, prices) == pytest.approx(shares, abs=2e-3)
+
+
+@pytest.mark.parametrize(("lead", "share"), [(3, 0.15), (6, 0)])
+def test_the_closest_rival_keeps_a_share_until_it_clearly_trails(lead, share):
+    draws = np.random.default_rng(0).normal([lead, 0], [0, NARROWING], (500, 2))
+    assert Sharing(draws, np.zeros(2), np.ones(2, bool)).shares()[1] == pytest.approx(share)

@@ -35,8 +35,9 @@ def test_without_ratings_the_incumbent_keeps_most_and_each_request_is_one_call(s
 
 def test_traffic_moves_to_the_better_engine_and_the_log_proves_it(start, run):
     server = start()
-    visit(server, 150, large_is_better)
+    visit(server, 300, large_is_better)
     assert server.shares() == pytest.approx({"small": 0.025, "large": 0.975})
+    assert (evaluated().target, evaluated().verdict) == ("large", "better")
     server.close()
     assert start(policy=None).shares() == server.shares()
 
@@ -46,7 +47,7 @@ def test_the_shares_move_with_no_flush(start):
     for _ in range(100):
         response = server.respond("a")
         server.feedback(response.id, response.system == "large")
-    wait_until(lambda: server.shares()["large"] > 0.9)
+    wait_until(lambda: server.shares()["large"] > 0.8)
 
 
 def test_evaluate_names_the_best_and_the_cheapest_that_may_do(start, run):
@@ -74,8 +75,8 @@ def test_a_field_splits_the_traffic_only_if_the_ratings_bear_it_out(start, run):
     visit(server, 400, rating, fields)
     assert (
         server.shares({"language": "fr"})["large"]
-        > 0.9
-        > 0.1
+        > 0.8
+        > 0.2
         > server.shares({"language": "de"})["large"]
     )
     assert server.shares({"colour": "red"}) == server.shares({"colour": "blue"})
@@ -105,7 +106,7 @@ def test_a_user_stays_for_a_day_with_the_chance_of_their_draw(start, monkeypatch
     assert engines_of(restarted) == first
     assert "or user belong together" in evaluated().assumed
     skip_ahead(monkeypatch, DAY + 1)
-    assert Counter(engines_of(restarted))["large", 0.975] > 25
+    assert [engine for engine, chance in engines_of(restarted) if chance > 0.8].count("large") > 20
 
 
 def test_a_failure_counts_against_the_engine_that_was_drawn(start, engines):

@@ -1,7 +1,7 @@
 """What each request could have been shown: the entries of its list, or only some engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,10 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from cfl.evaluation.study.availability import EngineAvailability
-from cfl.evaluation.study.filters import OfVersions, RowFilter
-from cfl.evaluation.study.list_arrays import LoggedLists, Mask, Values, engine_codes
+from cfl.evaluation.study.filters import CouldBeDrawn, RowFilter
+from cfl.evaluation.study.list_arrays import (
+    LoggedLists,
+    Mask,
+    Values,
+    chances_of_engines,
+    engine_codes,
+)
 from cfl.features.lists import Lists
-from cfl.logging.schema import SYSTEM, VERSION, Rows
+from cfl.logging.schema import CHANCES, SYSTEM, Rows
 from cfl.texts import canonical
 
 # An output with at least this propensity was the rule, and any other an exception.
@@ -145,24 +151,17 @@ class ShownOnly(Alternatives):
 class DrawnEngines(ShownOnly):
     """cfl drew each row's engine, so it is known which others that row could have had."""
 
-    columns = (VERSION,)
-
-    def __init__(self, engines_by_version: Mapping[str | None, Sequence[str]]) -> None:
-        self.engines_by_version = engines_by_version
+    columns = (CHANCES,)
 
     def offered(self, table: pa.Table, engines: Sequence[str]) -> Mask:
-        return np.column_stack([self._with([name])(table) for name in engines])
+        return chances_of_engines(table, engines) > 0
 
     def as_today(self, availability: EngineAvailability, engines: Sequence[str]) -> list[RowFilter]:
         return self.with_all(availability, engines)
 
     def with_all(self, availability: EngineAvailability, engines: Sequence[str]) -> list[RowFilter]:
-        having = self._with(engines)
-        return [having] if len(having.versions) < len(self.engines_by_version) else []
-
-    def _with(self, engines: Sequence[str]) -> OfVersions:
-        listed = self.engines_by_version.items()
-        return OfVersions([version for version, names in listed if {*engines} <= {*names}])
+        lacking = availability.not_always_offered(engines)
+        return [CouldBeDrawn(lacking)] if lacking else []
 
 
 def showed_usual_output(table: pa.Table) -> Mask:

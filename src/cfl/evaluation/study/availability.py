@@ -106,8 +106,11 @@ class EngineAvailability:
 
     def where_listed(self, engines: Sequence[str]) -> list[RowFilter]:
         """Select the rows whose list has an output of each of these engines."""
-        lacking = tuple(name for name in engines if name not in self._always_offered)
+        lacking = self.not_always_offered(engines)
         return [InList(lacking)] if lacking else []
+
+    def not_always_offered(self, engines: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name in engines if name not in self._always_offered)
 
     def since_last_change(self, engines: Sequence[str]) -> list[RowFilter]:
         """Select the rows since one of these engines last joined or left."""

@@ -6,13 +6,12 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cfl.evaluation.study.clock import Clock
-from cfl.evaluation.study.list_arrays import LoggedLists, Mask, engine_codes
+from cfl.evaluation.study.list_arrays import LoggedLists, Mask, chances_of_engines, engine_codes
 from cfl.evaluation.study.same_sources import SameSources
 from cfl.logging.manifest import ABSplit
-from cfl.logging.schema import SYSTEM, TIME, VERSION
+from cfl.logging.schema import CHANCES, SYSTEM, TIME, VERSION
 
 
 class RowFilter(Protocol):
@@ -67,12 +66,14 @@ class ServedArm:
 
 
 @dataclass(frozen=True)
-class OfVersions:
-    versions: Sequence[str | None]
-    columns = (VERSION,)
+class CouldBeDrawn:
+    """The requests with which each of these engines had a chance."""
+
+    engines: Sequence[str]
+    columns = (CHANCES,)
 
     def __call__(self, table: pa.Table) -> Mask:
-        return pc.is_in(table[VERSION], pa.array(self.versions, pa.string())).to_numpy()
+        return np.all(chances_of_engines(table, self.engines) > 0, axis=1)
 
 
 @dataclass(frozen=True)

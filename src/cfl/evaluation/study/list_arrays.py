@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from cfl.logging.schema import CHANCES
+
 Values = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 # An output or an engine is the usual one if it has this many times the share of any other.
@@ -17,6 +19,16 @@ def engine_codes(names: pa.ChunkedArray | pa.Array, engines: Sequence[str]) -> N
     """Return each name's index among the engines, or -1."""
     codes = pc.index_in(names, pa.array(engines, pa.string())).fill_null(-1)
     return codes.to_numpy(zero_copy_only=False).astype(np.intp)
+
+
+def chances_of_engines(table: pa.Table, engines: Sequence[str]) -> Values:
+    """Return the chance that each of E engines had of being drawn for each row, as [B, E]."""
+    lists = table[CHANCES].combine_chunks()
+    names, values = lists.flatten().flatten()
+    # The last column takes all other engines.
+    chances = np.zeros((len(table), len(engines) + 1))
+    chances[pc.list_parent_indices(lists).to_numpy(), engine_codes(names, engines)] = values
+    return chances[:, :-1]
 
 
 class LoggedLists:

@@ -1,9 +1,8 @@
 """The study behind some logs: what a verdict on them must allow for."""
 
 import time
-from collections import ChainMap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +30,7 @@ INDEPENDENT = "none"
 # A log whose newest row is younger than this is still being written, and looked at.
 RECENT = 3 * DAY
 ENGINES_NAMED = 3
+FEW_ROWS = 25
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,9 @@ class Study:
     def present_engines(self) -> list[str]:
         """Those that can still be called. Those of an engines file are in its order."""
         if self.logs.newest.is_routed:
-            return [*self.logs.newest.engines_by_version.values()][-1]
+            return [
+                engine["name"] for engine in (self.logs.newest.manifest.policy or {})["engines"]
+            ]
         gone = self.availability.gone if self.availability else []
         return [name for name in self.logs.systems if name not in gone]
 
@@ -123,7 +125,15 @@ class Study:
 
     @property
     def level(self) -> ConfidenceLevel:
-        return ConfidenceLevel(self.options.confidence, self.is_growing)
+        level = ConfidenceLevel(self.options.confidence, self.is_growing)
+        # An engine that loses gets few ratings, and the verdict must come from those.
+        return replace(level, mixture_rows=FEW_ROWS) if self.is_adaptive else level
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether the engines' shares followed the ratings."""
+        is_served = any(log.manifest.written_by == "serve" for log in self.logs)
+        return isinstance(self.alternatives, DrawnEngines) and is_served
 
     def as_today(self, engines: Sequence[str]) -> list[RowFilter]:
         """Select the rows on which a policy that calls these engines had what it has today."""
@@ -166,11 +176,7 @@ class Study:
 
 def _alternatives_in(logs: RatedLogs) -> Alternatives:
     if all(log.is_routed for log in logs):
-        by_version = [log.engines_by_version for log in logs]
-        engines = dict(ChainMap(*by_version))
-        # The rows of two logs that name no version cannot be told apart.
-        if all(engines[version] == one[version] for one in by_version for version in one):
-            return DrawnEngines(engines)
+        return DrawnEngines()
     return CandidateLists() if logs.has_candidates else ShownOnly()
 
 

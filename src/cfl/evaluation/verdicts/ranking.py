@@ -27,7 +27,7 @@ from cfl.evaluation.verdicts.judge import Judge, Judgement, JudgeOptions, sums_o
 from cfl.evaluation.verdicts.no_verdict import MIN_EFFECTIVE_ROWS, NOT_RANDOM
 from cfl.evaluation.verdicts.rating_rates import RATES_DIFFER
 from cfl.evaluation.weighting.arm_targets import Arm
-from cfl.evaluation.weighting.rule_targets import EngineMix
+from cfl.evaluation.weighting.rule_targets import EngineBesideRival, EngineMix
 from cfl.evaluation.weighting.shard_sums import Sums
 
 OPPOSITE = {BETTER: WORSE, WORSE: BETTER, CANNOT_TELL: CANNOT_TELL}
@@ -66,7 +66,9 @@ class _EngineSums:
         self.judge = judge.for_engines()
         self.adjustment = adjust_engines(judge.study)
         self.are_randomised = self.judge.rows.logs.are_stochastic
-        self._cached: list[tuple[str, Sequence[RowFilter], SystemSums | None]] = []
+        self._cached: list[
+            tuple[tuple[str, str | None, Sequence[RowFilter]], SystemSums | None]
+        ] = []
         alone = {name: self._sums(name) for name, share in shares.items() if share}
         self._alone = {name: sums for name, sums in alone.items() if sums}
 
@@ -81,7 +83,7 @@ class _EngineSums:
         return sorted(self._alone, key=key, reverse=True)
 
     def _lead(self, name: str, rival: str) -> float:
-        if self.are_randomised:
+        if self.are_randomised and name != rival:
             sums, rival_sums = self._sums(name, rival), self._sums(rival, name)
             if sums and rival_sums:
                 return _above_ease(sums) - _above_ease(rival_sums)
@@ -116,12 +118,25 @@ class _EngineSums:
             arm = Arm(self.adjustment, engines.index(name), engines.index(rival) if rival else None)
             return _if_rated(evidence.only([ShownBy(name)]).sums(arm))
         filters = study.where_offered(sorted({name, rival or name}))
-        for cached_name, cached_filters, sums in self._cached:
-            if (cached_name, cached_filters) == (name, filters):
+        # On a log whose shares never moved, an engine's sums serve for every rival.
+        rival = rival if study.is_adaptive else None
+        for key, sums in self._cached:
+            if key == (name, rival, filters):
                 return sums
-        sums = _if_rated(evidence.only(filters).sums(EngineMix(study.alternatives, {name: 1})))
-        self._cached.append((name, filters, sums))
+        if rival:
+            target = EngineBesideRival(study.alternatives, {name: 1}, rival)
+            sums = _normalised(_if_rated(evidence.only(filters).sums(target)))
+        else:
+            sums = _if_rated(evidence.only(filters).sums(EngineMix(study.alternatives, {name: 1})))
+        self._cached.append(((name, rival, filters), sums))
         return sums
+
+
+def _normalised(sums: SystemSums | None) -> SystemSums | None:
+    if sums is None:
+        return None
+    requests = sums.requests and sums.requests.with_mean_weight_of_one()
+    return SystemSums(sums.rated.with_mean_weight_of_one(), requests)
 
 
 def best_single_engine(judge: Judge) -> Incumbent | None:

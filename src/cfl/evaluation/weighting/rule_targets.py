@@ -6,17 +6,20 @@ from dataclasses import dataclass
 from itertools import compress, islice
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import torch
 
 from cfl.evaluation.study.alternatives import Alternatives, showed_usual_output
-from cfl.evaluation.study.list_arrays import LoggedLists, Values, engine_codes
+from cfl.evaluation.study.list_arrays import LoggedLists, Values, chances_of_engines, engine_codes
 from cfl.evaluation.weighting.targets import ShardTask, Target
 from cfl.evaluation.weighting.terms import Terms, terms_of_choice, terms_of_table
-from cfl.logging.schema import SYSTEM, Rows
+from cfl.logging.schema import CHANCES, SYSTEM, Rows
 from cfl.logging.store import Log
 from cfl.policies.policy import Distribution
 from cfl.rewards.base import RewardModel
+
+LATEST_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -114,3 +117,23 @@ class EngineMix(Rule):
     def _share_by_code(self) -> Values:
         # Any other engine has the code -1.
         return np.array([*self.shares.values(), 0.0])
+
+
+@dataclass(frozen=True)
+class EngineBesideRival(EngineMix):
+    """One engine, with each time counting as far as it and its rival both had traffic.
+
+    Otherwise the few heavy rows of an engine at its floor would drown all that came before. The
+    factor is the same for both, and is fixed before the draw (Hadad et al. 2021). It is a mean over
+    the latest rows, so that it favours no kind of request.
+    """
+
+    rival: str
+
+    def columns(self) -> list[str]:
+        return [*super().columns(), CHANCES]
+
+    def chances_without_lists(self, table: pa.Table) -> Values:
+        variances = (1 / chances_of_engines(table, [*self.engines, self.rival])).sum(1)
+        latest = pd.Series(variances).rolling(LATEST_ROWS, min_periods=1).mean().to_numpy()
+        return super().chances_without_lists(table) / latest

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cfl.learners.traffic.beliefs import NARROWING
 from cfl.ridge import Vector
 
 # Until it has so many ratings, a new engine gets up to half of an even share.
@@ -16,6 +17,9 @@ RATINGS_BEFORE_NEW = 25
 # Where the floor alone would exceed the budget, at least this much of it stays.
 LEAST_FLOOR = 0.01
 BISECTIONS = 20
+# The leader's closest rival keeps this part of an even share, until it trails by so many standard
+# deviations. At the floor alone, even a wide lead would take many thousands of ratings to prove.
+RIVAL_SHARE, CLEAR_LEAD = 0.3, 5.0
 
 
 def trial_shares(rated: NDArray[np.intp], engine_count: int) -> Vector:
@@ -38,9 +42,15 @@ class Sharing:
 
     def shares(self, handicaps: Vector | float = 0.0) -> Vector:
         """Give each engine its floor, and of the rest its chance of being the best."""
-        values = np.where(self.is_up, self.draws - handicaps, -np.inf)
-        wins = np.bincount(values.argmax(1), minlength=len(self.floor))
-        return self.floor + (1 - self.floor.sum()) * wins / wins.sum()
+        values = (self.draws - handicaps)[:, self.is_up]
+        wins = np.bincount(values.argmax(1), minlength=values.shape[1])
+        rest, rival, least = wins / wins.sum(), _closest_rival(values), RIVAL_SHARE / len(wins)
+        if rival is not None and rest[rival] < least:
+            rest *= (1 - least) / (1 - rest[rival])
+            rest[rival] = least
+        shares = self.floor.copy()
+        shares[self.is_up] += (1 - self.floor.sum()) * rest
+        return shares
 
     def within(self, budget: float, prices: Vector) -> Vector:
         """Give the best shares whose mean price is at most the budget, or else the cheapest."""
@@ -63,3 +73,12 @@ class Sharing:
                     high, cheap = middle, shares
         of_dear = (budget - cheap @ prices) / max((dear - cheap) @ prices, 1e-300)
         return cheap + min(max(of_dear, 0.0), 1.0) * (dear - cheap)
+
+
+def _closest_rival(values: NDArray[np.float64]) -> int | None:
+    """From [S, E] draws, give the engine that is least sure to trail, unless all clearly do."""
+    leader = values.mean(0).argmax()
+    gaps = values[:, [leader]] - values
+    leads = gaps.mean(0) / (gaps.std(0) / NARROWING).clip(min=1e-12)
+    leads[leader] = np.inf
+    return int(leads.argmin()) if len(values) > 1 and leads.min() < CLEAR_LEAD else None

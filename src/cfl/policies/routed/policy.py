@@ -62,15 +62,20 @@ class RoutedPolicy(Policy):
         """Draw an engine for each input, whose chance is the propensity, and call only that."""
         self.decoder.connect()
         inputs = [replace(item, candidates=()) for item in inputs]
-        outputs = super().decide(inputs, generator).outputs
+        drawn = super().decide(inputs, generator)
+        outputs, names = drawn.outputs, self.router.engine_names
         for name in self.decoder.by_name:
             rows = [row for row, output in enumerate(outputs) if output.system == name]
             if not rows:
                 continue
             written = self.chain_of(name).decide([inputs[row] for row in rows])
             for row, item, output in zip(rows, written.inputs, written.outputs, strict=True):
-                drawn = replace(output, log_prob=outputs[row].log_prob)
-                inputs[row], outputs[row] = self.as_logged(name, item, drawn)
+                chances = {name: 1.0}
+                if drawn.chances:
+                    chances = dict(zip(names, drawn.chances[row], strict=True))
+                call = replace(output.call or Call(), chances=chances)
+                output = replace(output, log_prob=outputs[row].log_prob, call=call)
+                inputs[row], outputs[row] = self.as_logged(name, item, output)
         return Decisions(inputs, outputs)
 
     def best(self, inputs: Sequence[Input]) -> list[str]:

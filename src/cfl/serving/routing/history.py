@@ -1,6 +1,5 @@
 """What a served log says so far that matters to the next draw."""
 
-import math
 import time
 from collections.abc import Sequence
 
@@ -9,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfl.learners.traffic.beliefs import Ratings
-from cfl.logging.schema import SYSTEM, TIME
+from cfl.logging.schema import CHANCES, SYSTEM, TIME
 from cfl.logging.store import Log, only_rated
 from cfl.serving.routing.stays import STAY_SECONDS, USER, Stay
 from cfl.texts import field_text
 
 # Older ratings no longer count, so that the traffic follows an engine that has changed.
 LATEST_RATINGS = 20_000
-OWN_COLUMNS = [SYSTEM, "reward", "x", TIME, "log_propensity"]
+OWN_COLUMNS = [SYSTEM, "reward", "x", TIME, "log_propensity", CHANCES]
 LENGTH, UNIT = "cfl_length", "cfl_unit"
 
 
@@ -59,7 +58,7 @@ class RatingHistory:
         units = table["x"]
         if USER in table.column_names:
             units = pc.coalesce(table[USER].cast(pa.string()), units)
-        frame = table.drop_columns(["x", TIME]).to_pandas()
+        frame = table.drop_columns(["x", TIME, CHANCES]).to_pandas()
         frame[LENGTH] = pc.utf8_length(table["x"]).to_numpy()
         frame[UNIT] = pd.util.hash_array(units.to_numpy())
         return frame[frame[SYSTEM].isin(self._engines)]
@@ -76,8 +75,10 @@ def _stays_in(table: pa.Table) -> list[tuple[str, Stay]]:
     frame = table.select([USER, SYSTEM, "log_propensity"]).to_pandas()
     frame["since"] = table[TIME].cast(pa.int64()).to_numpy() / 1e6
     frame = frame[frame["since"] > time.time() - STAY_SECONDS].dropna()
-    firsts = frame.drop_duplicates([USER, SYSTEM, "log_propensity"]).itertuples(index=False)
+    firsts = frame.drop_duplicates([USER, SYSTEM, "log_propensity"])
+    listed = table[CHANCES].take(firsts.index.to_numpy()).to_pylist()
     return [
-        (field_text(user), Stay(engine, math.exp(log_chance), since))
-        for user, engine, log_chance, since in firsts
+        (field_text(user), Stay(engine, {one["name"]: one["value"] for one in chances}, since))
+        for (user, engine, _, since), chances in zip(firsts.to_numpy(), listed, strict=True)
+        if chances
     ]

@@ -54,7 +54,7 @@ class RoutedModel(ServedModel):
         if request.candidates:
             raise CflError("These engines write their own outputs. Leave out the candidates.")
         luck = torch.rand((), generator=generator, device=generator.device).item()
-        order, chance = self.traffic.draw(request, luck)
+        order, chances = self.traffic.draw(request, luck)
         errors: dict[str, CflError] = {}
         for name in order[:MAX_TRIED]:
             try:
@@ -66,12 +66,12 @@ class RoutedModel(ServedModel):
             self._note_failures(errors)
             raise _one_error(errors)
         self._note_failures(errors)
-        call = replace(output.call or Call(), failed=next(iter(errors), None))
+        call = replace(output.call or Call(), failed=next(iter(errors), None), chances=chances)
         if call.broken_off == BY_ENGINE:
             self.traffic.note_failure(name, "Its answer broke off.")
         else:
             self.traffic.note_answer(name, tokens_of(item, output.text, call))
-        output = replace(output, log_prob=math.log(chance), call=call)
+        output = replace(output, log_prob=math.log(chances[order[0]]), call=call)
         return Shown(item, output, None, self.version, request, self.engines)
 
     def _note_failures(self, errors: dict[str, CflError]) -> None:

@@ -1,8 +1,8 @@
-"""Which engine each user has, and the chance that it had when it was drawn."""
+"""Which engine each user has, and the chance that each had when that was drawn."""
 
-import math
 import time
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from cfl.storage.formats import digest
@@ -10,12 +10,12 @@ from cfl.storage.formats import digest
 USER = "user"
 # A user is drawn again after this, so that traffic moves among a fixed set of users too.
 STAY_SECONDS = 24 * 3600
-MAX_USERS = 500_000
+MAX_USERS = 200_000
 
 
 class Stay(NamedTuple):
     engine: str
-    chance: float
+    chances: Mapping[str, float]
     since: float
 
 
@@ -30,7 +30,7 @@ class Stays:
     def note(self, user: str, stay: Stay) -> None:
         """Start this stay, unless the user has it already or a later one."""
         known = self.of(user)
-        is_same = known and known.engine == stay.engine and math.isclose(known.chance, stay.chance)
+        is_same = known and (known.engine, known.chances) == (stay.engine, stay.chances)
         if not known or (stay.since > known.since and not is_same):
             self._by_user.pop(digest(user), None)
             self._by_user[digest(user)] = stay

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -64,8 +64,8 @@ class Traffic:
     def _trial_shares(self, rated: np.ndarray) -> Vector:
         return trial_shares(rated, len(self.names)) * (not self._policy.has_learned)
 
-    def draw(self, request: Input, luck: float) -> tuple[Sequence[str], float]:
-        """Give the drawn engine followed by those that may step in, and the first one's chance.
+    def draw(self, request: Input, luck: float) -> tuple[Sequence[str], Mapping[str, float]]:
+        """Give the drawn engine followed by those that may step in, and each one's chance.
 
         `luck` is a uniform random number.
         """
@@ -78,11 +78,12 @@ class Traffic:
                 if user and not stay:
                     luck = luck_of(user, self._salt)
                 engine = np.searchsorted(shares.cumsum(), luck * shares.sum(), "right")
-                stay = Stay(self.names[engine], min(float(shares[engine]), 1.0), time.time())
+                chances = dict(zip(self.names, shares.clip(max=1).tolist(), strict=True))
+                stay = Stay(self.names[engine], chances, time.time())
                 if user:
                     self._stays.note(user, stay)
             others = [self.names[engine] for engine in np.lexsort((-shares, ~self._is_up))]
-        return list(dict.fromkeys([stay.engine, *others])), stay.chance
+        return list(dict.fromkeys([stay.engine, *others])), stay.chances
 
     def _may_go_on(self, stay: Stay) -> bool:
         if stay.engine not in self.names:
