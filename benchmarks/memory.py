@@ -22,7 +22,7 @@ from cfl.policies.remembering import MemoryStage
 from cfl.runtime.progress import chunks
 
 BLOCK = 20
-CHAT_MODEL, CHAT_SOURCES = "HuggingFaceTB/SmolLM2-360M-Instruct", 120
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SIZES, REQUESTS = (10_000, 100_000, 1_000_000), 500
 
 
@@ -93,8 +93,8 @@ def examples(data):
     stream = read_stream(data, "wmt24-chat", "de-en", "baseline", slice(None))
     entries = [Entry(row, *texts) for row, texts in enumerate(stream[: 2 * len(stream) // 3])]
     known = {entry.source for entry in entries}
-    later = list({x: z for x, _, z in stream if x not in known}.items())
-    sources, references = zip(*random.Random(0).sample(later, CHAT_SOURCES), strict=True)
+    later = {x: z for x, _, z in stream if x not in known}
+    sources, references = list(later), list(later.values())
     policy, rows = cfl.load_policy(CHAT_MODEL), []
     template = "Translate from German into English: {source}"
     policy.decoder.configure({"template": template, "candidates": 1, "max_length": 80})

@@ -71,7 +71,7 @@ def test_results_show_as_tables_with_their_text_escaped(run, logs):
     )
     frame, shown = judged.to_frame().set_index("estimate"), judged._repr_html_()
     assert frame.loc["dr", "gain.low"] == judged.differences["dr"].low
-    assert (f"Verdict: {judged.verdict}" in shown, "<table>" in shown) == (True, True)
+    assert (f"Verdict: {judged.verdict}" in shown, "</table>" in shown) == (True, True)
     rows = pd.DataFrame({"x": ["a"], "y": ["b"], "<img>": ["c"]})
     cfl.import_log(cfl.ImportSettings(files=rows, x="x", y="y", keep="<img>", out="log"))
     described = cfl.inspect_log(cfl.InspectSettings(log="log"))

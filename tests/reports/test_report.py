@@ -59,13 +59,14 @@ def imported(days):
 )
 def test_the_page_has_the_logs_own_figures_and_runs_none_of_its_text(run, days):
     rows = imported(days)
-    assert run("report", "log", out="report.html").stdout.startswith("Wrote report.html. No new")
+    assert run("report", "log", out="report.html").stdout.startswith(
+        f"Wrote report.html. The mean rating is {rows['stars'].mean():.2f} (stars, 1 to 5)."
+    )
     page = Page("report.html")
     assert "script" not in {tag for tag, _ in page.tags}
     links = [attrs[key] for _, attrs in page.tags for key in ("src", "href") if key in attrs]
     assert len(links) == 3
     assert all(link.startswith("data:") for link in links)
-    assert all(attrs == {"dir": "auto"} for tag, attrs in page.tags if tag == "dd" and attrs)
     for name, chosen in [
         ("2026-03-20", rows["created"] == days[1]),
         (SCRIPT, rows["team"] == SCRIPT),
@@ -78,6 +79,82 @@ def test_the_page_has_the_logs_own_figures_and_runs_none_of_its_text(run, days):
     assert page.after("Worst-rated outputs", 6)[1::2] == [SCRIPT, ARABIC, "1, the mean of 2"]
     assert page.after("Most-corrected outputs", 2)[1] == "open file 3"
     assert "<del>ouvrir</del> le fichier 3" in page.source
+
+
+def page_of(rows, keep=(), **roles):
+    frame = pd.DataFrame(rows)
+    roles = {"x": "x", "y": "y", "reward": "reward"} | roles
+    cfl.import_log(cfl.ImportSettings(files=frame, **roles, keep=keep, out="log"))
+    cfl.report(cfl.ReportSettings(logs="log", out="report.html"))
+    return Page("report.html")
+
+
+def test_the_page_says_what_it_left_out(run):
+    days = ["2026-03-14"] * 97 + ["soon", "1970-01-01", "2026-03-14"]
+    rows = [
+        {"x": f"s{k}", "y": f"t{k}", "reward": ["poor", "good"][k % 2], "day": days[k]}
+        | {"team": f"{'a long name ' * 9}{k % 24}", "ticket": f"t{k}"}
+        for k in range(100)
+    ]
+    page = page_of(rows, ["day", "team", "ticket"], reward_map="poor=0,good=1")
+    text = " ".join(page.texts)
+    assert "Of the ratings, 50% are good and 50% are poor." in text
+    assert "All dated ratings are from 2026-03-14." in text
+    assert "far from all others: 2 ratings." in text
+    assert page.after("(all other values)", 1) == ["16"]
+    assert len({text for text in page.texts if text.startswith("a long name")}) == 20
+    assert "too many different values: ticket." in text
+    assert page.after("Worst-rated outputs", 6)[1::2] == ["s98", "t98", "poor"]
+    assert "50 rows have the lowest rating" in text
+
+
+def test_a_correction_shows_the_change_itself_in_its_texts_direction(run):
+    long = "un mot " * 300
+    pairs = [
+        ("请保存所有文件", "请保存所有文档"),
+        ("PDF احفظ الملف الآن", "PDF احفظ الملف هنا"),
+        (f"{long}faux", f"{long}juste"),
+    ]
+    rows = [{"x": "z" * len(y), "y": y, "fixed": fixed, "reward": 0} for y, fixed in pairs]
+    source = page_of(rows, correction="fixed").source
+    assert "请保存所有文<ins>档</ins>" in source
+    assert '<dd dir="rtl">PDF احفظ الملف <ins>هنا</ins>' in source
+    assert "un mot <ins>juste</ins>" in source
+
+
+def test_recurring_corrections_stand_with_their_counts(run):
+    rows = [
+        {"x": f"open the folder {k}", "y": f"ouvrir le classeur {k}", "reward": 0.5}
+        | {"fixed": f"ouvrir le {'dossier' if k else 'classeur'} {k}"}
+        for k in range(8)
+    ]
+    for k in range(30):
+        rows.append({"x": f"open the {k}", "y": f"ouvrir le {k}", "fixed": f"ouvrir le {k}"})
+    page = page_of(rows, correction="fixed")
+    assert page.after("left alone", 5) == ["classeur", "dossier", "folder", "7", "1"]
+
+
+def test_the_first_screen_says_what_to_ship_at_what_gain_and_cost(run):
+    draw = random.Random(0)
+    rows = []
+    for k in range(600):
+        engine, language = draw.choice(["old"] * 4 + ["new"]), draw.choice(["de"] + ["fr"] * 3)
+        is_good = (engine == "new") == (language == "fr")
+        rows.append(
+            {"x": f"s{k}", "y": "t", "engine": engine, "language": language}
+            | {"p": 0.8 if engine == "old" else 0.2, "cost": 0.001 if engine == "old" else 0.003}
+            | {"reward": int(draw.random() < 0.2 + 0.7 * is_good)}
+        )
+    page = page_of(rows, ["language", "cost"], system="engine", propensity="p")
+    assert page.after("Ship", 1) == ["new, in the place of old. It beats each other engine."]
+    assert "Each cheaper engine is worse than new" in page.after("Cost", 1)[0]
+    run("learn", "log", out="model")
+    run("report", "log", policy="model", out="report.html")
+    page = Page("report.html")
+    assert page.after("Ship", 1) == ["model, in the place of old alone."]
+    assert "over the best single engine, new" in page.after("Gain", 1)[0]
+    assert re.search(r"about [23][.\d]* per 1,000 requests, against 1 ", page.after("Cost", 1)[0])
+    assert "logging policy" not in page.source
 
 
 def test_a_policy_gets_the_verdict_of_evaluate_or_else_of_learn(run, toy, logs):
@@ -120,7 +197,9 @@ def test_a_servers_ab_test_gets_the_verdict_of_evaluate(serve, toy, logs):
     judged = worlds.evaluated("live")
     result = cfl.report(cfl.ReportSettings(logs="live", out="report.html"))
     assert (result.verdict, result.next_command) == ("better", judged.next_command)
-    assert judged.reason in " ".join(Page("report.html").texts)
+    text = " ".join(Page("report.html").texts)
+    assert judged.reason in text
+    assert f"This rests on {result.rated:,} rated rows" in text
 
 
 def test_a_report_on_engines_studies_its_log_once(run, monkeypatch):

@@ -8,6 +8,7 @@ from cfl.logging.cells import RewardScale
 from cfl.logging.manifest import Manifest
 
 SIMULATED = {"bleu": "sentence BLEU", "chrf": "chrF", "ggleu": "gGLEU"}
+MORE_DIGITS = 4
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,14 @@ class Scale:
     def gain(self, difference: float, precision: float = 0.01) -> str:
         """Format a difference of rewards. A gain is positive whichever end of the scale is best."""
         return f"{difference * self.width:+z.{self._digits(precision)}f}"
+
+    def ends(self, low: float, high: float, precision: float | None = None) -> str:
+        """Format the interval of a gain, with enough digits to show which side of 0 each end is."""
+        digits = self._digits(high - low if precision is None else precision)
+        values = [end * self.width for end in (low, high)]
+        for _ in range(MORE_DIGITS):
+            digits += any(abs(value) > 1e-9 and round(value, digits) == 0 for value in values)
+        return " to ".join(f"{value:+z.{digits}f}" for value in values)
 
     def _digits(self, precision: float) -> int:
         smallest = min(max(precision, 1e-5), 0.05) * self.width
@@ -91,6 +100,16 @@ def _parse_signature(signature: str) -> tuple[str, dict[str, str]]:
 def _label_values(details: dict[str, str]) -> dict[str, str]:
     entries = [entry.rpartition("=") for entry in details.get("map", "").split(",")]
     return {label: value for label, _, value in entries}
+
+
+def rating_labels(manifest: Manifest) -> dict[float, str]:
+    """Give the label of each reward, rounded to six places, where the ratings were labels."""
+    scale, labels = _log_scale(manifest), dict[float, str]()
+    for label, value in _label_values(_parse_signature(manifest.reward or "")[1]).items():
+        if label and math.isfinite(float(value)):
+            reward = round((float(value) - scale.worst) / (scale.best - scale.worst), 6)
+            labels[reward] = f"{labels[reward]} or {label}" if reward in labels else label
+    return labels
 
 
 def scales_differ(one: str | None, other: str | None) -> str | None:

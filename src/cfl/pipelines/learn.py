@@ -28,7 +28,7 @@ from cfl.learners.memory_outcome import with_memory, without_a_choice
 from cfl.learners.offline.learner import GradientSetup, prepare_gradient_learner
 from cfl.learners.offline.learning_policy import is_judged_by_samples
 from cfl.learners.offline.plan import OfflineOptions
-from cfl.learners.outcome import MEMORY, REGRESSION
+from cfl.learners.outcome import MEMORY
 from cfl.learners.sequence import Decision, Learner, accept_or_keep, judge_against_incumbent
 from cfl.learners.training import RunOptions, Training, start_training
 from cfl.logging.glossary_files import add_glossary
@@ -43,8 +43,6 @@ from cfl.policies.stages import Stage
 from cfl.records import Input
 from cfl.reports.advice import (
     add_ratings_command,
-    command,
-    log_arguments,
     review_command,
     translate_command,
 )
@@ -385,10 +383,10 @@ def _next_command(task: _Task, decision: Decision, verdict: str) -> str:
     engines = policy.engines or logs.systems
     if verdict == BETTER:
         return translate_command(out, policy.needs_lists, engines)
-    if decision.details.summary.fit == REGRESSION:
-        return command("evaluate", *log_arguments(logs), "--systems")
-    if decision.why_unchanged:
-        return add_ratings_command(str(logs.newest))
+    if decision.why_unchanged or policy.router:
+        # A server gets its ratings by itself.
+        is_served = logs.newest.manifest.written_by == "serve"
+        return "" if is_served else add_ratings_command(str(logs.newest))
     baseline = str(logs.newest) if logs.newest.manifest.policy else None
     return review_command(out, baseline, policy.needs_lists, engines=engines)
 

@@ -1,8 +1,7 @@
 """`cfl report`."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cfl.checks import checks_arguments
 from cfl.errors import CflError, without_secrets
@@ -15,38 +14,42 @@ from cfl.evaluation.modes import (
 )
 from cfl.evaluation.reward_checks.calibration import calibration_points
 from cfl.evaluation.side_by_side.review import is_review
+from cfl.evaluation.study.costs import engine_costs
 from cfl.evaluation.study.study import Study, StudyOptions
-from cfl.evaluation.summaries.example_outputs import changed_outputs, most_corrected, worst_rated
-from cfl.evaluation.summaries.mean_ratings import means_by_column, means_over_time
+from cfl.evaluation.summaries.example_outputs import (
+    Changes,
+    changed_outputs,
+    most_corrected,
+    worst_rated,
+)
+from cfl.evaluation.summaries.mean_ratings import means_by_column, means_over_time, overview_of
+from cfl.evaluation.summaries.periods import find_periods, shares_over_time
+from cfl.evaluation.summaries.recurring import recurring_corrections
 from cfl.evaluation.verdicts.assessment import CANNOT_TELL
 from cfl.evaluation.verdicts.incumbent import AS_LOGGED, BaselineOptions, Incumbent, find_incumbent
 from cfl.evaluation.verdicts.judge import JudgeOptions
 from cfl.evaluation.verdicts.no_verdict import CANNOT_JUDGE
 from cfl.evaluation.weighting.targets import PolicyTarget
 from cfl.feedback.rated_logs import RatedLogs
-from cfl.learners.outcome import learned_from
+from cfl.learners.outcome import LearnOutcome, learned_from
+from cfl.logging.scale import rating_labels
+from cfl.logging.schema import SYSTEM, systems_in
+from cfl.logging.store import only_rated
 from cfl.policies.calls import counts_calls
 from cfl.policies.loading import open_policy
+from cfl.policies.policy import Policy
 from cfl.records import Location
-from cfl.reports.advice import next_step_sections
 from cfl.reports.after_evaluation import after_served_test, after_verdict, to_learn_from
 from cfl.reports.commands.evaluate import EvaluateResult
 from cfl.reports.commands.learn import LearnResult
 from cfl.reports.commands.report import ReportResult
-from cfl.reports.log_page import GENERATOR_TAG, HEADLINES, PageContent, log_page
+from cfl.reports.first_screen import Advice, advice_on_engines, advice_on_model, cost_of_model
+from cfl.reports.log_page import GENERATOR_TAG, Answer, OverTime, PageContent, log_page
 from cfl.reports.sections import paragraph
 from cfl.rewards.base import RewardModel
 from cfl.rewards.registry import judging_reward_model
 from cfl.settings.judging import ReportSettings
 from cfl.storage.folder import Folder, display_name
-
-
-@dataclass(frozen=True)
-class _Answer:
-    verdict: str | None
-    sections: Sequence[str]
-    """The conclusion, and then its evidence."""
-    next_command: str
 
 
 @checks_arguments
@@ -56,27 +59,31 @@ def report(settings: ReportSettings) -> ReportResult:
     folder, name = _place_for(settings.out)
     study = Study(RatedLogs(settings.logs, settings.where), settings.fill(StudyOptions))
     logs = study.logs
+    if settings.policy is None and settings.baseline is not None:
+        raise CflError("--baseline is what --policy is compared with. Give both.")
+    ranking, changes = _ranking(study, settings.margin), None
+    model = judging_reward_model(settings.dm, logs, settings.device, settings.seed)
     if settings.policy is None:
-        if settings.baseline is not None:
-            raise CflError("--baseline is what --policy is compared with. Give both.")
-        model = judging_reward_model(settings.dm, logs, settings.device, settings.seed)
-        answer, changes = _answer_without_policy(study), None
+        answer = _answer_without_policy(study, ranking)
     else:
         target, incumbent = _target_and_incumbent(study, settings)
-        model = judging_reward_model(settings.dm, logs, settings.device, settings.seed)
-        answer = _answer_on_policy(study, target, incumbent, model, settings)
         changes = changed_outputs(target, incumbent.target, logs, settings.seed)
-    trend, rated = means_over_time(study), "have feedback" if logs.implying_kind else "are rated"
+        cost = _cost(study, target.policy, incumbent, changes)
+        answer = _answer_on_policy(study, target, incumbent, model, settings, cost)
+    over_time = _over_time(study)
     content = PageContent(
         title=f"Report on {', '.join(map(str, logs))}{logs.where_text}",
-        summary=f"{logs.rows:,} rows, of which {logs.rated:,} {rated} ({logs.scale}).",
+        rows=logs.rows,
+        is_implied=logs.implying_kind is not None,
         scale=logs.scale,
-        verdict=answer.verdict,
-        answer=[answer.sections[0], *next_step_sections(answer.next_command)],
-        evidence=answer.sections[1:],
-        ranking=_ranking(study, settings.margin),
-        trend=trend,
-        groups=means_by_column(study, besides=trend.column if trend else None),
+        labels={} if logs.implying_kind else rating_labels(logs.newest_rated.manifest),
+        overview=overview_of(study),
+        answer=answer,
+        ranking=ranking,
+        recurring=recurring_corrections(study.opened_logs),
+        time_column=study.columns.time,
+        over_time=over_time,
+        groups=means_by_column(study, besides=study.clock.column if over_time else None),
         calibration=calibration_points(logs.newest_rated, model) if model else (),
         worst=worst_rated(logs),
         corrected=most_corrected(logs),
@@ -88,7 +95,7 @@ def report(settings: ReportSettings) -> ReportResult:
         rows=logs.rows,
         rated=logs.rated,
         verdict=answer.verdict,
-        conclusion=f"{HEADLINES[answer.verdict]}.",
+        conclusion=f"{content.headline}.",
         next_command=answer.next_command,
     )
 
@@ -111,19 +118,31 @@ def _target_and_incumbent(study: Study, settings: ReportSettings) -> tuple[Polic
     return PolicyTarget(policy), find_incumbent(study, settings.baseline, options)
 
 
-def _answer_without_policy(study: Study) -> _Answer:
-    logs = study.logs
-    if logs.newest.manifest.split is None:
-        ability = "This log never explores, so it can teach a model, but not prove it better."
-        if logs.are_stochastic:
-            ability = "This log explores, so it can teach a model and also judge it."
-        text = paragraph(ability, "To have one judged, add --policy.")
-        return _Answer(None, [text], to_learn_from(logs))
-    if refusal := _cannot_judge(logs):
+def _answer_without_policy(study: Study, ranking: Evaluation | None) -> Answer:
+    logs, split = study.logs, study.logs.newest.manifest.split
+    if split is None:
+        advice = advice_on_engines(ranking, _engine_in_production(study)) if ranking else None
+        return Answer(None, advice, [], to_learn_from(logs))
+    cost = "Each request went to one of the two. The log has no prices."
+    if refusal := _cannot_judge(logs, cost):
         return refusal
     evaluation = evaluate_served_test(study, JudgeOptions())
+    advice = advice_on_model(evaluation, split.policy, cost)
     next_command = after_served_test(evaluation, logs.newest)
-    return _Answer(evaluation.verdict, _sections(evaluation), next_command)
+    return Answer(evaluation.verdict, advice, _sections(evaluation), next_command)
+
+
+def _engine_in_production(study: Study) -> str | None:
+    if study.logs.newest.is_routed:
+        return study.present_engines[0]
+    return study.availability.favourite if study.availability else None
+
+
+def _cost(study: Study, policy: Policy, incumbent: Incumbent, changes: Changes) -> str:
+    today = study.availability.latest_shares if study.availability else {}
+    if incumbent.engine:
+        today = {incumbent.engine: 1.0}
+    return cost_of_model(policy, engine_costs(study) if today else {}, today, changes.shares)
 
 
 def _answer_on_policy(
@@ -132,54 +151,74 @@ def _answer_on_policy(
     incumbent: Incumbent,
     model: RewardModel | None,
     settings: ReportSettings,
-) -> _Answer:
-    logs = study.logs
-    if answer := _cannot_judge(logs) or _answer_of_learn(logs, incumbent, settings):
-        return answer
+    cost: str,
+) -> Answer:
+    logs, name = study.logs, display_name(settings.policy, "The model")
+    if refusal := _cannot_judge(logs, cost):
+        return refusal
+    if learned := _outcome_of_learn(logs, incumbent, settings):
+        origin = paragraph(
+            "Every rated row has trained the model, so this verdict is that of learn."
+        )
+        evidence = LearnResult(**vars(replace(learned, out=name, next_command=""))).sections()
+        advice = advice_on_model(learned, name, cost)
+        return Answer(learned.verdict, advice, [origin, *evidence], learned.next_command)
     if is_review(logs.newest):
         raise CflError(f"{logs.newest} is a review, which knows its two systems. Use cfl evaluate.")
     check_logs_are_alike(logs)
     evaluation = evaluate_target(study, target, incumbent, model, JudgeOptions())
     next_command = after_verdict(
-        evaluation,
-        study.opened_logs,
-        settings.policy,
-        baseline=settings.baseline,
-        target=target,
+        evaluation, study.opened_logs, settings.policy, baseline=settings.baseline, target=target
     )
-    return _Answer(evaluation.verdict, _sections(evaluation), next_command)
+    advice = advice_on_model(evaluation, name, cost)
+    return Answer(evaluation.verdict, advice, _sections(evaluation), next_command)
 
 
-def _cannot_judge(logs: RatedLogs) -> _Answer | None:
-    if logs.implying_kind is None or logs.implying_kind.can_judge:
+def _can_judge(logs: RatedLogs) -> bool:
+    return logs.implying_kind is None or logs.implying_kind.can_judge
+
+
+def _cannot_judge(logs: RatedLogs, cost: str) -> Answer | None:
+    if logs.implying_kind is None or _can_judge(logs):
         return None
-    return _Answer(CANNOT_TELL, [paragraph(f"The {logs.implying_kind.name} {CANNOT_JUDGE}")], "")
+    reason = f"The {logs.implying_kind.name} {CANNOT_JUDGE}"
+    advice = Advice("Nothing new for now.", "The log gives no estimate.", cost, reason)
+    return Answer(CANNOT_TELL, advice, [], "")
 
 
-def _answer_of_learn(
+def _outcome_of_learn(
     logs: RatedLogs, incumbent: Incumbent, settings: ReportSettings
-) -> _Answer | None:
+) -> LearnOutcome | None:
     """Where every row trained the model, `learn` has the only verdict, if it asked the same."""
     if not isinstance(settings.policy, str | os.PathLike):
         return None
     overrides = {"cluster": settings.cluster, "sequential": settings.sequential}
     learned = learned_from(Folder(settings.policy), logs, overrides)
-    if learned is None or learned.baseline not in (incumbent.name, _default_for_memory(incumbent)):
-        return None
-    origin = paragraph("Every rated row has trained the model, so this verdict is that of learn.")
-    shown = replace(learned, out=display_name(settings.policy, "the model"), next_command="")
-    conclusion, *evidence = LearnResult(**vars(shown)).sections()
-    return _Answer(learned.verdict, [conclusion, origin, *evidence], learned.next_command)
+    is_same = learned and learned.baseline in (incumbent.name, _default_for_memory(incumbent))
+    return learned if is_same else None
 
 
 def _default_for_memory(incumbent: Incumbent) -> str | None:
     return None if incumbent.is_named_by_user else AS_LOGGED
 
 
-def _ranking(study: Study, margin: float | None) -> list[str]:
-    if len(study.logs.systems) < 2 or _cannot_judge(study.logs):
-        return []
-    return _sections(evaluate_engines(study, None, JudgeOptions(), margin))
+def _ranking(study: Study, margin: float | None) -> Evaluation | None:
+    rated = {
+        name
+        for table in study.logs.tables([SYSTEM, "reward"])
+        for name in systems_in(only_rated(table))
+    }
+    if len(rated) < 2 or not (study.logs.systems and _can_judge(study.logs)):
+        return None
+    return evaluate_engines(study, None, JudgeOptions(), margin)
+
+
+def _over_time(study: Study) -> OverTime | None:
+    periods = find_periods(study)
+    if periods is None:
+        return None
+    shares = shares_over_time(study, periods) if study.availability else None
+    return OverTime(periods.unit, means_over_time(study, periods), shares)
 
 
 def _sections(evaluation: Evaluation) -> list[str]:

@@ -17,9 +17,7 @@ def serve(settings: ServeSettings) -> ServeResult:
     try:
         from cfl.serving import listening
     except ModuleNotFoundError as error:
-        raise CflError(
-            f"cfl serve needs {error.name}. Run: pip install fastapi prometheus-client uvicorn"
-        ) from None
+        raise CflError(f"cfl serve needs {error.name}. Install cfl with its serve extra.") from None
     with listening.bind(settings.host, settings.port) as listener, Server(settings) as server:
         listening.run(server, listener, [settings.policy, settings.baseline])
     log = open_log(settings.out)

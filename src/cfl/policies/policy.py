@@ -288,6 +288,11 @@ class Policy:
         return self.router is None
 
     @property
+    def answers_chats(self) -> bool:
+        """Whether it writes a text from a request alone."""
+        return self.writes_texts and not self.needs_lists
+
+    @property
     def chooses_from_lists(self) -> bool:
         """False for a network or a server alone, which has no use for a request's own list."""
         if self.scorer or isinstance(self.decoder, OutsideDecoder):

@@ -21,7 +21,6 @@ PURPOSES = {
     "import": "Next, add ratings",
     "learn": "Next, learn from the log",
     "evaluate": "Next, see which did best",
-    "--systems": "Next, see how the single engines compare",
 }
 
 
@@ -94,5 +93,4 @@ def next_step_sections(line: str) -> list[str]:
     """Return the section that advises this command line, or no section for an empty one."""
     if not line:
         return []
-    key = "--systems" if "--systems" in line else line.split()[1]
-    return [next_step(PURPOSES[key], line)]
+    return [next_step(PURPOSES[line.split()[1]], line)]

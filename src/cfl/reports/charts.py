@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from cfl.reports.escaping import printable
 from cfl.reports.experiment_table import LearnerRow, RunOutcome
@@ -28,6 +28,8 @@ COLOURS = {
     "online": "#009e73",
     "references": "#777777",
 }
+ENGINE_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
+OTHER_COLOUR = "#bbbbbb"
 MARKERS = "os^Dv<>P"
 STYLE = {
     "font.size": 9,
@@ -145,7 +147,47 @@ def over_time(
     starts = date2num(pd.to_datetime(list(labels)))
     axes.plot(starts, values, "o", color=COLOURS["deterministic"], markersize=4)
     axes.vlines(starts, lows, highs, color=COLOURS["deterministic"], alpha=0.45)
-    locator = AutoDateLocator(minticks=2, maxticks=7)
+    _show_dates(axes)
+    axes.set(ylabel=_label(noun))
+
+
+def _show_dates(axes: Axes) -> None:
+    locator = AutoDateLocator(minticks=1, maxticks=7)
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    axes.set(ylabel=_label(noun))
+
+
+def engine_colour(place: int) -> str:
+    return ENGINE_COLOURS[place] if place < len(ENGINE_COLOURS) else OTHER_COLOUR
+
+
+@_svg_chart
+def rating_against_cost(
+    axes: Axes, points: Mapping[int, Sequence[float]], price_noun: str, noun: str
+) -> None:
+    """Draw each engine's (price, mean, low, high), by its place in the ranking."""
+    for place, (price, mean, low, high) in points.items():
+        axes.plot([price, price], [low, high], color=engine_colour(place), alpha=0.6)
+        axes.plot(price, mean, "o", color=engine_colour(place))
+        axes.annotate(
+            str(place + 1), (price, mean), (6, 0), textcoords="offset points", va="center"
+        )
+    prices = [price for price, *_ in points.values()]
+    if 0 < 10 * min(prices) < max(prices):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+    else:
+        axes.set_xlim(0, 1.15 * max(prices) or 1)
+    axes.set(xlabel=price_noun, ylabel=_label(noun))
+
+
+@_svg_chart
+def shares_over_time(axes: Axes, shares: pd.DataFrame) -> None:
+    """Stack the columns, in the order of the ranking, over the dates in the index."""
+    starts = date2num(pd.to_datetime(shares.index))
+    colours = [engine_colour(place) for place in range(shares.shape[1])]
+    layers = [*shares.to_numpy().T, 1 - shares.to_numpy().sum(1)]
+    axes.stackplot(starts, layers, colors=[*colours, OTHER_COLOUR])
+    _show_dates(axes)
+    axes.set(xlim=(starts[0], starts[-1]), ylim=(0, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))

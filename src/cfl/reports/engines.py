@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cfl.estimators.intervals import Interval
 from cfl.evaluation.modes import Evaluation
 from cfl.evaluation.verdicts.ranking import EngineRank
 from cfl.reports.sections import Table, paragraph, table
 from cfl.reports.wording import gain_cells, rating_cells
 from cfl.texts import in_words
 
+NAMED = 8
 PRICED_REQUESTS, PRICE_HEADER = 1000, "price per 1,000"
 
 
@@ -24,8 +26,8 @@ def ranking_sections(ranking: Evaluation) -> list[str]:
     if costs := _cost_table(ranking):
         sections.append(costs)
     method = (
-        f"This rests on {ranking.rows:,} rated rows. Each gap is from {reference}, on the requests "
-        "that both could have had, and its interval allows for the number of engines."
+        f"This rests on {ranking.rows:,} rated rows. Each engine is compared with {reference} on "
+        "the requests that both could have had, and that interval allows for the number of engines."
     )
     return [*sections, paragraph(method)]
 
@@ -50,13 +52,20 @@ def _rating_table(ranking: Evaluation, reference: str) -> Table:
             engine.system,
             f"{engine.share:.0%}",
             *rating_cells(engine.value, scale, precision),
-            *gain_cells(engine.difference, scale, precision),
+            *gain_cells(_gap(engine, ranking), scale, precision),
             "" if engine.system == reference else engine.verdict,
         ]
         for engine in ranking.systems
     ]
+    gap = "gain" if ranking.has_baseline else "trails by"
     interval = f"{100 * ranking.confidence:g}% interval"
-    return table(rows, ("engine", "shown", scale.name, interval, "gap", "interval", "verdict"))
+    return table(rows, ("engine", "shown", scale.name, interval, gap, "interval", "verdict"))
+
+
+def _gap(engine: EngineRank, ranking: Evaluation) -> Interval | None:
+    """It has the sign that it has in the sentences: a gain over a baseline, or the leader's."""
+    gap = engine.difference
+    return gap if gap is None or ranking.has_baseline else Interval(-gap.value, -gap.high, -gap.low)
 
 
 def _cost_table(ranking: Evaluation) -> Table | None:
@@ -87,7 +96,8 @@ def _leader_text(ranking: Evaluation) -> str:
     text = f"{leader.system} leads, but cannot be told from {ranking.baseline} ({ranking.scale})."
     text += f" {ranking.reason}"
     if beaten:
-        text += f" {in_words(beaten)} {'is' if len(beaten) == 1 else 'are'} ruled out."
+        names = in_words(beaten) if len(beaten) <= NAMED else f"{len(beaten)} engines"
+        text += f" {names} {'is' if len(beaten) == 1 else 'are'} ruled out."
     return text
 
 
@@ -108,7 +118,7 @@ def incumbent_text(ranking: Evaluation) -> str | None:
     if incumbent is None or ranking.has_baseline:
         return None
     if incumbent is leader:
-        return f"{leader.system} is the incumbent, so nothing is shown to beat what you ran before."
+        return "It is the incumbent."
     if incumbent.verdict != "worse" or incumbent.difference is None:
         return f"No engine is shown to beat the incumbent, {incumbent.system}."
     gain = ranking.scale.gain(-incumbent.difference.value, _precision(ranking)).lstrip("+")

@@ -1,15 +1,18 @@
 """Pages that need no other file, and run no script."""
 
 import base64
+from collections import Counter
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
+from unicodedata import bidirectional
 
 import jinja2
 from rapidfuzz.distance import Levenshtein
 
 from cfl.reports.escaping import readable
-from cfl.words import word_places
+from cfl.texts import counted
+from cfl.words import split_words, word_places
 
 Segments = list[tuple[str, bool]]
 
@@ -33,7 +36,14 @@ def render_template(template: str, **values: Any) -> str:
         trim_blocks=True,
         finalize=_readable_on_page,
     )
-    return templates.get_template(template).render(word_changes=word_changes, **values)
+    templates.globals |= {"word_changes": word_changes, "direction": direction, "counted": counted}
+    return templates.get_template(template).render(**values)
+
+
+def direction(text: str) -> str:
+    """Give the direction of most of a text's words. A browser would go by its first letter."""
+    classes = Counter(bidirectional(word[0]) for word in split_words(text))
+    return "rtl" if classes["R"] + classes["AL"] >= max(classes["L"], 1) else "ltr"
 
 
 def _readable_on_page(value: Any) -> Any:

@@ -100,5 +100,4 @@ def gain_cells(gain: Interval | None, scale: Scale, precision: float) -> list[st
     """Give a gain and its interval as two table cells, in the ratings' own scale."""
     if gain is None:
         return ["", ""]
-    ends = [scale.gain(end, precision) for end in (gain.low, gain.high)]
-    return [scale.gain(gain.value, precision), " to ".join(ends)]
+    return [scale.gain(gain.value, precision), scale.ends(gain.low, gain.high, precision)]

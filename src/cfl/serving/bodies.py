@@ -33,9 +33,7 @@ class Entry(Body):
 class Request(Body):
     """Any further field, such as `language` or `user`, is kept as a column of the log."""
 
-    model_config = ConfigDict(
-        extra="allow", json_schema_extra={"examples": [{"source": "Save all files"}]}
-    )
+    model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, KeptValue] = Field(init=False)
 
     source: Text

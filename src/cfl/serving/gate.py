@@ -14,6 +14,7 @@ from cfl.serving.refusals import refusal
 
 TOKEN_VARIABLE = "CFL_TOKEN"
 OPEN_PATHS = ("/health", "/docs", "/openapi.json")
+DOCS_FILES = "/docs-files"
 TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes."
 # Parsed, a body takes several times its size. A small one is never refused for the others' sake.
 BYTES_IN_MEMORY, SMALL_BYTES = 32 << 20, 64 << 10
@@ -71,7 +72,8 @@ class Gate:
         headers = Headers(scope=scope)
         if self._token is None and not _is_local(headers):
             return 403, f"Requests under another host's name need a token. Set {TOKEN_VARIABLE}."
-        if self._token and scope["path"] not in OPEN_PATHS:
+        is_open = scope["path"] in OPEN_PATHS or scope["path"].startswith(f"{DOCS_FILES}/")
+        if self._token and not is_open:
             scheme, _, token = headers.get("authorization", "").partition(" ")
             is_right = secrets.compare_digest(token.strip().encode("latin-1"), self._token.encode())
             if scheme.lower() != "bearer" or not is_right:

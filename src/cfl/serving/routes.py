@@ -12,15 +12,17 @@ import fastapi
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from cfl.errors import CflError, Outage
 from cfl.logging.feedback.merging import Contradiction
 from cfl.records import Input
 from cfl.reports.escaping import printable
+from cfl.serving.api_examples import EXAMPLE_ID, with_examples
 from cfl.serving.bodies import MAX_CHARACTERS, Feedback, Health, Problem, Request, Stored, Swap
 from cfl.serving.feedback import UnknownId
-from cfl.serving.gate import Gate
+from cfl.serving.gate import DOCS_FILES, Gate
 from cfl.serving.gateway.routes import add_chat_routes
 from cfl.serving.metrics import CONTENT_TYPE, Metrics, Timing
 from cfl.serving.refusals import CHAT_PREFIX, refusal
@@ -51,7 +53,14 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
 
     `names` are the policies that may be swapped in though they are no local folder.
     """
-    app = fastapi.FastAPI(title="cfl", version=version("cfl"), redoc_url=None)
+    # Its page brings its own scripts, and asks no other host to check the schema.
+    app = FastAPIOffline(
+        title="cfl",
+        version=version("cfl"),
+        redoc_url=None,
+        static_url=DOCS_FILES,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
     # The gate checks the token. This only tells the OpenAPI page to ask for it.
     secured = [fastapi.Security(HTTPBearer(auto_error=False))] if token else []
     common_problems = _problems(400, 401, 403, 408, 413, 415, 422, 503)
@@ -81,8 +90,7 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
         return response
 
     async def ask_for_chat(item: Input) -> Response:
-        policy = server.served.models[0].policy
-        if policy.needs_lists or not policy.writes_texts:
+        if not server.served.models[0].policy.answers_chats:
             raise CflError(
                 "This server's policy only chooses among outputs or engines, and writes no answer. "
                 "Use /respond, or serve an engines file."
@@ -101,7 +109,12 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
     @chat_routes.post("/feedback", include_in_schema=False)
     @routes.post("/feedback", responses=_problems(404, 409))
     def feedback(body: Feedback) -> Stored:
-        """Add a rating, a correction or marked errors to a response."""
+        """Add a rating, a correction or marked errors to a response.
+
+        Its `id` is the one that the response had. With the id `example`, nothing is stored.
+        """
+        if body.id == EXAMPLE_ID:
+            return Stored(id=body.id, changed=False)
         return Stored(id=body.id, changed=server.feedback(**body.model_dump()))
 
     @routes.put("/policy")
@@ -142,7 +155,9 @@ def make_app(server: Server, token: str | None, names: Collection[object] = ()) 
     for kind in (CflError, OSError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refusal)
     app.add_middleware(Gate, token=token)
-    app.add_middleware(Timing, metrics=metrics, routes=set(app.openapi()["paths"]))
+    schema = app.openapi()
+    app.openapi = lambda: with_examples(schema, server)  # type: ignore[method-assign]
+    app.add_middleware(Timing, metrics=metrics, routes=set(schema["paths"]))
     return app
 
 

@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -22,21 +21,6 @@ NAMES_OF_PERIODS = re.compile(r"(^|[_ -])(day|week|month|period|date)$", re.IGNO
 # A column holds times if this share of so many of its values can be read as such.
 TIMES_SHARE, TRIED_VALUES = 0.9, 400
 HOUR, DAY = 3600.0, 86_400.0
-
-
-def as_times(values: pa.Array) -> pd.Series:
-    """Read values as times in UTC. One that is no time, or is ambiguous, raises ValueError."""
-
-    def read(value: str | float | None) -> datetime | None:
-        text = _as_text(value)
-        time = as_time(text)
-        if time is None and not is_blank(text):
-            raise ValueError(text)
-        return time
-
-    is_time = pa.types.is_timestamp(values.type)
-    times = values.to_pandas() if is_time else pd.Series(map(read, values.to_pylist()))
-    return pd.to_datetime(times, utc=True).dt.tz_localize(None)
 
 
 def holds_times(name: str, values: pa.ChunkedArray) -> bool:

@@ -8,17 +8,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from rapidfuzz.distance import Prefix
 
 from cfl.evaluation.weighting.targets import PolicyTarget, Target
 from cfl.feedback.corrections import Corrections, edit_distance
-from cfl.feedback.rated_logs import RatedLogs
-from cfl.logging.schema import Rows
+from cfl.feedback.rated_logs import ROW, RatedLogs
+from cfl.logging.schema import FAILED, Rows
 from cfl.logging.store import Log, only_rated
 from cfl.texts import canonical
 
 SHOWN, SHORTLIST = 10, 2000
 CORRECTIONS_READ, SOURCES_TRIED = 50_000, 200
-MAX_CHARACTERS = 1000
+MAX_CHARACTERS, CONTEXT = 1000, 200
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,14 @@ class ExampleOutput:
     """The mean of so many ratings."""
 
     def shortened(self) -> "ExampleOutput":
-        return replace(
-            self, source=_cut(self.source), output=_cut(self.output), other=_cut(self.other)
+        """Long texts start shortly before they first differ."""
+        start = max(Prefix.similarity(self.output, self.other) - CONTEXT, 0)
+        if max(len(self.output), len(self.other)) <= MAX_CHARACTERS:
+            start = 0
+        output, other = (
+            _cut("…" * bool(start) + text[start:]) for text in (self.output, self.other)
         )
+        return replace(self, source=_cut(self.source), output=output, other=other)
 
 
 def _cut(text: str) -> str:
@@ -50,32 +56,45 @@ class Changes:
     tried: int
     changed: int
     examples: list[ExampleOutput]
+    shares: dict[str, float]
+    """For a router: of those sources, by the engine that it calls."""
 
 
-def worst_rated(logs: RatedLogs) -> list[ExampleOutput]:
-    """Return the outputs with the lowest mean rating and, among equals, the most ratings."""
+@dataclass(frozen=True)
+class WorstRated:
+    examples: list[ExampleOutput]
+    ties: int
+    """The rows that have the lowest of all ratings."""
+
+
+def worst_rated(logs: RatedLogs) -> WorstRated:
+    """Return the outputs with the lowest mean rating, then the most rated, then the latest."""
     # A first pass finds the sources in bounded memory, and a second adds up all their ratings.
     shortlist = pa.array(_worst_first(logs, None)["x"].tolist(), pa.string())
-    return [
+    examples = [
         ExampleOutput(row.x, row.y, count=int(row.ratings), value=row.rating).shortened()
         for row in _worst_first(logs, shortlist).head(SHOWN).itertuples()
     ]
+    rewards = pa.concat_tables(logs.tables(["reward"]))["reward"]
+    return WorstRated(examples, pc.sum(pc.equal(rewards, pc.min(rewards))).as_py())
 
 
 def _worst_first(logs: RatedLogs, sources: pa.Array | None) -> pd.DataFrame:
     """The ratings of each output of these sources or, for None, of a shortlist of all."""
-    totals = None
-    for table in map(only_rated, logs.tables(["x", "y", "reward"])):
+    totals, sums = None, {"total": "sum", "ratings": "sum", ROW: "max"}
+    for table in map(only_rated, logs.tables(["x", "y", "reward", FAILED])):
+        # Where an engine failed, the rating is not of the text.
+        table = table.filter(table[FAILED].is_null())
         if sources is not None:
             table = table.filter(pc.is_in(table["x"], sources))
-        of_shard = table.to_pandas().groupby(["x", "y"])["reward"].agg(total="sum", ratings="count")
-        totals = pd.concat([totals, of_shard]).groupby(level=["x", "y"]).sum()
+        rows = table.to_pandas().rename(columns={"reward": "total"}).assign(ratings=1)
+        totals = pd.concat([totals, rows]).groupby(["x", "y"], as_index=False, sort=False).agg(sums)
         totals["rating"] = totals["total"] / totals["ratings"]
-        totals = totals.sort_values(["rating", "ratings"], ascending=[True, False], kind="stable")
+        totals = totals.sort_values(["rating", "ratings", ROW], ascending=[True, False, False])
         if sources is None:
             totals = totals.head(SHORTLIST)
     assert totals is not None
-    return totals.reset_index()
+    return totals
 
 
 def most_corrected(logs: RatedLogs) -> list[ExampleOutput]:
@@ -86,7 +105,7 @@ def most_corrected(logs: RatedLogs) -> list[ExampleOutput]:
             continue
         for block in screened.all_batches(CORRECTIONS_READ):
             for item, feedback in zip(block.rows.inputs, block.feedback_items, strict=True):
-                if feedback.pair:
+                if feedback.pair and feedback.pair.rejected != feedback.pair.chosen:
                     corrections[item.text, feedback.pair.rejected][feedback.pair.chosen] += 1
     cases = [
         ExampleOutput(source, output, other=counts.most_common(1)[0][0], count=counts.total())
@@ -113,7 +132,9 @@ def changed_outputs(
         for item, old, new in zip(rows.inputs, before, after, strict=True)
         if canonical(old) != canonical(new)
     ]
-    return Changes(len(rows), len(changed), [case.shortened() for case in changed[:SHOWN]])
+    called = Counter(after if target.policy.router else ())
+    shares = {engine: count / len(after) for engine, count in called.items()}
+    return Changes(len(rows), len(changed), [case.shortened() for case in changed[:SHOWN]], shares)
 
 
 def _sample_of_sources(log: Log, draw: random.Random) -> Rows:

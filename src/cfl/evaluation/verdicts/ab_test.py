@@ -57,6 +57,7 @@ def assess_ab_test(
         decision=criteria.decide(gain, ratings, no_overlap, bounded_gain),
         notes=notes,
     )
+    assessment = replace(assessment, baseline_rows=control.rated.rows)
     for arm in (tested, control):
         if too_few := too_few_clusters(arm.rated, criteria.clusters):
             return without_intervals(assessment, too_few)

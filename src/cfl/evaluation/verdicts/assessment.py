@@ -52,6 +52,8 @@ class Assessment:
     """About how many more would settle it, where nothing but their number stands in the way."""
     baseline_interval: Interval | None = None
     """Of `baseline_value`, where that is not the mean of the logged ratings."""
+    baseline_rows: int | None = None
+    """In an A/B test, the other arm's rated rows."""
 
 
 @dataclass(frozen=True)
@@ -116,9 +118,8 @@ class VerdictCriteria:
         return Decision(interval, CANNOT_TELL, reason, needed)
 
     def _in_words(self, interval: Interval) -> str:
-        width = interval.high - interval.low
-        low, high = self.scale.gain(interval.low, width), self.scale.gain(interval.high, width)
-        return f"The {100 * self.level.confidence:g}% interval of the difference, {low} to {high},"
+        ends = self.scale.ends(interval.low, interval.high)
+        return f"The {100 * self.level.confidence:g}% interval of the gain, {ends},"
 
     def _what_would_settle(self, gain: Interval, rows: float, ratings: int) -> tuple[int, str]:
         """For the difference that was seen or, if that is tiny, for a third of the margin."""

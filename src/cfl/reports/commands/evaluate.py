@@ -91,6 +91,11 @@ class EvaluateResult(Evaluation, Result):
 
     def _rows_paragraph(self) -> str:
         sentences = [f"This rests on {self.rows:,} rated rows."]
+        if self.baseline_rows:
+            sentences = [
+                f"This rests on {self.rows + self.baseline_rows:,} rated rows: {self.rows:,} of "
+                f"{self.target}, and {self.baseline_rows:,} of {self.baseline}."
+            ]
         if self.recommended == "shrunk":
             sentences.append(
                 f"Weighted toward the target's outputs, they are worth {self.ess:,.0f} (the "

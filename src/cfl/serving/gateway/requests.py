@@ -23,7 +23,6 @@ UNSUPPORTED: dict[str, tuple[str, list[Any]]] = {
     "logprobs": ("log-probabilities", [False]),
     "top_logprobs": ("log-probabilities", [0]),
 }
-EXAMPLE: Any = {"model": "cfl", "messages": [{"role": "user", "content": "Save all files"}]}
 
 
 class Message(Body):
@@ -40,7 +39,7 @@ class StreamOptions(Body):
 class ChatRequest(Body):
     """Any further parameter, such as `temperature`, goes to the engine as it is."""
 
-    model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [EXAMPLE]})
+    model_config = ConfigDict(extra="allow")
 
     model: str | None = Field(None, description="Any name. The server's policy decides.")
     messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
