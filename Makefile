@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test test-slow lint demo gpu
+.PHONY: setup test test-slow lint docs demo gpu
 
 setup: .venv/installed
 
@@ -23,6 +23,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/python -m cfl.cli.reference > docs/options.md
 
 # It needs no setup, since a GPU's machine may have no network.
 OFFLINE := PYTHONPATH=src$(addprefix :,$(PYTHONPATH)) HF_HUB_OFFLINE=1 $(or $(wildcard $(BIN)/python),$(PYTHON))

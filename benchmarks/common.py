@@ -23,7 +23,7 @@ T = TypeVar("T")
 def parser(description: str | None) -> argparse.ArgumentParser:
     warnings.simplefilter("ignore", cfl.CflWarning)
     arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("data", type=Path, help="the data folder; see docs/results.md")
+    arguments.add_argument("data", type=Path, help="the data folder; see benchmarks/README.md")
     return arguments
 
 

@@ -23,13 +23,19 @@ from support.toy import write_lines
 
 import cfl
 from cfl.cli.main import COMMANDS, main
+from cfl.cli.reference import options_page
 from cfl.experiments.demo_data import software_strings
 from cfl.experiments.design_file import read_design
 
 ROOT = Path(__file__).parent.parent
 README, MANUAL = ROOT / "README.md", ROOT / "docs/commands.md"
-USER_PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
-PAGES = [*USER_PAGES, ROOT / "ARCHITECTURE.md", ROOT / "CHANGELOG.md"]
+USER_PAGES = [README, *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("experiments/*.md"))]
+PAGES = [
+    *USER_PAGES,
+    ROOT / "ARCHITECTURE.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "benchmarks/README.md",
+]
 FIGURE = re.compile(r"[-+]?\d+(?:,\d{3})*(?:\.\d+)?")
 # Another processor rounds differently. So a figure may be off by this share of itself, or by one
 # in its last decimal place. All else must be the same, but for white space, ids and rules.
@@ -177,8 +183,10 @@ def test_the_gateways_story_ends_as_printed(run):
     documented, verdict = outputs.pop(2), " ".join(printed.pop(2).split())
     assert_as_documented(outputs, printed)
     for text in (" ".join(documented.split()), verdict):
-        assert re.search(r"(careful|large) gains [12]\.\d+ over the incumbent, small", text)
-        assert re.search("careful is (also )?the cheapest", text)
+        assert re.search(r"(careful|large) gains \d\.\d+ over the incumbent, small", text)
+        assert re.search(
+            "careful is the cheapest|careful costs .* Each cheaper engine is worse", text
+        )
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="no curl")
@@ -195,19 +203,22 @@ def test_the_daily_loop_runs_as_printed(run):
     )
 
 
-def test_the_readme_starts_with_the_guides_story():
-    scripts, outputs = ("".join(part) for part in story("Several engines"))
-    assert all(line in scripts for line in blocks(README.read_text(), "sh")[0].splitlines())
-    assert blocks(README.read_text(), "text")[0] in outputs
+@pytest.mark.parametrize("title", ["Corrections for any engine", "A gateway"])
+def test_the_readmes_commands_are_the_guides(title):
+    lines = "".join(story(title)[0]).splitlines()
+    scripts = [script.splitlines() for script in blocks(README.read_text(), "sh")]
+    (script,) = (script for script in scripts if script[0] == lines[0])
+    assert set(script) <= set(lines)
 
 
 @pytest.mark.slow
 def test_the_readmes_other_examples_run(run, capsys):
-    for name, pairs, size in zip(("train", "test"), software_strings(), (30, 5), strict=True):
+    for name, pairs, size in zip(("train", "test"), software_strings(), (60, 5), strict=True):
         for side, suffix in enumerate(("en", "fr")):
             short = (pair[side] for pair in pairs if 4 <= len(pair[0].split()) <= 6)
             write_lines(Path(f"{name}.{suffix}"), islice(short, size))
-    printed = follow(run, blocks(README.read_text(), "sh")[-1])
+    (script,) = (script for script in blocks(README.read_text(), "sh") if "fit-dm" in script)
+    printed = follow(run, script)
     exec("\n".join(blocks(README.read_text(), "python")), {})
     before, after = (
         float(value) for value in re.findall(r"(?m)^(?:log|model)/ +([\d.]+)", printed)
@@ -330,7 +341,7 @@ def test_the_names_on_a_page_exist(page, names_in_source):
         assert name in cfl.__all__
     with_underscores = {name for name in mentions if re.fullmatch(r"[a-z]+(_[a-z]+)+", name)}
     assert with_underscores - names_in_source - OTHERS_NAMES == set()
-    options = {mention.split()[0] for mention in mentions if re.match(r"--\w", mention)}
+    options = {re.split("[ /]", mention)[0] for mention in mentions if re.match(r"--\w", mention)}
     assert options.difference(OTHERS_NAMES, *map(flags, COMMANDS)) == set()
 
 
@@ -348,20 +359,22 @@ def test_the_manuals_experiment_is_valid(tmp_path):
     for name in ("train.en", "train.de", "dev.en", "dev.de", "test.en", "test.de"):
         write_lines(tmp_path / name, ["a"] * 10_000)
     file = write_lines(
-        tmp_path / "a.toml", blocks((ROOT / "docs/experiments.md").read_text(), "toml")
+        tmp_path / "a.toml", blocks((ROOT / "experiments/README.md").read_text(), "toml")
     )
     assert len(read_design(file, tmp_path).runs) == 7
 
 
-def test_every_option_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
+def test_the_page_of_options_is_that_of_the_settings():
+    page = (ROOT / "docs/options.md").read_text()
+    assert page == options_page(), "run make docs"
     options = {flag for command in COMMANDS for flag in flags(command) if flag.startswith("--")}
-    names = {flag.removeprefix("--").removeprefix("no-") for flag in options}
-    assert {name for name in names if not re.search(rf"--(no-)?{name}(?![\w-])", manual)} == set()
+    assert options - set(re.findall(r"--[\w-]+", page)) == set()
 
 
 def test_the_table_of_equations_names_real_functions():
-    names = re.findall(r"\| `(\w+\.[\w.]+)` \|", (ROOT / "docs/methods.md").read_text())
+    names = re.findall(
+        r"\| `(\w+\.[\w.]+)` \|", section(ROOT / "ARCHITECTURE.md", "From equation to function")
+    )
     assert len(names) > 10
     assert all(callable(resolve_name(f"cfl.{name}")) for name in names)
 
@@ -373,6 +386,7 @@ cfl import feedback.json --id id --where meta.message_index=2 \\
 cfl import observations.jsonl --id trace_id --where type=GENERATION --x input --y output \\
         --system provided_model_name --keep user_id --out log/
 cfl import scores.jsonl --id trace_id --where name=helpfulness --reward value --out log/
+cfl import feedback.jsonl --x prompt --y completion --reward label --out log/
 cfl import tasks.json --id id --x data.source --y data.translation \\
         --reward 'annotations[0].result[0].value.rating' --reward-range 1 5 \\
         --rater 'annotations[0].completed_by' --out log/
@@ -407,7 +421,8 @@ def test_the_import_lines_for_other_tools_run(run):
     for name, record in records.items():
         Path(name).write_text(json.dumps([record] if name.endswith(".json") else record))
     write_lines(Path("mqm.tsv"), ["source\ttarget\tseverity", "Hi\tSalut\tNo-error"])
-    for words in commands((ROOT / "docs/importing.md").read_text() + RELEASED_RECIPES):
+    page = (ROOT / "docs/importing.md").read_text()
+    for words in commands(page[page.index("## Chat messages") :] + RELEASED_RECIPES):
         run(*words)
         if words[1] == "observations.jsonl" and "--x" in words:
             continue

@@ -98,7 +98,7 @@ def test_the_table_agrees_with_comparing_the_models_by_hand(finished):
 
 
 def test_it_writes_the_files_that_the_docs_name(finished):
-    manual = (TESTS.parent / "docs/experiments.md").read_text().split("\n## The output\n")[1]
+    manual = (TESTS.parent / "experiments/README.md").read_text().split("\n## The output\n")[1]
     documented = set(re.findall(r"(?m)^\| `([\w.]+)/?` \|", manual))
     written = {path.name for path in (finished[0] / "out").glob("[!._]*")}
     assert documented == written - {"experiment.json"}

@@ -146,12 +146,12 @@ def test_the_first_screen_says_what_to_ship_at_what_gain_and_cost(run):
             | {"reward": int(draw.random() < 0.2 + 0.7 * is_good)}
         )
     page = page_of(rows, ["language", "cost"], system="engine", propensity="p")
-    assert page.after("Ship", 1) == ["new, in the place of old. It beats each other engine."]
-    assert "Each cheaper engine is worse than new" in page.after("Cost", 1)[0]
+    assert page.after("Ship", 1) == ["new, in place of old. It beats each other engine."]
+    assert "new costs 3 per 1,000 requests. Each cheaper" in page.after("Cost", 1)[0]
     run("learn", "log", out="model")
     run("report", "log", policy="model", out="report.html")
     page = Page("report.html")
-    assert page.after("Ship", 1) == ["model, in the place of old alone."]
+    assert page.after("Ship", 1) == ["The model in model, in place of old alone."]
     assert "over the best single engine, new" in page.after("Gain", 1)[0]
     assert re.search(r"about [23][.\d]* per 1,000 requests, against 1 ", page.after("Cost", 1)[0])
     assert "logging policy" not in page.source

@@ -88,7 +88,7 @@ class Manifest:
     mode: str
     """deterministic or stochastic."""
     support: str
-    """Which outputs could have been logged: one, candidates, all, truncated or unknown."""
+    """Which outputs could have been logged: one, candidates, engines, all, truncated, unknown."""
     shards: list[Shard]
     policy: dict[str, Any] | None = None
     seed: int | None = None

@@ -136,7 +136,10 @@ def cheapest_text(ranking: Evaluation) -> str:
         priced = [e.price for e in ranking.systems if e.price is not None]
         if cheapest.price == min(priced):
             return f"{cheapest.system} is also the cheapest, at {price} per 1,000 requests."
-        return f"Each cheaper engine is worse than {cheapest.system} by more than {margin}."
+        return (
+            f"{cheapest.system} costs {price} per 1,000 requests. Each cheaper engine is worse "
+            f"than it by more than {margin}."
+        )
     text = (
         f"{cheapest.system} is the cheapest engine that is not shown to be worse than "
         f"{reference.system} by more than {margin}. It costs {price} per 1,000 requests"

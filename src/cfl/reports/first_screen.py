@@ -34,7 +34,7 @@ class Advice:
 def advice_on_model(judged: Evaluation | LearnOutcome, model: str, cost: str) -> Advice:
     ship = f"Nothing new. Stay with {judged.baseline}"
     if judged.verdict == BETTER:
-        ship = f"{model}, in the place of {judged.baseline}."
+        ship = f"The model in {model}, in place of {judged.baseline}."
     else:
         ship += "." if judged.verdict == WORSE else " for now."
     gain = "The log gives no estimate."
@@ -59,7 +59,7 @@ def advice_on_engines(ranking: Evaluation, today: str | None) -> Advice:
     if today is None and beaten:
         ship = f"{leader.system}. " + _standing(close, beaten)
     elif today in beaten:
-        ship = f"{leader.system}, in the place of {today}. " + _standing(close, beaten)
+        ship = f"{leader.system}, in place of {today}. " + _standing(close, beaten)
     else:
         ship = f"Nothing new. No engine is shown to beat {today or 'another'}."
     rival = rank_of(ranking, today if today != leader.system else None) or others[0]
@@ -137,7 +137,10 @@ def spread_text(overview: Overview, scale: Scale, labels: Mapping[float, str]) -
         sentences.append(f"Of the ratings, {in_words(parts)}.")
     else:
         low, high = sorted((scale.rating(end, 0.05) for end in overview.quartiles), key=float)
-        sentences.append(f"The middle half of the ratings lie from {low} to {high}.")
+        if low == high:
+            sentences.append(f"Half of the ratings or more are {low}.")
+        else:
+            sentences.append(f"The middle half of the ratings lie from {low} to {high}.")
     return " ".join(sentences)
 
 
