@@ -11,7 +11,6 @@ from common import scratch, show, timed
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import cfl
-from cfl.policies.variants import decoder_alone
 from cfl.runtime.devices import mixed_precision
 
 WORDS, LENGTH = 32_000, 24
@@ -30,9 +29,7 @@ def save_network(folder: Path) -> Path:
     return folder
 
 
-def rates(network: Path, home: Path, rows: int, device: str, mixed: bool) -> list[str]:
-    """Rows a second for whole commands, and the range of the weights of a policy's own samples."""
-    home.mkdir()
+def write_texts(home: Path, rows: int) -> dict[str, Path]:
     draw = random.Random(0)
     texts = {side: home / side for side in ("source", "reference")}
     for file in texts.values():
@@ -40,6 +37,13 @@ def rates(network: Path, home: Path, rows: int, device: str, mixed: bool) -> lis
             " ".join(f"w{draw.randrange(200)}" for _ in range(LENGTH - 4)) for _ in range(rows)
         )
         file.write_text("\n".join(lines) + "\n")
+    return texts
+
+
+def rates(network: Path, home: Path, rows: int, device: str, mixed: bool) -> list[str]:
+    """Rows a second for whole commands, and the range of the weights of a policy's own samples."""
+    home.mkdir()
+    texts = write_texts(home, rows)
     shared = {"device": device, "mixed_precision": mixed}
     start = {"policy": network, **texts, **DECODING, **shared}
     learning = {"family": "neural", "epochs": 1}
@@ -55,7 +59,8 @@ def rates(network: Path, home: Path, rows: int, device: str, mixed: bool) -> lis
         (cfl.train, cfl.TrainSettings(**start, **learning, out=home / "references")),
     ]
     found = [f"{rows / timed(*job)[1]:.1f}" for job in jobs]
-    policy = decoder_alone(cfl.load_policy(home / "log", device))
+    policy = cfl.load_policy(network, device)
+    policy.decoder.configure(DECODING)
     inputs = [cfl.Input(line) for line in texts["source"].read_text().splitlines()[:64]]
     with torch.no_grad(), mixed_precision(mixed):
         samples = policy.sample(inputs, policy.generator(0))

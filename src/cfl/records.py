@@ -50,7 +50,8 @@ class Caller:
     """Takes each piece of a streamed answer, and says whether anyone still listens."""
 
 
-@dataclass(frozen=True, slots=True)
+# Nothing changes one, but a frozen class would take five times as long to make them by the million.
+@dataclass(slots=True)
 class Candidate:
     """One entry of a decoder's n-best list. A higher `score` is better."""
 

@@ -7,27 +7,32 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, cg
 
 Vector = NDArray[np.float64]
 
 # Beyond so many rows it is solved roughly, in float32. That saves most of the time, and leaves the
-# predictions within about 1% of their spread from the exact ones.
-MANY_ROWS = 6000
-TOLERANCE, ROUGH_TOLERANCE = 1e-4, 3e-3
+# predictions within a few percent of their spread from the exact ones.
+MANY_ROWS = 2000
+TOLERANCE, ROUGH_TOLERANCE = 1e-4, 1e-2
 
 
 def sparse_ridge(
-    design: csr_array, targets: Vector, penalty: float, has_intercept: bool | NDArray[np.bool_]
+    design: csr_array,
+    targets: Vector,
+    penalty: float,
+    has_intercept: bool | NDArray[np.bool_],
+    start: Vector | None = None,
 ) -> tuple[Vector, float]:
     """Return the weights [D] and the intercept for a design [B, D], by conjugate gradients.
 
-    `has_intercept` [B] may say which rows share the intercept. Most columns may be empty.
+    `has_intercept` [B] may say which rows share the intercept. A `start` [D] near the solution
+    saves steps. Each takes time by D too, so a hashed design should go `without_empty_columns`.
     """
     is_rough = len(targets) > MANY_ROWS
     dtype: Any = np.float32 if is_rough else np.float64
-    matrix, columns = _without_empty_columns(design, dtype)
+    matrix, width = design.astype(dtype, copy=False), design.shape[1]
     transposed = matrix.T
     constant = np.full(len(targets), has_intercept, dtype)
     count = max(float(constant.sum()), 1)
@@ -38,16 +43,17 @@ def sparse_ridge(
         return transposed @ centred - means * (constant @ centred) + penalty * weights
 
     # Without this preconditioner, common words would take most of the steps.
-    squares = np.bincount(matrix.indices, matrix.data**2, len(columns)) - count * means**2
+    squared = csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
+    squares = squared.T @ np.ones(len(targets), dtype) - count * means**2
+    scales = (squares.clip(min=0) + penalty) ** -0.5
     weights, _ = cg(
-        LinearOperator((len(columns), len(columns)), normal_equations, dtype=dtype),
+        LinearOperator((width, width), normal_equations, dtype=dtype),
         transposed @ (targets - constant * mean_target).astype(dtype),
+        x0=None if start is None else start.astype(dtype),
         rtol=ROUGH_TOLERANCE if is_rough else TOLERANCE,
-        M=diags_array((squares.clip(min=0) + penalty) ** -0.5, dtype=dtype),
+        M=LinearOperator((width, width), scales.__mul__, dtype=dtype),
     )
-    all_weights = np.zeros(design.shape[1])
-    all_weights[columns] = weights
-    return all_weights, mean_target - float(means @ weights)
+    return weights.astype(float), mean_target - float(means @ weights)
 
 
 def dense_ridge(
@@ -67,7 +73,7 @@ def dense_ridge(
     return axes @ weights[:, best], errors[:, best].astype(float)
 
 
-def _without_empty_columns(matrix: csr_array, dtype: Any) -> tuple[csr_array, NDArray[np.intp]]:
+def without_empty_columns(matrix: csr_array, dtype: Any) -> tuple[csr_array, NDArray[np.intp]]:
     """Also return the numbers that the remaining columns had."""
     numbers = np.zeros(matrix.shape[1], dtype=np.int32)
     numbers[matrix.indices] = 1

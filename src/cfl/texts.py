@@ -25,7 +25,9 @@ _NFC = partial(unicodedata.normalize, "NFC")
 def canonical(text: str) -> str:
     """Without outer white space, in composed Unicode, and with one kind of space and line end."""
     if not text.isascii():
-        text = ODD_SPACE.sub(" ", text)
+        # A printable text has no space but the plain one.
+        if not text.isprintable():
+            text = ODD_SPACE.sub(" ", text)
         if len(text) > LONG_TEXT:
             text = "".join(map(_NFC, MANY_MARKS.split(text)))
         else:

@@ -28,7 +28,10 @@ RULES: dict[int, Any] = {
 
 def split_words(text: str, rule: int = CURRENT_RULE) -> list[str]:
     """Give a text's words and punctuation marks."""
-    return RULES[rule].findall(text)
+    if rule == FIRST_RULE:
+        return RULES[rule].findall(text)
+    # Or it would hand Python's lock to another thread for every word.
+    return RULES[rule].findall(text, concurrent=False)
 
 
 def word_places(text: str, rule: int = CURRENT_RULE) -> list[tuple[int, int]]:

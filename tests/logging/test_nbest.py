@@ -5,7 +5,7 @@ import pytest
 from support.toy import write_lines
 
 from cfl import Candidate, CflError
-from cfl.logging.nbest import parse_by_columns, parse_line, read_nbest
+from cfl.logging.nbest import lines_by_sentence, parse_by_columns, parse_line, parse_lists
 
 
 @pytest.mark.parametrize(
@@ -91,3 +91,7 @@ def test_gzip_with_byte_order_mark_and_crlf(tmp_path):
     path.write_bytes(data[:-12])
     with pytest.raises(CflError, match="cannot be read"):
         list(read_nbest(path))
+
+
+def read_nbest(path):
+    return [(id, *parse_lists(path, [lines])) for id, lines in lines_by_sentence(path)]

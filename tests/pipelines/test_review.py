@@ -92,7 +92,7 @@ def test_a_review_takes_no_further_target(run, files, logs):
     verdict(run, lambda text: 5 if "new" in text else 3)
     run("evaluate", "review", policy=logs["stochastic"], fails="knows its two systems")
     run("report", "review", policy=logs["stochastic"], out="r.html", fails="knows its two systems")
-    assert "No new model" in run("report", "review", out="r.html").stdout
+    assert "The mean rating is 4.00" in run("report", "review", out="r.html").stdout
 
 
 def test_a_learned_model_is_reviewed_against_its_log(run, toy, logs, reward_models):

@@ -151,7 +151,7 @@ def test_the_first_screen_says_what_to_ship_at_what_gain_and_cost(run):
     run("learn", "log", out="model")
     run("report", "log", policy="model", out="report.html")
     page = Page("report.html")
-    assert page.after("Ship", 1) == ["The model in model, in place of old alone."]
+    assert page.after("Ship", 1) == ["The new model (model), in place of old alone."]
     assert "over the best single engine, new" in page.after("Gain", 1)[0]
     assert re.search(r"about [23][.\d]* per 1,000 requests, against 1 ", page.after("Cost", 1)[0])
     assert "logging policy" not in page.source

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 import torch
 from support.toy import write_lines
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import cfl
 from cfl.feedback import simulated_log
+from cfl.learners.adam import Adam
 from cfl.storage.folder import Folder
 
 
@@ -149,18 +149,19 @@ def test_the_budget_holds_when_the_mended_run_asks_for_other_outputs(toy, tmp_pa
     assert max(Counter(users.rated).values()) == 1
 
 
-def test_a_checkpoint_outlives_a_users_mistake(run, logs, reward_models):
-    steps = []
+def test_a_checkpoint_outlives_a_users_mistake(run, logs, reward_models, monkeypatch):
+    steps, step = [], Adam.step
 
-    def fail_at_the_third(*_):
+    def fail_at_the_third(*arguments):
         steps.append(1)
         if len(steps) == 3:
             raise cfl.CflError("a fault that the user then mends")
+        step(*arguments)
 
     words = ["learn", logs["stochastic"], "--published"]
     options = {"dm": reward_models["stochastic"], "steps": 4, "checkpoint_seconds": 0}
-    with register_optimizer_step_pre_hook(fail_at_the_third):
-        run(*words, **options, out="model", fails="then mends")
-        run(*words, **options, out="model")
+    monkeypatch.setattr(Adam, "step", fail_at_the_third)
+    run(*words, **options, out="model", fails="then mends")
+    run(*words, **options, out="model")
     # Only the step that failed is taken twice.
     assert len(steps) == 5

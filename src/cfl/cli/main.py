@@ -1,7 +1,6 @@
 """Builds each command from its settings class."""
 
 import errno
-import gc
 import json
 import os
 import sys
@@ -16,6 +15,7 @@ import cfl
 from cfl.checks import alternatives
 from cfl.errors import CflError, CflWarning, without_secrets
 from cfl.reports.escaping import printable
+from cfl.runtime.tuning import tune_for_a_command
 from cfl.settings.fields import Heading, Settings, flag_of, option_of
 
 # Each command's function in `cfl`, which loads only when it runs, and its settings.
@@ -114,8 +114,7 @@ class _Command(click.Command):
 
     def _call(self, values: dict[str, Any]) -> Any:
         """Call the command's function, and tell its warnings and errors without a traceback."""
-        # Logs become millions of small objects, which the collector would scan again and again.
-        gc.set_threshold(100_000)
+        tune_for_a_command()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.simplefilter("default", CflWarning)

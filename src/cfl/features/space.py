@@ -61,6 +61,11 @@ class Features(Lists):
         for item in self.inputs:
             inputs.append(replace(item, candidates=[c for c in item.candidates if next(is_wanted)]))
         fewer, entries = Features(inputs, self.word_rule), np.flatnonzero(wanted)
+        if "output_words" in vars(self):
+            fewer.source_texts, fewer.source_words = self.source_texts, self.source_words
+            fewer.output_words = self.output_words.of(wanted)
+        if "words" in vars(self):
+            fewer.words = self.words[entries]
         if "text_columns" in vars(self):
             fewer.text_columns = {name: cells[entries] for name, cells in self.text_columns.items()}
         if "similarities" in vars(self):

@@ -1,6 +1,7 @@
 """Hashed features of candidates: n-grams, word pieces, and source words tied to target words."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from cfl.texts import field_text
 
 SPARSE_SIZE = 1 << 20
 PIECE_LENGTH = 4
+KIND_BITS = 4
 # Source words this far from the diagonal are paired with a target word.
 PAIR_WINDOW = 2
 # A kind's value sets how freely its weights move under one shared penalty. With equal values the
@@ -31,8 +33,13 @@ Entries = tuple[Hashes, Indices, float | NDArray[np.float64]]
 
 def word_features(lists: Lists) -> sparse.csr_array:
     """Count each candidate's n-grams, word pairs, pieces and source words, as [N, SPARSE_SIZE]."""
-    entries = [*_ngrams(lists.outputs), *_word_pairs(lists), _word_pieces(lists)]
-    return _matrix(entries, len(lists)) + _source_words(lists, SOURCE_VALUE)[lists.row]
+    sources = lists.lowered_sources
+    counts = sources.lengths[lists.row]
+    places = joined_ranges(sources.starts[lists.row], counts)
+    owner = np.repeat(np.arange(len(lists)), counts)
+    source_words = combine_hashes(sources.hashes, SOURCE_SALT)[places], owner, SOURCE_VALUE
+    entries = [*_ngrams(lists.outputs), *_word_pairs(lists), _word_pieces(lists), source_words]
+    return _counts(entries, len(lists))
 
 
 def source_features(
@@ -46,8 +53,10 @@ def source_features(
         if item.context.get(name) is not None
     ]
     hashes, owner = np.array(named, dtype=np.uint64).reshape(-1, 2).T
-    words = _source_words(lists, SOURCE_ALONE_VALUE * scale[lists.lowered_sources.owner])
-    return words + _matrix([(hashes, owner.astype(np.int64), 1.0)], len(lists.inputs))
+    words = lists.lowered_sources
+    values = SOURCE_ALONE_VALUE * scale[words.owner]
+    of_words = combine_hashes(words.hashes, SOURCE_SALT), words.owner, values
+    return _matrix([of_words, (hashes, owner.astype(np.int64), 1.0)], len(lists.inputs))
 
 
 def engine_word_features(lists: Lists) -> sparse.csr_array:
@@ -59,12 +68,6 @@ def engine_word_features(lists: Lists) -> sparse.csr_array:
     source_hashes = words.hashes[joined_ranges(words.starts[lists.row], counts)]
     hashes = combine_hashes(source_hashes, engines[owner])
     return _matrix([(hashes, owner, 1 / np.sqrt(counts[owner], dtype=float))], len(lists))
-
-
-def _source_words(lists: Lists, value: float | NDArray[np.float64]) -> sparse.csr_array:
-    words = lists.lowered_sources
-    hashes = combine_hashes(words.hashes, SOURCE_SALT)
-    return _matrix([(hashes, words.owner, value)], len(lists.inputs))
 
 
 def named_features(
@@ -123,9 +126,32 @@ def _word_pieces(lists: Lists) -> Entries:
     return hashes, np.repeat(words.owner, counts), PIECE_VALUE
 
 
+@lru_cache(maxsize=1 << 16)
 def _pieces_of_word(word: str) -> list[str]:
     starts = range(max(1, len(word) - PIECE_LENGTH + 1))
     return [word[start : start + PIECE_LENGTH] for start in starts]
+
+
+def _counts(entries: Sequence[Entries], rows: int) -> sparse.csr_array:
+    """As `_matrix`, where each kind has one value. One sort of plain numbers then orders it all."""
+    keys, start = np.empty(sum(len(owner) for _, owner, _ in entries), np.int64), 0
+    for kind, (hashes, owner, _) in enumerate(entries):
+        part = keys[start : start + len(owner)]
+        np.bitwise_and(hashes.view(np.int64), SPARSE_SIZE - 1, out=part)
+        part += owner * SPARSE_SIZE
+        part <<= KIND_BITS
+        part += kind
+        start += len(owner)
+    keys.sort()
+    kinds = keys.astype(np.uint8) & (2**KIND_BITS - 1)
+    values = np.array([value for _, _, value in entries], np.float32)[kinds]
+    keys >>= KIND_BITS
+    row_starts = np.searchsorted(keys, np.arange(rows + 1) * SPARSE_SIZE).astype(np.int32)
+    columns = keys.astype(np.int32) & (SPARSE_SIZE - 1)
+    matrix = sparse.csr_array((values, columns, row_starts), shape=(rows, SPARSE_SIZE))
+    matrix.has_sorted_indices = True
+    matrix.sum_duplicates()
+    return matrix
 
 
 def _matrix(entries: Sequence[Entries], rows: int) -> sparse.csr_array:

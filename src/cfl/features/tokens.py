@@ -8,6 +8,8 @@ from itertools import chain, count
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from cfl.records import Span
@@ -16,12 +18,21 @@ from cfl.words import split_words
 Hashes = NDArray[np.uint64]
 Indices = NDArray[np.int64]
 
+# In a script without spaces, a chunk is a whole text, and seldom comes again.
+LONGEST_CACHED = 32
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @lru_cache(maxsize=1 << 18)
 def hash_token(token: str) -> int:
     return zlib.crc32(token.encode("utf-8", "replace"))
+
+
+_cached_words = lru_cache(maxsize=1 << 16)(split_words)
+
+
+def _words_of_chunk(chunk: str, rule: int) -> list[str]:
+    return (_cached_words if len(chunk) <= LONGEST_CACHED else split_words)(chunk, rule)
 
 
 def combine_hashes(left: NDArray[np.integer], right: NDArray[np.integer] | int) -> Hashes:
@@ -63,6 +74,12 @@ class Tokens:
     def positions(self) -> Indices:
         return np.arange(len(self.hashes)) - self.starts[self.owner]
 
+    def of(self, wanted: NDArray[np.bool_]) -> "Tokens":
+        """Return only the `wanted` texts."""
+        lengths = self.lengths[wanted]
+        owner = np.repeat(np.arange(len(lengths)), lengths)
+        return Tokens(self.hashes[wanted[self.owner]], owner, lengths)
+
     def ngrams(self, order: int) -> tuple[Hashes, Indices]:
         """Return the hash of every n-gram, and the number of the text that it is in."""
         total = max(len(self.hashes) - order + 1, 0)
@@ -95,21 +112,38 @@ class Words:
     @classmethod
     def from_texts(cls, texts: Sequence[str], rule: int) -> "Words":
         # No word contains a space, so the slow pattern need only see each spaced chunk once.
-        chunks, chunk_codes, chunks_per_text = _numbered(map(str.split, texts))
-        vocabulary, word_codes, words_per_chunk = _numbered(split_words(c, rule) for c in chunks)
+        spaced = pc.utf8_split_whitespace(_as_arrow(texts))
+        chunks = spaced.flatten().dictionary_encode()
+        chunk_codes, chunks_per_text = chunks.indices.to_numpy(), np.diff(spaced.offsets)
+        split = (_words_of_chunk(chunk, rule) for chunk in chunks.dictionary.to_pylist())
+        vocabulary, word_codes, words_per_chunk = _numbered(split)
         chunk_starts = np.cumsum(words_per_chunk) - words_per_chunk
         counts = words_per_chunk[chunk_codes]
         codes = word_codes[joined_ranges(chunk_starts[chunk_codes], counts)]
         owner = np.repeat(np.repeat(np.arange(len(texts)), chunks_per_text), counts)
         return cls(vocabulary, codes, owner, np.bincount(owner, minlength=len(texts)))
 
+    def of(self, wanted: NDArray[np.bool_]) -> "Words":
+        """Return only the `wanted` texts."""
+        lengths = self.lengths[wanted]
+        owner = np.repeat(np.arange(len(lengths)), lengths)
+        return Words(self.vocabulary, self.codes[wanted[self.owner]], owner, lengths)
+
     def apply(self, function: Callable[[str], Any], dtype: DTypeLike = bool) -> NDArray[Any]:
         """Return the function's value for every word of every text."""
         return np.fromiter(map(function, self.vocabulary), dtype)[self.codes]
 
     def hashed(self, spelling: Callable[[str], str] = str) -> Tokens:
-        hashes = self.apply(lambda word: hash_token(spelling(word)), np.uint64)
-        return Tokens(hashes, self.owner, self.lengths)
+        hashes = np.fromiter(map(hash_token, map(spelling, self.vocabulary)), np.uint64)
+        return Tokens(hashes[self.codes], self.owner, self.lengths)
+
+
+def _as_arrow(texts: Sequence[str]) -> pa.Array:
+    try:
+        return pa.array(texts, pa.large_string())
+    except UnicodeEncodeError:
+        # Python can hold half of a surrogate pair.
+        return pa.array([text.encode("utf-8", "replace") for text in texts], pa.large_string())
 
 
 def _numbered(groups: Iterable[list[str]]) -> tuple[list[str], Indices, Indices]:

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -27,11 +27,12 @@ from cfl.logging.feedback.kinds import kinds_in
 from cfl.logging.manifest import Shard
 from cfl.logging.scale import Scale, scales_differ
 from cfl.logging.schema import Rows
-from cfl.logging.store import Log, only_rated
+from cfl.logging.store import Log
 from cfl.logging.views import WithoutFeedback
 from cfl.logging.where import select_rows
 from cfl.records import RATER, Location
 from cfl.rewards.base import MIN_RATINGS, GradedLists
+from cfl.runtime.seeds import derive_seed
 from cfl.storage.formats import digest
 from cfl.texts import in_words
 
@@ -247,10 +248,16 @@ class RatedLogs:
 
     def sample(self, share: float, seed: int) -> Iterator[Rows]:
         """Yield a random share of the rated rows, in batches."""
-        random = np.random.default_rng(seed)
-        for log, shard, _ in self.shards():
-            table = only_rated(log.read_shard(shard))
-            yield from log.blocks_of(shard, table.filter(random.random(len(table)) < share))
+        return (rows for read in self.sample_readers(share, seed) for rows in read())
+
+    def sample_readers(self, share: float, seed: int) -> Iterator[Callable[[], Iterator[Rows]]]:
+        blocks = (block for log in self for block in log.rated_blocks())
+        for index, block in enumerate(blocks):
+            yield partial(block.read, share, derive_seed(seed, index))
+
+    @property
+    def block_count(self) -> int:
+        return sum(log.block_count for log in self)
 
 
 def read_numbered(log: Log, shard: Shard, first: int, columns: Sequence[str] | None) -> pa.Table:

@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from cfl.feedback.simulated_users import SimulatedUsers
+from cfl.logging.corpus import Corpus, CorpusBlock
 from cfl.logging.manifest import Shard
 from cfl.logging.schema import Rows
 from cfl.logging.shards import finished_shard, shard_name, write_shard
 from cfl.policies.policy import Decisions, Policy
-from cfl.records import Input, Reference
+from cfl.records import Input
 from cfl.rewards.asking import ask
 from cfl.rewards.protocol import Reward
 from cfl.rewards.simulated import Rater, SimulatedFeedback
 from cfl.runtime.progress import tracked
 from cfl.runtime.seeds import derive_seed
-from cfl.runtime.workers import Workers
 from cfl.storage.folder import Folder
 from cfl.storage.formats import digest
 
@@ -57,14 +57,17 @@ class ShardInput:
     """The lines that make one shard."""
 
     index: int
-    inputs: Sequence[Input]
-    references: Sequence[Reference]
+    block: CorpusBlock
+    decoded: Sequence[Input]
+    """Its first inputs again, with lists that were already decoded for them."""
     key: str
     """A hash of all that decides the shard's rows. Their ids start with it."""
+    finished: Shard | None = None
+    """What an earlier run has left of it."""
 
     @property
     def ids(self) -> list[str]:
-        return [f"{self.key}-{item.line}" for item in self.inputs]
+        return [f"{self.key}-{item.line}" for item in self.block.sources]
 
 
 @dataclass(frozen=True)
@@ -80,23 +83,25 @@ class Recorder:
     kept: Mapping[str, str] = field(default_factory=dict)
     """Columns that have one value in every row."""
 
-    def __call__(self, lines: ShardInput) -> tuple[int, pa.Table]:
+    def __call__(self, lines: ShardInput) -> pa.Table | Shard:
+        if lines.finished:
+            return lines.finished
         table = self._table(lines)
         for name, value in self.kept.items():
             table = table.append_column(name, pa.array([value] * len(table), pa.string()))
-        return lines.index, table
+        return table
 
     def _table(self, lines: ShardInput) -> pa.Table:
-        feedback = None
+        inputs = [*lines.decoded, *lines.block.inputs()[len(lines.decoded) :]]
+        feedback, references = None, lines.block.references
         if self.rater is not None:
-            first_line = lines.inputs[0].line or 0
-            feedback = SimulatedFeedback(self.rater, lines.references, first_line)
+            feedback = SimulatedFeedback(self.rater, references, first_line=inputs[0].line or 0)
         seed = derive_seed(self.seed, lines.index) if self.stochastic else None
-        rows = record(self.policy, lines.inputs, lines.ids, feedback, seed)
+        rows = record(self.policy, inputs, lines.ids, feedback, seed)
         if self.users is None or self.rater is None:
             return rows.to_table()
         alternatives = self._alternatives(rows, derive_seed(self.seed, lines.index, 1))
-        return self.users.respond(rows, alternatives, lines.references, self.rater)
+        return self.users.respond(rows, alternatives, references, self.rater)
 
     def _alternatives(self, rows: Rows, seed: int) -> list[list[str]]:
         """Return what each output can be compared with: its list, or else a second sample."""
@@ -106,9 +111,9 @@ class Recorder:
         return [[output.text] for output in drawn]
 
     def shard_inputs(
-        self, blocks: Iterable[Sequence[tuple[Input, Reference]]], head: Sequence[Input], size: int
+        self, folder: Folder, corpus: Corpus, head: Sequence[Input], size: int
     ) -> Iterator[ShardInput]:
-        """Yield the input of a shard for each block of `size` (input, reference) pairs.
+        """Yield the input of a shard for each `size` lines.
 
         `head` has the first inputs again, with any lists that were already decoded for them.
         """
@@ -117,37 +122,22 @@ class Recorder:
         if self.users:
             recipe.append(asdict(self.users))
         recipe += self.kept.items()
-        for index, pairs in enumerate(blocks):
-            lines = [
-                (item.text, reference, [(c.text, c.score, c.features) for c in item.candidates])
-                for item, reference in pairs
-            ]
+        for index, block in enumerate(corpus.blocks(size)):
             decoded = head[index * size : (index + 1) * size]
-            inputs = list(decoded) + [item for item, _ in pairs[len(decoded) :]]
-            references = [reference for _, reference in pairs]
-            yield ShardInput(index, inputs, references, digest([recipe, lines])[:12])
+            lines = ShardInput(index, block, decoded, digest([recipe, block.fingerprint()])[:12])
+            yield replace(lines, finished=finished_shard(folder, shard_name(index), lines.ids[0]))
 
-    def write_shards(
-        self,
-        folder: Folder,
-        shard_inputs: Iterable[ShardInput],
-        count: int | None,
-        workers: Workers,
-    ) -> list[Shard]:
-        """Write the shards that no earlier run has left, and delete any that no longer belong."""
-        done: dict[int, Shard] = {}
 
-        def missing() -> Iterator[ShardInput]:
-            for lines in tracked(shard_inputs, "logging", count, "shard"):
-                if shard := finished_shard(folder, shard_name(lines.index), lines.ids[0]):
-                    done[lines.index] = shard
-                else:
-                    yield lines
-
-        for index, table in workers.map(self, missing()):
-            done[index] = write_shard(folder, shard_name(index), table)
-        names = {shard.name for shard in done.values()}
-        for name in folder.names():
-            if name.startswith("part-") and name not in names:
-                folder.remove(name)
-        return [done[index] for index in sorted(done)]
+def write_shards(
+    folder: Folder, recorded: Iterable[pa.Table | Shard], count: int | None
+) -> list[Shard]:
+    """Write the shards that no earlier run has left, and delete any that no longer belong."""
+    shards = []
+    for index, rows in enumerate(tracked(recorded, "logging", count, "shard")):
+        is_finished = isinstance(rows, Shard)
+        shards.append(rows if is_finished else write_shard(folder, shard_name(index), rows))
+    names = {shard.name for shard in shards}
+    for name in folder.names():
+        if name.startswith("part-") and name not in names:
+            folder.remove(name)
+    return shards

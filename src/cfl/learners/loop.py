@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cfl.errors import CflError
+from cfl.learners.adam import Adam
 from cfl.learners.checkpoint import Checkpoints
 from cfl.learners.recipes import Schedule
 from cfl.runtime import ranks
-from cfl.runtime.devices import seeded
+from cfl.runtime.devices import seed_device, seeded
 from cfl.runtime.progress import progress_bar
 from cfl.runtime.seeds import derive_seed
 
@@ -44,23 +46,28 @@ class _Run:
         self.history = History()
         self.best: list[Tensor] = []
         self.start = snapshot(parameters) if self.recipe.pull_to_start else []
-        self.optimiser = torch.optim.Adam(
-            parameters,
-            self.recipe.learning_rate,
-            self.recipe.betas,
-            self.recipe.epsilon,
-            fused=True,
-        )
+        self.optimiser = Adam(parameters, self.recipe.betas, self.recipe.epsilon)
 
     @property
     def is_over(self) -> bool:
         stale = self.history.validations_since_best >= (self.recipe.patience or math.inf)
-        return stale or self.history.steps >= (self.schedule.stops_at or self.schedule.steps)
+        is_done = self.history.steps >= (self.schedule.stops_at or self.schedule.steps)
+        return stale or is_done or self._is_losing
+
+    @property
+    def _is_losing(self) -> bool:
+        history, score = self.history, self.history.metrics[-1].get("score")
+        if score is None or not history.steps:
+            return False
+        rival = self.schedule.rival.get(history.steps, -math.inf)
+        trails = rival > max(score, history.metrics[0]["score"])
+        has_declined = history.best_step > 0 and history.validations_since_best > 0
+        return trails or (has_declined and self.schedule.stops_at_decline)
 
     def advance(self, step: Step) -> None:
         index = self.history.steps
         # Dropout then depends on the step alone, and a resumed run repeats it.
-        torch.manual_seed(derive_seed(self.schedule.seed, index, ranks.rank()))
+        seed_device(derive_seed(self.schedule.seed, index, ranks.rank()), self.parameters[0].device)
         self.optimiser.zero_grad()
         metrics = step(index)
         if not all(map(math.isfinite, metrics.values())):
@@ -69,11 +76,10 @@ class _Run:
         if self.recipe.max_gradient_norm is not None:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.recipe.max_gradient_norm)
         rate = self.schedule.rate_at(index)
-        self.optimiser.param_groups[0]["lr"] = rate
         if self.recipe.pull_to_start:
             for parameter, start in zip(self.parameters, self.start, strict=True):
                 parameter.detach().lerp_(start, min(1.0, rate * self.recipe.pull_to_start))
-        self.optimiser.step()
+        self.optimiser.step(rate)
         self.history.steps += 1
         self.history.metrics.append({"step": self.history.steps, **metrics})
 
@@ -94,8 +100,7 @@ class _Run:
         tensors = {f"state.{key}": value for key, value in self.state.items()}
         tensors |= {f"best.{index}": value for index, value in enumerate(self.best)}
         tensors |= {f"now.{index}": value for index, value in enumerate(self.parameters)}
-        for index, moments in self.optimiser.state_dict()["state"].items():
-            tensors |= {f"adam.{index}.{key}": value for key, value in moments.items()}
+        tensors |= self.optimiser.state()
         checkpoints.save(name, tensors, asdict(self.history))
 
     def resume(self, tensors: dict[str, Tensor], history: History) -> None:
@@ -103,12 +108,8 @@ class _Run:
         restore(self.parameters, [tensors[f"now.{index}"] for index in indices])
         self.best = [tensors[f"best.{index}"] for index in indices if f"best.{index}" in tensors]
         restore(list(self.state.values()), [tensors[f"state.{key}"] for key in self.state])
-        adam = self.optimiser.state_dict()
-        for key, tensor in tensors.items():
-            if key.startswith("adam."):
-                _, index, moment = key.split(".")
-                adam["state"].setdefault(int(index), {})[moment] = tensor
-        self.optimiser.load_state_dict(adam)
+        adam = self.optimiser.state()
+        restore(list(adam.values()), [tensors[key] for key in adam])
 
 
 def optimise(
@@ -119,10 +120,12 @@ def optimise(
     checkpoints: Checkpoints | None = None,
     state: dict[str, Tensor] | None = None,
     is_exhausted: Callable[[], bool] = lambda: False,
+    at_start: Metrics | None = None,
 ) -> History:
     """Run Adam, and leave the best iterate in `parameters`: without a validator, the last.
 
     `state` holds tensors that `step` updates in place, to be checkpointed with the rest.
+    `at_start` is what the validator gives before the first step, if that is known.
     """
     run = _Run(parameters, schedule, state or {})
     name = checkpoints.next_name() if checkpoints else ""
@@ -133,7 +136,7 @@ def optimise(
     else:
         run.history.metrics.append({"step": 0})
         if validator:
-            run.validate(validator)
+            run.validate(partial(dict, at_start) if at_start else validator)
     bar = progress_bar("learning", schedule.steps, "step", run.history.steps)
     with seeded(schedule.seed, parameters[0].device), bar:
         while not (run.is_over or is_exhausted()):

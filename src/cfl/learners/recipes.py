@@ -1,7 +1,8 @@
 """Default settings for each way of learning and each kind of policy."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from cfl.errors import CflError
@@ -88,6 +89,10 @@ class Schedule:
     """Select the last iterate that beats the start, where scores are too noisy to rank them."""
     stops_at: int | None = None
     """Ends the run early, without changing the rate at any step."""
+    stops_at_decline: bool = False
+    """Ends a run that has gained, at the first validation that is no better."""
+    rival: Mapping[int, float] = field(default_factory=dict)
+    """An earlier run's scores, by step. The run ends when it trails a gain of those."""
 
     def rate_at(self, step: int) -> float:
         warmup = min(1.0, (step + 1) / (self.warmup_steps + 1))
@@ -100,7 +105,7 @@ _reranker = partial(Recipe, max_gradient_norm=None, max_warmup_steps=0, decays=F
 _long_training = partial(Recipe, dropout=True, sorts_by_length=True)
 # By the way of learning and by `Trainable.trains`: the rate, rows a batch, epochs and validations.
 RECIPES = {
-    ("offline", "gibbs"): _reranker(0.2, 65_536, 2, 5, min_steps=40, betas=(0.8, 0.99)),
+    ("offline", "gibbs"): _reranker(0.2, 16_384, 2, 5, min_steps=40, betas=(0.8, 0.99)),
     ("offline", "adapter"): Recipe(1e-3, 16, 1, 2, min_steps=20),
     ("offline", "network"): Recipe(1e-4, 16, 1, 2, min_steps=20),
     ("offline", "gru"): Recipe(3e-4, 32, 1, 5, min_steps=20),

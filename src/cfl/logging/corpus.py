@@ -8,11 +8,39 @@ from itertools import count
 from cfl.documents.registry import refuse_document
 from cfl.errors import CflError
 from cfl.logging.current import open_log
-from cfl.logging.nbest import read_nbest, without_marks
+from cfl.logging.nbest import NumberedLines, lines_by_sentence, parse_lists, without_marks
 from cfl.logging.store import Log
 from cfl.records import Candidate, Input, Location, Reference
+from cfl.runtime.progress import chunks
 from cfl.storage.formats import digest, is_log
 from cfl.storage.text_files import file_digest, iter_lines, line_key
+
+LINES_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class CorpusBlock:
+    """Consecutive lines. An n-best file's lists are parsed last, by whoever gets the block."""
+
+    sources: Sequence[Input]
+    references: Sequence[Reference]
+    nbest: Location | None
+    nbest_lines: Sequence[NumberedLines]
+
+    def inputs(self) -> list[Input]:
+        lists = parse_lists(self.nbest or "", self.nbest_lines)
+        return [
+            Input(item.text, candidates, item.line) if candidates else item
+            for item, candidates in zip(self.sources, lists, strict=True)
+        ]
+
+    def fingerprint(self) -> str:
+        lines = [
+            (item.text, reference, [(c.text, c.score, c.features) for c in item.candidates])
+            for item, reference in zip(self.sources, self.references, strict=True)
+        ]
+        listed = "\n".join([line for lines in self.nbest_lines for _, line in lines])
+        return digest([lines, digest(listed.encode("utf-8", "replace"))])
 
 
 @dataclass(frozen=True)
@@ -49,8 +77,17 @@ class Corpus:
 
     def __iter__(self) -> Iterator[tuple[Input, Reference]]:
         """Yield each input with its reference, which is empty where there is no such file."""
+        for block in self.blocks(LINES_AT_ONCE):
+            yield from zip(block.inputs(), block.references, strict=True)
+
+    def blocks(self, size: int) -> Iterator[CorpusBlock]:
+        for lines in chunks(self._aligned(), size):
+            sources, references, nbest_lines = zip(*lines, strict=True)
+            yield CorpusBlock(sources, references, self.nbest, nbest_lines)
+
+    def _aligned(self) -> Iterator[tuple[Input, Reference, NumberedLines]]:
         if self.nbest is not None and is_log(self.nbest):
-            yield from self._with_logged_lists(open_log(self.nbest))
+            yield from ((*pair, []) for pair in self._with_logged_lists(open_log(self.nbest)))
             return
         sources, lists = _Lines(self.source), _NbestLists(self.nbest)
         references = [_Lines(path) for path in self.references]
@@ -62,14 +99,16 @@ class Corpus:
             source = sources.next()
             texts = [clean(file.next() or "") for file in references]
             outputs = [Candidate(file.next() or "", system=name) for name, file in engines.items()]
-            candidates = lists.next(line, source) or outputs
+            listed = lists.next(line, source)
+            if self.nbest is not None and not listed:
+                outputs = [Candidate("")]
             ended = [reader.ended for reader in readers]
             if all(ended):
                 break
             if any(ended) or lists.has_gap:
                 raise CflError(_misalignment(readers, lists, line))
-            item = Input(f"segment {line}" if source is None else clean(source), candidates, line)
-            yield item, tuple(texts) if len(texts) > 1 else "".join(texts)
+            item = Input(f"segment {line}" if source is None else clean(source), outputs, line)
+            yield item, tuple(texts) if len(texts) > 1 else "".join(texts), listed
 
     def _with_logged_lists(self, log: Log) -> Iterator[tuple[Input, Reference]]:
         def logged() -> Iterator[Input]:
@@ -167,28 +206,28 @@ class _Lines:
 class _NbestLists:
     def __init__(self, path: Location | None) -> None:
         self.path, self.ended, self.has_gap = path, False, False
-        self._lists = iter(()) if path is None else read_nbest(path)
+        self._lists = iter(()) if path is None else lines_by_sentence(path)
         self._waiting = next(self._lists, None)
         self._count, self._last_id = 0, -1
 
-    def next(self, line: int, source: str | None) -> list[Candidate]:
+    def next(self, line: int, source: str | None) -> NumberedLines:
         if self.path is None:
             return []
         if self._waiting is not None and self._waiting[0] == line:
             return self._take()
         if source is not None and not source.strip():
             # Decoders write nothing for an empty line.
-            return [Candidate("")]
+            return []
         self.ended = self._waiting is None
         self.has_gap = not self.ended
         return []
 
-    def _take(self) -> list[Candidate]:
+    def _take(self) -> NumberedLines:
         assert self._waiting is not None
-        self._last_id, candidates = self._waiting
+        self._last_id, lines = self._waiting
         self._waiting = next(self._lists, None)
         self._count += 1
-        return candidates
+        return lines
 
     def size(self) -> str:
         while self._waiting is not None:

@@ -3,15 +3,18 @@
 import html
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import chain, islice, repeat
+from operator import itemgetter
+from typing import TypeVar
 
 from cfl.errors import CflError
 from cfl.records import Candidate, Location
 from cfl.runtime.progress import chunks
 from cfl.storage.text_files import iter_lines
 
+T = TypeVar("T")
 SEPARATOR = "|||"
 MAX_CANDIDATES = 10_000
 LINES_AT_ONCE = 256
@@ -24,47 +27,59 @@ ESCAPE = re.compile(r"&(apos|#124|#91|#93);|(?<!\S)&(quot|amp|lt|gt);(?!\S)")
 LINE_FORM = "ID ||| TEXT ||| FEATURES ||| SCORE"
 
 
-def read_nbest(path: Location) -> Iterator[tuple[int, list[Candidate]]]:
-    """Yield each sentence's id with its list of candidates, in the file's order."""
-    current = -1
-    candidates: list[Candidate] = []
-    for number, (sentence, candidate) in _entries(path):
-        if sentence < current:
+NumberedLines = list[tuple[int, str]]
+
+
+def lines_by_sentence(path: Location) -> Iterator[tuple[int, NumberedLines]]:
+    """Yield each sentence's id with its lines, in the file's order. `parse_lists` does the rest."""
+    current, start, lines = -1, "\n", NumberedLines()
+    for number, line in enumerate(iter_lines(path), 1):
+        if not line.startswith(start):
+            if not line.strip():
+                continue
+            sentence = _parsed(path, number, line, _sentence_id)
+            if sentence < current:
+                raise CflError(
+                    f"{path}, line {number}: id {sentence} comes after id {current}. "
+                    "Sort the file by id, keeping each list's order: sort -s -n -k1,1"
+                )
+            if sentence > current and lines:
+                yield current, lines
+                lines = []
+            current, start = sentence, line[: line.index(SEPARATOR) + 1]
+        lines.append((number, line))
+        if len(lines) > MAX_CANDIDATES:
             raise CflError(
-                f"{path}, line {number}: id {sentence} comes after id {current}. "
-                "Sort the file by id, keeping each list's order: sort -s -n -k1,1"
-            )
-        if sentence > current and candidates:
-            yield current, candidates
-            candidates = []
-        current = sentence
-        candidates.append(candidate)
-        if len(candidates) > MAX_CANDIDATES:
-            raise CflError(
-                f"{path}, line {number}: id {sentence} has more than the limit of "
+                f"{path}, line {number}: id {current} has more than the limit of "
                 f"{MAX_CANDIDATES:,} candidates."
             )
-    if not candidates:
+    if not lines:
         raise CflError(f"{path} holds no candidates. Expected lines of {LINE_FORM}.")
-    yield current, candidates
+    yield current, lines
 
 
-def _entries(path: Location) -> Iterator[tuple[int, tuple[int, Candidate]]]:
-    """Each line's number, with its sentence's id and its candidate."""
-    for block in chunks(enumerate(iter_lines(path), 1), LINES_AT_ONCE):
+def parse_lists(path: Location, lists: Sequence[NumberedLines]) -> list[list[Candidate]]:
+    entries: list[tuple[int, Candidate]] = []
+    for block in chunks(chain.from_iterable(lists), LINES_AT_ONCE):
         try:
-            parsed = parse_by_columns([line for _, line in block])
+            entries += parse_by_columns([line for _, line in block])
         except ValueError:
-            pass
-        else:
-            yield from enumerate(parsed, block[0][0])
-            continue
-        for number, line in block:
-            try:
-                if line.strip():
-                    yield number, parse_line(line)
-            except ValueError as error:
-                raise CflError(f"{path}, line {number}: {error}. Expected {LINE_FORM}.") from None
+            entries += [_parsed(path, number, line, parse_line) for number, line in block]
+    candidates = map(itemgetter(1), entries)
+    return [list(islice(candidates, len(lines))) for lines in lists]
+
+
+def _sentence_id(line: str) -> int:
+    start, separator, _ = line.partition(SEPARATOR)
+    # Otherwise the whole line's parser says what is wrong.
+    return int(start) if separator and start.strip().isdecimal() else parse_line(line)[0]
+
+
+def _parsed(path: Location, number: int, line: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(line)
+    except ValueError as error:
+        raise CflError(f"{path}, line {number}: {error}. Expected {LINE_FORM}.") from None
 
 
 def parse_by_columns(lines: Sequence[str]) -> list[tuple[int, Candidate]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -201,7 +201,7 @@ class Rows:
             and candidate.token_ids is not None
         ):
             return list(candidate.token_ids) == list(output.token_ids)
-        return canonical(candidate.text) == canonical(output.text)
+        return candidate.text == output.text or canonical(candidate.text) == canonical(output.text)
 
     def take(self, rows: Sequence[int] | NDArray[np.int64]) -> "Rows":
         return Rows(
@@ -299,8 +299,16 @@ def _candidate_lists(column: pa.ChunkedArray) -> list[list[Candidate]]:
     lists = column.combine_chunks()
     texts, scores, features, *other_fields = lists.flatten().flatten()
     names, values = features.flatten().flatten()
-    pairs = zip(names.to_pylist(), values.to_pylist(), strict=True)
-    feature_maps = (dict(islice(pairs, size or 0)) for size in features.value_lengths().to_pylist())
-    others = [field.to_pylist() for field in other_fields]
-    candidates = map(Candidate, texts.to_pylist(), scores.to_pylist(), feature_maps, *others)
+    # NumPy makes Python's numbers faster than Arrow, and each name is made only once.
+    coded = names.dictionary_encode()
+    all_names = np.array(coded.dictionary.to_pylist(), object)[coded.indices.to_numpy()]
+    pairs = zip(all_names.tolist(), _as_list(values), strict=True)
+    sizes = _as_list(features.value_lengths().fill_null(0))
+    feature_maps = map(dict, map(islice, repeat(pairs), sizes))
+    others = [repeat(None) if f.null_count == len(f) else f.to_pylist() for f in other_fields]
+    candidates = map(Candidate, _as_list(texts), _as_list(scores), feature_maps, *others)
     return [list(islice(candidates, size or 0)) for size in lists.value_lengths().to_pylist()]
+
+
+def _as_list(array: pa.Array) -> list[Any]:
+    return array.to_pylist() if array.null_count else array.to_numpy(zero_copy_only=False).tolist()

@@ -1,13 +1,15 @@
 """A log on disk, and reading its rows."""
 
 import copy
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from cfl.errors import CflError, first_line
@@ -175,7 +177,7 @@ class Log:
 
     def blocks_of(self, shard: Shard, table: pa.Table) -> Iterator[Rows]:
         """Yield a table that was read from this shard as `Rows`, in blocks of bounded size."""
-        size = max(1, min(BLOCK_ROWS, BLOCK_CANDIDATES * shard.rows // max(shard.candidates, 1)))
+        size = _block_size(shard)
         for start in range(0, len(table), size):
             yield Rows.from_table(table.slice(start, size), self.is_sampled_from_network)
 
@@ -184,8 +186,44 @@ class Log:
             yield from self.blocks_of(shard, self.read_shard(shard))
 
     def rated_rows(self) -> Iterator[Rows]:
+        return (rows for block in self.rated_blocks() for rows in block.read())
+
+    def rated_blocks(self) -> Iterator["RatedBlock"]:
+        """As `rated_rows`, but the slow part of reading is left to whoever gets the block."""
         for shard in self.manifest.shards:
-            yield from self.blocks_of(shard, only_rated(self.read_shard(shard)))
+            size, view = _block_size(shard), self.only(shard)
+            if shard.rows <= size:
+                yield RatedBlock(view, shard)
+                continue
+            table = only_rated(self.read_shard(shard))
+            for start in range(0, len(table), size):
+                # A slice would take its whole shard along to a worker.
+                rows = np.arange(start, min(start + size, len(table)))
+                yield RatedBlock(view, shard, table.take(rows))
+
+    @property
+    def block_count(self) -> int:
+        """At most so many come from `rated_blocks`."""
+        return sum(math.ceil(shard.rows / _block_size(shard)) for shard in self.manifest.shards)
+
+
+@dataclass(frozen=True)
+class RatedBlock:
+    log: Log
+    shard: Shard
+    table: pa.Table | None = None
+    """None for all the shard's rated rows."""
+
+    def read(self, share: float = 1.0, seed: int = 0) -> Iterator[Rows]:
+        """Yield a random share of its rows, once, unless there are none."""
+        table = only_rated(self.log.read_shard(self.shard)) if self.table is None else self.table
+        if share < 1:
+            table = table.filter(np.random.default_rng(seed).random(len(table)) < share)
+        return self.log.blocks_of(self.shard, table)
+
+
+def _block_size(shard: Shard) -> int:
+    return max(1, min(BLOCK_ROWS, BLOCK_CANDIDATES * shard.rows // max(shard.candidates, 1)))
 
 
 def only_rated(table: pa.Table) -> pa.Table:

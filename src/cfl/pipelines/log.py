@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -9,7 +10,7 @@ from cfl.checks import checks_arguments
 from cfl.errors import CflError, warn
 from cfl.feedback.base import UserErrors
 from cfl.feedback.registry import KINDS
-from cfl.feedback.simulated_log import Recorder
+from cfl.feedback.simulated_log import Recorder, write_shards
 from cfl.feedback.simulated_users import SimulatedUsers
 from cfl.logging.appending import append_run, check_can_add, has_done
 from cfl.logging.authors import version_of
@@ -33,8 +34,9 @@ from cfl.reports.advice import command_after_logging
 from cfl.reports.commands.log import LogResult
 from cfl.rewards.simulated import Simulation
 from cfl.runtime.devices import mixed_precision
+from cfl.runtime.forks import in_forks
 from cfl.runtime.progress import chunks
-from cfl.runtime.workers import Workers
+from cfl.runtime.workers import Mapper, Workers
 from cfl.settings.logs import LogSettings, SimulatedUserFields
 from cfl.storage.folder import Folder
 from cfl.storage.formats import POLICY_FOLDER, ROUTED, digest, is_log
@@ -113,8 +115,12 @@ def _write_log(
             check_can_add(earlier, manifest)
             check_names_mean_the_same(earlier.manifest, policy)
         recorder = Recorder(policy, stochastic, rater, settings.seed, users, field_values)
-        portions = recorder.shard_inputs(chunks(corpus, size), head, size)
-        shards = recorder.write_shards(folder, portions, count, settings.fill(Workers))
+        portions = recorder.shard_inputs(folder, corpus, head, size)
+        only_ranks = policy.needs_lists and not is_log(corpus.nbest)
+        locally: Mapper = partial(in_forks, expected=count) if only_ranks else map
+        shards = write_shards(
+            folder, settings.fill(Workers).map(recorder, portions, locally), count
+        )
         policy.save(folder / POLICY_FOLDER)
         filled += _filled_call_columns(policy)
         replace(manifest, shards=shards, filled=sorted(filled)).write(folder)

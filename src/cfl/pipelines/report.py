@@ -61,6 +61,8 @@ def report(settings: ReportSettings) -> ReportResult:
     logs = study.logs
     if settings.policy is None and settings.baseline is not None:
         raise CflError("--baseline is what --policy is compared with. Give both.")
+    if settings.policy is not None and is_review(logs.newest):
+        raise CflError(f"{logs.newest} is a review, which knows its two systems. Use cfl evaluate.")
     ranking, changes = _ranking(study, settings.margin), None
     model = judging_reward_model(settings.dm, logs, settings.device, settings.seed)
     if settings.policy is None:
@@ -163,8 +165,6 @@ def _answer_on_policy(
         evidence = LearnResult(**vars(replace(learned, out=name, next_command=""))).sections()
         advice = advice_on_model(learned, name, cost)
         return Answer(learned.verdict, advice, [origin, *evidence], learned.next_command)
-    if is_review(logs.newest):
-        raise CflError(f"{logs.newest} is a review, which knows its two systems. Use cfl evaluate.")
     check_logs_are_alike(logs)
     evaluation = evaluate_target(study, target, incumbent, model, JudgeOptions())
     next_command = after_verdict(

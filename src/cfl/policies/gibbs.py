@@ -20,7 +20,7 @@ from cfl.policies.sparse_rows import as_tensors, product
 from cfl.policies.stages import Ranker, Router
 from cfl.policies.trainable import Drawn, Encoded, ListScores, Trainable
 from cfl.records import Input
-from cfl.runtime.devices import CPU, summing_device
+from cfl.runtime.devices import CPU, send, summing_device
 from cfl.storage.folder import Folder
 from cfl.storage.formats import WEIGHTS, digest, read_arrays, write_arrays
 
@@ -122,7 +122,7 @@ class GibbsRanker(Ranker, Trainable):
 
     def encoded_logits(self, encoded: Encoded) -> tuple[Tensor, Ragged]:
         """Give α·score + θ·φ as [N] in float64, and the lists that those entries form."""
-        tensors = {name: tensor.to(self.device) for name, tensor in encoded.items()}
+        tensors = {name: send(tensor, self.device) for name, tensor in encoded.items()}
         logits = self.alpha * tensors["scores"]
         if "dense" in tensors:
             learned = tensors["dense"] @ self.dense_weights + product(tensors, self.sparse_weights)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cfl.policies.prompts import Decoding
 from cfl.records import Prompt
+from cfl.runtime.devices import send
 from cfl.storage.folder import Folder
 
 Ids = Sequence[int]
@@ -137,14 +138,14 @@ def pad(rows: Sequence[Ids], device: torch.device, left: bool = False) -> tuple[
     mask = mask.flip(1) if left else mask
     ids = torch.zeros(mask.shape, dtype=torch.long)
     ids[mask] = torch.tensor([token for row in rows for token in row], dtype=torch.long)
-    return ids.to(device, non_blocking=True), mask.to(device, non_blocking=True)
+    return send(ids, device), send(mask, device)
 
 
 def real_positions(starts: Ids, lengths: Ids, width: int, device: torch.device) -> Tensor:
     """The flat indices [T] of one span a row. A mask would do, but would make a GPU wait."""
     spans = enumerate(zip(starts, lengths, strict=True))
     flat = [row * width + start + i for row, (start, length) in spans for i in range(length)]
-    return torch.tensor(flat, dtype=torch.long).to(device, non_blocking=True)
+    return send(torch.tensor(flat, dtype=torch.long), device)
 
 
 def length_batches(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:

@@ -21,7 +21,7 @@ from cfl.policies.ragged import Ragged
 from cfl.policies.search import beam_search, generate
 from cfl.policies.trainable import Drawn, Encoded, ListScores, Trainable
 from cfl.records import SYSTEM, Candidate, Input, Output, Prompt, Turn
-from cfl.runtime.devices import summing_device
+from cfl.runtime.devices import send, summing_device
 from cfl.runtime.progress import progress_bar
 from cfl.storage.caches import Cache
 from cfl.storage.folder import Folder
@@ -255,8 +255,18 @@ class NeuralDecoder(BaseDecoder, Trainable):
         model = NextToken(self.network, replace(self.decoding, top_k=None, top_p=None))
         targets = iter(_unpacked(encoded, "target"))
         groups = [list(islice(targets, size)) for size in encoded["sizes"].tolist()]
-        totals = model.of_sequences(_unpacked(encoded, "source"), groups).clamp(min=-1e4)
-        ranking = self.sharpness * totals / encoded["target_lengths"].to(self.device)
+        return self._ranked(model.of_sequences(_unpacked(encoded, "source"), groups), encoded)
+
+    def noted_scores(self, features: Features, encoded: Encoded) -> ListScores | None:
+        listed = features.candidates
+        if not all(entry.token_ids and "log_prob" in entry.features for entry in listed):
+            return None
+        totals = torch.tensor([entry.features["log_prob"] for entry in listed], dtype=torch.float64)
+        return self._ranked(send(totals, self.device), encoded)
+
+    def _ranked(self, totals: Tensor, encoded: Encoded) -> ListScores:
+        totals = totals.clamp(min=-1e4)
+        ranking = self.sharpness * totals / send(encoded["target_lengths"], self.device)
         lists = Ragged.of(encoded["sizes"], self.device)
         return ListScores(totals, lists.log_softmax(ranking), ranking)
 

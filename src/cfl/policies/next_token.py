@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from cfl.policies.network import Ids, Network
 from cfl.policies.prefix_trees import distinct_steps
 from cfl.policies.prompts import Decoding
-from cfl.runtime.devices import autocast, summing_device
+from cfl.runtime.devices import autocast, send, summing_device
 
 # Logits exist for only this many (token, vocabulary entry) pairs at a time.
 LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27, "mps": 1 << 25}
@@ -19,8 +19,8 @@ class NextToken:
     def __init__(self, network: Network, decoding: Decoding) -> None:
         self.network, self.decoding = network, decoding
         self.max_length = min(decoding.max_length, network.max_target_length)
-        self._banned = torch.tensor(network.banned_ids, dtype=torch.long, device=network.device)
-        self._ends = torch.tensor(network.end_ids, dtype=torch.long, device=network.device)
+        self._banned = send(torch.tensor(network.banned_ids, dtype=torch.long), network.device)
+        self._ends = send(torch.tensor(network.end_ids, dtype=torch.long), network.device)
 
     def is_end(self, tokens: Tensor) -> Tensor:
         return (tokens[..., None] == self._ends).any(-1)
@@ -85,7 +85,7 @@ class NextToken:
         """log p of all N targets of all the sources, in order, as [N] in float64."""
         values = self.of_steps(sources, targets)
         lengths = torch.tensor([len(target) for group in targets for target in group])
-        owner = torch.repeat_interleave(lengths).to(values.device)
+        owner = send(torch.repeat_interleave(lengths), values.device)
         return values.new_zeros(len(lengths)).index_add(0, owner, values)
 
     def of_steps(self, sources: Sequence[Ids], targets: Sequence[Sequence[Ids]]) -> Tensor:
@@ -97,6 +97,9 @@ class NextToken:
         tokens = torch.tensor([token for target in flat for token in target])
         places, numbers = (torch.tensor(part) for part in distinct_steps(targets))
         forced = torch.tensor([i == self.max_length - 1 for t in flat for i in range(len(t))])
-        values = self.of_tokens(hidden[places.to(device)], tokens[places].to(device))
+        values = self.of_tokens(
+            hidden.index_select(0, send(places, device)), send(tokens[places], device)
+        )
         exact = summing_device(device)
-        return values.to(exact).double()[numbers.to(exact)].masked_fill(forced.to(exact), 0.0)
+        values = values.to(exact).double().index_select(0, send(numbers, exact))
+        return values.masked_fill(send(forced, exact), 0.0)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cfl.policies.network import Ids, pad
+from cfl.runtime.devices import send
 
 # Wider rows waste less on padding, and more on attention between unrelated nodes.
 ROW_NODES = 192
@@ -51,7 +52,7 @@ class PrefixTrees:
                 start += len(tokens[source])
         flat = [starts[source] + node for source, nodes in enumerate(predictors) for node in nodes]
         arrays = (visible.sum(2) - 1, visible, flat)
-        return cls(members, ids, sources, *(torch.tensor(a, device=device) for a in arrays))
+        return cls(members, ids, sources, *(send(torch.tensor(a), device) for a in arrays))
 
     def attention_bias(self) -> Tensor:
         """[R, 1, L, L]."""

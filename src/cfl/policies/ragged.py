@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cfl.runtime.devices import send
+
 # Stands in for the maximum of a list of -inf, where -inf - -inf would give NaN.
 FLOOR = -1e30
 
@@ -20,7 +22,7 @@ class Ragged:
     @classmethod
     def of(cls, sizes: Tensor, device: torch.device) -> "Ragged":
         """From the lists' lengths, [B]."""
-        return cls(torch.repeat_interleave(sizes).to(device), len(sizes))
+        return cls(send(torch.repeat_interleave(sizes), device), len(sizes))
 
     def sum(self, values: Tensor) -> Tensor:
         """[N] to [B]."""

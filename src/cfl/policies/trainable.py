@@ -58,6 +58,10 @@ class Trainable(ABC):
     def list_scores(self, encoded: Encoded) -> ListScores:
         """Score the encoded candidates under the present parameters."""
 
+    def noted_scores(self, features: Features, encoded: Encoded) -> ListScores | None:
+        """Give the scores that the candidates bring from their search, if they may be its own."""
+        return None
+
     @abstractmethod
     def draw(
         self, inputs: Sequence[Input], encoded: Encoded, generator: Generator, pairs: bool

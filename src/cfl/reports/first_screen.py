@@ -34,7 +34,7 @@ class Advice:
 def advice_on_model(judged: Evaluation | LearnOutcome, model: str, cost: str) -> Advice:
     ship = f"Nothing new. Stay with {judged.baseline}"
     if judged.verdict == BETTER:
-        ship = f"The model in {model}, in place of {judged.baseline}."
+        ship = f"The new model ({model}), in place of {judged.baseline}."
     else:
         ship += "." if judged.verdict == WORSE else " for now."
     gain = "The log gives no estimate."

@@ -1,7 +1,7 @@
 """What a reward model provides, and what it is fitted on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -102,6 +102,9 @@ class GradedLists:
     """Whether these are the lists of the log, and not bare texts."""
 
 
+Reader = Callable[[], Iterator[RatedRows]]
+
+
 class Ratings(Protocol):
     """The rated rows of some logs."""
 
@@ -113,7 +116,13 @@ class Ratings(Protocol):
 
     def is_numeric(self, column: str) -> bool: ...
 
+    @property
+    def block_count(self) -> int: ...
+
     def sample(self, share: float, seed: int) -> Iterator[RatedRows]: ...
+
+    def sample_readers(self, share: float, seed: int) -> Iterator[Reader]:
+        """Yield what reads each of the sample's blocks, so that several processes can."""
 
     def comparisons(self, limit: int, seed: int) -> Iterator[GradedLists]:
         """Yield the lists that are graded by at most about `limit` rows of each other feedback."""
@@ -123,7 +132,7 @@ class Ratings(Protocol):
 class FitOptions:
     features: Sequence[str] = ()
     """The kept columns that the model may use."""
-    trees: int = 50
+    trees: int = 20
     max_rows: int = 50_000
     seed: int = 0
     encoder: Location | None = None

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cfl.errors import CflError
 
 CPU = torch.device("cpu")
+WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _IS_MIXED = ContextVar("is_mixed", default=False)
 
 
@@ -36,12 +38,26 @@ def summing_device(device: torch.device) -> torch.device:
     return CPU if device.type == "mps" else device
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Move a tensor. Unlike a plain copy to a GPU, this does not wait for that to be idle."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed PyTorch's global generator for a while, and give the caller's state back after."""
     with torch.random.fork_rng([device.index] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
+        seed_device(seed, device)
         yield
+
+
+def seed_device(seed: int, device: torch.device) -> None:
+    """As `torch.manual_seed`, which takes far longer since it seeds every kind of device."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+    if device.type == "mps":
+        torch.mps.manual_seed(seed)
 
 
 @contextmanager
@@ -49,7 +65,9 @@ def mixed_precision(wanted: bool) -> Iterator[None]:
     """Let networks use bfloat16 for a while. Long outputs' probabilities become inexact."""
     token = _IS_MIXED.set(wanted)
     try:
-        yield
+        # In bfloat16 PyTorch prefers cuDNN's attention, which plans anew for each shape of batch.
+        with sdpa_kernel(WITHOUT_CUDNN) if wanted else nullcontext():
+            yield
     finally:
         _IS_MIXED.reset(token)
 

@@ -109,13 +109,19 @@ def use_fast_linear(model: nn.Module) -> None:
             module.__class__ = FastLinear
 
 
-def merge_while_decoding(adapted: nn.Module) -> None:
-    """Let peft's LoRA layers decode with one packed weight, in place of three products."""
+def use_fast_adapters(adapted: nn.Module) -> None:
+    """Give peft's LoRA layers fewer operations, and one packed weight to decode with."""
     for layer in adapted.modules():
         if isinstance(getattr(layer, "base_layer", None), FastLinear):
-            layer.forward = partial(_merged, layer)
+            layer.forward = partial(_adapted, layer)
 
 
-def _merged(layer: Any, input: Tensor) -> Tensor:
+def _adapted(layer: Any, input: Tensor) -> Tensor:
     output = _while_decoding(layer, input, lambda: layer.weight + layer.get_delta_weight("default"))
-    return type(layer).forward(layer, input) if output is None else output
+    if output is not None:
+        return output
+    rows = input.reshape(-1, input.shape[-1])
+    down = nn.functional.linear(rows, layer.lora_A["default"].weight)
+    up, scale = layer.lora_B["default"].weight.T, layer.scaling["default"]
+    output = torch.addmm(layer.base_layer.forward(rows), down, up, alpha=scale)
+    return output.view(*input.shape[:-1], output.shape[1])

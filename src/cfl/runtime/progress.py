@@ -9,8 +9,13 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 
+class _Bar(tqdm):
+    # With a thread that watches the bars, the process could no longer fork.
+    monitor_interval = 0
+
+
 def progress_bar(label: str, total: int | None, unit: str, initial: int = 0) -> Any:
-    return tqdm(
+    return _Bar(
         desc=label, total=total, unit=unit, initial=initial, disable=None, delay=1, leave=False
     )
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cfl.errors import CflError, first_line
-from cfl.runtime.threads import in_threads, running_ahead
+from cfl.runtime.threads import running_ahead
 
 T = TypeVar("T")
 R = TypeVar("R")
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 CONNECT_SECONDS = 10
 # Tasks that wait for each worker: enough to keep it busy, and few enough to bound memory.
 QUEUED = 2
@@ -31,13 +32,13 @@ class Workers:
         if self.workers and self.scheduler:
             raise CflError("Give --workers for a local cluster, or --scheduler for a running one.")
 
-    def map(self, work: Callable[[T], R], tasks: Iterable[T], threads: bool = False) -> Iterator[R]:
+    def map(self, work: Callable[[T], R], tasks: Iterable[T], locally: Mapper = map) -> Iterator[R]:
         """Results in the tasks' order. `work`, with any model in it, reaches each worker once.
 
-        With `threads`, this process's own may share the work where there is no cluster.
+        Where there is no cluster, `locally` maps them.
         """
         if self.workers is None and self.scheduler is None:
-            yield from in_threads(work, tasks) if threads else map(work, tasks)
+            yield from locally(work, tasks)
             return
         with self._client() as client, _installed(client, work) as name:
             # In a wrapper, Dask does not search the task's lists and tuples for keys.

@@ -49,7 +49,7 @@ class FitDmSettings(EncoderFields, DeviceFields, SeedFields, OutputFields, LogIn
         "A kept column to use as a feature.", "COLUMN", flag="--feature"
     )
     test: Location | None = path(None, "Another log to measure the model on.", "LOG")
-    trees: Annotated[int, Ge(10)] = option(50, "Trees in each forest.")
+    trees: Annotated[int, Ge(10)] = option(20, "Trees in each forest.")
     max_rows: Annotated[int, Ge(10)] = option(
         50_000, "Fit on a random sample of about this many rows."
     )

@@ -292,8 +292,8 @@ def runs(monkeypatch):
     """The parameters that each run of the optimiser ended with."""
     seen = []
 
-    def optimise(parameters, *others):
-        history = loop.optimise(parameters, *others)
+    def optimise(parameters, *others, **named):
+        history = loop.optimise(parameters, *others, **named)
         seen.append(loop.snapshot(parameters))
         return history
 

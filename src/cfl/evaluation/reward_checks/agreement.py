@@ -45,12 +45,12 @@ def predicted_leads(
 
 
 def _input_for_both(item: Input, pair: Preference) -> Input:
-    """Both texts must be judged in one way: as entries of a list, or as bare texts."""
+    """Give a list that has both texts. As bare texts, their odd looks would outweigh the rest."""
     texts = sorted((pair.chosen, pair.rejected))
-    if not item.candidates:
-        return replace(item, candidates=list(map(Candidate, texts)))
     listed = {canonical(candidate.text) for candidate in item.candidates}
-    return item if listed.issuperset(texts) else replace(item, candidates=())
+    if listed.issuperset(texts):
+        return item
+    return replace(item, candidates=list(map(Candidate, texts)))
 
 
 def agreement(screened: ScreenedFeedback, model: RewardModel) -> Agreement | None:

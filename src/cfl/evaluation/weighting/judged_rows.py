@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from cfl.evaluation.study.adjustment import Adjustment
 from cfl.evaluation.study.filters import RowFilter
@@ -11,8 +12,10 @@ from cfl.feedback.rated_logs import RatedLogs
 from cfl.logging.schema import TIME, VERSION
 from cfl.rewards.base import RewardModel
 from cfl.runtime import ranks
+from cfl.runtime.forks import in_forks
 from cfl.runtime.progress import tracked
-from cfl.runtime.workers import Workers
+from cfl.runtime.threads import in_threads
+from cfl.runtime.workers import Mapper, Workers
 
 # A model weighs at most this many unrated rows, or as many as are rated if that is more.
 UNRATED_ROWS = 5000
@@ -52,8 +55,12 @@ class JudgedRows:
         if unrated_share is None:
             unrated_share = self.unrated_share(target)
         model = self.model if target.has_outputs else None
-        threads = target.shares_threads(self.logs) and (not model or model.shares_threads)
         sum_shard = SumShard(target, model, self.adjustment, self.choice, unrated_share)
-        parts = self.workers.map(sum_shard, target.tasks(self.logs), threads)
         shards = len(list(self.logs.shards()))
+        locally: Mapper = map
+        if target.shares_threads(self.logs) and (not model or model.shares_threads):
+            # A few columns are summed in arrays, and texts in Python.
+            reads_texts = model is not None or target.columns() is None
+            locally = partial(in_forks, expected=shards) if reads_texts else in_threads
+        parts = self.workers.map(sum_shard, target.tasks(self.logs), locally)
         return ranks.total(sum(tracked(parts, "evaluating", shards, "shard"), Sums()))

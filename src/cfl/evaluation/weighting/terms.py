@@ -18,6 +18,7 @@ from cfl.policies.policy import Distribution
 from cfl.policies.ragged import Ragged
 from cfl.records import Candidate
 from cfl.rewards.base import RewardModel
+from cfl.runtime.devices import send
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,10 @@ class RatedBatch:
     @classmethod
     def from_rows(cls, rows: Rows, lists: Lists) -> "RatedBatch":
         """Take some rows, and their lists laid end to end."""
-        shown = list(map(rows.showed, lists.row.tolist(), lists.candidates))
+        if rows.sampled_by_token:
+            shown = np.array(list(map(rows.showed, lists.row.tolist(), lists.candidates)))
+        else:
+            shown = lists.matches(rows.texts)
         arrays = (rows.rewards, rows.log_propensities, rows.buckets, lists.row, shown)
         return cls(*map(torch.tensor, arrays))
 
@@ -87,7 +91,7 @@ class RatedBatch:
 
     def to(self, device: torch.device) -> Self:
         moved: dict[str, Any] = {
-            name: value.to(device, non_blocking=True)
+            name: send(value, device)
             for name, value in vars(self).items()
             if isinstance(value, Tensor)
         }

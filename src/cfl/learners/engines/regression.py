@@ -13,7 +13,7 @@ from cfl.features.dense import DECODER_PREFIX, PLACES
 from cfl.features.engines import ENGINE_PREFIX
 from cfl.learners.engines.graded import GradeSums
 from cfl.learners.engines.ratings import RatingContrasts
-from cfl.ridge import Vector, sparse_ridge
+from cfl.ridge import Vector, sparse_ridge, without_empty_columns
 
 # As a multiple of a typical row's sum of squares.
 WORD_PENALTY = 3.0
@@ -132,4 +132,7 @@ def _word_effects(words: csr_array, targets: Vector) -> Vector | None:
         return None
     rows_with_words = np.count_nonzero(np.diff(words.indptr))
     penalty = WORD_PENALTY * float(np.square(words.data).sum()) / rows_with_words
-    return sparse_ridge(words, targets, penalty, has_intercept=False)[0]
+    used, columns = without_empty_columns(words, words.dtype)
+    weights = np.zeros(words.shape[1])
+    weights[columns] = sparse_ridge(used, targets, penalty, has_intercept=False)[0]
+    return weights

@@ -25,6 +25,8 @@ from cfl.texts import canonical
 Predictions = NDArray[np.float64]
 """[N, 2]: the FULL and the BLIND prediction of each candidate's reward."""
 CHARACTERS_PER_TOKEN = 3
+# In nats. Searches in float32 are within a tenth of this, and those in int8 far outside it.
+SAME_SCORE = 0.01
 
 
 @dataclass(frozen=True)
@@ -101,9 +103,9 @@ class Preparer:
 
     def _units(self, rows: Rows) -> Iterator[Unit]:
         batching, model, features = self.batching, self.policy.trainable, Features(rows.inputs)
-        predictions = self.predict(features)
+        predictions, start = self.predict(features), _StartScorer(model)
         if batching.unit_rows is None:
-            yield [_batch(model, rows, features, predictions)]
+            yield [_batch(start, rows, features, predictions)]
             return
         predictions_by_row = np.split(predictions, features.starts[1:])
         order = np.random.default_rng([batching.seed, *rows.buckets[:4]]).permutation(len(rows))
@@ -114,7 +116,7 @@ class Preparer:
             for positions in _token_batches(rows.take(members), batching.batch_tokens):
                 batch_rows = rows.take(members[positions])
                 predicted = np.concatenate([predictions_by_row[row] for row in members[positions]])
-                unit.append(_batch(model, batch_rows, Features(batch_rows.inputs), predicted))
+                unit.append(_batch(start, batch_rows, Features(batch_rows.inputs), predicted))
             yield unit
 
 
@@ -129,11 +131,28 @@ def _token_batches(rows: Rows, max_tokens: int | None) -> list[list[int]]:
     return length_batches(tokens, max_tokens)
 
 
+class _StartScorer:
+    """A network's search has scored its lists already. One batch shows if those scores are true."""
+
+    def __init__(self, model: Trainable) -> None:
+        self.model = model
+        self._trusts_notes: bool | None = None
+
+    def __call__(self, features: Features, encoded: Encoded) -> ListScores:
+        noted = self.model.noted_scores(features, encoded)
+        if noted and self._trusts_notes:
+            return noted
+        scores = self.model.list_scores(encoded)
+        if noted and self._trusts_notes is None:
+            self._trusts_notes = bool((noted.log_probs - scores.log_probs).abs().max() < SAME_SCORE)
+        return scores
+
+
 @torch.no_grad()
-def _batch(model: Trainable, rows: Rows, features: Features, predictions: Predictions) -> Batch:
+def _batch(start: _StartScorer, rows: Rows, features: Features, predictions: Predictions) -> Batch:
     """Encode the rows, and score them under the present parameters, which count as the start."""
-    encoded, rated = model.encode(features), RatedBatch.from_rows(rows, features)
-    scores = model.list_scores(encoded)
+    encoded, rated = start.model.encode(features), RatedBatch.from_rows(rows, features)
+    scores = start(features, encoded)
     log_probs = scores.log_probs if rows.sampled_by_token else scores.within_list
     return Batch(
         **vars(rated),

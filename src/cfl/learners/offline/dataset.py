@@ -11,18 +11,20 @@ import numpy as np
 from cfl.errors import CflError, warn
 from cfl.evaluation.output_dependence.p_values import contrasts, dependence_p_value
 from cfl.evaluation.splits.seen_rows import SeenRows
-from cfl.feedback.logged_lists import only_reranks, usable_rated_rows
+from cfl.feedback.logged_lists import only_reranks, usable_rows
 from cfl.feedback.rated_logs import RatedLogs
 from cfl.learners.loop import Epochs
 from cfl.learners.offline.batches import Batch, Batching, Prepared, Preparer
 from cfl.learners.offline.cache import cached
 from cfl.logging.schema import Rows
+from cfl.logging.store import RatedBlock
 from cfl.policies.policy import Policy
 from cfl.records import Location
 from cfl.rewards.base import FULL, RewardModel
 from cfl.runtime import ranks
+from cfl.runtime.forks import in_forks
 from cfl.runtime.progress import tracked
-from cfl.runtime.workers import Workers
+from cfl.runtime.workers import Mapper, Workers
 from cfl.storage.formats import UNKNOWN_CONTENT, digest
 from cfl.storage.spool import Spool
 
@@ -121,10 +123,15 @@ def prepare_logs(
     for log in logs:
         if log.manifest.support == "truncated":
             warn(f"{log} was sampled with truncation, so it says nothing of the outputs cut off.")
-    blocks = rank_rows(rows for log in logs for rows in usable_rated_rows(policy, log))
-    in_threads = reward_model.shares_threads and only_reranks(policy, logs)
+    locally: Mapper = map
+    if reward_model.shares_threads and only_reranks(policy, logs):
+        locally = partial(in_forks, expected=logs.block_count)
     preparer = Preparer(policy, reward_model.predict, batching, seen)
-    prepare = partial(workers.map, preparer, blocks, in_threads)
+
+    def prepare() -> Iterator[Prepared]:
+        blocks = (block for log in logs for block in log.rated_blocks())
+        return chain.from_iterable(workers.map(partial(_prepare_block, preparer), blocks, locally))
+
     if cache is None:
         return Dataset(policy, prepare())
     fingerprints = [logs.fingerprint, reward_model.fingerprint(), policy.fingerprint()]
@@ -136,6 +143,10 @@ def prepare_logs(
     seen_rows = digest(seen.trained.rows.tobytes())
     key = [fingerprints, asdict(batching), seen_rows, ranks.rank(), ranks.world()]
     return Dataset(policy, cached(cache, key, [log.folder for log in logs], prepare))
+
+
+def _prepare_block(preparer: Preparer, block: RatedBlock) -> list[Prepared]:
+    return list(map(preparer, rank_rows(usable_rows(preparer.policy, block.log, block.read()))))
 
 
 def rank_rows(blocks: Iterable[Rows]) -> Iterator[Rows]:

@@ -56,18 +56,24 @@ class Descent:
         self.parameters = data.policy.trainable.parameters()
         self.metrics: list[dict[str, float | str]] = []
         self._start = snapshot(self.parameters)
+        # Without references, a score is the gain over the start.
+        self._at_start = None if plan.has_references else {"score": 0.0, "held_out_gain": 0.0}
 
     @property
     def validations(self) -> int:
-        """How many iterates have been scored, other than the start."""
-        return sum("score" in row and row["step"] != 0 for row in self.metrics)
+        """Among how many iterates it could choose. Stopping early was such a choice too."""
+        schedule = self.plan.schedule
+        return len(self.plan.objectives) * math.ceil(schedule.steps / schedule.validate_every)
 
     def select(self, validator: Validator | None) -> Selection:
         """Run each objective, and leave the best iterate of the best run in the policy."""
-        plan = self.plan
+        plan, schedule = self.plan, self.plan.schedule
         best: History | None = None
         for objective in plan.objectives:
-            history = self._run(objective, not plan.holds_out, plan.schedule, validator)
+            history = self._run(objective, not plan.holds_out, schedule, validator)
+            if plan.stops_trailing_runs:
+                scored = (row for row in history.metrics if "score" in row)
+                schedule = replace(schedule, rival={int(r["step"]): r["score"] for r in scored})
             self._record("search", objective, history.metrics)
             if best is None or history.best_score > best.best_score:
                 best, best_objective, best_weights = history, objective, snapshot(self.parameters)
@@ -79,7 +85,9 @@ class Descent:
     @torch.no_grad()
     def stay(self, validator: Validator | None) -> Selection:
         """Choose the start without taking any step."""
-        objective, at_start = self.plan.objectives[0], validator() if validator else {}
+        objective, at_start = self.plan.objectives[0], Metrics()
+        if validator:
+            at_start = self._at_start or validator()
         self._record("search", objective, [{"step": 0, **at_start}])
         return Selection(objective, 0, at_start, at_start)
 
@@ -151,7 +159,14 @@ class Descent:
 
         anchored_step = self.anchor.with_pull(step) if self.anchor else step
         with one_thread() if batches_run_in_threads(trainable) else nullcontext():
-            return optimise(self.parameters, anchored_step, schedule, validator, self.checkpoints)
+            return optimise(
+                self.parameters,
+                anchored_step,
+                schedule,
+                validator,
+                self.checkpoints,
+                at_start=self._at_start,
+            )
 
     def _record(self, phase: str, objective: Objective, rows: list[Metrics]) -> None:
         self.metrics += [{"phase": phase, "kl_strength": objective.kl, **row} for row in rows]

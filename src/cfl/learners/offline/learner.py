@@ -204,7 +204,7 @@ class GradientLearner:
             kl=selection.objective.kl,
             held_out_gain=selection.at_step.get("held_out_gain"),
             valid_bleu=selection.at_step["score"] if self.validates_by_bleu else None,
-            degeneracy=descent.degeneracy(),
+            degeneracy=descent.degeneracy() if selection.step else None,
             drift=self.learning.drift,
             start=self.start_comparison,
             feedback=[

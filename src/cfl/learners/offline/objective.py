@@ -16,6 +16,7 @@ from cfl.policies.gibbs import GibbsRanker
 from cfl.policies.trainable import Trainable
 from cfl.rewards.base import FULL
 from cfl.runtime import ranks
+from cfl.runtime.devices import CPU
 from cfl.runtime.threads import in_threads
 
 DEFAULT_CLIP = 2.0
@@ -69,7 +70,8 @@ class Objective:
         for sums in backward(model, batches, rows):
             moments = moments + sums.moments.detach()
             divergence = divergence + sums.divergence.detach()
-        moments = moments.over_ranks()
+        # One wait for the device, and not one for each figure.
+        moments = moments.to(CPU).over_ranks()
         return {
             "objective": self.estimator.value(moments).item(),
             "kl": ranks.total(divergence.item()) / rows,

@@ -77,7 +77,9 @@ class Plan:
     objectives: Sequence[Objective]
     """One for each run. They differ only in their KL strength."""
     schedule: Schedule
+    stops_trailing_runs: bool
     holds_out: bool
+    has_references: bool
     refits: bool
     """Whether the best run is repeated with the held-out rows too."""
     feedback: FeedbackObjective | None
@@ -167,13 +169,20 @@ def make_plan(
     )
     # A falling rate averages the last iterates, which a noisy score would only undo.
     prefers_last = recipe.decays and not has_references
+    schedule = tuned.schedule(steps, options.seed, prefers_last)
+    sets_length = options.steps or options.epochs or options.published or has_references
+    stops_early = bool(data.policy.scorer) and not sets_length
+    # With propensities the score is noisier, and often peaks after a dip.
+    stops_at_decline = stops_early and not estimator.uses_propensity and estimator.uses_feedback
 
     most_rows = max(data.rows(), feedback.most_rows() if feedback else 0)
     refits = most_rows <= safeguards.max_rows_to_refit if options.refit is None else options.refit
     return Plan(
         objectives=objectives,
-        schedule=tuned.schedule(steps, options.seed, prefers_last),
+        schedule=replace(schedule, stops_at_decline=stops_at_decline),
+        stops_trailing_runs=stops_early,
         holds_out=holds_out,
+        has_references=has_references,
         refits=refits and holds_out,
         feedback=feedback,
         feedback_weight=feedback.scale / min(recipe.batch_rows, rows) if feedback else 0.0,

@@ -10,6 +10,7 @@ from torch import Tensor
 from cfl.learners.loop import gradient_of, snapshot
 from cfl.policies.trainable import Drawn
 from cfl.runtime import ranks
+from cfl.runtime.devices import send
 
 # A parameter with less evidence than this borrows the baseline as its coefficient.
 PRIOR_VARIANCE = 1e-12
@@ -48,7 +49,7 @@ class Control:
         earlier_rows = (seen + torch.arange(len(loss))).clamp(min=1)
         earlier_mean = (loss_sum + loss.cumsum(0) - loss) / earlier_rows
         weights = loss - self._baseline(loss, earlier_mean) if self.kind == "baseline" else loss
-        objective = (weights[part].to(log_prob.device) * log_prob).sum() / len(loss)
+        objective = (send(weights[part], log_prob.device) * log_prob).sum() / len(loss)
         if self.kind == "score":
             self._subtract_score(objective, log_prob.sum() / len(loss), earlier_mean[0].item())
         else:

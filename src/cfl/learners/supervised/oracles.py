@@ -96,8 +96,9 @@ def maximise_expected_reward(
         for block in chunks(inputs, BLOCK_ROWS)
     )
     data = Dataset(policy, map(prepare, rank_rows(blocks)))
-    plan = make_plan(ESTIMATORS["dm"], data, OfflineOptions(**vars(options)))
-    validator = training.bleu_validator(policy) or HeldOutValidator(data, ESTIMATORS["dm"])
+    by_bleu, offline = training.bleu_validator(policy), OfflineOptions(**vars(options))
+    plan = make_plan(ESTIMATORS["dm"], data, offline, has_references=by_bleu is not None)
+    validator = by_bleu or HeldOutValidator(data, ESTIMATORS["dm"])
     descent = Descent(data, plan, training.checkpoints)
     selection = descent.select(validator)
     if plan.refits and selection.step:

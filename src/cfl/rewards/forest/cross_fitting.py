@@ -1,16 +1,16 @@
 """Cross-fitting the reward model on rated rows."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain, islice
 
 import numpy as np
-from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from cfl.errors import warn
 from cfl.features.space import Features, FeatureSpace
 from cfl.records import Input
-from cfl.rewards.base import Accuracy, Fit, FitOptions, RatedRows, Ratings, TooFewSources
+from cfl.rewards.base import Accuracy, Fit, FitOptions, RatedRows, Ratings, Reader, TooFewSources
 from cfl.rewards.encoder import NAMES, Encoder
 from cfl.rewards.forest.examples import (
     Differences,
@@ -20,10 +20,11 @@ from cfl.rewards.forest.examples import (
     without_lists,
 )
 from cfl.rewards.forest.model import ForestModel
-from cfl.rewards.forest.plausibility_training import fit_plausibility
+from cfl.rewards.forest.plausibility_training import Pairs, PlausibilityOnDemand
 from cfl.rewards.forest.regressor import Regressor
-from cfl.rewards.forest.training import choose_penalty, fit_regressor, fitting
+from cfl.rewards.forest.training import FittedRegressor, TrainingData, fit_regressor
 from cfl.ridge import Vector
+from cfl.runtime.forks import in_forks
 from cfl.runtime.progress import tracked
 from cfl.runtime.threads import in_threads
 from cfl.storage.folds import FOLDS, HELD_OUT_FOLD, source_buckets
@@ -40,7 +41,8 @@ def fit_forest(ratings: Ratings, options: FitOptions) -> Fit:
     rated = ratings.rated
     if rated > options.max_rows:
         warn(f"The reward model fits on a sample: about {options.max_rows:,} of {rated:,} rows.")
-    inputs = chain.from_iterable(inputs for inputs, _ in _sampled_blocks(ratings, options))
+    blocks = ratings.sample(options.max_rows / rated, options.seed)
+    inputs = chain.from_iterable(_inputs_of(block, ratings) for block in blocks)
     head = Features(list(islice(inputs, SCALING_ROWS)))
     numeric = [name for name in options.features if ratings.is_numeric(name)]
     categories = [name for name in options.features if name not in numeric]
@@ -55,70 +57,80 @@ def fit_forest(ratings: Ratings, options: FitOptions) -> Fit:
             "cross-fit a reward model. Log more sources."
         )
     graded = ratings.comparisons(options.max_rows // ROWS_A_GRADED_LIST, options.seed)
-    blocks = [build_differences(space, block, encoder) for block in graded]
-    differences = Differences.concatenate(blocks) if blocks else None
+    parts = [build_differences(space, block, encoder) for block in graded]
+    differences = Differences.concatenate(parts) if parts else None
 
-    predictions = np.zeros(len(folds))
-    with fitting():
-        full, blind, importances = _cross_fit(examples, rewards, folds, differences, options)
-        plausibility = fit_plausibility(pairs, options.seed)
-        for fold, regressor in enumerate(full):
-            predictions[folds == fold] = regressor.predict(examples.take(folds == fold))
+    # BLAS's threads would add in an order that depends on their number, and the solver stops
+    # early enough for that to show. A learner then magnifies it into another model.
+    with threadpool_limits(1, "blas"):
+        data = TrainingData(examples, rewards, folds, differences)
+        full, blind, predictions, importances = _cross_fit(data, options)
+    plausibility = PlausibilityOnDemand(pairs, options.seed)
     names = [*space.names, *NAMES]
     ranked = {names[k]: float(importances[k]) for k in np.argsort(-importances, kind="stable")}
     model = ForestModel(space, full, blind, plausibility, encoder)
     return Fit(model, Accuracy.measure(predictions, rewards), ranked)
 
 
-def _sampled_blocks(
-    ratings: Ratings, options: FitOptions
-) -> Iterator[tuple[Sequence[Input], RatedRows]]:
-    """Yield each block after its inputs, whose lists are only what was shown if a log has none."""
-    for block in ratings.sample(options.max_rows / ratings.rated, options.seed):
-        inputs = block.inputs
-        yield inputs if ratings.has_candidates else without_lists(inputs, block.texts), block
+def _inputs_of(block: RatedRows, ratings: Ratings) -> Sequence[Input]:
+    """Their lists are only what was shown, if a log has none."""
+    return block.inputs if ratings.has_candidates else without_lists(block.inputs, block.texts)
 
 
 def _read_rated_rows(
     ratings: Ratings, options: FitOptions, space: FeatureSpace, encoder: Encoder | None
-) -> tuple[Examples, Vector, list[tuple[str, str]]]:
+) -> tuple[Examples, Vector, Pairs]:
     """Return the rows' features, their rewards, and each one's source and output."""
 
-    def featurise(task: tuple[Sequence[Input], RatedRows]) -> tuple[Examples, RatedRows]:
-        inputs, block = task
-        return shown_examples(space, inputs, block.texts, encoder), block
+    def featurise(read: Reader) -> list[tuple[Examples, Vector, Pairs]]:
+        return [
+            (
+                shown_examples(space, _inputs_of(block, ratings), block.texts, encoder),
+                block.rewards,
+                list(zip([item.text for item in block.inputs], block.texts, strict=True)),
+            )
+            for block in read()
+        ]
 
-    map_blocks = map if encoder else in_threads
-    examples, rewards, pairs = [], [], list[tuple[str, str]]()
-    for of_block, block in map_blocks(featurise, _sampled_blocks(ratings, options)):
-        examples.append(of_block)
-        rewards.append(block.rewards)
-        pairs += zip([item.text for item in block.inputs], block.texts, strict=True)
-    return Examples.concatenate(examples), np.concatenate(rewards), pairs
+    readers = ratings.sample_readers(options.max_rows / ratings.rated, options.seed)
+    blocks = (
+        map(featurise, readers) if encoder else in_forks(featurise, readers, ratings.block_count)
+    )
+    examples, rewards, pairs = zip(*chain.from_iterable(blocks), strict=True)
+    return Examples.concatenate(examples), np.concatenate(rewards), list(chain(*pairs))
 
 
 def _cross_fit(
-    examples: Examples,
-    rewards: Vector,
-    folds: NDArray[np.int64],
-    differences: Differences | None,
-    options: FitOptions,
-) -> tuple[list[Regressor], list[Regressor], Vector]:
-    """Return each fold's full and blind regressor, and the dense features' mean importances."""
+    data: TrainingData, options: FitOptions
+) -> tuple[list[Regressor], list[Regressor], Vector, Vector]:
+    """Return each fold's full and blind regressor, the full ones' predictions for the rated rows,
+    and the dense features' mean importances.
+    """
+    folds = data.folds[: data.rated]
     # The held-out fold has no say in the penalty either.
-    usable = folds != HELD_OUT_FOLD
-    penalty = choose_penalty(examples.take(usable), rewards[usable], folds[usable] == folds.max())
+    penalty = data.choose_penalty(folds != HELD_OUT_FOLD)
 
-    def fit_without(unseen: frozenset[int]) -> tuple[Regressor, Vector]:
-        is_seen, graded = ~np.isin(folds, list(unseen)), None
-        if differences:
-            graded = differences.take(~np.isin(differences.folds, list(unseen)))
-        return fit_regressor(examples.take(is_seen), rewards[is_seen], graded, penalty, options)
+    def fit_pair(pair: tuple[int, int]) -> tuple[FittedRegressor, dict[int, FittedRegressor]]:
+        blind = fit_regressor(data, list(pair), penalty, options)
+        wanted = [fold for fold in pair if pair_of[fold] == pair]
+        return blind, {f: fit_regressor(data, [f], penalty, options, blind) for f in wanted}
 
-    full = [frozenset({fold}) for fold in range(FOLDS)]
-    blind = full if options.only_judges else [unseen | {HELD_OUT_FOLD} for unseen in full]
-    tasks = list(dict.fromkeys(full + blind))
-    fits = list(tracked(in_threads(fit_without, tasks), "fitting forests", len(tasks), "forest"))
-    regressors = {unseen: regressor for unseen, (regressor, _) in zip(tasks, fits, strict=True)}
-    importances = np.mean([importance for _, importance in fits], axis=0)
-    return [regressors[key] for key in full], [regressors[key] for key in blind], importances
+    # Each fold's full regressor goes on from one that is blind to a second fold too.
+    pairs = [(fold, HELD_OUT_FOLD) for fold in range(FOLDS) if fold != HELD_OUT_FOLD]
+    if options.only_judges:
+        pairs = [(fold, (fold + 1) % FOLDS) for fold in range(0, FOLDS, 2)]
+    pair_of = {fold: pair for pair in pairs for fold in pair}
+    fits = list(tracked(in_threads(fit_pair, pairs), "fitting forests", len(pairs), "forest"))
+    full = {fold: fit for _, by_fold in fits for fold, fit in by_fold.items()}
+    blind = dict(full)
+    if not options.only_judges:
+        blind |= {fold: fit for (fold, _), (fit, _) in zip(pairs, fits, strict=True)}
+    predictions = np.zeros(data.rated)
+    for fold, fit in full.items():
+        predictions[folds == fold] = fit.predictions[folds == fold]
+    return (
+        [full[fold].regressor for fold in range(FOLDS)],
+        [blind[fold].regressor for fold in range(FOLDS)],
+        predictions,
+        np.mean([fit.forest.importances for fit, _ in fits], axis=0),
+    )

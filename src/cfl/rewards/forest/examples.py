@@ -66,9 +66,22 @@ def shown_examples(
     lists = Features(inputs)
     shown = lists.find_entries(range(len(inputs)), outputs)
     assert (shown >= 0).all()
-    pairs = zip(inputs, shown.tolist(), strict=True)
-    alone = Features([replace(item, candidates=[lists.candidates[k]]) for item, k in pairs])
-    return build_examples(space, alone, space.dense(lists)[shown], encoder)
+    return examples_of(space, lists, shown, encoder)
+
+
+def examples_of(
+    space: FeatureSpace,
+    lists: Features,
+    entries: NDArray[np.intp],
+    encoder: Encoder | None,
+    listed: bool = True,
+) -> Examples:
+    """Return the features of some entries, which must be in order, and skip the others' words."""
+    dense = space.dense(lists, listed)
+    if len(entries) == len(lists):
+        return build_examples(space, lists, dense, encoder)
+    wanted = np.bincount(entries, minlength=len(lists)) > 0
+    return build_examples(space, lists.only(wanted), dense[entries], encoder)
 
 
 def build_differences(

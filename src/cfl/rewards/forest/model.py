@@ -13,8 +13,8 @@ from cfl.features.word_alignments import WordAlignments
 from cfl.records import Input
 from cfl.rewards.base import BLIND, FULL, RatedRows, RewardModel
 from cfl.rewards.encoder import Encoder
-from cfl.rewards.forest.examples import build_examples, without_lists
-from cfl.rewards.forest.plausibility import Norms, Plausibility
+from cfl.rewards.forest.examples import examples_of, without_lists
+from cfl.rewards.forest.plausibility import Discount, Norms, Plausibility
 from cfl.rewards.forest.regressor import Blend, EncoderLinear, Forest, Linear, Regressor
 from cfl.storage.folder import Folder
 from cfl.storage.folds import FOLDS, HELD_OUT_FOLD, source_buckets
@@ -46,7 +46,7 @@ class ForestModel(RewardModel):
     space: FeatureSpace
     regressors: Sequence[Regressor]
     blind: Sequence[Regressor]
-    plausibility: Plausibility | None = None
+    plausibility: Discount | None = None
     encoder: Encoder | None = None
 
     @property
@@ -91,16 +91,19 @@ class ForestModel(RewardModel):
         """Return [N, 2], in which only the `wanted` candidates are filled in."""
         features = features.with_word_rule(self.space.word_rule)
         knows_lists = self.space.uses_lists and self.space.knows_decoder_of(features.inputs)
-        dense = self.space.dense(features, listed and knows_lists)
-        examples = build_examples(self.space, features, dense, self.encoder)
-        folds = source_buckets(item.text for item in features.inputs)[features.row] % FOLDS
+        entries = np.flatnonzero(wanted)
+        examples = examples_of(self.space, features, entries, self.encoder, listed and knows_lists)
+        folds = source_buckets(item.text for item in features.inputs)[features.row[entries]] % FOLDS
         predictions = np.zeros((len(features), 2))
-        for fold in np.unique(folds[wanted]).tolist():
-            chosen = wanted & (folds == fold)
-            of_fold = examples.take(chosen)
-            predictions[chosen] = self.regressors[fold].predict(of_fold)[:, None]
+        for fold in np.unique(folds).tolist():
+            chosen, of_fold = entries[folds == fold], examples.take(folds == fold)
+            full, blind = self.regressors[fold], self.blind[fold]
+            by_forests = full.forests_predict(of_fold)
+            predictions[chosen] = full.predict(of_fold, by_forests)[:, None]
             if with_blind and fold != HELD_OUT_FOLD:
-                predictions[chosen, BLIND] = self.blind[fold].predict(of_fold)
+                if not blind.has_forests_of(full):
+                    by_forests = blind.forests_predict(of_fold)
+                predictions[chosen, BLIND] = blind.predict(of_fold, by_forests)
         if self.plausibility is not None:
             predictions *= self.plausibility.discount(features, listed, knows_lists)[:, None]
         return predictions.clip(max=1)
@@ -121,7 +124,7 @@ class ForestModel(RewardModel):
         owners: dict[str, Any] = {f"full.{k}": part for k, part in enumerate(self.regressors)}
         owners |= {f"blind.{k}": part for k, part in enumerate(self.blind)}
         if self.plausibility:
-            owners["plausibility"] = self.plausibility
+            owners["plausibility"] = self.plausibility.fitted
         return {
             f"{prefix}.{part}.{name}": array
             for prefix, owner in owners.items()

@@ -5,6 +5,7 @@ Nobody rated such outputs, so a regression would give them whatever its features
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +36,14 @@ class Norms:
     """Very few of them have a lower ratio of their length to the source's."""
 
 
+class Discount(Protocol):
+    @property
+    def fitted(self) -> "Plausibility":
+        """The form in which it is stored."""
+
+    def discount(self, lists: Lists, listed: bool, knows_lists: bool) -> NDArray[np.float64]: ...
+
+
 @dataclass(frozen=True)
 class Plausibility:
     forward: WordAlignments
@@ -43,6 +52,10 @@ class Plausibility:
     """It tells logged pairs from corrupted ones."""
     norms: Norms
 
+    @property
+    def fitted(self) -> "Plausibility":
+        return self
+
     def discount(self, lists: Lists, listed: bool, knows_lists: bool) -> NDArray[np.float64]:
         """Return a factor for each candidate, [N], which is near 1 for outputs like the log's.
 
@@ -50,13 +63,10 @@ class Plausibility:
         by their length and, unless the model was fitted on such lists, by their words.
         """
         norms = self.norms
-        length, source_length = lengths(lists.texts), lengths(lists.source_texts)[lists.row]
-        least_length = source_length * np.interp(source_length, norms.length, norms.least_ratio)
-        if listed:
-            least_length = np.minimum(least_length, SHORT * lists.list_mean(length))
-        factor = np.minimum(length / least_length, 1) ** 2
+        factor = length_discount(lists, listed, norms.length, norms.least_ratio)
         if listed and knows_lists:
             return factor
+        source_length = lengths(lists.source_texts)[lists.row]
         sources = [lists.source_texts[row] for row in lists.row]
         pairs = list(zip(sources, lists.texts, strict=True))
         features = pair_features(self.forward, self.backward, pairs, lists.word_rule)
@@ -70,6 +80,17 @@ class Plausibility:
             return factor
         usual = np.interp(source_length, norms.length, norms.chance)
         return factor * (1 + SLOPE * (chance - usual) / usual.clip(min=0.5))
+
+
+def length_discount(
+    lists: Lists, listed: bool, at_length: NDArray[np.float64], least_ratio: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return a factor [N] for outputs that are too short, by these two fields of `Norms`."""
+    length, source_length = lists.characters + 1, lengths(lists.source_texts)[lists.row]
+    least_length = source_length * np.interp(source_length, at_length, least_ratio)
+    if listed:
+        least_length = np.minimum(least_length, SHORT * lists.list_mean(length))
+    return np.minimum(length / least_length, 1) ** 2
 
 
 def pair_features(

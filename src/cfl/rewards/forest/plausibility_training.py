@@ -1,13 +1,23 @@
 """Learning what real outputs look like, beside corrupted copies of them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
+from cfl.features.lists import Lists
+from cfl.features.tokens import Tokens
 from cfl.features.word_alignments import WordAlignments, stems
 from cfl.rewards.forest import training
-from cfl.rewards.forest.plausibility import Norms, Plausibility, lengths, pair_features
+from cfl.rewards.forest.plausibility import (
+    Norms,
+    Plausibility,
+    length_discount,
+    lengths,
+    pair_features,
+)
 from cfl.storage.folds import FOLDS, source_buckets
 from cfl.texts import canonical
 from cfl.words import CURRENT_RULE
@@ -18,39 +28,55 @@ MAX_PAIRS, TREES = 4000, 20
 RARE = 0.002
 
 
-def fit_plausibility(pairs: Pairs, seed: int) -> Plausibility:
-    """Learn from logged sources and their outputs, without any rating.
+class PlausibilityOnDemand:
+    """Learns from logged sources and their outputs, without any rating.
 
-    Each fold's features come from the word alignments of the other folds, as a new pair's would.
+    Lists like the log's own need only the lengths, so the rest waits until it is needed.
     """
-    random = np.random.default_rng(seed)
-    sample = [pairs[row] for row in random.permutation(len(pairs))[:MAX_PAIRS]]
-    pairs = [(canonical(source), canonical(output)) for source, output in sample]
-    folds = source_buckets(source for source, _ in pairs) % FOLDS
-    features, is_real = [], []
-    for fold in np.unique(folds):
-        real = list(compress(pairs, folds == fold))
-        corrupted = _corrupted(real, random)
-        forward, backward = _alignments(list(compress(pairs, folds != fold)))
-        features.append(pair_features(forward, backward, real + corrupted, CURRENT_RULE))
-        is_real += [True] * len(real) + [False] * len(corrupted)
-    forest = training.fit_trees(np.concatenate(features), np.array(is_real, float), TREES, seed)
-    chances = forest.oob_prediction_[is_real]
-    source_lengths = lengths([source for source, _ in pairs])
-    ratios = lengths([output for _, output in pairs]) / source_lengths
-    norms = Norms(
-        length=np.median(source_lengths, keepdims=True),
-        chance=chances.mean(keepdims=True),
-        least_chance=np.quantile(chances, [RARE]),
-        least_ratio=np.quantile(ratios, [RARE]),
-    )
-    forward, backward = _alignments(pairs)
-    return Plausibility(forward, backward, training.export_forest(forest), norms)
+
+    def __init__(self, pairs: Pairs, seed: int) -> None:
+        self.seed = seed
+        sample = [
+            pairs[row] for row in np.random.default_rng(seed).permutation(len(pairs))[:MAX_PAIRS]
+        ]
+        self.pairs = [(canonical(source), canonical(output)) for source, output in sample]
+        source_lengths = lengths([source for source, _ in self.pairs])
+        ratios = lengths([output for _, output in self.pairs]) / source_lengths
+        self.length = np.median(source_lengths, keepdims=True)
+        self.least_ratio = np.quantile(ratios, [RARE])
+
+    def discount(self, lists: Lists, listed: bool, knows_lists: bool) -> NDArray[np.float64]:
+        if listed and knows_lists:
+            return length_discount(lists, listed, self.length, self.least_ratio)
+        return self.fitted.discount(lists, listed, knows_lists)
+
+    @cached_property
+    def fitted(self) -> Plausibility:
+        """Each fold's features come from the other folds' alignments, as a new pair's would."""
+        pairs, random = self.pairs, np.random.default_rng([self.seed, 1])
+        sources = stems([source for source, _ in pairs])
+        outputs = stems([output for _, output in pairs])
+        folds = source_buckets(source for source, _ in pairs) % FOLDS
+        features, is_real = [], []
+        for fold in np.unique(folds):
+            real = list(compress(pairs, folds == fold))
+            corrupted = _corrupted(real, random)
+            forward, backward = _alignments(sources.of(folds != fold), outputs.of(folds != fold))
+            features.append(pair_features(forward, backward, real + corrupted, CURRENT_RULE))
+            is_real += [True] * len(real) + [False] * len(corrupted)
+        targets, every_row = np.array(is_real, float), np.ones(len(is_real), bool)
+        fit = training.fit_trees(np.concatenate(features), targets, TREES, self.seed, every_row)
+        chances = fit.predictions[is_real]
+        norms = Norms(
+            length=self.length,
+            chance=chances.mean(keepdims=True),
+            least_chance=np.quantile(chances, [RARE]),
+            least_ratio=self.least_ratio,
+        )
+        return Plausibility(*_alignments(sources, outputs), fit.forest, norms)
 
 
-def _alignments(pairs: Pairs) -> tuple[WordAlignments, WordAlignments]:
-    sources = stems([source for source, _ in pairs])
-    outputs = stems([output for _, output in pairs])
+def _alignments(sources: Tokens, outputs: Tokens) -> tuple[WordAlignments, WordAlignments]:
     return WordAlignments.learn(sources, outputs), WordAlignments.learn(outputs, sources)
 
 

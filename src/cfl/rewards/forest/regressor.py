@@ -111,15 +111,26 @@ class Regressor:
     """A model in format version 1 has no parts for the source."""
     reading: EncoderLinear | None = None
 
-    def predict(self, examples: Examples) -> NDArray[np.float64]:
-        forest = self.forest.predict(examples.dense)
-        linear = self.linear.predict(examples.dense, examples.sparse)
+    def forests_predict(self, examples: Examples) -> NDArray[np.float64]:
+        total = self.forest.predict(examples.dense)
         if self.source_forest:
-            sources, row = np.unique(examples.source_dense, axis=0, return_inverse=True)
-            forest += self.source_forest.predict(sources)[row.ravel()]
+            # The candidates of one source follow each other.
+            sources = examples.source_dense
+            is_new = np.r_[True, (sources[1:] != sources[:-1]).any(1)][: len(sources)]
+            total += self.source_forest.predict(sources[is_new])[np.cumsum(is_new) - 1]
+        return total
+
+    def has_forests_of(self, other: "Regressor") -> bool:
+        """Those that were fitted together have. Older models have a forest for each regressor."""
+        pairs = [(self.forest, other.forest), (self.source_forest, other.source_forest)]
+        return all(np.array_equal(a.value, b.value) for a, b in pairs if a and b)
+
+    def predict(self, examples: Examples, by_forests: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Add the linear parts to the result of `forests_predict`, and give the rewards [N]."""
+        linear = self.linear.predict(examples.dense, examples.sparse)
         if self.source_linear:
             linear += self.source_linear.predict(examples.source_dense, examples.source_sparse)
         if self.reading:
             linear += self.reading.predict(examples.encoded)
-        total = (self.blend.share * forest + linear).clip(0, 1)
+        total = (self.blend.share * by_forests + linear).clip(0, 1)
         return (total**self.blend.exponent + self.blend.offset).clip(0, 1)

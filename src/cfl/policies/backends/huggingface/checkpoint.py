@@ -14,7 +14,8 @@ import transformers
 from safetensors import SafetensorError
 
 from cfl.errors import CflError, first_line
-from cfl.runtime.fast_linear import merge_while_decoding, use_fast_linear
+from cfl.policies.backends.huggingface import t5
+from cfl.runtime.fast_linear import use_fast_adapters, use_fast_linear
 from cfl.storage.folder import Folder
 from cfl.storage.formats import Arrays, digest, read_arrays, read_checked, write_arrays
 from cfl.storage.text_files import file_digest
@@ -90,6 +91,7 @@ class Checkpoint:
         # Kernels from the hub would be code from elsewhere, and need not give the same numbers.
         model = self._load(kind, dtype=torch.float32, use_kernels=False)
         use_fast_linear(model)
+        t5.fuse_norms(model)
         # Only the settings that cfl follows. Others may be ones that transformers will not save.
         known = {name: getattr(self.generation, name, None) for name in TOKEN_SETTINGS}
         model.generation_config = transformers.GenerationConfig(**known)
@@ -144,7 +146,7 @@ class Checkpoint:
         settings.exclude_modules = {n for n in names if ".mamba." in n} or None
         # peft rewires `self.model` in place, and the wrapper serves to merge and to store.
         self._adapted = peft.get_peft_model(self.model, settings).eval()
-        merge_while_decoding(self.model)
+        use_fast_adapters(self.model)
         self.lora_rank = rank
 
     def _adapter(self) -> dict[str, torch.Tensor]:

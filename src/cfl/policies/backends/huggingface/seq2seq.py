@@ -15,6 +15,7 @@ from cfl.policies.network import DecoderState, Hypothesis, Ids, pad, real_positi
 from cfl.policies.prefix_trees import PrefixTrees
 from cfl.policies.prompts import Decoding
 from cfl.records import Prompt
+from cfl.runtime.devices import send
 
 
 class Seq2Seq(Pretrained):
@@ -116,7 +117,7 @@ class Seq2Seq(Pretrained):
             return t5.hidden_of_trees(self.checkpoint.model, self.run_decoder, sources, trees)
         memory, mask = self._encoded(sources)
         flat = [(o, ids) for o, group in zip(openings, targets, strict=True) for ids in group]
-        owner = torch.repeat_interleave(torch.tensor([len(g) for g in targets])).to(self.device)
+        owner = send(torch.repeat_interleave(torch.tensor([len(g) for g in targets])), self.device)
         shifted, _ = pad([[*opening, *ids[:-1]] for opening, ids in flat], self.device)
         hidden = self.run_decoder(memory[owner], mask[owner], shifted)
         starts, lengths = [self._opening_length - 1] * len(flat), [len(ids) for _, ids in flat]

@@ -5,6 +5,7 @@ others. Replacing those biases lets one row hold several sources and all their c
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,19 @@ from cfl.policies.network import Ids
 from cfl.policies.prefix_trees import HIDDEN, PrefixTrees, packed
 
 MODEL_TYPES = ("t5", "mt5")
+
+
+def fuse_norms(model: nn.Module) -> None:
+    """On a GPU, PyTorch's own is one kernel where T5's takes six."""
+    for module in model.modules():
+        if type(module).__name__ in ("T5LayerNorm", "MT5LayerNorm"):
+            module.forward = partial(_rms_norm, module)
+
+
+def _rms_norm(norm: Any, hidden: Tensor) -> Tensor:
+    return nn.functional.rms_norm(
+        hidden.float(), norm.weight.shape, norm.weight, norm.variance_epsilon
+    )
 
 
 def hidden_of_trees(
@@ -37,7 +51,7 @@ def hidden_of_trees(
         _biased(crossing, _separating_bias(trees.sources, owners)),
     ):
         hidden = run_decoder(model.get_encoder()(input_ids=ids)[0], None, trees.tokens)
-    return hidden.flatten(0, 1)[trees.predictors]
+    return hidden.flatten(0, 1).index_select(0, trees.predictors)
 
 
 def _separating_bias(queries: Tensor, keys: Tensor) -> Tensor:
