@@ -3,6 +3,7 @@
 That makes whole commands with t5-small a third faster or more, which pays for the private calls.
 """
 
+import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,10 @@ MAX_PACKED_WEIGHTS = 1 << 28
 AVAILABLE = platform.machine() in ("x86_64", "AMD64") and all(
     hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
 )
+
+# Every batch has new shapes. The code that oneDNN keeps for each would pin gigabytes of the heap.
+for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(variable, "48")
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
