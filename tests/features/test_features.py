@@ -8,6 +8,7 @@ import torch
 from scipy.sparse import random_array
 
 from cfl import Candidate, Input
+from cfl.features.choice_space import ChoiceSpace, Context
 from cfl.features.contrasts import contrast_matrix
 from cfl.features.space import Features
 from cfl.policies.sparse_rows import as_tensors, product
@@ -79,3 +80,14 @@ def test_a_sparse_product_and_its_gradient_are_the_dense_ones(device, density):
     both = product(tensors, weights), torch.tensor(matrix.toarray(), device=device) @ weights
     torch.testing.assert_close(*both)
     torch.testing.assert_close(*(torch.autograd.grad(one.exp().sum(), weights) for one in both))
+
+
+def test_a_routers_sparse_features_differ_within_a_list_as_its_dense_ones_do():
+    engines = [Candidate(name, system=name) for name in ("a", "b", "c")]
+    lists = Features([Input("w " * k, engines, context={"tier": k % 2}) for k in range(1, 9)])
+    contexts = [Context(None, mean=2, deviation=0.1), Context("tier")]
+    space = ChoiceSpace.fit(lists, contexts=contexts, reads_outputs=False)
+    dense, sparse = space.dense(lists), space.dense_within_lists(lists).toarray()
+    first = lists.starts[lists.row]
+    assert np.abs(sparse).max() == 3
+    np.testing.assert_allclose(sparse - sparse[first], dense - dense[first], atol=1e-5)

@@ -1,17 +1,18 @@
 """The few features by which a policy chooses among engines, or routes a source to one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array, hstack
 
 from cfl.errors import warn
+from cfl.features.contrasts import one_hot
 from cfl.features.dense import DECODER_PREFIX, FAULTS, Columns, place_features
-from cfl.features.engines import ENGINE_PREFIX, engine_indicators, mean_similarity
+from cfl.features.engines import ENGINE_PREFIX, engine_indicators, mean_similarity, writers
 from cfl.features.lists import Lists
 from cfl.features.space import Features, FeatureSpace
 from cfl.features.sparse import engine_word_features
@@ -66,7 +67,7 @@ class ChoiceSpace(FeatureSpace):
     def called(self, lists: Lists) -> NDArray[np.bool_] | None:
         """Unknown engines are passed over like those left out, unless a list has no other."""
         called = set(self.engines) - set(self.left_out)
-        is_called = np.array([c.system in called for c in lists.candidates], dtype=bool)
+        is_called = np.fromiter(map(called.__contains__, lists.systems), bool, len(lists))
         is_called |= lists.list_mean(is_called) == 0
         return None if is_called.all() else is_called
 
@@ -79,12 +80,23 @@ class ChoiceSpace(FeatureSpace):
         columns = {ENGINE_PREFIX + name: wrote[:, k] for k, name in enumerate(self.engines)}
         if self.reads_outputs:
             columns |= self._output_columns(features, wrote)
-        for number, context in enumerate(self.contexts):
-            values = np.nan_to_num(context.values(features.inputs))[features.row]
-            values = values.clip(-MAX_CONTEXT_DEVIATIONS, MAX_CONTEXT_DEVIATIONS)
+        for number, values in enumerate(self._context_values(features)):
             for k, name in enumerate(self.engines):
                 columns[f"{CONTEXT_PREFIX}{number}:{name}"] = values * wrote[:, k]
         return {name: _centred(features, values) for name, values in columns.items()}
+
+    def _context_values(self, lists: Lists) -> Iterator[NDArray[np.float64]]:
+        for context in self.contexts:
+            values = np.nan_to_num(context.values(lists.inputs))[lists.row]
+            yield values.clip(-MAX_CONTEXT_DEVIATIONS, MAX_CONTEXT_DEVIATIONS)
+
+    def dense_within_lists(self, features: Features) -> NDArray[np.float32] | csr_array:
+        """A router's candidate has one cell for its engine, and one for each context."""
+        if self.reads_outputs:
+            return self.dense(features)
+        wrote = one_hot(writers(features, self.engines), len(self.engines))
+        by_context = [diags_array(values) @ wrote for values in self._context_values(features)]
+        return hstack([wrote, *by_context], "csr", np.float32)
 
     def _output_columns(self, features: Features, wrote: NDArray[np.float64]) -> Columns:
         text, length = features.text_columns, np.log1p(features.text_columns["characters"])

@@ -1,6 +1,7 @@
 """Features of candidates that several engines wrote for one source."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,15 @@ RESEMBLANCE = 2.0
 MIN_SPREAD = 0.01
 
 
+def writers(lists: Lists, engines: Sequence[str]) -> NDArray[np.intp]:
+    """Return each candidate's engine by its place, or -1 for another, as [N]."""
+    places: dict[str | None, int] = {name: place for place, name in enumerate(engines)}
+    return np.fromiter(map(places.get, lists.systems, repeat(-1)), np.intp, len(lists))
+
+
 def engine_indicators(lists: Lists, engines: Sequence[str]) -> NDArray[np.float64]:
     """Return [N, E], with 1 under the engine that wrote each candidate and 0 elsewhere."""
-    places = {name: place for place, name in enumerate(engines)}
-    writers = np.array([places.get(c.system or "", -1) for c in lists.candidates])
-    return (writers[:, None] == np.arange(len(engines))).astype(float)
+    return (writers(lists, engines)[:, None] == np.arange(len(engines))).astype(float)
 
 
 def mean_similarity(lists: Lists, cosines: csr_array) -> NDArray[np.float64]:

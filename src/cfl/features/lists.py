@@ -34,6 +34,10 @@ class Lists:
         return np.array([candidate.score for candidate in self.candidates], dtype=np.float64)
 
     @cached_property
+    def systems(self) -> list[str | None]:
+        return [candidate.system for candidate in self.candidates]
+
+    @cached_property
     def source_texts(self) -> list[str]:
         return [canonical(item.text) for item in self.inputs]
 
@@ -81,7 +85,9 @@ class Lists:
 
     def best_entries(self, scores: NDArray[np.float64]) -> Indices:
         """Return the first candidate of each list that has the highest of `scores` [N], as [B]."""
-        return np.lexsort((-scores, self.row))[self.starts]
+        highest = np.maximum.reduceat(scores, self.starts)
+        entries = np.flatnonzero(~(scores < highest[self.row]))
+        return entries[np.searchsorted(entries, self.starts)]
 
     def matches(self, outputs: Sequence[str]) -> NDArray[np.bool_]:
         """Say which candidates [N] spell their row's output. A text may be listed twice."""

@@ -150,6 +150,10 @@ class FeatureSpace:
                 matrix[:, index] = (columns[name] - self.means[name]) / self.deviations[name]
         return np.nan_to_num(matrix).clip(-self.max_deviations, self.max_deviations)
 
+    def dense_within_lists(self, features: Features) -> NDArray[np.float32] | csr_array:
+        """As `dense`, but each list may be off by a constant. That can leave most cells empty."""
+        return self.dense(features)
+
     def sparse(self, features: Features, lengths: NDArray[np.generic]) -> csr_array:
         """Return the hashed features, [N, SPARSE_SIZE].
 

@@ -64,7 +64,8 @@ def engine_word_features(lists: Lists) -> sparse.csr_array:
     words = lists.lowered_sources
     counts = words.lengths[lists.row]
     owner = np.repeat(np.arange(len(lists)), counts)
-    engines = np.array([hash_token(f"engine {c.system}") for c in lists.candidates], np.uint64)
+    by_name = {name: hash_token(f"engine {name}") for name in set(lists.systems)}
+    engines = np.fromiter(map(by_name.__getitem__, lists.systems), np.uint64, len(lists))
     source_hashes = words.hashes[joined_ranges(words.starts[lists.row], counts)]
     hashes = combine_hashes(source_hashes, engines[owner])
     return _matrix([(hashes, owner, 1 / np.sqrt(counts[owner], dtype=float))], len(lists))

@@ -117,8 +117,10 @@ def shard_name(index: int, revision: int = 0) -> str:
 def write_shard(folder: Folder, name: str, table: pa.Table) -> Shard:
     """Write a table in the log's schema as a shard, and give its record for the manifest."""
     sink = pa.BufferOutputStream()
-    # Floats seldom repeat, and a dictionary of them only slows reading.
-    repeating = [item.name for item in table.schema if not pa.types.is_floating(item.type)]
+    # Ids never repeat and floats seldom do, so a dictionary of them only takes time.
+    repeating = [
+        f.name for f in table.schema if f.name != "id" and not pa.types.is_floating(f.type)
+    ]
     pq.write_table(
         table,
         sink,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from torch import Generator, Tensor
 
 from cfl.features.choice_space import ChoiceSpace, read_space
@@ -113,20 +113,26 @@ class GibbsRanker(Ranker, Trainable):
             return encoded
         # Only differences within a list matter, and most features cancel in them.
         first = features.starts[features.row]
-        dense = self.space.dense(features)
+        dense = self.space.dense_within_lists(features)
+        dense = DENSE_SCALE * (dense - dense[first])
+        encoded |= (
+            as_tensors(dense, "dense_") if issparse(dense) else {"dense": torch.tensor(dense)}
+        )
         sparse = csr_array((len(features), SPARSE_SIZE))
         if with_words:
             sparse = self.space.sparse_within_lists(features)
-        encoded["dense"] = torch.tensor(DENSE_SCALE * (dense - dense[first]))
         return encoded | as_tensors(sparse - sparse[first])
 
     def encoded_logits(self, encoded: Encoded) -> tuple[Tensor, Ragged]:
         """Give α·score + θ·φ as [N] in float64, and the lists that those entries form."""
         tensors = {name: send(tensor, self.device) for name, tensor in encoded.items()}
         logits = self.alpha * tensors["scores"]
-        if "dense" in tensors:
-            learned = tensors["dense"] @ self.dense_weights + product(tensors, self.sparse_weights)
-            logits = logits + learned.double()
+        if "value" in tensors:
+            if "dense" in tensors:
+                by_dense = tensors["dense"] @ self.dense_weights
+            else:
+                by_dense = product(tensors, self.dense_weights, "dense_")
+            logits = logits + (by_dense + product(tensors, self.sparse_weights)).double()
         lists = Ragged.of(encoded["sizes"], self.device)
         if "called" not in tensors:
             return logits, lists

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from cfl.errors import warn
 from cfl.evaluation.study.study import Study
 from cfl.features.choice_space import Context
-from cfl.features.engines import engine_indicators
+from cfl.features.contrasts import one_hot
+from cfl.features.engines import writers
 from cfl.features.lists import Lists
 from cfl.learners.engines.shown import ShownRows
 from cfl.logging.schema import Rows
@@ -49,8 +50,8 @@ def choose_contexts(study: Study, sample: Sequence[ShownRows]) -> list[Context]:
 
 def _engine_contrasts(shown: ShownRows, engines: Sequence[str]) -> NDArray[np.float64]:
     """Return [B, E]: 1 under the engine that was shown, less the chance that each had."""
-    wrote = engine_indicators(Lists(shown.rows.inputs), engines)
-    return shown.contrasts @ wrote * shown.weights[:, None]
+    wrote = one_hot(writers(Lists(shown.rows.inputs), engines), len(engines))
+    return (shown.contrasts @ wrote).toarray() * shown.weights[:, None]
 
 
 def _standardised(contexts: list[Context], rows: Rows) -> list[Context]:

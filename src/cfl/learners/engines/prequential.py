@@ -68,8 +68,10 @@ def fit_prequentially(
     residuals = [rows.residuals() for rows in ratings]
     kinds: list[RatingContrasts | GradeSums] = [*ratings, *grades]
     positions = np.concatenate([np.zeros(0), *(kind.positions for kind in kinds)])
+    words = None
     for start, end in pairwise([*BLOCK_STARTS[1:].tolist(), 1.0]):
-        fitted = fit_effects(ratings, grades, prior, start)
+        fitted = fit_effects(ratings, grades, prior, start, words)
+        words = fitted.words
         effects = _with_proven_words(fitted, by_words)
         share = np.count_nonzero(positions < start) / max(len(positions), 1)
         steps.append(Step(start, end, effects, share))
@@ -86,7 +88,7 @@ def fit_prequentially(
             is_next = (sums.positions >= start) & (sums.positions < end)
             scores = sums.change_moments[is_next] @ fitted.dense
             by_all.add(scores, np.ones(len(scores)), sums.units[is_next])
-    final = _with_proven_words(fit_effects(ratings, grades, prior), by_words)
+    final = _with_proven_words(fit_effects(ratings, grades, prior, earlier_words=words), by_words)
     return PrequentialFit(steps, final, by_all.p_value)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from cfl.features.engines import engine_indicators
+from cfl.features.engines import writers
 from cfl.features.space import Features
 from cfl.policies.gibbs import GibbsRanker
 from cfl.ridge import Vector
@@ -48,16 +48,16 @@ def _least_useful_first(
     lists: Features, engines: Sequence[str], scores: Vector, expected: Vector
 ) -> list[str]:
     """Order the engines by what losing each in turn would cost, were the others' scores to stay."""
-    wrote = engine_indicators(lists, engines)
-    scores = np.where(wrote.any(1), scores, -np.inf)
+    writer = writers(lists, engines)
+    scores = np.where(writer >= 0, scores, -np.inf)
     remaining, order = list(range(len(engines))), []
     while remaining:
         best = lists.best_entries(scores)
-        is_by_other_engine = (wrote[best][lists.row] * wrote).sum(1) == 0
-        second = lists.best_entries(np.where(is_by_other_engine, scores, -np.inf))
-        costs = wrote[best].T @ (expected[best] - expected[second])
-        cheapest = min(remaining, key=lambda engine: costs[engine])
+        second = lists.best_entries(np.where(writer != writer[best][lists.row], scores, -np.inf))
+        losses = expected[best] - expected[second]
+        costs = np.bincount(writer[best] + 1, losses, len(engines) + 1)[1:]
+        cheapest = min(remaining, key=costs.__getitem__)
         remaining.remove(cheapest)
         order.append(engines[cheapest])
-        scores = np.where(wrote[:, cheapest] > 0, -np.inf, scores)
+        scores[writer == cheapest] = -np.inf
     return order

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from cfl.features.choice_space import ChoiceSpace
 from cfl.features.contrasts import RowArrays
@@ -88,8 +88,9 @@ def _contrasts(
     groups = [
         (hash_token(item.text), hash_token(str(item.context.get(RATER)))) for item in rows.inputs
     ]
+    dense = contrasts @ space.dense_within_lists(lists)
     return RatingContrasts(
-        dense=contrasts @ space.dense(lists),
+        dense=dense.toarray() if issparse(dense) else dense,
         words=words.astype(np.float32),
         of_request=_request_features(lists, space, model)[list_of_row],
         groups=np.array(groups),
@@ -102,10 +103,13 @@ def _contrasts(
 
 def _distinct(inputs: Sequence[Input]) -> tuple[list[Input], NDArray[np.intp]]:
     """Return the distinct inputs, and each input's number among them."""
-    keys = [
-        repr((i.text, i.context, [(c.text, c.system, c.score, c.features) for c in i.candidates]))
-        for i in inputs
-    ]
+    # A router's requests all share one list.
+    lists = {id(item.candidates): item.candidates for item in inputs}
+    described = {
+        key: repr([(c.text, c.system, c.score, c.features) for c in candidates])
+        for key, candidates in lists.items()
+    }
+    keys = [repr((item.text, item.context)) + described[id(item.candidates)] for item in inputs]
     numbers, _ = pd.factorize(np.array(keys, dtype=object))
     _, first_rows = np.unique(numbers, return_index=True)
     return [inputs[row] for row in first_rows], numbers

@@ -64,11 +64,16 @@ def prior_for(space: ChoiceSpace) -> Prior:
 
 
 def fit_effects(
-    ratings: Sequence[RatingContrasts], grades: Sequence[GradeSums], prior: Prior, end: float = 1.0
+    ratings: Sequence[RatingContrasts],
+    grades: Sequence[GradeSums],
+    prior: Prior,
+    end: float = 1.0,
+    earlier_words: Vector | None = None,
 ) -> Effects:
     """Fit a Bayesian linear regression to each kind of feedback before `end` in the order.
 
-    The word features then get a ridge regression on what that leaves of the ratings.
+    The word features then get a ridge regression on what that leaves of the ratings. It goes on
+    from `earlier_words`, which must come from rows before `end` too.
     """
     gram, moment = np.zeros((len(prior.mean), len(prior.mean))), np.zeros(len(prior.mean))
     for sums in grades:
@@ -89,7 +94,7 @@ def fit_effects(
         for rows, targets in zip(ratings, residuals, strict=True)
     ]
     words = vstack([rows.words for rows in ratings], "csr")
-    return Effects(dense, error, _word_effects(words, np.concatenate(remaining)))
+    return Effects(dense, error, _word_effects(words, np.concatenate(remaining), earlier_words))
 
 
 def unexplained(residuals: Vector, predicted: Vector) -> Vector:
@@ -127,12 +132,13 @@ def _posterior(gram: NDArray, moment: Vector, prior: Prior) -> tuple[Vector, Vec
     return prior.mean + spread * mean, spread * np.sqrt(covariance.diagonal())
 
 
-def _word_effects(words: csr_array, targets: Vector) -> Vector | None:
+def _word_effects(words: csr_array, targets: Vector, earlier: Vector | None) -> Vector | None:
     if not words.nnz:
         return None
     rows_with_words = np.count_nonzero(np.diff(words.indptr))
     penalty = WORD_PENALTY * float(np.square(words.data).sum()) / rows_with_words
     used, columns = without_empty_columns(words, words.dtype)
     weights = np.zeros(words.shape[1])
-    weights[columns] = sparse_ridge(used, targets, penalty, has_intercept=False)[0]
+    start = None if earlier is None else earlier[columns]
+    weights[columns], _ = sparse_ridge(used, targets, penalty, has_intercept=False, start=start)
     return weights

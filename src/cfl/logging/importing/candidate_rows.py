@@ -1,7 +1,8 @@
 """From a table with one row for each candidate to one with a row for each request."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -14,26 +15,31 @@ from cfl.errors import CflError, warn
 from cfl.logging.nbest import MAX_CANDIDATES
 from cfl.logging.schema import SCHEMA, SYSTEM, id_hashes
 from cfl.runtime.progress import chunks
+from cfl.storage.spool import Spool
 from cfl.texts import canonical
 
 CandidateRow = dict[str, Any]
 """A row by the names of a log's columns, with `CANDIDATE_COLUMNS`, its `file` and its `line`."""
 CANDIDATE_COLUMNS = ("shown", "score", "features")
 REQUESTS_AT_ONCE = 2048
-CANDIDATES_AT_ONCE = 16_384
+CANDIDATES_AT_ONCE, CANDIDATES_IN_MEMORY = 16_384, 131_072
 # Rounded probabilities can add up to a little more than 1.
 MAX_TOTAL_PROBABILITY = 1.1
 
 
 def gather_requests(
-    candidates: pa.Table, has_propensities: bool, describe_row: Callable[[CandidateRow], str]
+    candidates: Iterable[pa.Table],
+    has_propensities: bool,
+    describe_row: Callable[[CandidateRow], str],
 ) -> Iterator[pa.Table]:
     """Yield tables in which each id has one row: its shown candidate's, with the list of all.
 
-    An id's rows may lie anywhere. Requests come in the order of their first rows.
+    An id's rows may lie anywhere in the tables, which are read more than once. Requests come in the
+    order of their first rows.
     """
-    fields = [field for field in candidates.schema if field.name not in CANDIDATE_COLUMNS]
-    if "candidates" not in candidates.column_names:
+    schema = pa.unify_schemas([table.schema for table in candidates], promote_options="default")
+    fields = [field for field in schema if field.name not in CANDIDATE_COLUMNS]
+    if "candidates" not in schema.names:
         fields.append(SCHEMA.field("candidates"))
     ignored_ratings = 0
     for groups in chunks(_groups_by_id(candidates), REQUESTS_AT_ONCE):
@@ -52,13 +58,29 @@ def gather_requests(
         )
 
 
-def _groups_by_id(candidates: pa.Table) -> Iterator[list[CandidateRow]]:
-    request_numbers, _ = pd.factorize(id_hashes(candidates))
-    table = candidates.append_column("request", pa.array(request_numbers))
-    order = np.argsort(request_numbers, kind="stable")
-    parts = np.array_split(order, 1 + len(order) // CANDIDATES_AT_ONCE)
-    rows = (row for part in parts for row in table.take(part).to_pylist())
-    return (list(group) for _, group in groupby(rows, itemgetter("request")))
+def _groups_by_id(candidates: Iterable[pa.Table]) -> Iterator[list[CandidateRow]]:
+    for table in _whole_requests(candidates):
+        order = np.argsort(table["request"].to_numpy(), kind="stable")
+        parts = np.array_split(order, 1 + len(order) // CANDIDATES_AT_ONCE)
+        rows = (row for part in parts for row in table.take(part).to_pylist())
+        yield from (list(group) for _, group in groupby(rows, itemgetter("request")))
+
+
+def _whole_requests(candidates: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Sort the rows into tables that fit in memory, by the number of their `request`."""
+    requests, _ = pd.factorize(np.concatenate([id_hashes(table) for table in candidates]))
+    table_of_request = np.bincount(requests).cumsum() // CANDIDATES_IN_MEMORY
+    pieces, places, start = Spool[pa.Table](0), defaultdict(list), 0
+    for table in candidates:
+        numbers = requests[start : start + len(table)]
+        table = table.append_column("request", pa.array(numbers))
+        targets = table_of_request[numbers]
+        for target in np.unique(targets):
+            places[target].append(len(pieces))
+            pieces.append(table.take(np.flatnonzero(targets == target)))
+        start += len(table)
+    for target in sorted(places):
+        yield pa.concat_tables([pieces[k] for k in places[target]], promote_options="default")
 
 
 def _is_rated(row: CandidateRow) -> bool:

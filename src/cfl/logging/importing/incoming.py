@@ -173,7 +173,7 @@ class IncomingRows:
 
     def gather_candidates(self) -> None:
         """Make one row, with its list, of the candidates that share an id."""
-        candidates = pa.concat_tables(self._tables, promote_options="default")
+        candidates = self._tables
         self._clear()
         for table in gather_requests(candidates, "propensity" in self.layout.roles, self._describe):
             self._append(table)

@@ -62,9 +62,10 @@ class Merger:
             self._content_columns.remove("y")
 
         hashes, rewards, self._raters = _ids_and_ratings(incoming)
-        self.ids, self._first_positions, id_indices = np.unique(
-            hashes, return_index=True, return_inverse=True
-        )
+        # With `return_index`, NumPy would take its far slower stable sort.
+        self.ids, id_indices = np.unique(hashes, return_inverse=True)
+        self._first_positions = np.full(len(self.ids), len(hashes))
+        np.minimum.at(self._first_positions, id_indices, np.arange(len(hashes)))
         if len(self.ids) < len(hashes):
             differs = (
                 self._content_hashes != self._content_hashes[self._first_positions[id_indices]]
