@@ -34,9 +34,10 @@ def test_without_ratings_the_incumbent_keeps_most_and_each_request_is_one_call(s
 
 
 def test_traffic_moves_to_the_better_engine_and_the_log_proves_it(start, run):
-    server = start()
-    visit(server, 300, large_is_better)
-    assert server.shares() == pytest.approx({"small": 0.025, "large": 0.975})
+    # When each rating starts to count varies. At this rate, the loser always has enough of them.
+    server = start(explore=0.4)
+    visit(server, 400, large_is_better)
+    assert server.shares() == pytest.approx({"small": 0.2, "large": 0.8})
     assert (evaluated().target, evaluated().verdict) == ("large", "better")
     server.close()
     assert start(policy=None).shares() == server.shares()
