@@ -83,3 +83,29 @@ print(json.dumps([len(forks) >= 6, weights, round(judged.difference.value, 9)]))
 """
     (has_forked, *alone), (did_fork, *shared) = (result_of(script, n) for n in (1, 2))
     assert (has_forked, did_fork, shared) == (False, True, alone)
+
+
+def test_work_in_a_fork_makes_no_further_forks():
+    script = """
+def processes(_):
+    return list(in_forks(lambda _: os.getpid(), range(4), 4))
+
+print(json.dumps(len({pid for some in in_forks(processes, range(4), 4) for pid in some})))
+"""
+    assert result_of(script) == 2
+
+
+def test_a_memory_edits_a_large_batch_in_forks_and_in_order():
+    script = """
+from cfl.memory.entries import Entry
+from cfl.policies.remembering import MemoryStage
+
+forks = []
+os.register_at_fork(before=lambda: forks.append(1))
+rows = [(f"Open file {k}", f"Ouvrir le dossier {k}", f"Ouvrir le fichier {k}") for k in range(300)]
+stage = MemoryStage([Entry(k, *texts) for k, texts in enumerate(rows)])
+sources, outputs, corrections = zip(*rows)
+edited = stage.propose([cfl.Input(text) for text in sources], outputs)
+print(json.dumps([len(forks), edited == list(corrections)]))
+"""
+    assert result_of(script) == [1, True]

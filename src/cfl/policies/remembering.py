@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,16 @@ from cfl.memory.memory import Gates, Memory
 from cfl.memory.stored import as_parquet, from_parquet
 from cfl.policies.stages import Prompter, Proposer, Stage
 from cfl.records import Input, Prompt
+from cfl.runtime.forks import in_forks
+from cfl.runtime.progress import chunks
 from cfl.storage.folder import Folder
 from cfl.storage.formats import digest, read_checked
 from cfl.texts import in_words
 
 FAMILY = "memory"
 DEFAULT_EXAMPLES = 3
+# Fewer are not worth a fork.
+REQUESTS_A_TASK = 128
 _BUILDING = threading.Lock()
 
 
@@ -89,11 +94,19 @@ class MemoryStage(Stage, Prompter, Proposer):
     def propose(self, inputs: Sequence[Input], outputs: Sequence[str]) -> list[str]:
         if not self.proposes:
             return list(outputs)
-        texts = []
-        for item, output in zip(inputs, outputs, strict=True):
-            suggestion = self.memory.suggest(item.text, output, self._scope(item))
-            texts.append(suggestion.text if suggestion else output)
-        return texts
+        # The index is built first, so that the forks share it.
+        memory = self.memory
+
+        def edit(requests: list[tuple[str, str, Scope]]) -> list[str]:
+            texts = []
+            for source, output, scope in requests:
+                suggestion = memory.suggest(source, output, scope)
+                texts.append(suggestion.text if suggestion else output)
+            return texts
+
+        asked = [(x.text, y, self._scope(x)) for x, y in zip(inputs, outputs, strict=True)]
+        tasks = list(chunks(asked, REQUESTS_A_TASK))
+        return list(chain.from_iterable(in_forks(edit, tasks, max(len(tasks), 1))))
 
     def prompt(self, inputs: Sequence[Input], prompts: Sequence[Prompt]) -> Sequence[Prompt]:
         if not self.examples:
