@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from common import parser, scratch, show
-from inputs import on_a_table, on_lists
+from inputs import on_a_network, on_a_table, on_lists
 from measuring import Run, run, run_all
 from reranking import files
 
@@ -26,13 +26,17 @@ def measured(data: Path, part: str, rows: int, source: Path) -> tuple[dict[str, 
             limit = run("-c", CONVERSION, home / "in.csv", home / "plain.parquet").seconds
             megabytes = (home / "in.csv").stat().st_size / 1e6
             return runs, f"pyarrow alone converts the {megabytes:.0f} MB in {limit:.1f} s"
+        if part == "network":
+            runs = run_all(on_a_network(data, rows, home))
+            steps = (home / "model/metrics.jsonl").read_text().count('"objective"')
+            return runs, f"it took {steps} steps"
         runs, models = run_all(on_lists(data, rows, home)), [home / "log", home / "model"]
         both = cfl.CompareSettings(policies=models, trials=1, **files(data, "multi30k", "test"))
         return runs, f"the model gains {cfl.compare(both).systems[1].bleu.gain:+.2f} BLEU"
 
 
 if __name__ == "__main__":
-    sizes = {"table": 2_000_000, "lists": 60_000}
+    sizes = {"table": 2_000_000, "few-lists": 6000, "lists": 60_000, "network": 640}
     arguments = parser(__doc__)
     arguments.add_argument("earlier", type=Path, help="the src folder of the earlier version")
     arguments.add_argument("--only", nargs="+", choices=sizes, default=sizes)

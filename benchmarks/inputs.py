@@ -58,6 +58,18 @@ def on_lists(data: Path, rows: int, home: Path) -> dict[str, list[str]]:
     }
 
 
+def on_a_network(data: Path, rows: int, home: Path) -> dict[str, list[str]]:
+    for side in ("en", "de"):
+        lines = (data / f"multi30k/train.{side}").read_text(encoding="utf-8").splitlines(True)
+        (home / side).write_text("".join(lines[:rows]), encoding="utf-8")
+    texts = [f"--source={home}/en", f"--reference={home}/de"]
+    network = ["--policy=google-t5/t5-small", "--prefix=translate English to German: "]
+    return {
+        "": ["log", *texts, *network, f"--out={home}/log"],
+        "learn --family neural": ["learn", f"{home}/log", "--family=neural", f"--out={home}/model"],
+    }
+
+
 def on_a_table(data: Path, rows: int, home: Path) -> dict[str, list[str]]:
     export, log = str(ratings_export(data, rows, home)), str(home / "imported")
     return {

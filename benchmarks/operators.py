@@ -11,9 +11,12 @@ from common import scratch, show
 from gpu import DECODING, save_network, write_texts
 
 import cfl
+from cfl.learners.recipes import FORWARD_TOKENS
 
 READS = ("aten::item", "aten::nonzero")
-STEPS = (2, 6)
+STEPS = (1, 3)
+# A step is cut into as many passes as on a GPU.
+LEARNING = {"family": "neural", "batch_tokens": FORWARD_TOKENS["cuda"]}
 
 
 def counted(function, settings):
@@ -42,9 +45,7 @@ if __name__ == "__main__":
         rows = []
         for name, (function, settings, options) in jobs.items():
             few, more = (
-                counted(
-                    function, settings(**options, family="neural", steps=n, out=home / f"{name}{n}")
-                )
+                counted(function, settings(**options, **LEARNING, steps=n, out=home / f"{name}{n}"))
                 for n in STEPS
             )
             extra, steps = more - few, STEPS[1] - STEPS[0]
