@@ -21,13 +21,11 @@ import torch
 
 from cfl.runtime import ranks
 from cfl.runtime.devices import one_thread
-from cfl.runtime.threads import in_threads, thread_count
+from cfl.runtime.threads import CORES_ARE_BUSY, in_threads, thread_count
 
 T = TypeVar("T")
 R = TypeVar("R")
 PR_SET_PDEATHSIG = 1
-# Held while forks work, and so in each of them too.
-_CORES_ARE_BUSY = threading.Lock()
 
 
 def in_forks(work: Callable[[T], R], tasks: Iterable[T], expected: int | None) -> Iterator[R]:
@@ -37,7 +35,7 @@ def in_forks(work: Callable[[T], R], tasks: Iterable[T], expected: int | None) -
     make, and not yet begun. What `work` changes is lost. About `expected` tasks come, if known.
     """
     count = min(thread_count(), expected or thread_count())
-    if count == 1 or _CORES_ARE_BUSY.locked():
+    if count == 1:
         yield from map(work, tasks)
     elif not _can_fork():
         yield from in_threads(work, tasks)
@@ -53,7 +51,7 @@ def _can_fork() -> bool:
 
 def _in_turns(work: Callable[[T], R], tasks: Iterable[T], count: int) -> Iterator[R]:
     # OpenMP's threads do not survive a fork, and PyTorch would wait for them.
-    with _CORES_ARE_BUSY, one_thread(), ExitStack() as stack:
+    with CORES_ARE_BUSY, one_thread(), ExitStack() as stack:
         pipes = []
         for turn in range(1, count):
             receiving, sending = Pipe(duplex=False)

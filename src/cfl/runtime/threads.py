@@ -1,6 +1,7 @@
 """Work on arrays, which lets go of Python's lock, shared among this process's cores."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +11,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 # Each holds a task in memory, and more would mostly wait for the lock.
 MAX_THREADS = 4
+# Held while forks work, and so in each of them too.
+CORES_ARE_BUSY = threading.Lock()
 
 
 def thread_count() -> int:
     """OMP_NUM_THREADS limits these threads as it does PyTorch's."""
+    if CORES_ARE_BUSY.locked():
+        return 1
     limit = os.environ.get("OMP_NUM_THREADS", "")
     available = int(limit) if limit.isdecimal() else os.cpu_count()
     return min(available or 1, MAX_THREADS)
