@@ -325,7 +325,7 @@ def prompts(options):
                 client.post(
                     "/feedback", body={"id": chunks[0].id, "reward": got[-1][1]}, cast_to=object
                 )
-        print(cfl.evaluate(cfl.EvaluateSettings(logs=folder / "live")))
+        subprocess.run([sys.executable, "-m", "cfl", "evaluate", folder / "live"], check=True)
     for start in range(0, len(got), 100):
         share, score = np.mean(got[start : start + 100], 0)
         rows.append([start + 100, f"{share:.0%}", f"{100 * score:.1f}"])
