@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from common import parser, scratch, show
-from inputs import lists, on_a_network, on_a_table, on_lists
+from inputs import on_a_network, on_a_table, on_lists
 from measuring import Run, run, run_all
 from reranking import files
 
@@ -32,7 +32,10 @@ def measured(data: Path, part: str, rows: int, source: Path) -> tuple[dict[str, 
             return runs, f"it took {steps} steps"
         commands, models = on_lists(data, rows, home), [home / "log", home / "model"]
         runs, plain = run_all(commands), home / "plain"
-        run("-m", "cfl", "log", *lists(data, rows, home / "texts"), f"--out={plain}")
+        same_lists = [
+            w for w in commands["log, from lists"] if not w.startswith(("--mode", "--out"))
+        ]
+        run("-m", "cfl", *same_lists, f"--out={plain}")
         runs["learn, deterministic"] = run("-m", "cfl", "learn", plain, f"--out={plain}-model")
         both = cfl.CompareSettings(policies=models, trials=1, **files(data, "multi30k", "test"))
         return runs, f"the model gains {cfl.compare(both).systems[1].bleu.gain:+.2f} BLEU"

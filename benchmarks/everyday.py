@@ -9,6 +9,8 @@ import polib
 from common import parser, scratch, show
 from measuring import run_all
 
+from cfl.storage.text_files import as_lines
+
 XLIFF = """<xliff version="1.2" xmlns="urn:oasis:names:tc:xliff:document:1.2">
 <file original="a" source-language="en" target-language="fr" datatype="plaintext">
 <body>{}</body></file></xliff>"""
@@ -29,7 +31,7 @@ def corrections(data: Path, rows: int, home: Path) -> Commands:
     frame = sentences(data, rows)
     frame.to_csv(home / "edits.csv", index=False)
     for column in ("x", "y"):
-        (home / column).write_text("\n".join(frame[column][: rows // 10]) + "\n", encoding="utf-8")
+        (home / column).write_bytes(as_lines(frame[column][: rows // 10]))
     log, model = f"{home}/log", f"{home}/model"
     columns = ["--x=x", "--y=y", "--correction=edited", "--keep=user"]
     texts = [f"--source={home}/x", f"--system=engine={home}/y"]
@@ -44,7 +46,7 @@ def corrections(data: Path, rows: int, home: Path) -> Commands:
 
 def documents(data: Path, rows: int, home: Path) -> Commands:
     frame = sentences(data, rows).drop_duplicates("x")
-    (home / "y").write_text("\n".join(frame["edited"]) + "\n", encoding="utf-8")
+    (home / "y").write_bytes(as_lines(frame["edited"]))
     for name, targets in (("full", frame["edited"]), ("empty", [""] * len(frame))):
         pairs, catalogue = list(zip(frame["x"], targets, strict=True)), polib.POFile()
         catalogue.metadata = {"Language": "fr", "Content-Type": "text/plain; charset=UTF-8"}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from jobs import MODEL, PREFIX
 from reranking import files
 
 from cfl.logging.corpus import Corpus
@@ -58,12 +59,17 @@ def on_lists(data: Path, rows: int, home: Path) -> dict[str, list[str]]:
     }
 
 
+def captions(data: Path, rows: int, home: Path) -> dict[str, Path]:
+    """Multi30k's first sources and their references."""
+    for side, suffix in (("source", "en"), ("reference", "de")):
+        lines = (data / f"multi30k/train.{suffix}").read_text(encoding="utf-8").split("\n")
+        (home / f"{side}{rows}").write_text("\n".join(lines[:rows]) + "\n", encoding="utf-8")
+    return {side: home / f"{side}{rows}" for side in ("source", "reference")}
+
+
 def on_a_network(data: Path, rows: int, home: Path) -> dict[str, list[str]]:
-    for side in ("en", "de"):
-        lines = (data / f"multi30k/train.{side}").read_text(encoding="utf-8").splitlines(True)
-        (home / side).write_text("".join(lines[:rows]), encoding="utf-8")
-    texts = [f"--source={home}/en", f"--reference={home}/de"]
-    network = ["--policy=google-t5/t5-small", "--prefix=translate English to German: "]
+    texts = [f"--{side}={path}" for side, path in captions(data, rows, home).items()]
+    network = [f"--policy={MODEL}", f"--prefix={PREFIX}"]
     return {
         "": ["log", *texts, *network, f"--out={home}/log"],
         "learn --family neural": ["learn", f"{home}/log", "--family=neural", f"--out={home}/model"],

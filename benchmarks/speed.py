@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 from common import parser, scratch, show
+from inputs import captions
 from jobs import BEAM, MODEL, PREFIX
 from measuring import Run, run, synthetic_log
 from reranking import files
@@ -35,20 +36,16 @@ def row(name: str, peer: str, ours: Run, theirs: Run, note: str = "") -> Row:
     ]
 
 
-def head(chosen: Namespace, home: Path, size: int) -> dict[str, Path]:
-    for side, suffix in (("source", "en"), ("reference", "de")):
-        lines = (chosen.data / f"multi30k/train.{suffix}").read_text(encoding="utf-8").split("\n")
-        (home / f"{side}{size}").write_text("\n".join(lines[:size]) + "\n", encoding="utf-8")
-    return {side: home / f"{side}{size}" for side in ("source", "reference")}
-
-
 def logging(chosen: Namespace, home: Path) -> Iterator[Row]:
     def log(size: int, engine: str) -> tuple[Run, Path]:
-        options = head(chosen, home, size) | {"out": home / f"{engine}{size}", "engine": engine}
+        options = captions(chosen.data, size, home) | {
+            "out": home / f"{engine}{size}",
+            "engine": engine,
+        }
         options |= {"policy": MODEL, "prefix": PREFIX, "candidates": BEAM, "device": chosen.device}
         return run("-m", "cfl", "log", *(f"--{k}={v}" for k, v in options.items())), options["out"]
 
-    text = head(chosen, home, chosen.sentences)
+    text = captions(chosen.data, chosen.sentences, home)
     theirs = job("generate", text["source"], home / "generated", chosen.device)
     for engine, precision in PRECISIONS.items():
         os.environ["CFL_CACHE"] = str(cache := home / f"cache-{engine}")
@@ -113,7 +110,9 @@ def reranking(chosen: Namespace, home: Path) -> Iterator[Row]:
 
 def neural(chosen: Namespace, home: Path) -> Iterator[Row]:
     log = home / "log"
-    cfl.log(cfl.LogSettings(policy=MODEL, prefix=PREFIX, **head(chosen, home, 80), out=log))
+    cfl.log(
+        cfl.LogSettings(policy=MODEL, prefix=PREFIX, **captions(chosen.data, 80, home), out=log)
+    )
     for name in ("dc", "bandit"):
         ours, theirs = (job(f"{side}_{name}", log, chosen.device) for side in ("cfl", "plain"))
         yield row(f"neural {name} step", "plain transformers", ours, theirs)

@@ -106,7 +106,7 @@ class MemoryStage(Stage, Prompter, Proposer):
 
         asked = [(x.text, y, self._scope(x)) for x, y in zip(inputs, outputs, strict=True)]
         tasks = list(chunks(asked, REQUESTS_A_TASK))
-        return list(chain.from_iterable(in_forks(edit, tasks, max(len(tasks), 1))))
+        return list(chain.from_iterable(in_forks(edit, tasks, len(tasks))))
 
     def prompt(self, inputs: Sequence[Input], prompts: Sequence[Prompt]) -> Sequence[Prompt]:
         if not self.examples:

@@ -34,8 +34,8 @@ def in_forks(work: Callable[[T], R], tasks: Iterable[T], expected: int | None) -
     Each process goes through `tasks` by itself, and works on its share. So they must be cheap to
     make, and not yet begun. What `work` changes is lost. About `expected` tasks come, if known.
     """
-    count = min(thread_count(), expected or thread_count())
-    if count == 1:
+    count = thread_count() if expected is None else min(thread_count(), expected)
+    if count <= 1:
         yield from map(work, tasks)
     elif not _can_fork():
         yield from in_threads(work, tasks)
